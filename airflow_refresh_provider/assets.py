@@ -1,0 +1,68 @@
+"""The names that we give to things in Airflow: DAG ids and assets.
+
+All of our assets are in the ``x-refresh`` scheme, so that we never declare one that a user's DAGs may own.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote
+
+from airflow_refresh_provider.definitions.model import Source, digest
+from airflow_refresh_provider.definitions.names import named_source
+
+if TYPE_CHECKING:
+    from airflow.sdk import Asset
+
+SCHEME = "x-refresh://"
+LAKEHOUSE = "lakehouse"
+_DAGS = "_dags"
+_LONGEST_ID = 200
+_LONGEST_NAME = 1200
+
+
+def dag_id_for(name: str, prefix: str = "") -> str:
+    wanted = unicodedata.normalize("NFC", prefix + name)
+    allowed = re.sub(r"[^\w.-]|(?<=\.)\.", "_", wanted)
+    return (
+        wanted
+        if allowed == wanted and len(wanted) <= _LONGEST_ID
+        else f"{allowed[:_LONGEST_ID]}_{digest(wanted, length=8)}"
+    )
+
+
+def _uri(owner: str, name: str) -> str:
+    path = quote(name, safe="")
+    if len(path) > _LONGEST_NAME:
+        path = f"{path[:_LONGEST_NAME].rpartition('%')[0] or path[:_LONGEST_NAME]}_{digest(name)}"
+    return f"{SCHEME}{quote(owner, safe='')}/{path}"
+
+
+def name_in(uri: str) -> str:
+    return unquote(uri.rpartition("/")[2])
+
+
+def dag_asset_uri(dag_id: str) -> str:
+    """The asset that a watched DAG is scheduled on, and that holds its watcher's state."""
+    return _uri(_DAGS, dag_id)
+
+
+def source_uri(source: Source, conn_id: str | None) -> str:
+    return _uri(conn_id or LAKEHOUSE, source.name)
+
+
+def source_asset(source: Source, conn_id: str | None) -> Asset:
+    from airflow.sdk import Asset
+
+    uri = source_uri(source, conn_id)
+    return Asset(name=uri, uri=uri)
+
+
+def table_asset(name: str, conn_id: str | None = None) -> Asset:
+    """The asset of a source or a target. A DAG scheduled on a target's runs after each refresh that delivers data.
+
+    With ``conn_id``, give the name as ``airflow refresh check`` prints it.
+    """
+    return source_asset(Source("table", name.replace('"', "")) if conn_id else named_source(name, None), conn_id)

@@ -1,0 +1,127 @@
+"""``check`` and ``apply``, which work on files and need no scheduler."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+import msgspec
+
+from airflow_refresh_provider import connections, settings
+from airflow_refresh_provider.catalog import make_context
+from airflow_refresh_provider.cli.output import note, say, show
+from airflow_refresh_provider.definitions.loading import load_project
+from airflow_refresh_provider.definitions.model import Pipeline, Problem
+from airflow_refresh_provider.definitions.project import Project
+from airflow_refresh_provider.engines.base import Engine
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.timing.durations import describe_duration
+from airflow_refresh_provider.timing.schedules import describe_schedule
+
+
+def _variables(args: Namespace) -> dict[str, str]:
+    for pair in args.var:
+        if "=" not in pair:
+            raise InvalidValue(f"--var takes KEY=VALUE, not '{pair}'.")
+    return dict(pair.split("=", 1) for pair in args.var)
+
+
+def _load(args: Namespace) -> Project:
+    project = load_project(args.paths, make_context(args.conn_id, args.dialect, _variables(args)))
+    if not project.contents:
+        project.errors.append(Problem.at(args.paths[0], "There is no .sql file here. Check the path."))
+    return project
+
+
+def _timeout(pipeline: Pipeline) -> float:
+    return pipeline.timeout or settings.seconds("statement_timeout")
+
+
+def _problems(problems: list[Problem]) -> list[dict[str, Any]]:
+    return [{**msgspec.to_builtins(problem.place), "message": problem.message} for problem in problems]
+
+
+def check(args: Namespace) -> bool:
+    project = _load(args)
+    pipelines = sorted(project.pipelines.values(), key=lambda pipeline: pipeline.place)
+    report = {
+        "pipelines": [
+            {
+                "name": pipeline.name,
+                "kind": pipeline.kind,
+                "schedule": msgspec.to_builtins(pipeline.schedule),
+                "sources": pipeline.source_names,
+                "timeout_seconds": _timeout(pipeline),
+                "file": pipeline.place.file,
+                "line": pipeline.place.line,
+            }
+            for pipeline in pipelines
+        ],
+        "errors": _problems(project.errors),
+        "warnings": _problems(project.warnings),
+    }
+    rows = [
+        {
+            "name": pipeline.name,
+            "kind": pipeline.kind.replace("_", " "),
+            "schedule": describe_schedule(pipeline.schedule),
+            "sources": pipeline.source_names,
+            "timeout": describe_duration(_timeout(pipeline)),
+        }
+        for pipeline in pipelines
+    ]
+    show(report, args.output, rows)
+    if args.output == "table":
+        for label, problems in (("warning", project.warnings), ("error", project.errors)):
+            for problem in problems:
+                say(f"{problem.place}: {label}: {problem.message}")
+        say(", ".join(f"{len(items)} {key[:-1] if len(items) == 1 else key}" for key, items in report.items()))
+    return not project.errors
+
+
+def apply(args: Namespace) -> bool:
+    project = _load(args)
+    for problem in project.errors:
+        note(f"{problem.place}: error: {problem.message}")
+    selected = {project.find(name).name for name in args.select or ()}
+    engine = open_engine(connections.environment(args.conn_id))
+    results: dict[str, dict[str, Any]] = {}
+    for name, pipeline in project.pipelines.items():
+        if not selected or name in selected:
+            failed = [parent for parent in project.parents[name] if results.get(parent, {}).get("error")]
+            results[name] = (
+                _failure(name, f"Not run, since {failed[0]} failed.") if failed else _apply(pipeline, engine, args.full)
+            )
+    rows = [*results.values(), *(_failure(problem.place.file, str(problem)) for problem in project.errors)]
+    columns = ("name", "outcome", "rows_written")
+    show(
+        rows,
+        args.output,
+        [{**{key: row[key] for key in columns}, "detail": row["error"] or row["reason"]} for row in rows],
+    )
+    return not any(row["error"] for row in rows)
+
+
+def _failure(name: str, error: str) -> dict[str, Any]:
+    return {"name": name, "outcome": "failed", "rows_written": 0, "error": error, "reason": None, "violations": {}}
+
+
+def _apply(pipeline: Pipeline, engine: Engine, full: bool) -> dict[str, Any]:
+    from airflow_refresh_provider.refresh.run import refresh
+
+    try:
+        outcome = refresh(pipeline, engine, full=full, cancellation=Cancellation(_timeout(pipeline)))
+    except Exception as error:
+        return _failure(pipeline.name, connections.describe_error(error))
+    for warning in outcome.warnings:
+        note(f"{pipeline.name}: warning: {warning}")
+    return {
+        "name": pipeline.name,
+        "outcome": outcome.result,
+        "rows_written": outcome.rows_written,
+        "error": None,
+        "reason": outcome.reason,
+        "violations": outcome.violations,
+    }

@@ -1,0 +1,121 @@
+"""Whether a query can be computed batch by batch.
+
+It can if its result over old and new rows is its result over the old rows plus something computed from the new
+rows alone. Streaming tables require that, and incremental views look for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import sqlglot
+from sqlglot import exp
+
+from airflow_refresh_provider.definitions.model import Query, Reference
+from airflow_refresh_provider.definitions.trees import cte_of, from_items, reads
+from airflow_refresh_provider.errors import RefreshError
+
+Growing = Callable[[exp.Table], bool]
+
+_ROW_BY_ROW = {
+    "expressions",
+    "from_",
+    "joins",
+    "laterals",
+    "where",
+    "with_",
+    "order",
+    "sort",
+    "hint",
+    "distribute",
+    "cluster",
+}
+_CLAUSE_NAMES = {"group": "GROUP BY", "having": "GROUP BY", "windows": "window function", "pivots": "PIVOT"}
+
+
+class NotBatchable(RefreshError):
+    """Its message names the construct that is in the way."""
+
+
+def outline(query: Query, dialect: str, is_growing: Callable[[Reference], bool]) -> tuple[exp.Expr, Growing]:
+    """The query's tree with stand-ins for its sources, and a test for those that get new rows."""
+    text = query.render(lambda reference: "_refresh_growing" if is_growing(reference) else "_refresh_fixed")
+    return sqlglot.parse_one(text, read=dialect), lambda table: table.name == "_refresh_growing"
+
+
+def own_nodes(select: exp.Expr) -> Iterator[exp.Expr]:
+    """The nodes of one SELECT, and not those of the queries inside it."""
+    return select.walk(prune=lambda node: node is not select and isinstance(node, exp.Query | exp.With))
+
+
+def fixed_branches(node: exp.Expr, growing: Growing) -> list[exp.Expr]:
+    """Raise ``NotBatchable``, or return the branches of unions that read no new rows, which a batch must leave out."""
+    for clause in ("limit", "offset", "pivots", "sample"):
+        if node.args.get(clause):
+            raise NotBatchable(_CLAUSE_NAMES.get(clause, clause.upper()))
+    if isinstance(node, exp.Table | exp.Subquery) and node.args.get("joins"):
+        raise NotBatchable("a join in parentheses")
+    if isinstance(node, exp.Table):
+        if (cte := cte_of(node)) is None:
+            return []
+        if cte.parent and cte.parent.args.get("recursive"):
+            raise NotBatchable("a recursive CTE")
+        return fixed_branches(cte.this, growing)
+    if isinstance(node, exp.Subquery):
+        return fixed_branches(node.this, growing)
+    if isinstance(node, exp.SetOperation):
+        if not isinstance(node, exp.Union) or node.args.get("distinct"):
+            raise NotBatchable("UNION without ALL" if isinstance(node, exp.Union) else node.key.upper())
+        sides = (node.this, node.expression)
+        return [
+            fixed for side in sides for fixed in (fixed_branches(side, growing) if reads(side, growing) else [side])
+        ]
+    if isinstance(node, exp.Select):
+        _check_row_by_row(node, growing)
+        return fixed_branches(_growing_item(node, growing), growing)
+    raise NotBatchable(node.key.upper())
+
+
+def _check_row_by_row(select: exp.Select, growing: Growing) -> None:
+    nodes = list(own_nodes(select))
+    if any(isinstance(node, exp.Window) for node in nodes):
+        raise NotBatchable("window function")
+    for clause, value in select.args.items():
+        if value and clause not in _ROW_BY_ROW:
+            raise NotBatchable(_CLAUSE_NAMES.get(clause, clause.upper()))
+    items = from_items(select)
+    for node in nodes[1:]:
+        if isinstance(node, exp.AggFunc):
+            raise NotBatchable(f"the aggregate {node.sql_name().lower()}()")
+        if isinstance(node, exp.Query) and not any(node is item for item in items) and reads(node, growing):
+            raise NotBatchable("a subquery over the new rows")
+
+
+def _growing_item(select: exp.Select, growing: Growing) -> exp.Expr:
+    items = from_items(select)
+    positions = [position for position, item in enumerate(items) if reads(item, growing)]
+    if len(positions) != 1:
+        raise NotBatchable("a join of two inputs that both get new rows")
+    for position, join in enumerate(select.args.get("joins") or (), start=1):
+        # A new row on the optional side would take back a row that was already written.
+        joined_in = position == positions[0] and (join.side in ("LEFT", "FULL") or join.kind in ("SEMI", "ANTI"))
+        joined_to = position > positions[0] and join.side in ("RIGHT", "FULL")
+        if joined_in or joined_to or join.method in ("ASOF", "POSITIONAL"):
+            raise NotBatchable("an outer join with the new rows on its optional side")
+    return items[positions[0]]
+
+
+def stream_obstacle(query: Query, dialect: str) -> str | None:
+    """Why the query can't feed a streaming table, with the remedy."""
+    try:
+        fixed_branches(*outline(query, dialect, lambda reference: reference.stream))
+    except NotBatchable as obstacle:
+        return refuse_stream(str(obstacle))
+    return None
+
+
+def refuse_stream(obstacle: str) -> str:
+    return (
+        f"A streaming table is computed batch by batch, which {obstacle} over the stream doesn't allow. "
+        "Use a materialized view."
+    )

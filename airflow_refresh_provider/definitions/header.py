@@ -1,0 +1,144 @@
+"""A pipeline's definition from after its name: the clauses, in any order, and then the query."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sqlglot import exp
+
+from airflow_refresh_provider.definitions import clauses
+from airflow_refresh_provider.definitions.batching import stream_obstacle
+from airflow_refresh_provider.definitions.cursor import Cursor
+from airflow_refresh_provider.definitions.model import Clause, Kind, Options, Pipeline, Source
+from airflow_refresh_provider.definitions.names import Naming
+from airflow_refresh_provider.definitions.properties import read_properties
+from airflow_refresh_provider.definitions.query import parse_sql, read_query
+from airflow_refresh_provider.definitions.streams import mark_streams
+from airflow_refresh_provider.definitions.text import Script
+from airflow_refresh_provider.definitions.tokens import SyntaxProblem
+
+_QUERY_STARTS = ("SELECT", "WITH", "(", "VALUES", "FROM")
+
+
+class HeaderReader:
+    def __init__(
+        self,
+        cursor: Cursor,
+        script: Script,
+        naming: Naming,
+        errors: list[SyntaxProblem],
+        warn: Callable[[str, int], None],
+    ) -> None:
+        self._cursor, self._script, self._naming, self._errors, self._warn = cursor, script, naming, errors, warn
+        self._fields: dict[str, Any] = {}
+
+    def read(self, target: Source, kind: Kind) -> Pipeline:
+        cursor = self._cursor
+        readers: dict[str, Callable[[], None]] = {
+            "(": self._columns,
+            "SCHEDULE": self._schedule,
+            "TRIGGER": self._schedule,
+            "COMMENT": self._comment,
+            "TBLPROPERTIES": self._properties,
+            "PARTITIONED": self._partitioning,
+            "CLUSTER": self._clustering,
+            "REFRESH": self._policy,
+            "USING": self._format,
+        }
+        seen: set[Callable[[], None]] = set()
+        while not cursor.at("AS"):
+            if (reader := readers.get(cursor.peek().keyword)) is None:
+                cursor.accept("WITH") if cursor.at("WITH ROW") else None
+                clauses.refuse_if_at(cursor, "ROW FILTER", "FLOW", "DEFAULT COLLATION", "LOCATION")
+                if cursor.done or cursor.peek().keyword in _QUERY_STARTS:
+                    raise cursor.expected("AS and a query")
+                cursor.expect("AS", *(word for word in readers if word != "("))
+                continue
+            if reader in seen:
+                raise cursor.problem(
+                    "A pipeline has one SCHEDULE or TRIGGER. To pair them, set the property 'refresh.backup_schedule'."
+                    if reader == self._schedule
+                    else f"'{cursor.peek().text}' comes twice in this definition. Keep one."
+                )
+            seen.add(reader)
+            self._recovering(reader, {*readers, "AS"} - {"("})
+        self._fields.setdefault("clause", self._clause(cursor.previous.end, cursor.previous.end))
+        cursor.take()
+        start = cursor.peek().start
+        query = read_query(cursor, self._naming)
+        if kind == "streaming_table":
+            marked = mark_streams(query)
+            has_stream = any(reference.stream for reference in marked.references)
+            if has_stream and (obstacle := stream_obstacle(marked, cursor.dialect)):
+                raise SyntaxProblem(obstacle, start)
+        place = self._script.place(cursor.tokens[0].start)
+        return Pipeline(target, kind, query, cursor.dialect, place, **self._fields)
+
+    def _recovering(self, reader: Callable[[], None], clause_starts: set[str]) -> None:
+        """After a bad clause go on with the next, so that one pass reports every error."""
+        cursor, first = self._cursor, self._cursor.index
+        try:
+            reader()
+        except SyntaxProblem as error:
+            cursor.index = max(cursor.index, first + 1)
+            while not cursor.done and cursor.peek().keyword not in clause_starts:
+                cursor.group() if cursor.at("(") else cursor.take()
+            if cursor.done:
+                raise
+            self._errors.append(error)
+
+    def _clause(self, start: int, end: int) -> Clause:
+        return Clause(self._script.file, self._script.original_offset(start), self._script.original_offset(end))
+
+    def _columns(self) -> None:
+        inside = self._cursor.group()
+        declared = clauses.read_columns(inside)
+        snippets: list[tuple[str | None, type[exp.Expr]]] = [(c.type, exp.DataType) for c in declared.columns]
+        snippets += [(column.generated, exp.Condition) for column in declared.columns]
+        snippets += [(expectation.condition, exp.Condition) for expectation in declared.expectations]
+        for text, expected in snippets:
+            if text:
+                parse_sql(text, inside.dialect, max(inside.text.find(text, inside.tokens[0].start), 0), expected)
+        for offset in declared.keys:
+            self._warn("Keys only inform: this one is neither created nor enforced.", offset)
+        self._fields.update(columns=tuple(declared.columns), expectations=tuple(declared.expectations))
+
+    def _schedule(self) -> None:
+        start = self._cursor.peek().start
+        schedule = clauses.read_schedule(self._cursor)
+        self._fields.update(schedule=schedule, clause=self._clause(start, self._cursor.previous.end))
+        for message in clauses.schedule_warnings(schedule):
+            self._warn(message, start)
+
+    def _comment(self) -> None:
+        self._cursor.take()
+        self._fields["comment"] = self._cursor.string("a comment")
+
+    def _properties(self) -> None:
+        start = self._cursor.take().start
+        options, properties = read_properties(self._cursor.group(), self._naming, self._errors)
+        self._fields.update(options=Options(**options), properties=properties)
+        if ignored := [key for key in properties if key.lower().startswith(("delta.", "pipelines."))]:
+            self._warn(f"These properties have no effect here: {', '.join(ignored)}.", start)
+
+    def _partitioning(self) -> None:
+        start = self._cursor.peek().start
+        self._cursor.expect("PARTITIONED BY")
+        self._fields["partitioned_by"] = tuple(map(clauses.read_column_name, self._cursor.group().items()))
+        if not self._naming.lakehouse:
+            self._warn("PARTITIONED BY has no effect outside the lakehouse.", start)
+
+    def _clustering(self) -> None:
+        self._warn("CLUSTER BY is a layout hint that has no effect here.", self._cursor.peek().start)
+        self._cursor.expect("CLUSTER BY")
+        self._cursor.accept("AUTO", "NONE") or self._cursor.group()
+
+    def _policy(self) -> None:
+        self._cursor.expect("REFRESH POLICY")
+        policy = self._cursor.expect("AUTO", "INCREMENTAL STRICT", "INCREMENTAL", "FULL")
+        self._fields["policy"] = policy.lower().replace(" ", "_")
+
+    def _format(self) -> None:
+        self._cursor.take()
+        self._cursor.expect("DELTA")

@@ -1,0 +1,73 @@
+"""From paths to a ``Project``, parsing only the files whose content is new."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from airflow_refresh_provider.definitions.cache import Cache
+from airflow_refresh_provider.definitions.model import ParsedFile, Place, Problem
+from airflow_refresh_provider.definitions.project import Project, assemble
+from airflow_refresh_provider.definitions.text import UnreadableFile, decode, read_bytes
+from airflow_refresh_provider.timing.schedules import Schedule
+
+
+class Context(Struct, frozen=True):
+    """All that a file's meaning depends on, apart from its path and content."""
+
+    dialect: str
+    lakehouse: bool
+    variables: dict[str, str | int | float | bool]
+    default_schedule: Schedule | None = None
+
+    def parse(self, file: str, text: str) -> ParsedFile:
+        # sqlglot takes most of a second to import, and unchanged files don't need it.
+        from airflow_refresh_provider.definitions.statements import parse_text
+
+        try:
+            return parse_text(file, text, self.dialect, self.lakehouse, self.variables)
+        except Exception as error:  # One file must not take down the others, whatever it does to the parser.
+            message = f"The parser failed on this file ({type(error).__name__}: {error}). Simplify it, and report this."
+            return ParsedFile(errors=[Problem.at(file, message)])
+
+
+def find_files(path: str | Path, suffixes: tuple[str, ...] = (".sql",)) -> Iterator[str]:
+    """The files under a folder, passing over hidden ones; anything else stands for itself."""
+    if not os.path.isdir(path):
+        yield str(path)
+        return
+    visited = set()
+    unreadable: list[OSError] = []
+    for folder, folders, files in os.walk(path, onerror=unreadable.append, followlinks=True):
+        visited.add(os.path.realpath(folder))
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and os.path.realpath(os.path.join(folder, name)) not in visited
+        )
+        yield from (os.path.join(folder, name) for name in files if name[0] != "." and name.lower().endswith(suffixes))
+    yield from (error.filename for error in unreadable)
+
+
+def content_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def load_project(paths: Iterable[str | Path], context: Context, cache: Cache | None = None) -> Project:
+    known = (cache.read("files", dict[str, tuple[str, ParsedFile]]) if cache else None) or {}
+    current: dict[str, tuple[str, ParsedFile]] = {}
+    for file in sorted({os.path.normpath(file) for path in paths for file in find_files(path)}):
+        try:
+            data = read_bytes(file)
+            content = content_hash(data)
+            is_known = file in known and known[file][0] == content
+            current[file] = known[file] if is_known else (content, context.parse(file, decode(data)))
+        except UnreadableFile as error:
+            current[file] = ("", ParsedFile(errors=[Problem(Place(file, error.line, error.column), str(error))]))
+    if cache and current != known:
+        cache.write("files", current)
+    project = assemble([parsed for _, parsed in current.values()], context.dialect, context.default_schedule)
+    project.contents = {file: content for file, (content, _) in current.items()}
+    return project

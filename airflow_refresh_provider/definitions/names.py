@@ -1,0 +1,142 @@
+"""Names of tables: parsing, folding and filling in the catalog and schema."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from airflow_refresh_provider.definitions.cursor import Cursor
+from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.definitions.tokens import SPARK_DIALECTS
+from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+
+LAKEHOUSE_DIALECT = "databricks"
+Written = Sequence[tuple[str, bool]]
+"""The parts of a name, each with whether it was quoted."""
+
+
+def check_dialect(conn_id: str | None, dialect: str | None) -> str:
+    if dialect is None:
+        if conn_id is not None:
+            raise InvalidValue(
+                "dialect is required with conn_id. Say what the queries are written in, such as 'postgres'."
+            )
+        return LAKEHOUSE_DIALECT
+    dialect = {"postgresql": "postgres", "mariadb": "mysql"}.get(dialect.lower(), dialect.lower())
+    if dialect not in (LAKEHOUSE_DIALECT, "postgres"):
+        from sqlglot import Dialects
+
+        known = [entry.value for entry in Dialects if entry.value]
+        if dialect not in known:
+            raise InvalidValue(
+                f"Unknown dialect '{dialect}'.{did_you_mean(dialect, known)} Choose from: {', '.join(known)}."
+            )
+    return dialect
+
+
+def fold(part: str, quoted: bool, dialect: str) -> str:
+    if dialect in SPARK_DIALECTS:
+        return unicodedata.normalize("NFC", part.lower())
+    if dialect == "postgres":
+        return part if quoted else re.sub(r"[A-Z]+", lambda letters: letters[0].lower(), part)
+    from sqlglot import Dialect, exp
+
+    return Dialect.get_or_raise(dialect).normalize_identifier(exp.Identifier(this=part, quoted=quoted)).name
+
+
+def read_name(cursor: Cursor) -> list[tuple[str, bool]]:
+    if cursor.at("IDENTIFIER ("):
+        cursor.take()
+        inner = cursor.group()
+        with inner.blaming_next():
+            text = inner.string("a name")
+            while inner.accept("||"):
+                text += inner.string("a name")
+            inner.expect_end()
+            return split_name(text, cursor.dialect)
+    parts = [cursor.identifier("a name")]
+    while cursor.accept("."):
+        parts.append(cursor.identifier("a name after the dot"))
+    return parts
+
+
+def split_name(text: str, dialect: str) -> list[tuple[str, bool]]:
+    cursor = Cursor(text, dialect)
+    try:
+        parts = read_name(cursor)
+        cursor.expect_end()
+    except InvalidValue:
+        raise InvalidValue(
+            f"'{text}' is not a table name. Write catalog.schema.table, and quote unusual parts."
+        ) from None
+    return parts
+
+
+def table_parts(source: Source, dialect: str) -> tuple[str, ...]:
+    return source.parts or tuple(fold(part, quoted, dialect) for part, quoted in split_name(source.name, dialect))
+
+
+def table(parts: Sequence[str]) -> Source:
+    # A dot inside a part must not read as a separator, or two tables would share a name.
+    return Source("table", ".".join(f"`{part}`" if "." in part else part for part in parts), tuple(parts))
+
+
+class Naming(Struct, frozen=True):
+    """How names are read at some point in a file."""
+
+    dialect: str = LAKEHOUSE_DIALECT
+    lakehouse: bool = True
+    folder: str = ""
+    """What relative paths start from."""
+    catalog: str | None = None
+    schema: str | None = None
+
+    def fold(self, written: Written) -> list[str]:
+        return [fold(part, quoted, LAKEHOUSE_DIALECT if self.lakehouse else self.dialect) for part, quoted in written]
+
+    def location(self, path: str) -> str:
+        path = re.sub(r"^file:(//)?(?=/)", "", path)
+        if re.match(r"\w+://[^/]*:[^/]*@", path):
+            raise InvalidValue(
+                "A location must not hold a password. Name a connection instead: s3://conn_id@bucket/path."
+            )
+        if not path.strip():
+            raise InvalidValue("The location is empty. Write a path or a URL.")
+        return path.rstrip("/") if "://" in path else os.path.abspath(os.path.join(self.folder, path))
+
+    def source(self, written: Written) -> Source:
+        if self.lakehouse and len(written) == 2 and written[0][0].lower() == "delta" and "/" in written[1][0]:
+            location = self.location(written[1][0])
+            return Source("delta", f"delta.`{location}`", location=location)
+        parts = self.fold(written)
+        if len(parts) == 2 and parts[0] == "live" and self.dialect in SPARK_DIALECTS:
+            del parts[0]
+        if len(parts) > 3 or not all(parts):
+            raise InvalidValue(f"'{'.'.join(parts)}' is not a table name. Write at most catalog.schema.table.")
+        schema = self.schema or ("default" if self.lakehouse else None)
+        catalog = self.catalog or ("main" if self.lakehouse else None)
+        if len(parts) == 1 and schema:
+            parts.insert(0, schema)
+        if len(parts) == 2 and catalog:
+            parts.insert(0, catalog)
+        for part in parts if self.lakehouse else ():
+            if part in (".", "..") or re.search(r"[/\\\x00-\x1f]", part) or len(part.encode()) > 255:
+                raise InvalidValue(f"'{part}' can't name a folder of the lakehouse. Use a short name with no slashes.")
+        return table(parts)
+
+    def parse(self, text: str) -> Source:
+        return self.source(split_name(text, self.dialect))
+
+
+def named_source(name: str, conn_id: str | None) -> Source:
+    """A table that a user named in Python, where a connection's dialect isn't known until it is opened."""
+    if not isinstance(name, str) or not name.strip():
+        raise InvalidValue(f"A table's name must be a non-empty string, not {name!r}.")
+    if conn_id is None:
+        return Naming().parse(name)
+    split_name(name, "postgres")
+    return Source("table", name.strip())

@@ -1,0 +1,271 @@
+"""Parsed files put together: ALTER applied, views resolved, duplicates and cycles found."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain
+
+from msgspec.structs import replace
+
+from airflow_refresh_provider.definitions.model import (
+    Alteration,
+    ParsedFile,
+    Pipeline,
+    Place,
+    Problem,
+    Query,
+    Reference,
+    Source,
+    View,
+    digest,
+)
+from airflow_refresh_provider.definitions.streams import follow_every_file_change, map_references, mark_streams
+from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.timing.schedules import OnUpdate, Schedule, describe_schedule
+
+_MOST_PIECES = 20_000
+
+
+@dataclass
+class Project:
+    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    """The good ones by name, upstream first."""
+    parents: dict[str, list[str]] = field(default_factory=dict)
+    """The pipelines whose targets each one reads."""
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    contents: dict[str, str] = field(default_factory=dict)
+    """The hash of each file as it was read."""
+
+    def ancestors(self, name: str) -> list[str]:
+        """Every pipeline upstream of this one, nearest first."""
+        found = dict.fromkeys(self.parents[name])
+        queue = list(found)
+        for ancestor in queue:
+            new = [parent for parent in self.parents[ancestor] if parent not in found]
+            found.update(dict.fromkeys(new))
+            queue += new
+        return queue
+
+    def find(self, name: str) -> Pipeline:
+        """A pipeline by its name, or by the end of its name."""
+        return self.pipelines[match_name(name, self.pipelines)]
+
+
+def match_name(name: str, names: Iterable[str]) -> str:
+    names = list(names)
+    if name in names:
+        return name
+    wanted = name.replace("`", "").replace('"', "").lower()
+    matches = [known for known in names if known.lower() == wanted]
+    matches = matches or [known for known in names if known.lower().endswith(f".{wanted}")]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InvalidValue(f"'{name}' could be {' or '.join(matches[:5])}. Give the full name.")
+    by_table = {known.rpartition(".")[2]: known for known in names}
+    raise InvalidValue(f"No pipeline is named '{name}'.{did_you_mean(wanted, names) or did_you_mean(wanted, by_table)}")
+
+
+def assemble(files: Sequence[ParsedFile], dialect: str, default_schedule: Schedule | None = None) -> Project:
+    return _Assembler(files, dialect, default_schedule).project
+
+
+class _Assembler:
+    def __init__(self, files: Sequence[ParsedFile], dialect: str, default_schedule: Schedule | None) -> None:
+        self._dialect, self._default_schedule = dialect, default_schedule
+        self.project = Project(
+            errors=[error for file in files for error in file.errors],
+            warnings=[warning for file in files for warning in file.warnings],
+        )
+        self._broken = {self._identity(name) for file in files for name in file.broken}
+        self._declared = self._without_duplicates(
+            chain(*(file.pipelines for file in files), *(file.views for file in files))
+        )
+        self._views: dict[str, tuple[View, set[str]]] = {}
+        self._view_places = {self._identity(name): at for file in files for name, at in file.broken_views.items()}
+        self._view_places |= {name: item.place for name, item in self._declared.items() if isinstance(item, View)}
+        self._targets: dict[str, str] = {}
+        for file in files:
+            for alteration in file.alterations:
+                self._alter(alteration)
+        for identity in self._in_order():
+            try:
+                self._add(identity, self._declared[identity])
+            except InvalidValue as error:
+                self._fail(identity, self._declared[identity].place, str(error))
+        self.project.errors.sort()
+        self.project.warnings.sort()
+
+    def _identity(self, name: str) -> str:
+        """In PostgreSQL ``orders`` and ``public.orders`` are taken for one table."""
+        return name.removeprefix("public.") if self._dialect == "postgres" else name
+
+    def _fail(self, identity: str, place: Place, message: str) -> None:
+        self._broken.add(identity)
+        self.project.errors.append(Problem(place, message))
+
+    def _without_duplicates(self, items: Iterable[Pipeline | View]) -> dict[str, Pipeline | View]:
+        by_name = defaultdict(list)
+        for item in items:
+            by_name[self._identity(item.target.name)].append(item)
+        for identity, twins in by_name.items():
+            for twin in twins if len(twins) > 1 else ():
+                places = _list_places(twins)
+                self._fail(identity, twin.place, f"{twin.target.name} is defined more than once: {places}. Keep one.")
+        return {identity: twins[0] for identity, twins in by_name.items()}
+
+    def _alter(self, alteration: Alteration) -> None:
+        name, identity = alteration.target.name, self._identity(alteration.target.name)
+        pipeline = self._declared.get(identity)
+        if identity in self._broken:
+            return
+        if not isinstance(pipeline, Pipeline):
+            remedy = did_you_mean(name, self._declared.keys() - {identity}) or " Add its CREATE, or remove the ALTER."
+            self.project.errors.append(Problem(alteration.place, f"No file here defines the pipeline {name}.{remedy}"))
+        elif pipeline.kind != alteration.kind:
+            kind = pipeline.kind.replace("_", " ")
+            self._fail(identity, alteration.place, f"{name} is a {kind}. Write ALTER {kind.upper()}.")
+        else:
+            if (alteration.verb == "ADD") != (pipeline.schedule is None):
+                message = (
+                    f"Databricks would refuse {alteration.verb} here: {name} is {describe_schedule(pipeline.schedule)}."
+                )
+                self.project.warnings.append(Problem(alteration.place, message))
+            files = (*pipeline.files, alteration.place.file)
+            self._declared[identity] = replace(
+                pipeline, schedule=alteration.schedule, clause=alteration.clause, files=files
+            )
+
+    def _in_order(self) -> list[str]:
+        graph = {}
+        for identity, item in self._declared.items():
+            read = item.sources if isinstance(item, Pipeline) else [ref.source for ref in item.query.references]
+            graph[identity] = [self._identity(source.name) for source in read]
+        while True:
+            try:
+                order = list(TopologicalSorter(graph).static_order())
+            except CycleError as error:
+                cycle = error.args[1][::-1]
+                members = [self._declared[identity] for identity in cycle[:-1]]
+                message = (
+                    f"Dependency cycle: {' reads '.join(cycle)} ({_list_places(members)}). Remove one of the reads."
+                )
+                for identity, member in zip(cycle, members, strict=False):
+                    self._fail(identity, member.place, message)
+                    del graph[identity]
+            else:
+                return [identity for identity in order if identity in graph and identity not in self._broken]
+
+    def _add(self, identity: str, item: Pipeline | View) -> None:
+        files = {item.place.file}
+        query = self._inline_views(item.query, files)
+        if isinstance(item, View):
+            self._views[identity] = (replace(item, query=query), files)
+            return
+        query = mark_streams(query) if item.kind == "streaming_table" else query
+        query = map_references(query, follow_every_file_change)
+        options = replace(item.options, sources=self._base_tables(item.options.sources))
+        pipeline = replace(item, query=query, options=options, files=tuple(sorted({*files, *item.files})))
+        if pipeline.schedule is None and not pipeline.clause.in_alter:  # After DROP SCHEDULE it stays manual.
+            pipeline = replace(pipeline, schedule=self._default_schedule)
+        _check(pipeline)
+        if any(reference.view and reference.stream for reference in query.references):
+            from airflow_refresh_provider.definitions.batching import stream_obstacle
+
+            if obstacle := stream_obstacle(query, self._dialect):
+                raise InvalidValue(obstacle)
+        self.project.warnings += [Problem(pipeline.place, message) for message in _unused_options(pipeline)]
+        self.project.pipelines[pipeline.name] = pipeline
+        self.project.parents[pipeline.name] = [
+            self._targets[parent] for parent in map(self._identity, pipeline.source_names) if parent in self._targets
+        ]
+        self._targets[identity] = pipeline.name
+
+    def _base_tables(self, sources: Iterable[Source]) -> tuple[Source, ...]:
+        found: list[Source] = []
+        for source in sources:
+            view = self._views.get(self._identity(source.name))
+            found += [reference.source for reference in view[0].query.references] if view else [source]
+        return tuple(found)
+
+    def _inline_views(self, query: Query, files: set[str]) -> Query:
+        pieces: list[str | Reference] = []
+        fingerprint, volatile = query.fingerprint, query.volatile
+        for piece in query.pieces:
+            identity = "" if isinstance(piece, str) else self._identity(piece.source.name)
+            if isinstance(piece, str) or identity not in self._view_places:
+                pieces.append(piece)
+                continue
+            if identity not in self._views:
+                place = self._view_places[identity]
+                raise InvalidValue(f"It reads the view {piece.source.name}, which has an error. Mend it at {place}.")
+            view, view_files = self._views[identity]
+            files |= view_files
+            pieces += _view_pieces(view, piece)
+            fingerprint, volatile = (
+                digest(fingerprint, view.query.fingerprint, view.columns),
+                volatile or view.query.volatile,
+            )
+            if len(pieces) > _MOST_PIECES:
+                raise InvalidValue(f"Its views expand past the limit of {_MOST_PIECES // 2} tables. Materialize one.")
+        return Query(query.text, tuple(pieces), fingerprint, volatile)
+
+
+def _view_pieces(view: View, outer: Reference) -> list[str | Reference]:
+    def through_view(inner: Reference) -> Reference:
+        skips = inner.skip_change_commits or outer.skip_change_commits
+        return replace(inner, view=outer.source.name, first=inner.first and outer.first, skip_change_commits=skips)
+
+    body = map_references(mark_streams(view.query) if outer.stream else view.query, through_view).pieces
+    if view.columns:
+        body = ("SELECT * FROM (", *body, f") AS _view ({', '.join(view.columns)})")
+    return ["(", *body, f") AS {outer.alias}" if outer.alias else ")"]
+
+
+def _list_places(items: Iterable[Pipeline | View]) -> str:
+    return ", ".join(f"{item.place.file}:{item.place.line}" for item in items)
+
+
+def is_watched(pipeline: Pipeline) -> bool:
+    """Whether a watcher, rather than a timetable, starts its runs."""
+    return isinstance(pipeline.schedule, OnUpdate) or (
+        pipeline.schedule is not None and pipeline.options.only_if_changed
+    )
+
+
+def _check(pipeline: Pipeline) -> None:
+    references = pipeline.query.references
+    streams = [reference for reference in references if reference.stream]
+    if pipeline.kind == "materialized_view" and streams:
+        raise InvalidValue("A materialized view can't read a STREAM. Remove the keyword, or make it a streaming table.")
+    if pipeline.kind == "streaming_table" and (not streams or any(ref.source.kind == "unknown" for ref in streams)):
+        raise InvalidValue(
+            "A streaming table needs a table or read_files(...) to stream from. Use a materialized view."
+        )
+    if any(reference.skip_change_commits and not reference.stream for reference in references):
+        raise InvalidValue("SKIPCHANGECOMMITS applies to the stream of a streaming table. Remove it here.")
+    if is_watched(pipeline):
+        watched = [source for group in pipeline.trigger_groups.values() for source in group]
+        remedy = "Name the tables to watch in the property 'refresh.sources', or use a plain SCHEDULE."
+        if not watched:
+            raise InvalidValue(f"The query reads no table, so no update could ever start it. {remedy}")
+        for source in watched:
+            if source.kind == "unknown" and not pipeline.options.sources:
+                raise InvalidValue(f"{source.name} can't be probed for updates. {remedy}")
+
+
+def _unused_options(pipeline: Pipeline) -> list[str]:
+    options = pipeline.options
+    given: Mapping[str, object] = {}
+    if not is_watched(pipeline):
+        given = {
+            "wait_after_last_change": options.wait_after_last_change,
+            "max_wait": options.max_wait,
+            "condition": options.condition != "ANY_UPDATED",
+            "backup_schedule": options.backup_schedule,
+        }
+    return [f"'refresh.{name}' has no effect without TRIGGER ON UPDATE." for name, value in given.items() if value]

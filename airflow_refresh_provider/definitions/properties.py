@@ -1,0 +1,102 @@
+"""``TBLPROPERTIES``, which carry the options that Databricks' grammar lacks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, get_args
+
+from airflow_refresh_provider.definitions.clauses import read_time_schedule
+from airflow_refresh_provider.definitions.cursor import Cursor
+from airflow_refresh_provider.definitions.model import Event, Source
+from airflow_refresh_provider.definitions.names import Naming, read_name
+from airflow_refresh_provider.definitions.tokens import SyntaxProblem, unquote
+from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.timing.durations import parse_duration
+from airflow_refresh_provider.timing.pacing import parse_condition
+from airflow_refresh_provider.timing.schedules import TimeSchedule
+
+_PREFIX = "refresh."
+
+
+def parse_flag(text: str) -> bool:
+    if text.strip().lower() not in ("true", "false"):
+        raise InvalidValue(f"Write 'true' or 'false', not '{text}'.")
+    return text.strip().lower() == "true"
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word for word in re.split(r"[,;\s]+", text) if word)
+
+
+def _events(text: str) -> tuple[str, ...]:
+    events = tuple(word for word in _words(text.lower()) if word != "none")
+    for event in events:
+        if event not in get_args(Event):
+            raise InvalidValue(f"'{event}' is not an event. Choose from start, success and failure, or write 'none'.")
+    return events
+
+
+def _addresses(text: str) -> tuple[str, ...]:
+    for address in _words(text):
+        if not is_address(address):
+            raise InvalidValue(f"'{address}' is not an email address. Separate addresses with commas.")
+    return _words(text)
+
+
+def is_address(text: str) -> bool:
+    return re.fullmatch(r"[^@\s]+@[^@\s]+", text) is not None
+
+
+def _schedule(text: str, naming: Naming) -> TimeSchedule:
+    cursor = Cursor(text, naming.dialect)
+    cursor.accept("SCHEDULE")
+    schedule = read_time_schedule(cursor)
+    cursor.expect_end()
+    return schedule
+
+
+def _sources(text: str, naming: Naming) -> tuple[Source, ...]:
+    return tuple(naming.source(read_name(item)) for item in Cursor(text, naming.dialect).items())
+
+
+def read_properties(
+    cursor: Cursor, naming: Naming, errors: list[SyntaxProblem]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The fields of ``Options``, and the properties that belong to the table."""
+    parsers: dict[str, Callable[[str], object]] = {
+        "wait_after_last_change": parse_duration,
+        "max_wait": parse_duration,
+        "condition": parse_condition,
+        "backup_schedule": lambda text: _schedule(text, naming),
+        "only_if_changed": parse_flag,
+        "sources": lambda text: _sources(text, naming),
+        "notify_on": _events,
+        "notify_email": _addresses,
+        "performance_optimized": parse_flag,
+        "adopt": parse_flag,
+    }
+    options: dict[str, Any] = {}
+    properties: dict[str, str] = {}
+    for item in cursor.items():
+        key_start = item.peek().start
+        key = (
+            unquote(item.take(), item.dialect)
+            if item.peek().kind == "string"
+            else ".".join(part for part, _ in read_name(item))
+        )
+        item.accept("=")
+        value_start, value = item.peek().start, item.value(f"a value for '{key}'")
+        option = key.lower().removeprefix(_PREFIX)
+        if not key.lower().startswith(_PREFIX):
+            properties[key] = value
+        elif option not in parsers:
+            hint = did_you_mean(option, parsers).replace(" '", f" '{_PREFIX}")
+            remedy = hint or f" Choose from: {', '.join(_PREFIX + name for name in parsers)}."
+            errors.append(SyntaxProblem(f"Unknown property '{key}'.{remedy}", key_start))
+        else:
+            try:
+                options[option] = parsers[option](value)
+            except InvalidValue as error:
+                errors.append(SyntaxProblem(f"Bad value for '{key}'. {error}", value_start))
+    return options, properties

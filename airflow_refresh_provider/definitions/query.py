@@ -1,0 +1,202 @@
+"""Finding what a query reads. sqlglot tells tables from CTEs and hints; the text itself stays as written."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from functools import cache
+
+import sqlglot
+from msgspec.structs import replace
+from sqlglot import exp
+from sqlglot.errors import ParseError, SqlglotError
+from sqlparse.lexer import Lexer
+from sqlparse.tokens import Name
+
+from airflow_refresh_provider.definitions.clauses import refusal
+from airflow_refresh_provider.definitions.cursor import Cursor
+from airflow_refresh_provider.definitions.file_sources import FORMATS, read_files_call
+from airflow_refresh_provider.definitions.model import FileOptions, Query, Reference, Source, digest
+from airflow_refresh_provider.definitions.names import Naming, read_name
+from airflow_refresh_provider.definitions.tokens import SyntaxProblem, Token, quote_name
+from airflow_refresh_provider.definitions.trees import cte_of, first_tables, volatile_call
+from airflow_refresh_provider.errors import InvalidValue
+
+MAX_NESTING = 40
+_TOO_DEEP = f"The query is nested too deeply to parse: the limit is {MAX_NESTING} levels. Split it into CTEs or views."
+_GENERATORS = {"range", "sequence", "generate_series", "generate_subscripts", "stack", "inline", "inline_outer"}
+_GENERATOR_PREFIXES = ("explode", "posexplode", "json", "regexp_", "string_to_", "unnest", "variant_explode")
+_UNREADABLE_FORMATS = ("text", "avro", "orc", "binaryfile", "xml")
+_STREAM_ENDS = {"", ",", ")", ".", "AS", "WHERE", "JOIN", "ON", "USING", "GROUP", "ORDER", "LIMIT", "UNION", "HAVING"}
+_STREAM_ENDS |= {"LEFT", "RIGHT", "INNER", "FULL", "CROSS"}
+
+
+def parse_sql(text: str, dialect: str, offset: int = 0, into: type[exp.Expr] | None = None) -> exp.Expr:
+    """sqlglot's tree, or an error placed in a file in which ``text`` starts at ``offset``."""
+    try:
+        return sqlglot.parse_one(text, read=dialect, into=into) if into else sqlglot.parse_one(text, read=dialect)
+    except RecursionError:
+        raise SyntaxProblem(_TOO_DEEP, offset) from None
+    except SqlglotError as error:
+        detail = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
+        if "recursion" in str(detail.get("description")):
+            raise SyntaxProblem(_TOO_DEEP, offset) from None
+        near = detail.get("highlight") or ""
+        found = text.find(f"{detail.get('start_context') or ''}{near}{detail.get('end_context') or ''}")
+        cause = re.sub(r" but got <Token.*| for <class.*", "", detail.get("description") or str(error))
+        cause = "something is missing" if cause.startswith("Required keyword") else cause
+        message = (
+            f"The SQL doesn't parse near '{near}' ({cause}). Check its {dialect} syntax, and for a missing semicolon."
+        )
+        raise SyntaxProblem(message, offset + max(found, 0) + len(detail.get("start_context") or "")) from None
+
+
+def read_query(cursor: Cursor, naming: Naming) -> Query:
+    """The rest of the statement, as a query."""
+    if cursor.done:
+        raise cursor.expected("a query")
+    return _QueryReader(Cursor(cursor.text, cursor.dialect, cursor.tokens[cursor.index :]), naming).read()
+
+
+class _QueryReader:
+    def __init__(self, cursor: Cursor, naming: Naming) -> None:
+        self._cursor, self._naming = cursor, naming
+        self._start = cursor.tokens[0].start
+        self._written = cursor.text[self._start : cursor.tokens[-1].end]
+        # Syntax of Databricks' own is overwritten with spaces, which keeps every offset.
+        self._plain = list(self._written)
+        self._streams: set[int] = set()
+        self._skips: list[int] = []
+
+    def read(self) -> Query:
+        self._blank_stream_syntax()
+        tree = parse_sql("".join(self._plain), self._naming.dialect, self._start)
+        if not isinstance(tree, exp.Query | exp.Values) or tree.find(exp.DML, exp.Into):
+            raise SyntaxProblem("Expected a query that only reads. Start it with SELECT or WITH.", self._start)
+        if any(not select.expressions for select in tree.find_all(exp.Select)):
+            raise SyntaxProblem("A SELECT in this query has no columns. List some, or write *.", self._start)
+        tables = [table for table in tree.find_all(exp.Table) if not table.find_ancestor(exp.Hint, exp.Lock)]
+        leading = {id(table) for table in first_tables(tree)}
+        spans = sorted(filter(None, (self._span(table, id(table) in leading) for table in tables)), key=lambda s: s[0])
+        self._blank_long_qualifiers(tree, [reference for _, _, reference in spans])
+        if strays := self._streams - {start for start, _, _ in spans}:
+            raise SyntaxProblem(
+                "STREAM takes a table or read_files(...). Move it to where the table is read.", min(strays)
+            )
+        pieces: list[str | Reference] = []
+        copied = self._start
+        for index, (start, end, reference) in enumerate(spans):
+            following = spans[index + 1][0] if index + 1 < len(spans) else len(self._cursor.text)
+            skips = any(end <= skip < following for skip in self._skips)
+            pieces += [self._slice(copied, start), replace(reference, skip_change_commits=skips)]
+            copied = end
+        pieces.append(self._slice(copied, len(self._cursor.text)))
+        text = re.sub(r"\r\n?", "\n", self._written)
+        return Query(text, tuple(pieces), _fingerprint(self._cursor.tokens), volatile_call(tree))
+
+    def _slice(self, start: int, end: int) -> str:
+        return re.sub(r"\r\n?", "\n", "".join(self._plain[start - self._start : end - self._start]))
+
+    def _blank(self, start: int, end: int) -> None:
+        self._plain[start - self._start : end - self._start] = " " * (end - start)
+
+    def _blank_stream_syntax(self) -> None:
+        cursor, depth = self._cursor, 0
+        while not cursor.done:
+            before = cursor.previous.keyword if cursor.index else ""
+            token = cursor.take()
+            depth += {"(": 1, ")": -1}.get(token.keyword, 0)
+            if depth > MAX_NESTING:
+                raise SyntaxProblem(_TOO_DEEP, token.start)
+            if token.keyword == "STREAM" and before in ("FROM", "JOIN"):
+                self._blank_stream(token)
+            elif token.keyword == "WITH" and cursor.accept("( SKIPCHANGECOMMITS )"):
+                self._skips.append(token.start)
+                self._blank(token.start, cursor.previous.end)
+            elif token.keyword == "WATERMARK" and any(cursor.peek(n).keyword == "DELAY" for n in range(1, 30)):
+                raise refusal("WATERMARK", token.start)
+
+    def _blank_stream(self, keyword: Token) -> None:
+        cursor = self._cursor
+        if cursor.at("("):
+            resume, inner = cursor.index, cursor.group()
+            self._blank(keyword.start, inner.peek().start)
+            self._blank(cursor.previous.start, cursor.previous.end)
+            self._streams.add(inner.peek().start)
+            cursor.index = resume
+        elif cursor.peek().kind == "quoted" or cursor.peek().keyword not in _STREAM_ENDS:  # Else a table of that name.
+            self._blank(keyword.start, keyword.end)
+            self._streams.add(cursor.peek().start)
+
+    def _span(self, table: exp.Table, first: bool) -> tuple[int, int, Reference] | None:
+        head = table.parts[0] if table.parts else None
+        if not isinstance(head, exp.Identifier | exp.Anonymous) or cte_of(table):
+            return None
+        cursor, start = self._cursor, self._start + head.meta["start"]
+        cursor.index = bisect_left(cursor.tokens, start, key=lambda token: token.start)
+        with cursor.blaming_next():
+            if table.args.get("version") or table.args.get("when"):
+                raise InvalidValue("Time travel is not supported in a pipeline. Remove the AS OF clause.")
+            written = read_name(cursor)
+            source = self._function(written, start) if cursor.at("(") else self._table(written)
+        if source is None:
+            return None
+        alias = ""
+        if source.kind == "table" and not table.alias:
+            alias = quote_name(self._naming.fold(written)[-1], dialect=self._naming.dialect)
+        return start, cursor.previous.end, Reference(source, alias, start in self._streams, first=first)
+
+    def _table(self, written: list[tuple[str, bool]]) -> Source:
+        prefix, path = written[0][0].lower(), written[-1][0]
+        if self._naming.lakehouse and len(written) == 2 and "/" in path:
+            if prefix in _UNREADABLE_FORMATS:
+                raise InvalidValue(f"The format '{prefix}' can't be read. Choose from: delta, {', '.join(FORMATS)}.")
+            if prefix in FORMATS:
+                location = self._naming.location(path)
+                return Source("files", location, location=location, files=FileOptions(prefix, header=prefix != "csv"))
+        return self._naming.source(written)
+
+    def _function(self, written: list[tuple[str, bool]], start: int) -> Source | None:
+        name, cursor = written[-1][0].lower(), self._cursor
+        if name in _GENERATORS or name.startswith(_GENERATOR_PREFIXES):
+            return None
+        if name == "read_files":
+            if not self._naming.lakehouse:
+                raise InvalidValue("read_files runs on the embedded lakehouse only. Load this file without conn_id.")
+            return read_files_call(cursor.group(), self._naming)
+        if name == "cloud_files":
+            raise InvalidValue("cloud_files is not supported. Write STREAM read_files(path, format => '...').")
+        if name == "table_changes":
+            raise InvalidValue("table_changes is not supported. Read the table itself, with STREAM for its new rows.")
+        cursor.accept("( )") or cursor.group()
+        return Source("unknown", f"{name}()", location=cursor.text[start : cursor.previous.end])
+
+    def _blank_long_qualifiers(self, tree: exp.Expr, references: list[Reference]) -> None:
+        """``shop.raw.orders.amount`` becomes ``orders.amount``, since the table gets ``orders`` as its alias."""
+        aliased = [reference.source.parts for reference in references if reference.alias]
+        for column in tree.find_all(exp.Column):
+            names = [part.name.lower() for part in column.parts]
+            for size in (3, 2):
+                if len(names) > size and any([p.lower() for p in parts[-size:]] == names[:size] for parts in aliased):
+                    self._blank(*(self._start + column.parts[n].meta["start"] for n in (0, size - 1)))
+                    break
+
+
+@cache
+def _keywords() -> Lexer:
+    lexer = Lexer()
+    lexer.default_initialization()
+    return lexer
+
+
+def _fingerprint(tokens: list[Token]) -> str:
+    """Blind to comments, layout and the case of keywords and functions; a column's name keeps its case."""
+    spelled = []
+    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
+        is_name = before is not None and before.keyword in ("AS", ":")
+        is_call = after is not None and after.keyword == "("
+        folds = token.kind == "word" and (
+            is_call or (not is_name and _keywords().is_keyword(token.text)[0] is not Name)
+        )
+        spelled.append(token.keyword if folds else token.text.replace("\r\n", "\n"))
+    return digest(spelled)

@@ -1,0 +1,207 @@
+"""One file's statements. An error in one statement doesn't hide the next."""
+
+from __future__ import annotations
+
+import os
+
+from msgspec.structs import replace
+
+from airflow_refresh_provider.definitions.clauses import (
+    read_columns,
+    read_refresh,
+    read_schedule,
+    refusal,
+    schedule_warnings,
+)
+from airflow_refresh_provider.definitions.cursor import Cursor
+from airflow_refresh_provider.definitions.header import HeaderReader
+from airflow_refresh_provider.definitions.model import Alteration, Clause, Kind, ParsedFile, Problem, Source, View
+from airflow_refresh_provider.definitions.names import Naming, read_name
+from airflow_refresh_provider.definitions.query import read_query
+from airflow_refresh_provider.definitions.text import Script, Variables
+from airflow_refresh_provider.definitions.tokens import SyntaxProblem, Token, quote_name, split_statements
+from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.timing.durations import parse_duration
+
+_KINDS: dict[str, Kind] = {
+    "MATERIALIZED VIEW": "materialized_view",
+    "LIVE TABLE": "materialized_view",
+    "STREAMING TABLE": "streaming_table",
+    "STREAMING LIVE TABLE": "streaming_table",
+    "INCREMENTAL LIVE TABLE": "streaming_table",
+}
+_VIEWS = ("VIEW", "LIVE VIEW", "STREAMING LIVE VIEW", "STREAMING VIEW")
+_KIND_WORDS = ("MATERIALIZED", "STREAMING")
+
+
+def parse_text(file: str, text: str, dialect: str, lakehouse: bool, variables: Variables) -> ParsedFile:
+    naming = Naming(dialect, lakehouse, os.path.dirname(os.path.abspath(file)))
+    return _FileReader(Script(file, text, dialect, variables), naming).read()
+
+
+class _FileReader:
+    def __init__(self, script: Script, naming: Naming) -> None:
+        self._script, self._naming = script, naming
+        self._parsed = ParsedFile()
+        self._timeout: float | None = None
+        self._target: Source | None = None
+        self._in_view = False
+        self._errors: list[SyntaxProblem] = []
+        # After a bad USE or SET, later definitions would get the wrong name or timeout.
+        self._context_lost = False
+
+    def read(self) -> ParsedFile:
+        for tokens in split_statements(self._script.text, self._naming.dialect):
+            self._target, self._errors, self._in_view = None, [], False
+            try:
+                self._statement(Cursor(self._script.text, self._naming.dialect, tokens))
+            except SyntaxProblem as error:
+                self._errors = self._root_causes(tokens) or [*self._errors, error]
+                self._context_lost |= tokens[0].keyword in ("USE", "SET")
+            self._parsed.errors += [Problem(self._script.place(error.offset), str(error)) for error in self._errors]
+            if self._target and (self._errors or self._context_lost):
+                self._parsed.broken.append(self._target.name)
+                if self._in_view:
+                    self._parsed.broken_views[self._target.name] = self._script.place(tokens[0].start)
+        return self._parsed
+
+    def _root_causes(self, tokens: list[Token]) -> list[SyntaxProblem]:
+        """Faults that garble a statement, so that any other message about it would mislead."""
+        if tokens[-1].kind == "unclosed":
+            what = "comment" if tokens[-1].text.startswith("/*") else "quote"
+            return [SyntaxProblem(f"This {what} is never closed. Add its closing mark.", tokens[-1].start)]
+        return [unset for unset in self._script.unset if tokens[0].start <= unset.offset < tokens[-1].end]
+
+    def _require_whole(self, cursor: Cursor) -> None:
+        if causes := self._root_causes(cursor.tokens):
+            raise causes[0]
+
+    def _warn(self, message: str, offset: int) -> None:
+        self._parsed.warnings.append(Problem(self._script.place(offset), message))
+
+    def _statement(self, cursor: Cursor) -> None:
+        if cursor.accept("CREATE"):
+            self._create(cursor)
+        elif cursor.accept("ALTER"):
+            self._alter(cursor)
+        elif cursor.accept("USE"):
+            self._use(cursor)
+        elif cursor.accept("SET STATEMENT_TIMEOUT"):
+            self._set_timeout(cursor)
+        elif cursor.accept("RESET STATEMENT_TIMEOUT"):
+            self._timeout = None
+        elif feature := cursor.accept("APPLY CHANGES", "AUTO CDC"):
+            raise refusal(feature, cursor.tokens[0].start)
+        else:
+            if cursor.at("REFRESH"):
+                read_refresh(cursor)
+            self._ignore(cursor)
+
+    def _ignore(self, cursor: Cursor) -> None:
+        words = [token.keyword for token in cursor.tokens]
+        if cursor.tokens[-1].kind == "unclosed":
+            self._require_whole(cursor)
+        # A mistyped definition must not pass for an unrelated statement.
+        if words[0] not in ("REFRESH", "DROP", "DESCRIBE", "DESC", "SHOW", "GRANT", "REVOKE", "COMMENT", "EXPLAIN"):
+            for index, token in enumerate(cursor.tokens):
+                if " ".join(words[index : index + 2]) in _KINDS:
+                    remedy = "Start it with CREATE [OR REPLACE], and end the statement before it with a semicolon."
+                    raise SyntaxProblem(f"This looks like a definition, but isn't read as one. {remedy}", token.start)
+        opening = " ".join(token.text for token in cursor.tokens[:3])[:60]
+        self._warn(f"'{opening} ...' is not a definition, and is never run on loading.", cursor.tokens[0].start)
+
+    def _read_target(self, cursor: Cursor) -> Source:
+        with cursor.blaming_next():
+            if cursor.at("AS"):
+                raise cursor.expected("a name")
+            target = self._naming.source(read_name(cursor))
+            if target.kind != "table":
+                raise InvalidValue("A target can't be a path. Name it catalog.schema.table.")
+        self._target = target
+        self._require_whole(cursor)
+        return target
+
+    def _kind_or_none(self, cursor: Cursor) -> Kind | None:
+        if phrase := cursor.accept(*_KINDS):
+            return _KINDS[phrase]
+        word = cursor.peek().keyword
+        if word in _KIND_WORDS or (did_you_mean(word, _KIND_WORDS) and cursor.peek(1).keyword in ("VIEW", "TABLE")):
+            cursor.expect("MATERIALIZED VIEW", "STREAMING TABLE")
+        return None
+
+    def _create(self, cursor: Cursor) -> None:
+        cursor.accept("OR REPLACE", "OR REFRESH")
+        cursor.accept("PRIVATE", "GLOBAL TEMPORARY", "TEMPORARY", "TEMP")
+        if cursor.accept("FLOW"):
+            raise refusal("FLOW", cursor.previous.start)
+        if cursor.accept(*_VIEWS):
+            self._create_view(cursor)
+        elif kind := self._kind_or_none(cursor):
+            cursor.accept("IF NOT EXISTS")
+            header = HeaderReader(cursor, self._script, self._naming, self._errors, self._warn)
+            self._parsed.pipelines.append(replace(header.read(self._read_target(cursor), kind), timeout=self._timeout))
+        else:
+            self._ignore(cursor)
+
+    def _create_view(self, cursor: Cursor) -> None:
+        cursor.accept("IF NOT EXISTS")
+        self._in_view = True
+        target = self._read_target(cursor)
+        declared = read_columns(cursor.group()) if cursor.at("(") else None
+        if declared and (declared.expectations or any(column.type for column in declared.columns)):
+            raise cursor.problem("A view's column list takes only names. Put types and expectations on a pipeline.")
+        while (clause := cursor.expect("AS", "COMMENT", "TBLPROPERTIES", "WITH SCHEMA")) != "AS":
+            cursor.group() if clause == "TBLPROPERTIES" else cursor.accept("TYPE EVOLUTION") or cursor.take()
+        names = (
+            tuple(quote_name(column.name, dialect=cursor.dialect) for column in declared.columns) if declared else ()
+        )
+        place = self._script.place(cursor.tokens[0].start)
+        self._parsed.views.append(View(target, read_query(cursor, self._naming), place, names))
+
+    def _alter(self, cursor: Cursor) -> None:
+        if (kind := self._kind_or_none(cursor)) is None:
+            self._ignore(cursor)
+            return
+        target = self._read_target(cursor)
+        for index in range(cursor.index, len(cursor.tokens)):
+            for feature in ("ROW FILTER", "MASK"):
+                if " ".join(token.keyword for token in cursor.tokens[index : index + 2]).startswith(feature):
+                    raise refusal(feature, cursor.tokens[index].start)
+        start, schedule = cursor.peek().start, None
+        verb = cursor.accept("ADD", "ALTER", "DROP")
+        if verb is None:
+            raise cursor.expected("ADD, ALTER or DROP of a schedule", " Make other changes in the CREATE statement.")
+        if verb == "DROP":
+            cursor.expect("SCHEDULE", "TRIGGER ON UPDATE", "TRIGGER")
+        else:
+            schedule = read_schedule(cursor)
+            for message in schedule_warnings(schedule):
+                self._warn(message, start)
+        cursor.expect_end()
+        offsets = map(self._script.original_offset, (start, cursor.previous.end))
+        clause = Clause(self._script.file, next(offsets), next(offsets), in_alter=True)
+        place = self._script.place(cursor.tokens[0].start)
+        self._parsed.alterations.append(Alteration(target, kind, verb, schedule, place, clause))
+
+    def _use(self, cursor: Cursor) -> None:
+        self._require_whole(cursor)
+        is_catalog = cursor.accept("CATALOG", "SCHEMA", "DATABASE") == "CATALOG"
+        start = cursor.peek().start
+        parts = self._naming.fold(
+            [(cursor.string("a name"), False)] if cursor.peek().kind == "string" else read_name(cursor)
+        )
+        cursor.expect_end()
+        if len(parts) > (1 if is_catalog else 2):
+            raise SyntaxProblem("This name has too many parts. Write USE CATALOG c or USE SCHEMA [c.]s.", start)
+        if is_catalog:
+            self._naming = replace(self._naming, catalog=parts[0], schema=None)
+        else:
+            self._naming = replace(self._naming, catalog=[self._naming.catalog, *parts][-2], schema=parts[-1])
+
+    def _set_timeout(self, cursor: Cursor) -> None:
+        self._require_whole(cursor)
+        cursor.accept("=", "TO")
+        with cursor.blaming_next():
+            # As in Databricks and PostgreSQL, 0 takes the file's own limit away.
+            self._timeout = parse_duration(cursor.value("a timeout, such as '6h' or 3600")) or None
+        cursor.expect_end()

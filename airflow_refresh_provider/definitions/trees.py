@@ -1,0 +1,92 @@
+"""Questions about sqlglot's trees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from sqlglot import exp
+
+_VOLATILE = {
+    *("current_timestamp", "current_date", "current_time", "current_datetime", "localtime", "localtimestamp"),
+    *("now", "getdate", "curdate", "curtime", "sysdate", "systimestamp", "today", "timeofday"),
+    *("clock_timestamp", "statement_timestamp", "transaction_timestamp", "utc_timestamp", "utc_date", "utc_time"),
+    *("rand", "randn", "random", "random_normal", "randstr", "uniform", "shuffle", "nextval"),
+    *("uuid", "uuidv4", "uuidv7", "gen_random_uuid", "uuid_generate_v1", "uuid_generate_v4"),
+}
+_CLOCK_WORDS = ("now", "today", "yesterday", "tomorrow")
+
+
+def function_name(call: exp.Func) -> str:
+    return (call.name if isinstance(call, exp.Anonymous) else call.sql_name()).lower()
+
+
+def volatile_call(tree: exp.Expr) -> str | None:
+    """Something in the tree that reads the clock or random values."""
+    for node in tree.walk():
+        if isinstance(node, exp.TableSample):
+            return "TABLESAMPLE"
+        if isinstance(node, exp.Literal) and node.name.lower() in _CLOCK_WORDS and isinstance(node.parent, exp.Func):
+            if not isinstance(node.parent, exp.Connector | exp.If | exp.Case | exp.Coalesce):
+                return f"'{node.name}'"
+        elif isinstance(node, exp.Func):
+            name = function_name(node)
+            # Without their last argument these two start from the current time.
+            if name in _VOLATILE or (name, len(node.expressions)) in (("unix_timestamp", 0), ("age", 1)):
+                return f"{name}()"
+    return None
+
+
+def cte_of(table: exp.Table) -> exp.CTE | None:
+    """The CTE that this name means where it stands, if any."""
+    if table.db or not isinstance(table.this, exp.Identifier):
+        return None
+    inside: exp.Expr = table
+    via: exp.Expr | None = None
+    while (node := inside.parent) is not None:
+        if isinstance(clause := node.args.get("with_"), exp.With):
+            visible = clause.expressions
+            if inside is clause and via is not None and not clause.recursive:
+                visible = visible[: via.index]
+            for cte in visible:
+                if isinstance(cte, exp.CTE) and cte.alias.lower() == table.name.lower():
+                    return cte
+        via, inside = inside, node
+    return None
+
+
+def from_items(select: exp.Expr) -> list[exp.Expr]:
+    first = select.args.get("from_")
+    return [*([first.this] if first else []), *(join.this for join in select.args.get("joins") or ())]
+
+
+def first_tables(node: exp.Expr, followed: tuple[exp.CTE, ...] = ()) -> Iterator[exp.Table]:
+    """The first table in FROM, through subqueries and CTEs; one for each branch of a union."""
+    if isinstance(node, exp.SetOperation):
+        yield from first_tables(node.this, followed)
+        yield from first_tables(node.expression, followed)
+    elif isinstance(node, exp.Subquery):
+        yield from first_tables(node.this, followed)
+    elif isinstance(node, exp.Select):
+        for item in from_items(node)[:1]:
+            yield from first_tables(item, followed)
+    elif isinstance(node, exp.Table):
+        if (cte := cte_of(node)) is None:
+            yield node
+        elif not any(cte is other for other in followed):
+            yield from first_tables(cte.this, (*followed, cte))
+
+
+def reads(node: exp.Expr, wanted: Callable[[exp.Table], bool]) -> bool:
+    """Whether a wanted table is read under ``node``, directly or through a CTE."""
+    queue, followed = [node], set()
+    while queue:
+        for found in queue.pop().walk(prune=lambda child: isinstance(child, exp.With | exp.Hint)):
+            if not isinstance(found, exp.Table):
+                continue
+            if (cte := cte_of(found)) is None:
+                if wanted(found):
+                    return True
+            elif id(cte) not in followed:
+                followed.add(id(cte))
+                queue.append(cte.this)
+    return False

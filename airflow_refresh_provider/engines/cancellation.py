@@ -1,0 +1,69 @@
+"""Stopping a refresh from outside, by a timeout or a signal."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from airflow_refresh_provider.errors import Cancelled, TimedOut
+from airflow_refresh_provider.timing.durations import describe_duration
+
+log = logging.getLogger(__name__)
+_REPEAT_SECONDS = 0.2
+
+
+class Cancellation:
+    def __init__(self, timeout: float | None = None) -> None:
+        self.timeout = timeout
+        self._error: Cancelled | None = None
+        self._interrupt: Callable[[], None] | None = None
+
+    def cancel(self, error: Cancelled | None = None) -> None:
+        """Safe to call from any thread."""
+        self._error = self._error or error or Cancelled("The refresh was stopped. The target keeps its old contents.")
+        if interrupt := self._interrupt:
+            try:
+                interrupt()
+            except Exception as failure:  # The next check still ends the refresh.
+                log.warning("Couldn't interrupt the running statement: %s", failure)
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+    @contextmanager
+    def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        """Inside, cancelling calls ``interrupt``, and whatever that makes the engine raise becomes ``Cancelled``."""
+        self.check()
+        self._interrupt = interrupt
+        try:
+            yield
+        except Exception:
+            if self._error:
+                raise self._error from None
+            raise
+        finally:
+            self._interrupt = None
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        finished = threading.Event()
+
+        def expire(timeout: float) -> None:
+            error = TimedOut(
+                f"The refresh timed out after {describe_duration(timeout)}. The target keeps its old contents. "
+                "Raise STATEMENT_TIMEOUT, or make the query cheaper."
+            )
+            # An interrupt that falls between two statements does nothing, so repeat it.
+            while not finished.wait(timeout):
+                self.cancel(error)
+                timeout = _REPEAT_SECONDS
+
+        if self.timeout:
+            threading.Thread(target=expire, args=(self.timeout,), name="refresh-timeout", daemon=True).start()
+        try:
+            yield
+        finally:
+            finished.set()

@@ -1,0 +1,25 @@
+"""Queries from the dialect that they are written in to an engine's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import ErrorLevel, SqlglotError
+
+from airflow_refresh_provider.errors import QueryError
+
+
+def translate(sql: str, written_in: str, runs_in: str, adjust: Callable[[exp.Expr], exp.Expr] | None = None) -> str:
+    if written_in == runs_in:
+        return sql
+    try:
+        tree = sqlglot.parse_one(sql, read=written_in)
+        for hint in list(tree.find_all(exp.Hint)):
+            hint.pop()
+        return (adjust(tree) if adjust else tree).sql(runs_in, comments=False, unsupported_level=ErrorLevel.RAISE)
+    except SqlglotError as error:
+        raise QueryError(
+            f"The query can't be translated from {written_in} to {runs_in}: {error}. Rewrite that part."
+        ) from None

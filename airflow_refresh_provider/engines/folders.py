@@ -1,0 +1,159 @@
+"""The few file operations that we need, on a local folder or an object store alike."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, Any, NamedTuple, cast
+
+from airflow_refresh_provider.engines.base import Stores
+from airflow_refresh_provider.errors import SourceError
+
+
+class Entry(NamedTuple):
+    path: str
+    """Relative to the folder."""
+    size: int
+    changed: float
+    identity: str
+    """Differs when the file is written again."""
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location
+
+
+def without_connection(url: str) -> str:
+    """``s3://conn_id@bucket/key`` as other tools know it."""
+    return re.sub(r"(?<=://)[^/@]*@", "", url, count=1)
+
+
+class Folder:
+    """On this machine. ``os`` is used directly, since a probe makes thousands of calls a second."""
+
+    filesystem: Any = None
+
+    def __init__(self, location: str) -> None:
+        self.location = location.rstrip("/")
+
+    def identity(self, name: str) -> object:
+        """None if there is no such file."""
+        try:
+            status = os.stat(f"{self.location}/{name}")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def names(self, subfolder: str = "") -> list[str]:
+        try:
+            return os.listdir(f"{self.location}/{subfolder}")
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def open(self, name: str) -> IO[bytes]:
+        return open(f"{self.location}/{name}", "rb")
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as stream:
+            return stream.read()
+
+    def write(self, name: str, data: bytes) -> None:
+        path = f"{self.location}/{name}"
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.remove(f"{self.location}/{name}")
+
+    def walk(self, skip: re.Pattern[str]) -> Iterator[Entry]:
+        """Every file below, but for names that match ``skip``. Raises ``FileNotFoundError`` if there is no folder."""
+        folders, visited = [""], set()
+        for prefix in folders:
+            try:
+                status = os.stat(f"{self.location}/{prefix}")
+                entries = (
+                    [] if (status.st_dev, status.st_ino) in visited else list(os.scandir(f"{self.location}/{prefix}"))
+                )
+            except FileNotFoundError:
+                if prefix:
+                    continue
+                raise
+            visited.add((status.st_dev, status.st_ino))
+            for entry in entries:
+                if skip.search(entry.name):
+                    continue
+                if entry.is_dir():
+                    folders.append(f"{prefix}{entry.name}/")
+                elif entry.is_file():
+                    try:
+                        status = entry.stat()
+                    except FileNotFoundError:
+                        continue
+                    # A copy may keep an old mtime, but nobody can set ctime.
+                    identity = f"{status.st_size}:{status.st_mtime_ns}"
+                    yield Entry(prefix + entry.name, status.st_size, status.st_ctime, identity)
+
+
+class RemoteFolder(Folder):
+    def __init__(self, location: str, stores: Stores) -> None:
+        super().__init__(without_connection(location))
+        self.filesystem, path = stores.filesystem(location)
+        self._path = path.rstrip("/")
+
+    def _fresh(self) -> Any:
+        self.filesystem.invalidate_cache()
+        return self.filesystem
+
+    def identity(self, name: str) -> object:
+        try:
+            return self._entry(name, self._fresh().info(f"{self._path}/{name}")).identity
+        except FileNotFoundError:
+            return None
+
+    def names(self, subfolder: str = "") -> list[str]:
+        try:
+            return [path.rpartition("/")[2] for path in self._fresh().ls(f"{self._path}/{subfolder}", detail=False)]
+        except FileNotFoundError:
+            return []
+
+    def open(self, name: str) -> IO[bytes]:
+        return cast("IO[bytes]", self.filesystem.open(f"{self._path}/{name}", "rb"))
+
+    def read(self, name: str) -> bytes:
+        return bytes(self.filesystem.cat_file(f"{self._path}/{name}"))
+
+    def write(self, name: str, data: bytes) -> None:
+        self.filesystem.pipe_file(f"{self._path}/{name}", data)
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.rm_file(f"{self._path}/{name}")
+
+    def walk(self, skip: re.Pattern[str]) -> Iterator[Entry]:
+        found = self._fresh().find(self._path, detail=True)
+        if not found:  # An empty prefix is an empty folder, but a missing bucket or missing rights are errors.
+            self.filesystem.ls(self._path.partition("/")[0])
+        for path, info in found.items():
+            name = path[len(self._path) + 1 :]
+            if info["type"] == "file" and all(part and not skip.search(part) for part in name.split("/")):
+                yield self._entry(name, info)
+
+    @staticmethod
+    def _entry(name: str, info: dict[str, Any]) -> Entry:
+        written = next((info[key] for key in ("LastModified", "last_modified", "mtime", "created") if key in info), 0)
+        changed = written.timestamp() if hasattr(written, "timestamp") else float(written)
+        return Entry(name, info["size"], changed, f"{info['size']}:{info.get('ETag') or info.get('etag') or changed}")
+
+
+def open_folder(location: str, stores: Stores | None) -> Folder:
+    if not is_remote(location):
+        return Folder(location)
+    if stores is None:
+        raise SourceError(f"{location} is on an object store, and no credentials were given for one.")
+    return RemoteFolder(location, stores)

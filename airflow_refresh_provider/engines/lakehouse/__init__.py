@@ -1,0 +1,24 @@
+"""The embedded lakehouse: Delta Lake tables, queried by an in-memory DuckDB."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+
+from airflow_refresh_provider.engines.base import Engine, Environment, System
+from airflow_refresh_provider.engines.lakehouse.probe import DeltaProbe
+from airflow_refresh_provider.errors import MissingExtra
+
+
+def require_extra() -> None:
+    if not all(map(find_spec, ("deltalake", "duckdb", "pyarrow"))):
+        raise MissingExtra("The embedded lakehouse", "lakehouse")
+
+
+def _engine(environment: Environment) -> Engine:
+    require_extra()
+    from airflow_refresh_provider.engines.lakehouse.session import Lakehouse
+
+    return Lakehouse(environment)
+
+
+SYSTEM = System(DeltaProbe, _engine)

@@ -1,0 +1,102 @@
+"""An in-memory DuckDB for the length of one refresh."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from airflow_refresh_provider.definitions.tokens import quote_name, quote_string
+from airflow_refresh_provider.engines.base import Environment, Field
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.errors import QueryError
+
+DIALECT = "duckdb"
+BATCH_ROWS = 65_536
+
+
+def name(identifier: str) -> str:
+    return quote_name(identifier, dialect=DIALECT)
+
+
+def literal(text: str | None) -> str:
+    return "NULL" if text is None else quote_string(text, DIALECT)
+
+
+def path_list(paths: list[str]) -> str:
+    """DuckDB reads each path as a pattern."""
+    return "[" + ", ".join(literal(re.sub(r"[*?\[]", r"[\g<0>]", path)) for path in paths) + "]"
+
+
+class Duck:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path, cancellation: Cancellation) -> None:
+        self.scratch = scratch
+        self.cancellation = cancellation
+        self._connection = connection
+        self._numbers = count()
+
+    def new_name(self) -> str:
+        return f"_refresh_{next(self._numbers)}"
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        self.cancellation.check()
+        try:
+            yield
+        except duckdb.OutOfMemoryException as error:
+            raise QueryError(f"{str(error).splitlines()[0]} Raise [refresh] memory_limit.") from None
+        except duckdb.Error as error:
+            raise QueryError(re.sub(r"\s*LINE \d+:.*", "", str(error), flags=re.DOTALL)) from None
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._running():
+            return self._connection.execute(sql).fetchall()
+
+    def arrow(self, sql: str) -> pa.Table:
+        with self._running():
+            return self._connection.sql(sql).to_arrow_table()
+
+    def batches(self, sql: str) -> pa.RecordBatchReader:
+        with self._running():
+            return self._connection.sql(sql).to_arrow_reader(BATCH_ROWS)
+
+    def fields(self, sql: str) -> list[Field]:
+        with self._running():
+            relation = self._connection.sql(sql)
+            return [Field(column, str(type_)) for column, type_ in zip(relation.columns, relation.types, strict=True)]
+
+    def view(self, sql: str) -> str:
+        self.fetch(f"CREATE VIEW {(view := self.new_name())} AS {sql}")
+        return view
+
+    def table(self, sql: str) -> str:
+        self.fetch(f"CREATE TABLE {(table := self.new_name())} AS {sql}")
+        return table
+
+    def register(self, data: object) -> str:
+        self._connection.register(view := self.new_name(), data)
+        return view
+
+
+@contextmanager
+def open_duck(environment: Environment, cancellation: Cancellation) -> Iterator[Duck]:
+    with TemporaryDirectory(prefix="airflow-refresh-") as scratch:
+        config: dict[str, Any] = {
+            "memory_limit": environment.memory_limit,
+            "temp_directory": f"{scratch}/spill",
+            "autoinstall_known_extensions": False,
+            "preserve_insertion_order": False,
+            "python_enable_replacements": False,
+        }
+        if environment.threads:
+            config["threads"] = environment.threads
+        with duckdb.connect(config=config) as connection, cancellation.interrupting(connection.interrupt):
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield Duck(connection, Path(scratch), cancellation)

@@ -1,0 +1,90 @@
+"""A Delta table's log, read as plain JSON. That is hundreds of times cheaper than opening the table."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Any, NamedTuple
+
+from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.folders import Folder, open_folder
+from airflow_refresh_provider.errors import SourceError, SourceMissing
+
+_COMMIT_NAME = re.compile(r"\d{20}\.json")
+# These write the table's metadata again without touching its columns.
+_HARMLESS = re.compile(r"TBLPROPERTIES|CONSTRAINT|UPDATE (TABLE|FIELD) METADATA|FEATURE|PROTOCOL|CLUSTER BY|OPTIMIZE")
+
+
+class Commit(NamedTuple):
+    version: int
+    digest: str
+    operation: str
+    added: list[dict[str, Any]]
+    """The ``add`` actions that bring rows. Those of a compaction don't."""
+    removes_rows: bool
+    alters: bool
+
+    @property
+    def changes_data(self) -> bool:
+        return bool(self.added) or self.removes_rows or self.alters
+
+
+def location_of(source: Source, environment: Environment) -> str:
+    if source.kind == "unknown":
+        raise SourceError(f"{source.name} can't be probed. Name the tables that it reads in 'refresh.sources'.")
+    return source.location or "/".join((environment.lakehouse.rstrip("/"), *source.parts))
+
+
+class DeltaLog:
+    def __init__(self, source: Source, environment: Environment) -> None:
+        self.name = source.name
+        self.location = location_of(source, environment)
+        self.folder: Folder = open_folder(self.location, environment.stores)
+
+    def missing(self) -> SourceMissing:
+        return SourceMissing(
+            f"{self.name} doesn't exist: there is no Delta table at {self.location}. Create it, or fix the name."
+        )
+
+    def latest(self) -> int | None:
+        return max(
+            (int(name[:20]) for name in self.folder.names("_delta_log") if _COMMIT_NAME.fullmatch(name)), default=None
+        )
+
+    def identity(self, version: int) -> object:
+        return self.folder.identity(f"_delta_log/{version:020}.json")
+
+    def commit(self, version: int) -> Commit | None:
+        """None if it isn't written yet, or was cleaned up."""
+        try:
+            data = self.folder.read(f"_delta_log/{version:020}.json")
+        except FileNotFoundError:
+            return None
+        operation, added, removes, has_metadata = "", [], False, False
+        try:
+            actions = [json.loads(line) for line in data.splitlines() if line.strip()]
+        except ValueError:
+            actions = []
+        if not actions:
+            raise SourceError(
+                f"Commit {version} in the log of {self.name} is damaged. Repair {self.location}/_delta_log."
+            )
+        for action in actions:
+            if (add := action.get("add")) and add.get("dataChange", True):
+                added.append(add)
+            removes = removes or bool((remove := action.get("remove")) and remove.get("dataChange", True))
+            has_metadata = has_metadata or bool(action.get("metaData"))
+            operation = (action.get("commitInfo") or {}).get("operation") or operation
+        alters = has_metadata and not _HARMLESS.search(operation)
+        return Commit(version, hashlib.sha256(data).hexdigest()[:12], operation, added, removes, alters)
+
+    def commits(self, after: int, upto: int) -> list[Commit] | None:
+        """None if one of them was cleaned up."""
+        found = []
+        for version in range(after + 1, upto + 1):
+            if (commit := self.commit(version)) is None:
+                return None
+            found.append(commit)
+        return found

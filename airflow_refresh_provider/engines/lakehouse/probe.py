@@ -1,0 +1,77 @@
+"""Watching Delta tables: two ``stat`` calls for a quiet one, and no data is ever read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.folders import is_remote
+from airflow_refresh_provider.engines.lakehouse.log import Commit, DeltaLog
+from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.timing.readings import Fault, Reading, Version
+
+REMOTE_INTERVAL = 10
+
+
+class _Tail:
+    """Follows one log. The version names the last commit that changed data, so every process computes the same."""
+
+    def __init__(self, log: DeltaLog) -> None:
+        self._log = log
+        self._position = 0
+        self._identity: object = None
+        self._version = Version("")
+
+    def read(self) -> Version:
+        # The next file alone would miss a table that was made again, and a log that was cleaned past us.
+        if self._identity is None or self._log.identity(self._position) != self._identity:
+            self._start_over()
+        while (identity := self._log.identity(self._position + 1)) is not None:
+            if (commit := self._log.commit(self._position + 1)) is None:
+                break
+            self._position, self._identity = commit.version, identity
+            if commit.changes_data:
+                self._version = _version_of(commit)
+        return self._version
+
+    def _start_over(self) -> None:
+        self._identity = None
+        latest = self._log.latest()
+        identity = None if latest is None else self._log.identity(latest)
+        if latest is None or (commit := self._log.commit(latest)) is None:
+            raise self._log.missing()
+        while not commit.changes_data and (earlier := self._log.commit(commit.version - 1)):
+            commit = earlier
+        self._position, self._identity, self._version = latest, identity, _version_of(commit)
+
+
+def _version_of(commit: Commit) -> Version:
+    return Version(f"{commit.version}:{commit.digest}")
+
+
+class DeltaProbe:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._tails: dict[str, _Tail] = {}
+        self.interval: float = 1
+
+    def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:
+        readings: dict[str, Reading] = {}
+        for source in sources:
+            try:
+                readings[source.name] = (self._tails.get(source.name) or self._follow(source)).read()
+            except RefreshError as error:
+                readings[source.name] = Fault(str(error))
+            except OSError as error:
+                readings[source.name] = Fault(f"Can't read the log of {source.name}: {error}. Check the access to it.")
+        return readings
+
+    def _follow(self, source: Source) -> _Tail:
+        log = DeltaLog(source, self._environment)
+        if is_remote(log.location):
+            self.interval = REMOTE_INTERVAL
+        return self._tails.setdefault(source.name, _Tail(log))
+
+    def close(self) -> None:
+        self._tails.clear()

@@ -1,0 +1,153 @@
+"""One version of a Delta table, as DuckDB reads it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError, TableNotFoundError
+
+from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.engines.base import Change, Environment
+from airflow_refresh_provider.engines.folders import is_remote
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name, path_list
+from airflow_refresh_provider.engines.lakehouse.log import Commit, DeltaLog
+from airflow_refresh_provider.errors import HistoryLost, SourceError
+
+_PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+_SCANNED_FEATURES = {"deletionVectors", "columnMapping"}
+_REWRITES = {"DELETE": "had deletes", "UPDATE": "had updates", "MERGE": "had a merge", "RESTORE": "was restored"}
+_PATH = "_refresh_path"
+
+
+def storage_options(log: DeltaLog, environment: Environment) -> dict[str, str] | None:
+    return environment.stores.delta_options(log.location) if environment.stores and is_remote(log.location) else None
+
+
+class Snapshot:
+    def __init__(self, source: Source, environment: Environment) -> None:
+        self.log = DeltaLog(source, environment)
+        self._options = storage_options(self.log, environment)
+        try:
+            self.table = DeltaTable(self.log.folder.location, storage_options=self._options)
+        except TableNotFoundError:
+            raise self.log.missing() from None
+        except (DeltaError, OSError) as error:
+            if self.log.latest() is None:
+                raise self.log.missing() from None
+            raise SourceError(f"Can't open {source.name} at {self.log.location}: {error}") from None
+        self.metadata = self.table.metadata()
+        self._features = set(self.table.protocol().reader_features or ())
+        if unknown := self._features - _PLAIN_FEATURES - _SCANNED_FEATURES:
+            raise SourceError(
+                f"{source.name} uses Delta features that can't be read here: {', '.join(sorted(unknown))}. "
+                "Drop them from the table, or run the query on an engine that has them, with conn_id."
+            )
+        self._mapped = self.metadata.configuration.get("delta.columnMapping.mode", "none").lower() != "none"
+        self._commits: dict[str, list[Commit] | None] = {}
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema(self.table.schema().to_arrow())
+
+    def change(self, since: str | None) -> Change:
+        version = f"{self.metadata.id}:{self.table.version()}"
+        obstacle = "uses column mapping. Read it in a materialized view" if self._mapped else None
+        if since is None:
+            return Change("lost", version, "is new", obstacle)
+        table_id, _, position = since.rpartition(":")
+        if table_id != str(self.metadata.id) or int(position) > self.table.version():
+            return Change("lost", version, "was created again", obstacle)
+        if (commits := self._commits_since(since)) is None:
+            return Change("lost", version, "lost commits to log cleanup before they were read", obstacle)
+        for commit in commits:
+            if commit.removes_rows or (commit.operation == "RESTORE" and commit.added):
+                return Change("rewritten", version, _REWRITES.get(commit.operation, "was overwritten"), obstacle)
+        if any(commit.alters for commit in commits):
+            return Change("altered", version, "changed its columns", obstacle)
+        if any(commit.added for commit in commits):
+            return Change("appended", version, "has new rows", obstacle)
+        return Change("none", version, "", obstacle)
+
+    def _commits_since(self, since: str) -> list[Commit] | None:
+        if since not in self._commits:
+            self._commits[since] = self.log.commits(int(since.rpartition(":")[2]), self.table.version())
+        return self._commits[since]
+
+    def all_rows(self, duck: Duck) -> str:
+        if self._mapped or "deletionVectors" in self._features or self._options is not None:
+            return self._scanned(duck)
+        if not self.metadata.partition_columns:
+            return self._read_files(duck, {path: {} for path in self.table.file_uris()})
+        added = pa.table(self.table.get_add_actions()).select(["path", "partition"]).to_pylist()
+        return self._read_files(duck, {self._local_path(add["path"]): add["partition"] for add in added})
+
+    def new_rows(self, duck: Duck, since: str) -> str:
+        """Commits that take rows away are passed over whole: their files hold old rows too."""
+        commits = self._commits_since(since) or []
+        added = [add for c in commits if not c.removes_rows and c.operation != "RESTORE" for add in c.added]
+        if any(add.get("deletionVector") for add in added):
+            raise SourceError(f"{self.log.name} got new files with deletion vectors. Run a full refresh.")
+        try:
+            files = {self._fetched(duck, add["path"]): add.get("partitionValues") or {} for add in added}
+        except FileNotFoundError:
+            raise HistoryLost(f"{self.log.name} lost files to vacuum before their rows were read") from None
+        return self._read_files(duck, files)
+
+    def _local_path(self, path: str) -> str:
+        return unquote(path).removeprefix("file://") if "://" in path else f"{self.log.location}/{unquote(path)}"
+
+    def _fetched(self, duck: Duck, path: str) -> str:
+        """A data file's path on this machine. DuckDB's own S3 support is an extension that it would download."""
+        duck.cancellation.check()
+        if self._options is None:
+            with open(local := self._local_path(path), "rb"):
+                return local
+        copy = duck.scratch / f"{duck.new_name()}.parquet"
+        copy.write_bytes(self.log.folder.read(unquote(path)))
+        return str(copy)
+
+    def _scanned(self, duck: Duck) -> str:
+        """Through deltalake's own reader. A scan can be consumed once and a query may read it twice, so keep it."""
+        try:
+            rows = pa.RecordBatchReader.from_stream(self.table.scan())
+        except DeltaError as error:
+            raise SourceError(f"Can't read {self.log.name}: {error}") from None
+        return duck.table(f"SELECT * FROM {duck.register(rows)}")
+
+    def _read_files(self, duck: Duck, files: dict[str, dict[str, Any]]) -> str:
+        """Files with their partition values. Statistics are not used: writers round them, which can drop rows."""
+        empty = duck.register(self.schema.empty_table())
+        if not files:
+            return empty
+        partitions = self.metadata.partition_columns
+        filename = f", filename = '{_PATH}'" if partitions else ""
+        scan = f"read_parquet({path_list(list(files))}, union_by_name = true, hive_partitioning = false{filename})"
+        stored = {field.name.lower() for field in duck.fields(f"FROM {scan}")}
+        columns = []
+        for field in duck.fields(f"FROM {empty}"):
+            value = f"data.{name(field.name)}" if field.name.lower() in stored else "NULL"
+            if field.name in partitions:
+                value = f"part.p{partitions.index(field.name)}"
+            columns.append(f"CAST({value} AS {field.type}) AS {name(field.name)}")
+        sql = f"SELECT {', '.join(columns)} FROM {scan} AS data"
+        if partitions:
+            rows = ", ".join(
+                f"({', '.join(map(literal, [path, *(_as_text(values.get(column)) for column in partitions)]))})"
+                for path, values in files.items()
+            )
+            names = ", ".join(f"p{index}" for index in range(len(partitions)))
+            sql += f" JOIN (VALUES {rows}) AS part (path, {names}) ON part.path = data.{_PATH}"
+        return duck.view(sql)
+
+    def row_count(self) -> int | None:
+        counts = pa.table(self.table.get_add_actions()).column("num_records").to_pylist()
+        return None if None in counts else sum(counts)
+
+
+def _as_text(value: object) -> str | None:
+    """The protocol reads an empty partition value as NULL."""
+    return None if value in (None, "") else str(value)

@@ -1,0 +1,73 @@
+"""Keeping a target quick to open, however many refreshes it has had. None of this changes its rows."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+
+import pyarrow as pa
+from deltalake import DeltaTable, PostCommitHookProperties
+
+from airflow_refresh_provider.definitions.model import Pipeline
+from airflow_refresh_provider.engines.lakehouse.target import SIDE_FOLDER, DeltaTarget
+
+ROUND = 20
+"""Commits between two rounds of compaction and checkpointing."""
+_CLEANING_ROUND = 10 * ROUND
+_SMALL_BYTES = 32 * 1024 * 1024
+_MANY_FILES = 16
+_LOG_RETENTION = 30 * 86_400
+_SIDE_FILE_GRACE = 3_600
+_NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
+
+
+def describe_table(table: DeltaTable, pipeline: Pipeline) -> None:
+    """An overwrite leaves the comment and properties as they were, so they take commits of their own."""
+    metadata = table.metadata()
+    if (metadata.description or "") != (pipeline.comment or ""):
+        table.alter.set_table_description(pipeline.comment or "", post_commithook_properties=_NO_HOOKS)
+    properties = {
+        key: value
+        for key, value in pipeline.properties.items()
+        if not key.lower().startswith("delta.") and metadata.configuration.get(key) != value
+    }
+    if properties:
+        table.alter.set_table_properties(properties, raise_if_not_exists=False)
+
+
+def keep_up(table: DeltaTable, target: DeltaTarget, retention: float, *, appended: bool) -> None:
+    # Other commits fall in between ours, so look for a round's end anywhere since our last one.
+    previous, version = target.record.version if target.record else 0, table.version()
+    if version // ROUND == previous // ROUND:
+        return
+    _compact(table)
+    table.create_checkpoint()
+    if version // _CLEANING_ROUND > previous // _CLEANING_ROUND:
+        # A stream downstream reads appended files by name, so they stay as long as the log that names them.
+        hours = int(max(retention, _LOG_RETENTION if appended else 0) // 3_600)
+        table.vacuum(
+            hours, dry_run=False, enforce_retention_duration=False, full=True, post_commithook_properties=_NO_HOOKS
+        )
+        table.cleanup_metadata()
+        _remove_old_side_files(target)
+
+
+def _compact(table: DeltaTable) -> None:
+    added = pa.table(table.get_add_actions())
+    by_partition: dict[str, list[int]] = defaultdict(list)
+    for path, size in zip(added.column("path").to_pylist(), added.column("size_bytes").to_pylist(), strict=True):
+        if size < _SMALL_BYTES:
+            by_partition[path.rpartition("/")[0]].append(size)
+    crowded = max(map(sorted, by_partition.values()), key=len, default=[])
+    if len(crowded) >= _MANY_FILES:
+        # Aim at the size of the smallest files together. Larger ones are left alone, so no row is rewritten often.
+        table.optimize.compact(target_size=sum(crowded[:_MANY_FILES]) * 2, post_commithook_properties=_NO_HOOKS)
+
+
+def _remove_old_side_files(target: DeltaTarget) -> None:
+    """Only files from before our previous commit: a writer that started that early can't commit any more."""
+    keep = {*target.attachments.values(), *(target.record.attachments.values() if target.record else ())}
+    horizon = min(target.last_id or 0, time.time_ns() - _SIDE_FILE_GRACE * 10**9)
+    for name in target.log.folder.names(SIDE_FOLDER):
+        if (id_ := name.partition(".")[0]).isdigit() and int(id_) < horizon and name not in keep:
+            target.log.folder.remove(f"{SIDE_FOLDER}/{name}")

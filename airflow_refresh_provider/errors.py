@@ -1,0 +1,57 @@
+"""The errors that this provider raises. Each message gives the cause and the remedy."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class RefreshError(Exception):
+    """Base of every error of this provider."""
+
+
+class InvalidValue(RefreshError, ValueError):
+    """An argument, setting or expression that can't be used."""
+
+
+class SourceError(RefreshError):
+    """A source can't be read."""
+
+
+class SourceMissing(SourceError):
+    """A source doesn't exist."""
+
+
+class HistoryLost(SourceError):
+    """The rows appended to a source since a checkpoint can no longer be read on their own."""
+
+
+class QueryError(RefreshError):
+    """The engine refused or failed a statement."""
+
+
+class Conflict(RefreshError):
+    """Another writer changed the target first. Nothing was written, so the refresh can start over."""
+
+
+class Cancelled(RefreshError):
+    """The refresh was stopped before its commit."""
+
+
+class TimedOut(Cancelled):
+    """The refresh ran past its timeout."""
+
+
+class MissingExtra(RefreshError):
+    """An optional dependency isn't installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs packages that aren't installed. Run: pip install 'airflow-refresh-provider[{extra}]'"
+        )
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no choice is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -1,0 +1,203 @@
+"""Definitions to DAGs."""
+
+from __future__ import annotations
+
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import DAG, Param, get_parsing_context
+from msgspec.structs import replace
+
+from airflow_refresh_provider import settings
+from airflow_refresh_provider.assets import dag_id_for
+from airflow_refresh_provider.catalog import Catalog, Entry, calling_file, entries, make_context
+from airflow_refresh_provider.definitions.model import Pipeline, Problem
+from airflow_refresh_provider.definitions.project import is_watched
+from airflow_refresh_provider.definitions.text import Variables
+from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.operators.refresh import PipelineOperator, ReportOperator
+from airflow_refresh_provider.scheduling import pipeline_schedule, read_default_schedule
+from airflow_refresh_provider.stored import Stored
+from airflow_refresh_provider.timetables.ticks import EveryTimetable
+from airflow_refresh_provider.timing.durations import describe_duration, parse_duration, to_seconds
+from airflow_refresh_provider.timing.schedules import describe_schedule
+from airflow_refresh_provider.triggers.state import Upstream
+
+TAG = "refresh"
+TASK_ID = "refresh"
+STAND_IN_PREFIX = "refresh_error."
+_STAND_IN_ARGUMENTS = ("default_args", "access_control", "on_failure_callback", "owner_links")
+_FIXED_ARGUMENTS = {
+    "dag_id": "A DAG's id is its target's name. Use dag_id_prefix.",
+    "schedule": "A schedule belongs in the definition. Use default_schedule for those that have none.",
+    "max_active_runs": "A pipeline has one active run.",
+    "catchup": "A refresh always reads the latest data, so there is nothing to catch up.",
+}
+
+
+class Published(Stored):
+    """A pipeline as its serialized DAG carries it, for the commands and the page."""
+
+    pipeline: Pipeline
+    conn_id: str | None
+
+
+def load_dags(
+    path: str | os.PathLike[str],
+    *,
+    conn_id: str | None = None,
+    dialect: str | None = None,
+    variables: Variables | None = None,
+    default_schedule: Any = None,
+    customize: Callable[[Pipeline, DAG], object] | None = None,
+    shard: tuple[int, int] | None = None,
+    dag_id_prefix: str = "",
+    asset_uri_prefix: str | None = None,
+    statement_timeout: timedelta | float | str | None = None,
+    **dag_kwargs: Any,
+) -> dict[str, DAG]:
+    """Make a DAG of each materialized view and streaming table under ``path``, and return them by id.
+
+    :param path: a ``.sql`` file or a folder, relative to the calling file.
+    :param conn_id: where the queries run. By default, the embedded lakehouse.
+    :param dialect: what the queries are written in. Required with ``conn_id``.
+    :param variables: values for ``${name}`` and ``:name``.
+    :param default_schedule: for definitions with no schedule: a clause, a cron expression or a timedelta.
+    :param customize: called with each pipeline and its DAG, to add tasks.
+    :param shard: ``(index, count)``: make only this share of the DAGs, so that several files can split a large folder.
+    :param asset_uri_prefix: also signal the existing asset ``<prefix>/<schema>/<table>`` of each target.
+    :param statement_timeout: for files that don't set one.
+    :param dag_kwargs: passed on to each ``DAG``.
+    """
+    for argument in sorted(_FIXED_ARGUMENTS.keys() & dag_kwargs.keys()):
+        if (argument, dag_kwargs.pop(argument)) not in (("max_active_runs", 1), ("catchup", False)):
+            raise InvalidValue(f"load_dags doesn't take {argument}. {_FIXED_ARGUMENTS[argument]}")
+    context = replace(
+        make_context(conn_id, dialect, variables), default_schedule=read_default_schedule(default_schedule)
+    )
+    is_mine = _shard_test(shard)
+    catalog = Catalog(path, context, dag_id_prefix, shard)
+    builder = _Builder(conn_id, dag_id_prefix, asset_uri_prefix, _timeout(statement_timeout), customize, dag_kwargs)
+
+    # A task imports its DAG's file again, and needs that one DAG only.
+    only = get_parsing_context().dag_id
+    if only and not is_mine(only):
+        return {}
+    if only and (entry := catalog.recall(only)):
+        chosen, errors = {only: entry}, []
+    else:
+        project = catalog.load()
+        ids = {name: dag_id for name in project.pipelines if is_mine(dag_id := dag_id_for(name, dag_id_prefix))}
+        chosen, errors = dict(zip(ids.values(), entries(project, ids), strict=True)), list(project.errors)
+        catalog.remember(project, chosen)
+        if not project.contents:
+            errors.append(
+                Problem.at(catalog.path, "There is no .sql file here. Add one, or fix the path in load_dags.")
+            )
+    dags = {dag_id: builder.pipeline_dag(dag_id, entry) for dag_id, entry in chosen.items() if only in (None, dag_id)}
+    for dag_id, problems in _by_stand_in(errors, dag_id_prefix).items():
+        if is_mine(dag_id) and only in (None, dag_id):
+            dags[dag_id] = builder.stand_in(dag_id, problems)
+    return dags
+
+
+def _timeout(given: timedelta | float | str | None) -> float:
+    if given is None:
+        return settings.seconds("statement_timeout")
+    return parse_duration(given) if isinstance(given, str) else to_seconds(given, "statement_timeout")
+
+
+def _shard_test(shard: tuple[int, int] | None) -> Callable[[str], bool]:
+    match shard:
+        case None:
+            return lambda dag_id: True
+        case (int(index), int(count)) if 0 <= index < count:
+            return lambda dag_id: zlib.crc32(dag_id.encode()) % count == index
+    raise InvalidValue(f"shard must be (index, count) with 0 <= index < count, such as (0, 20), not {shard!r}.")
+
+
+def _by_stand_in(errors: Iterable[Problem], prefix: str) -> dict[str, list[Problem]]:
+    grouped = defaultdict(list)
+    folder = calling_file().parent
+    for error in errors:
+        name = ".".join(part for part in os.path.relpath(error.place.file, folder).split(os.sep) if part != "..")
+        grouped[dag_id_for(name, STAND_IN_PREFIX + prefix)].append(error)
+    return grouped
+
+
+def _code_block(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _docs(pipeline: Pipeline) -> str:
+    facts = [
+        f"CREATE {pipeline.kind.replace('_', ' ').upper()} {pipeline.name}",
+        *([f"  {describe_schedule(pipeline.schedule)}"] if pipeline.schedule else []),
+        f"AS {pipeline.query.text}",
+    ]
+    manual = "" if pipeline.schedule else "It has no schedule, and refreshes when you trigger it. "
+    where = f"{os.path.basename(pipeline.place.file)}, line {pipeline.place.line}"
+    footer = f"{manual}Defined in {where}. A refresh times out after {describe_duration(pipeline.timeout or 0)}."
+    return "\n\n".join(filter(None, [pipeline.comment, _code_block("\n".join(facts), "sql"), footer]))
+
+
+@dataclass
+class _Builder:
+    conn_id: str | None
+    prefix: str
+    asset_uri_prefix: str | None
+    timeout: float
+    customize: Callable[[Pipeline, DAG], object] | None
+    dag_kwargs: dict[str, Any]
+
+    def pipeline_dag(self, dag_id: str, entry: Entry) -> DAG:
+        pipeline = replace(entry.pipeline, timeout=entry.pipeline.timeout or self.timeout)
+        upstream = [Upstream(dag_id_for(name, self.prefix), has_watcher) for name, has_watcher in entry.upstream]
+        full = Param(
+            False, type="boolean", title="Full refresh", description="Rebuild the target even if nothing changed."
+        )
+        arguments = {
+            "description": pipeline.comment,
+            "doc_md": _docs(pipeline),
+            **self.dag_kwargs,
+            "tags": [TAG, pipeline.kind.replace("_", " "), *self.dag_kwargs.get("tags", ())],
+            "params": {**self.dag_kwargs.get("params", {}), "full": full},
+        }
+        schedule = pipeline_schedule(dag_id, pipeline, self.conn_id, upstream)
+        with DAG(dag_id, schedule=schedule, max_active_runs=1, catchup=False, **arguments) as dag:
+            PipelineOperator(
+                task_id=TASK_ID,
+                pipeline=pipeline,
+                conn_id=self.conn_id,
+                asset_uri_prefix=self.asset_uri_prefix,
+                has_watcher=is_watched(pipeline),
+                upstream_dag_ids=[parent.dag_id for parent in upstream],
+                doc_json=Published(pipeline, self.conn_id).to_json(),
+            )
+            if self.customize:
+                self.customize(pipeline, dag)
+        return dag
+
+    def stand_in(self, dag_id: str, problems: list[Problem]) -> DAG:
+        """An import error would make every DAG of the loader's file stale. This one just fails, each hour."""
+        message = "\n".join(map(str, problems))
+        with DAG(
+            dag_id,
+            schedule=EveryTimetable(timedelta(hours=1)),
+            catchup=False,
+            max_active_runs=1,
+            is_paused_upon_creation=False,
+            description=str(problems[0])[:1900],
+            doc_md=f"This DAG goes away once these errors are mended.\n\n{_code_block(message, '')}",
+            tags=[TAG, "error"],
+            **{name: self.dag_kwargs[name] for name in _STAND_IN_ARGUMENTS if name in self.dag_kwargs},
+        ) as dag:
+            ReportOperator(task_id="report", message=message)
+        return dag

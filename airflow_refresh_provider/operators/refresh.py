@@ -1,0 +1,228 @@
+"""The task that refreshes one pipeline."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from airflow.sdk import Asset, BaseOperator
+
+from airflow_refresh_provider import compat, connections, settings
+from airflow_refresh_provider.assets import dag_asset_uri, source_asset, source_uri
+from airflow_refresh_provider.catalog import Catalog, make_context
+from airflow_refresh_provider.definitions.model import Pipeline
+from airflow_refresh_provider.definitions.text import Variables
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceError, SourceMissing, TimedOut
+from airflow_refresh_provider.operators.delivery import Delivery
+from airflow_refresh_provider.operators.lookup import find_pipeline
+from airflow_refresh_provider.triggers.state import HALT_KEY, WATCHER_KEY, Halt, WatcherState, load, save
+from airflow_refresh_provider.triggers.upstream import START_GRACE
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_refresh_provider.refresh.checkpoint import Outcome
+
+
+class _Delivered(msgspec.Struct):
+    life_id: str
+    data_id: str
+    rows_ever_written: int
+
+
+class BaseRefreshOperator(BaseOperator):
+    """Refreshes a parsed pipeline. It skips itself if a successful run has delivered the target's current data."""
+
+    ui_color = "#d7f0e4"
+
+    def __init__(
+        self,
+        *,
+        pipeline: Pipeline | None,
+        conn_id: str | None = None,
+        asset_uri_prefix: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if pipeline:
+            outlets: list[Any] = [source_asset(pipeline.target, conn_id)]
+            if asset_uri_prefix:
+                outlets.append(Asset.ref(uri=f"{asset_uri_prefix.rstrip('/')}/{'/'.join(pipeline.target.parts)}"))
+            by_name = {source.name: source for source in pipeline.sources if source.kind != "unknown"}
+            kwargs["inlets"] = [
+                *(source_asset(source, conn_id) for source in by_name.values()),
+                *kwargs.get("inlets", ()),
+            ]
+            kwargs["outlets"] = [*outlets, *kwargs.get("outlets", ())]
+        super().__init__(**kwargs)
+        self.pipeline = pipeline
+        self.conn_id = conn_id
+        self._cancellation: Cancellation | None = None
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        try:
+            pipeline = self._require_pipeline()
+            outcome = self._refresh(pipeline, context)
+        except Exception as error:
+            cause = connections.describe_error(error)
+            context["ti"].xcom_push("return_value", {"outcome": "failed", "reason": cause})
+            if isinstance(error, TimedOut):  # Another try would only take as long again.
+                raise compat.exception("AirflowFailException")(cause) from None
+            raise
+        return self._deliver(pipeline, outcome, context)
+
+    def on_kill(self) -> None:
+        if self._cancellation:
+            self._cancellation.cancel()
+
+    def _require_pipeline(self) -> Pipeline:
+        if self.pipeline is None:
+            raise InvalidValue("No pipeline was given.")
+        return self.pipeline
+
+    def _is_full(self, context: Context) -> bool:
+        return False
+
+    def _refresh(self, pipeline: Pipeline, context: Context) -> Outcome:
+        from airflow_refresh_provider.engines.registry import open_engine
+        from airflow_refresh_provider.refresh.run import refresh
+
+        self._cancellation = Cancellation(pipeline.timeout or settings.seconds("statement_timeout"))
+        engine = open_engine(connections.environment(self.conn_id))
+        return refresh(pipeline, engine, full=self._is_full(context), cancellation=self._cancellation)
+
+    def _deliver(self, pipeline: Pipeline, outcome: Outcome, context: Context) -> dict[str, Any]:
+        checkpoint, task_instance = outcome.checkpoint, context["ti"]
+        for warning in outcome.warnings:
+            self.log.warning("%s", warning)
+        self.log.info(
+            "%s: %s (%s), %d rows written", pipeline.name, outcome.result, outcome.reason, outcome.rows_written
+        )
+        delivery = Delivery(_Delivered, source_uri(pipeline.target, self.conn_id), task_instance)
+        before = delivery.confirmed
+        is_delivered = before is not None and before.data_id == checkpoint.data_id
+        # A target that was dropped and made again counts from 0.
+        counted = before.rows_ever_written if before and before.life_id == checkpoint.life_id else 0
+        new_rows = min(checkpoint.rows_ever_written - counted, checkpoint.rows)
+        report = {
+            "outcome": outcome.result,
+            "reason": outcome.reason,
+            "new_rows": new_rows,
+            "rows_written": outcome.rows_written,
+            "rows": checkpoint.rows,
+            "violations": outcome.violations,
+            "warnings": outcome.warnings,
+        }
+        task_instance.xcom_push("new_rows", new_rows)
+        if is_delivered:
+            task_instance.xcom_push("return_value", report)
+            raise compat.exception("AirflowSkipException")(f"{pipeline.name} is up to date: {outcome.reason}.")
+        delivery.claim(_Delivered(checkpoint.life_id, checkpoint.data_id, checkpoint.rows_ever_written))
+        context["outlet_events"][self.outlets[0]].extra = {"outcome": outcome.result, "new_rows": new_rows}
+        return report
+
+
+class RefreshOperator(BaseRefreshOperator):
+    """Refresh a materialized view or a streaming table as a task of any DAG. Its own schedule is ignored.
+
+    :param sql: a ``REFRESH`` statement, or the ``CREATE`` statement itself.
+    :param name: the pipeline to refresh, instead of ``sql``. Neither is needed if ``path`` defines only one.
+    :param path: the file or folder of definitions, relative to the calling file. By default, that file's folder.
+    :param full: rebuild the target even if nothing changed.
+    """
+
+    template_fields: Sequence[str] = ("full",)
+
+    def __init__(
+        self,
+        *,
+        sql: str | None = None,
+        name: str | None = None,
+        path: str | os.PathLike[str] = ".",
+        conn_id: str | None = None,
+        dialect: str | None = None,
+        variables: Variables | None = None,
+        full: bool | str = False,
+        **kwargs: Any,
+    ) -> None:
+        if sql and name:
+            raise InvalidValue("Give sql or name, not both.")
+        context = make_context(conn_id, dialect, variables)
+        found = find_pipeline(Catalog(path, context), context, sql, name)
+        super().__init__(pipeline=found.pipeline, conn_id=conn_id, **kwargs)
+        self.full = found.full or full
+        self._problem = found.problem
+
+    def _require_pipeline(self) -> Pipeline:
+        # Not raised while parsing, where it would take down every DAG in the file.
+        if self._problem:
+            raise InvalidValue(self._problem)
+        return super()._require_pipeline()
+
+    def _is_full(self, context: Context) -> bool:
+        return str(self.full).lower() == "true"
+
+
+class PipelineOperator(BaseRefreshOperator):
+    """The ``refresh`` task of a DAG that ``load_dags`` made."""
+
+    custom_operator_name = "RefreshOperator"
+
+    def __init__(self, *, has_watcher: bool, upstream_dag_ids: Sequence[str], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._has_watcher = has_watcher
+        self._upstream_dag_ids = upstream_dag_ids
+
+    def _is_full(self, context: Context) -> bool:
+        return context["params"].get("full") is True
+
+    def _refresh(self, pipeline: Pipeline, context: Context) -> Outcome:
+        if not self._has_watcher:
+            return self._refresh_after_first_loads(pipeline, context)
+        asset = dag_asset_uri(self.dag_id)
+        try:
+            outcome = super()._refresh(pipeline, context)
+        except TimedOut:
+            save(Halt(compat.count_runs(self.dag_id, "failed")), asset, HALT_KEY)
+            raise
+        # This worker can read the sources. If the triggerer can't, updates go unnoticed, and that must be told.
+        state = load(WatcherState, asset, WATCHER_KEY) if context["dag_run"].run_type == "asset_triggered" else None
+        if state and (signal := state.watch.signal) and signal.fault and state.watch.outages:
+            raise SourceError(f"The triggerer can't watch the sources of {pipeline.name}: {signal.fault}")
+        return outcome
+
+    def _refresh_after_first_loads(self, pipeline: Pipeline, context: Context) -> Outcome:
+        """New scheduled pipelines all load at once, and the next tick may be a day away."""
+        started = time.monotonic()
+        while True:
+            is_coming = False
+            try:
+                return super()._refresh(pipeline, context)
+            except SourceMissing as error:
+                waited = time.monotonic() - started
+                for dag_id in self._upstream_dag_ids:
+                    is_new = waited < START_GRACE and not compat.count_runs(dag_id, "failed")
+                    is_coming = is_coming or is_new or bool(compat.count_runs(dag_id, "queued", "running"))
+                if not is_coming or waited > settings.seconds("upstream_wait"):
+                    raise
+                self.log.info("Waiting for the first load of a pipeline upstream: %s", error)
+            time.sleep(min(max(waited / 5, 2), 30))
+            if self._cancellation:
+                self._cancellation.check()
+
+
+class ReportOperator(BaseOperator):
+    """Fails with a message, so that a problem shows in the UI and sets off alerts."""
+
+    ui_color = "#f8d7da"
+
+    def __init__(self, *, message: str, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "retries": 0})
+        self.message = message
+
+    def execute(self, context: Context) -> None:
+        context["ti"].xcom_push("return_value", {"outcome": "failed", "reason": self.message})
+        raise RefreshError(self.message)

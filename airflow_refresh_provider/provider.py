@@ -1,0 +1,42 @@
+"""What Airflow learns about this provider. Every Airflow process imports it, so it imports nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+# Name: default, description.
+SETTINGS = {
+    "lakehouse": (
+        "",
+        "The embedded lakehouse's root: a folder or s3://conn_id@bucket/path. Empty is $AIRFLOW_HOME/lakehouse.",
+    ),
+    "default_cooldown": ("60", "The cooldown of a bare TRIGGER ON UPDATE."),
+    "statement_timeout": ("2 days", "How long a refresh may run, unless its file or its loader says otherwise."),
+    "poll_interval": ("", "Time between polls of a source. Empty gives each kind of source its own default."),
+    "probe_timeout": ("60", "A poll that takes longer counts as a fault, and its connection is opened anew."),
+    "fault_after": ("5 minutes", "How long a source may be unreadable before a task fails with the cause."),
+    "upstream_wait": ("10 minutes", "The longest that a triggered pipeline waits for pipelines upstream of it."),
+    "memory_limit": ("400MB", "DuckDB's memory for one refresh. Beyond it, work spills to the temporary folder."),
+    "retention": ("7 days", "How long a lakehouse target keeps replaced files for readers of older versions."),
+    "cache_folder": ("", "Where parsed definitions are cached. Empty is $AIRFLOW_HOME/refresh-cache."),
+}
+
+
+def get_provider_info() -> dict[str, Any]:
+    options = {
+        name: {
+            "description": description,
+            "version_added": "0.1.0",
+            "type": "string",
+            "example": None,
+            "default": default,
+        }
+        for name, (default, description) in SETTINGS.items()
+    }
+    return {
+        "package-name": "airflow-refresh-provider",
+        "name": "Refresh",
+        "description": "Refresh materialized views, streaming tables and DAGs when their data changes.",
+        "cli": ["airflow_refresh_provider.cli.commands.get_cli_commands"],
+        "config": {"refresh": {"description": "Times are seconds, or words such as '5 minutes'.", "options": options}},
+    }

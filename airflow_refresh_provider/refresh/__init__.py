@@ -1,0 +1,1 @@
+"""From a checkpoint and versions to a plan, and from the plan to an outcome."""

@@ -1,0 +1,97 @@
+"""Choosing the least work that makes a target right."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from airflow_refresh_provider.definitions.model import Pipeline, Source
+from airflow_refresh_provider.engines.base import Change, Target
+from airflow_refresh_provider.errors import InvalidValue, SourceError
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint
+
+FULL_REFRESH = "Run a full refresh, which rebuilds the table from what its sources hold now"
+_NOTHING_NEW = "no source changed"
+
+
+class Plan(NamedTuple):
+    action: Literal["skip", "rebuild", "recompute", "increment", "append"]
+    """A rebuild has no earlier result to build on; a recompute has one, but can't use it."""
+    reason: str
+
+
+def versioned_sources(pipeline: Pipeline) -> list[Source]:
+    """The sources that a checkpoint follows: all of a view's, and a streaming table's streams."""
+    if pipeline.kind == "streaming_table":
+        return list({ref.source.key: ref.source for ref in pipeline.query.references if ref.stream}.values())
+    # By naming a function's tables in ``refresh.sources``, the user vouches for its version.
+    return [source for source in pipeline.sources if source.kind != "unknown" or not pipeline.options.sources]
+
+
+def check_ownership(pipeline: Pipeline, target: Target) -> None:
+    if target.exists and not target.ours and not pipeline.options.adopt:
+        raise InvalidValue(
+            f"{pipeline.name} exists and was not created by this provider, so it is left alone. Choose another name, "
+            "or set the property 'refresh.adopt' = 'true' to replace its contents."
+        )
+
+
+def reason_to_rebuild(pipeline: Pipeline, target: Target, checkpoint: Checkpoint | None, full: bool) -> str | None:
+    if full:
+        return "a full refresh was asked for"
+    if target.ours and target.edited:
+        if pipeline.kind == "streaming_table":
+            raise SourceError(
+                f"Someone else changed {pipeline.name}, so its checkpoint no longer holds. {FULL_REFRESH}."
+            )
+        return "someone else changed the target"
+    if checkpoint is None:
+        return "first load"
+    if checkpoint.kind != pipeline.kind:
+        return "the definition changed"
+    if pipeline.kind == "materialized_view" and checkpoint.fingerprint != pipeline.fingerprint:
+        return "the definition changed"
+    return None
+
+
+def plan_view(pipeline: Pipeline, changes: Mapping[Source, Change]) -> Plan:
+    if pipeline.query.volatile:
+        return Plan("recompute", f"the query uses {pipeline.query.volatile}")
+    changed = {source: change for source, change in changes.items() if change.kind != "none"}
+    if not changed:
+        return Plan("skip", _NOTHING_NEW)
+    for source, change in changed.items():
+        if change.kind != "appended":
+            return Plan("recompute", f"{source.name} {change.reason}")
+        if source in pipeline.options.sources:
+            return Plan("recompute", f"{source.name}, in 'refresh.sources', {change.reason}")
+        if change.no_new_rows:
+            return Plan("recompute", f"{source.name} {change.no_new_rows}")
+    if pipeline.policy == "full":
+        return Plan("recompute", "REFRESH POLICY FULL")
+    return Plan("increment", _summary(changed))
+
+
+def check_streams(changes: Mapping[Source, Change]) -> None:
+    for source, change in changes.items():
+        if change.no_new_rows:
+            raise SourceError(f"{source.name} can't be streamed: it {change.no_new_rows}.")
+
+
+def plan_stream(pipeline: Pipeline, checkpoint: Checkpoint, changes: Mapping[Source, Change]) -> Plan:
+    strict = {ref.source for ref in pipeline.query.references if ref.stream and not ref.skip_change_commits}
+    for source, change in changes.items():
+        if change.kind == "rewritten" and source in strict:
+            raise SourceError(
+                f"{source.name} {change.reason}, and a streaming table only takes appended rows. {FULL_REFRESH}, "
+                "or pass over such changes with STREAM(...) WITH (SKIPCHANGECOMMITS)."
+            )
+        # A stream that the query didn't have before is read from its start.
+        if change.kind in ("lost", "unknown") and source.key in checkpoint.versions:
+            raise SourceError(f"{source.name} {change.reason}, so its new rows can't be told apart. {FULL_REFRESH}.")
+    changed = {source: change for source, change in changes.items() if change.kind != "none"}
+    return Plan("append", _summary(changed)) if changed else Plan("skip", _NOTHING_NEW)
+
+
+def _summary(changes: Mapping[Source, Change]) -> str:
+    return ", ".join(f"{source.name} {change.reason}" for source, change in changes.items())

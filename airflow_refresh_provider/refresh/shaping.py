@@ -1,0 +1,87 @@
+"""From a query's rows to the target's: declared columns, expectations, and the types that the target already has."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from airflow_refresh_provider.definitions.model import Pipeline
+from airflow_refresh_provider.definitions.tokens import quote_name
+from airflow_refresh_provider.engines.base import Session
+from airflow_refresh_provider.errors import InvalidValue, QueryError
+from airflow_refresh_provider.refresh.plan import FULL_REFRESH
+
+
+class Rows(NamedTuple):
+    sql: str
+    total: int
+    violations: dict[str, int]
+
+
+def shape(session: Session, pipeline: Pipeline, sql: str) -> Rows:
+    """Run the query, and enforce the expectations on its result."""
+    staged = session.stage(with_declared_columns(session, pipeline, sql))
+    conditions = {rule: session.translate(rule.condition, pipeline.dialect) for rule in pipeline.expectations}
+    kept = " AND ".join(f"({condition})" for rule, condition in conditions.items() if rule.action == "drop") or "1 = 1"
+    # A condition that is NULL is not met.
+    counts = [f"count(CASE WHEN {kept} THEN 1 END)"]
+    counts += [f"count(CASE WHEN {condition} THEN NULL ELSE 1 END)" for condition in conditions.values()]
+    total, *failing = session.fetch(f"SELECT {', '.join(counts)} FROM {staged}")[0]
+    for rule, count in zip(conditions, failing, strict=True):
+        if count and rule.action == "fail":
+            raise QueryError(
+                f"{count} row{'s' * (count != 1)} broke the expectation '{rule.name}' ({rule.condition}), so nothing "
+                "was written. Mend the data, or use ON VIOLATION DROP ROW."
+            )
+    violations = {rule.name: count for rule, count in zip(conditions, failing, strict=True)}
+    return Rows(f"SELECT * FROM {staged} WHERE {kept}", total, violations)
+
+
+def with_declared_columns(session: Session, pipeline: Pipeline, sql: str) -> str:
+    names = [field.name for field in session.fields(sql)]
+    if not pipeline.columns:
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise InvalidValue(f"The query gives two columns named '{twice[0]}'. Give one an alias.")
+        return sql
+    given = [column for column in pipeline.columns if not column.generated]
+    if len(given) != len(names):
+        raise InvalidValue(
+            f"The column list declares {len(given)} columns, and the query gives {len(names)}: {', '.join(names)}. "
+            "Make them agree."
+        )
+    # Files put their columns in any order, so a stream's are matched by name where the names allow it.
+    by_name = {column.name.lower(): column for column in given}
+    if pipeline.kind == "streaming_table" and by_name.keys() == {name.lower() for name in names}:
+        given = [by_name[name.lower()] for name in names]
+    outputs = []
+    for column in pipeline.columns:
+        value = column.generated or quote_name(column.name, dialect=pipeline.dialect)
+        value = session.translate(f"CAST({value} AS {column.type})" if column.type else value, pipeline.dialect)
+        outputs.append(f"{value} AS {quote_name(column.name, dialect=session.dialect)}")
+    inputs = ", ".join(quote_name(column.name, dialect=session.dialect) for column in given)
+    return f"WITH _refresh_query ({inputs}) AS ({sql}) SELECT {', '.join(outputs)} FROM _refresh_query"
+
+
+def fit_to_target(session: Session, pipeline: Pipeline, sql: str) -> str:
+    """Rows to append, in the target's types. A value that doesn't survive the cast is an error."""
+    given = {field.name.lower(): field for field in session.fields(sql)}
+    outputs = []
+    for stored in session.target_fields():
+        field = given.pop(stored.name.lower(), None)
+        value = quote_name(field.name, dialect=session.dialect) if field else "NULL"
+        cast = value if field and field.type == stored.type else f"CAST({value} AS {stored.type})"
+        if field and cast != value:
+            mismatch = (
+                f"The column '{stored.name}' of {pipeline.name} is {stored.type}, and the new rows bring {field.type}"
+            )
+            remedy = f"Cast it in the query. Or: {FULL_REFRESH.lower()}."
+            differs = f"CAST({cast} AS {field.type}) IS DISTINCT FROM {value}"
+            try:
+                lost = session.fetch(f"SELECT {value} FROM ({sql}) AS _new WHERE {differs} LIMIT 1")
+            except QueryError as error:
+                raise QueryError(f"{mismatch} ({error}). {remedy}") from None
+            if lost:
+                raise QueryError(f"{mismatch}, such as {lost[0][0]}. {remedy}")
+        outputs.append(f"{cast} AS {quote_name(stored.name, dialect=session.dialect)}")
+    outputs += [quote_name(field.name, dialect=session.dialect) for field in given.values()]
+    return f"SELECT {', '.join(outputs)} FROM ({sql}) AS _new"

@@ -1,0 +1,44 @@
+"""The ``[refresh]`` settings, read and checked."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from airflow_refresh_provider import compat
+from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.provider import SETTINGS
+from airflow_refresh_provider.timing.durations import parse_duration
+
+
+def text(name: str) -> str:
+    default = SETTINGS[name][0]
+    return (compat.configuration().get("refresh", name, fallback=default) or default).strip()
+
+
+def seconds(name: str) -> float:
+    try:
+        return parse_duration(text(name))
+    except InvalidValue as error:
+        raise InvalidValue(f"Bad setting [refresh] {name}: {error}") from None
+
+
+def number(name: str) -> int:
+    try:
+        return int(text(name) or 0)
+    except ValueError:
+        raise InvalidValue(f"Bad setting [refresh] {name}: '{text(name)}' is not a whole number.") from None
+
+
+def airflow_home() -> Path:
+    return Path(os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))).expanduser().absolute()
+
+
+def lakehouse() -> str:
+    root = text("lakehouse").removeprefix("file://") or "lakehouse"
+    # Each of Airflow's processes has its own working folder, so a relative path starts from the home.
+    return root if "://" in root else str(airflow_home() / Path(root).expanduser())
+
+
+def cache_folder() -> Path:
+    return airflow_home() / Path(text("cache_folder") or "refresh-cache").expanduser()

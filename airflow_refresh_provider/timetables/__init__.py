@@ -1,0 +1,1 @@
+"""Timetables. Serialized DAGs name these classes, so they keep their modules."""

@@ -1,0 +1,40 @@
+"""The timetable of a DAG that a watcher starts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from airflow.timetables.assets import AssetOrTimeSchedule
+from airflow.timetables.base import Timetable
+
+
+class TriggeredTimetable(AssetOrTimeSchedule):
+    """Assets or ticks, one run at a time, with a summary that names the triggers."""
+
+    def __init__(
+        self, *, timetable: Timetable, assets: Any, summary: str = "", check: Callable[[], None] | None = None
+    ) -> None:
+        super().__init__(timetable=timetable, assets=assets)
+        # Pacing counts runs, and a second active run would start from the same changes.
+        self.active_runs_limit = 1
+        self.description = summary
+        self._check = check
+
+    @property
+    def summary(self) -> str:
+        return self.description
+
+    def validate(self) -> None:
+        super().validate()
+        if self._check:
+            self._check()
+
+    def serialize(self) -> dict[str, Any]:
+        return {**super().serialize(), "summary": self.description}
+
+    @classmethod
+    def deserialize(cls, data: dict[str, Any]) -> Timetable:
+        timetable = super().deserialize(data)
+        timetable.description = data["summary"]
+        return timetable

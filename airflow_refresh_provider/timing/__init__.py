@@ -1,0 +1,1 @@
+"""Schedules and pacing. Everything here is pure: the time is an argument."""

@@ -1,0 +1,125 @@
+"""What a watcher should do now, and why. ``why`` shows the same value that the watcher acts on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timezone
+from typing import Literal, NamedTuple
+
+from airflow_refresh_provider.timing.pacing import due_at, retry_delay, still_awaited
+from airflow_refresh_provider.timing.watch import DEFINITION, Rule, Signal, Watch
+
+State = Literal[
+    "due",
+    "running",
+    "signalled",
+    "cooldown",
+    "debounce",
+    "tick",
+    "retry",
+    "parked",
+    "partial",
+    "fault",
+    "starting",
+    "fresh",
+]
+Clock = Callable[[float], str]
+
+_FIRST_REPEAT = 15
+_SLOWEST_REPEAT = 120
+
+
+class Decision(NamedTuple):
+    state: State
+    why: str
+    until: float | None = None
+    """When to decide again, if nothing changes before."""
+    triggers: tuple[str, ...] = ()
+    fault: str | None = None
+
+
+def utc_clock(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, timezone.utc):%H:%M:%S} UTC"
+
+
+def decide(
+    rules: Sequence[Rule], watch: Watch, now: float, *, fault_after: float | None = None, clock: Clock = utc_clock
+) -> Decision:
+    """With ``fault_after``, a probe fault that lasts that long asks for one run, whose task reports it."""
+    if watch.busy:
+        return Decision("running", "a run is in progress")
+    if watch.signal:
+        return _follow_up(watch.signal, now, clock)
+    verdicts = [_decide_rule(rule, watch, now, clock) for rule in rules]
+    if due := [verdict for verdict in verdicts if verdict.state == "due"]:
+        return Decision("due", due[0].why, triggers=tuple(name for verdict in due for name in verdict.triggers))
+    times = [verdict.until for verdict in verdicts if verdict.until is not None]
+    if watch.outages:
+        cause = "; ".join(dict.fromkeys(outage.message for outage in watch.outages.values()))
+        if fault_after is not None:
+            deadlines = [outage.since + fault_after for outage in watch.outages.values() if not outage.reported]
+            if deadlines and min(deadlines) <= now:
+                return Decision("due", cause, fault=cause)
+            times += deadlines
+        return Decision("fault", cause, min(times, default=None))
+    return min(verdicts, key=lambda verdict: (verdict.until is None, verdict.until, verdict.state == "fresh"))
+
+
+def _follow_up(signal: Signal, now: float, clock: Clock) -> Decision:
+    """Airflow drops events, for instance while the DAG is paused, so ask until a run shows up."""
+    again = signal.at + min(_FIRST_REPEAT << min(signal.repeats, 4), _SLOWEST_REPEAT)
+    if now >= again:
+        return Decision("due", "no run has started yet", triggers=tuple(signal.triggers), fault=signal.fault)
+    return Decision("signalled", f"asked for a run at {clock(signal.at)}; waiting for the scheduler", again)
+
+
+def _decide_rule(rule: Rule, watch: Watch, now: float, clock: Clock) -> Decision:
+    if rule.continuous:
+        return _after_timers(rule, watch, now, clock, "continuous", [])
+    if watch.accepted is None and any(key not in watch.seen for key in rule.keys):
+        return Decision("starting", "reading the sources for the first time")
+    changes = {key: watch.pending[key] for key in (*rule.keys, DEFINITION) if key in watch.pending}
+    if not changes:
+        return Decision("fresh", "nothing has changed since the last successful run")
+    last = max(change.last for change in changes.values())
+    names = [name for name, keys in rule.groups.items() if any(key in changes for key in keys)]
+    what = f"{', '.join(names) or 'the definition'} changed at {clock(last)}"
+    if watch.parked is not None and all(watch.parked.get(key) == watch.seen[key] for key in changes):
+        return Decision("parked", "the last run timed out, was stopped or may not be retried; waiting for a new change")
+    if watch.accepted is None:
+        return _after_timers(rule, watch, now, clock, "no run has succeeded yet", _cooldown_only(rule, watch))
+    if DEFINITION not in changes and (awaited := still_awaited(rule.pacing.condition, rule.groups, changes)):
+        return Decision("partial", f"{what}; waiting for {', '.join(awaited)} (ALL_UPDATED)")
+    first = min(change.first for change in changes.values())
+    due = due_at(rule.pacing, first, last, watch.last_start, watch.last_end)
+    timers: list[tuple[float, State]] = [(due.at, due.held_by)]
+    if rule.at:
+        quiet = [min(changes[key].quiet_at for key in rule.groups[name] if key in changes) for name in names]
+        met = (max if rule.pacing.condition == "ALL_UPDATED" else min)(quiet, default=first)
+        if (tick := rule.at.tick_after(met)) is None:
+            return Decision("tick", f"{what}; the schedule has no more ticks")
+        timers.append((tick, "tick"))
+    return _after_timers(rule, watch, now, clock, what, timers)
+
+
+def _cooldown_only(rule: Rule, watch: Watch) -> list[tuple[float, State]]:
+    """A first load waits for no debounce, condition or tick."""
+    never = float("-inf")
+    return [(due_at(rule.pacing, never, never, watch.last_start, watch.last_end).at, "cooldown")]
+
+
+def _after_timers(
+    rule: Rule, watch: Watch, now: float, clock: Clock, what: str, timers: list[tuple[float, State]]
+) -> Decision:
+    if watch.failures and watch.last_end is not None:
+        timers = [*timers, (watch.last_end + retry_delay(watch.failures), "retry")]
+    until, state = max(timers, default=(now, "due"))
+    if until <= now:
+        return Decision("due", f"{what}; a run is due", triggers=(rule.name,))
+    waiting = {
+        "cooldown": "cooling down until",
+        "debounce": "waiting for more changes until",
+        "tick": "waiting for the tick at",
+        "retry": "the last run failed; trying again at",
+    }
+    return Decision(state, f"{what}; {waiting[state]} {clock(until)}", until)

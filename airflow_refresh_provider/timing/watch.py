@@ -1,0 +1,200 @@
+"""A watcher's memory, and how versions and run counts move it.
+
+A watcher can count its DAG's runs but not list them. So, at a moment when no run is active, it takes a
+baseline: the versions seen so far and the counts. A run that succeeds after that started after those versions
+were committed, so they are accepted. On anything else they stay pending, which makes the watcher level-triggered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from airflow_refresh_provider.timing.pacing import Pacing
+from airflow_refresh_provider.timing.readings import MOST_ARRIVALS, Fault, Reading, Version
+from airflow_refresh_provider.timing.schedules import TimeSchedule
+
+DEFINITION = "(definition)"
+"""The key under which a pipeline's fingerprint is watched like a source."""
+
+
+class Rule(Struct, frozen=True, omit_defaults=True):
+    """One trigger of a DAG."""
+
+    name: str
+    groups: dict[str, list[str]]
+    """Each table, view or folder as the user named it, and the keys of the sources behind it."""
+    pacing: Pacing = Pacing()
+    at: TimeSchedule | None = None
+    retry: bool = True
+    continuous: bool = False
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for keys in self.groups.values() for key in keys]
+
+
+class Runs(Struct, frozen=True):
+    """A count of the DAG's runs. The finished ones are counted only while none is active."""
+
+    queued: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+class Pending(Struct):
+    """When a source's unaccepted changes were noticed."""
+
+    first: float
+    last: float
+    quiet_at: float
+    """The last look that showed none of them."""
+
+
+class Outage(Struct):
+    message: str
+    since: float
+    reported: bool = False
+
+
+class Baseline(Struct):
+    versions: dict[str, str]
+    arrived: dict[str, float]
+    runs: Runs
+    later: dict[str, Pending] = {}
+    """Changes since it was taken."""
+
+
+class Signal(Struct):
+    """A request for a run, which is also the payload of the asset event."""
+
+    at: float
+    triggers: list[str]
+    tables: list[str]
+    files: list[str]
+    complete: bool
+    """False if more may have changed than is listed."""
+    fault: str | None = None
+    repeats: int = 0
+
+
+class Watch(Struct, omit_defaults=True):
+    seen: dict[str, str] = {}
+    seen_at: float | None = None
+    accepted: dict[str, str] | None = None
+    """The versions of the last successful run."""
+    accepted_arrivals: dict[str, float] = {}
+    pending: dict[str, Pending] = {}
+    parked: dict[str, str] | None = None
+    """Versions whose run timed out, was stopped or may not be retried."""
+    outages: dict[str, Outage] = {}
+    baseline: Baseline | None = None
+    signal: Signal | None = None
+    busy: bool = False
+    start_seen: bool = False
+    failures: int = 0
+    last_start: float | None = None
+    last_end: float | None = None
+
+    def observe(self, readings: Mapping[str, Reading], now: float) -> None:
+        """Take in the latest readings. A source that can't be read keeps its last version."""
+        for key, reading in readings.items():
+            if isinstance(reading, Fault):
+                self.outages.setdefault(key, Outage(reading.message, now)).message = reading.message
+                continue
+            self.outages.pop(key, None)
+            self._rename_versions(key, reading)
+            if self.seen.get(key) != reading.token:
+                self.seen[key] = reading.token
+                self._note_change(key, now)
+        self._forget_settled()
+        if not self.outages and self.seen.keys() <= readings.keys():
+            self.seen_at = now
+
+    def keep_only(self, keys: set[str]) -> None:
+        """Forget sources that are no longer watched."""
+        maps: list[dict[str, Any]] = [*self._version_maps(), self.pending, self.outages, self.accepted_arrivals]
+        for by_source in maps:
+            for key in by_source.keys() - keys:
+                del by_source[key]
+
+    def count(self, runs: Runs, now: float, *, retry: bool = True) -> None:
+        """Take in a count of runs made after the last ``observe``. ``retry`` applies if it shows a failure."""
+        if runs.queued or runs.running:
+            self.busy = True
+            if runs.running and not self.start_seen:
+                self.last_start, self.start_seen = now, True
+            return
+        if self.busy or (self.baseline and runs != self.baseline.runs):
+            self._settle(runs, now, retry)
+        if self.signal is None:
+            self.baseline = Baseline(dict(self.seen), {}, runs) if self.pending else None
+
+    def shows_failure(self, runs: Runs) -> bool:
+        return self.baseline is not None and runs.failed > self.baseline.runs.failed
+
+    def request_run(
+        self, triggers: list[str], fault: str | None, readings: Mapping[str, Reading], runs: Runs, now: float
+    ) -> Signal:
+        """Take a baseline and describe what changed. ``runs`` is a count that showed none active."""
+        changed = [key for key in self.seen if key in self.pending and key != DEFINITION]
+        arrivals = {key: r.arrivals for key, r in readings.items() if isinstance(r, Version) and r.arrivals}
+        files = sorted(
+            path for key in changed for at, path in arrivals.get(key, ()) if at > self.accepted_arrivals.get(key, 0)
+        )
+        repeats = self.signal.repeats + 1 if self.signal else 0
+        tables = sorted(key for key in changed if key not in arrivals)
+        self.signal = Signal(now, triggers, tables, files[:MOST_ARRIVALS], len(files) <= MOST_ARRIVALS, fault, repeats)
+        self.baseline = Baseline(dict(self.seen), {key: max(found)[0] for key, found in arrivals.items()}, runs)
+        return self.signal
+
+    def accept(self, baseline: Baseline) -> None:
+        self.accepted = dict(baseline.versions)
+        self.accepted_arrivals.update(baseline.arrived)
+        self.pending.update(baseline.later)
+        self.failures, self.parked = 0, None
+        self._forget_settled()
+
+    def _settle(self, runs: Runs, now: float, retry: bool) -> None:
+        before, signal = self.baseline, self.signal
+        if before and runs.succeeded > before.runs.succeeded and runs.failed == before.runs.failed:
+            self.accept(before)
+        elif before and signal and self.shows_failure(runs):
+            if signal.fault:
+                for outage in self.outages.values():
+                    outage.reported = outage.reported or outage.since < signal.at
+            elif retry:
+                self.failures += 1
+            else:
+                self.failures, self.parked = 0, dict(before.versions)
+        # Times are those of the first look that showed the event, so a cooldown is never cut short.
+        if not self.start_seen:
+            self.last_start = now
+        self.last_end, self.signal, self.busy, self.start_seen = now, None, False, False
+
+    def _note_change(self, key: str, now: float) -> None:
+        quiet_at = now if self.seen_at is None else self.seen_at
+        for changes in (self.pending, *([self.baseline.later] if self.baseline else [])):
+            changes.setdefault(key, Pending(now, now, quiet_at)).last = now
+        if key == DEFINITION:  # An edit is usually the fix, so it doesn't wait out the back-off.
+            self.failures = 0
+
+    def _rename_versions(self, key: str, version: Version) -> None:
+        for versions in self._version_maps() if version.same_as else ():
+            if versions.get(key) in version.same_as:
+                versions[key] = version.token
+
+    def _version_maps(self) -> list[dict[str, str]]:
+        maps = (self.seen, self.accepted, self.parked, self.baseline.versions if self.baseline else None)
+        return [versions for versions in maps if versions]
+
+    def _forget_settled(self) -> None:
+        for key in list(self.pending):
+            if self.accepted and self.accepted.get(key) == self.seen.get(key):
+                # A run in flight may read the version in between, so going back is still a change.
+                if self.baseline and self.baseline.versions.get(key) != self.seen.get(key):
+                    continue
+                del self.pending[key]

@@ -1,0 +1,1 @@
+"""What runs in the triggerer. Stored triggers name these classes, so they keep their modules."""

@@ -1,0 +1,227 @@
+"""The poll loops that all watchers and sensors in a process share: one for each connection or store."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import NamedTuple
+from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
+
+from airflow_refresh_provider import compat, connections, settings
+from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.engines.base import Environment, Probe
+from airflow_refresh_provider.engines.registry import open_probe
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.timing.readings import Fault, Reading
+from airflow_refresh_provider.triggers.state import Watched
+
+_LONGEST_BACK_OFF = 60
+_SHORTEST_PAUSE = 0.05
+
+
+class ProbeThread:
+    """A probe on a daemon thread of its own. Some drivers insist on one thread, and a call that hangs for good
+    then holds up no pool and no shutdown."""
+
+    def __init__(self, environment: Environment, source: Source) -> None:
+        self.interval: float = 1
+        self._calls: SimpleQueue[tuple[list[Source], list[Source], Future[dict[str, Reading]]] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, args=(environment, source), name="refresh-probe", daemon=True).start()
+
+    def read(self, sources: list[Source], exact: list[Source]) -> asyncio.Future[dict[str, Reading]]:
+        result: Future[dict[str, Reading]] = Future()
+        result.set_running_or_notify_cancel()
+        self._calls.put((sources, exact, result))
+        return asyncio.wrap_future(result)
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self, environment: Environment, source: Source) -> None:
+        probe: Probe | None = None
+        for sources, exact, result in iter(self._calls.get, None):
+            try:
+                probe = probe or open_probe(environment, source)
+                readings = probe.read(sources) | (probe.read(exact, exact=True) if exact else {})
+                self.interval = probe.interval
+                result.set_result(readings)
+            except Exception as error:
+                result.set_exception(error)
+        if probe:
+            with suppress(Exception):
+                probe.close()
+
+
+async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:
+    timer = None if timeout is None else asyncio.get_running_loop().call_later(max(timeout, 0), event.set)
+    try:
+        await event.wait()
+    finally:
+        event.clear()
+        if timer:
+            timer.cancel()
+
+
+class _LaneKey(NamedTuple):
+    conn_id: str | None
+    files: bool
+    place: str
+
+
+def _lane_key(watched: Watched) -> _LaneKey:
+    source = watched.source
+    if source.kind == "files":  # Listing a folder can take seconds, which shouldn't hold up another.
+        return _LaneKey(None, True, source.location)
+    return _LaneKey(
+        watched.conn_id, False, urlsplit(source.location).netloc if source.kind == "delta" else "the lakehouse"
+    )
+
+
+class _Lane:
+    """Polls its sources together, and wakes the subscribers of those whose reading changed."""
+
+    def __init__(self, key: _LaneKey) -> None:
+        self.readings: dict[str, Reading] = {}
+        self._key = key
+        self._sources: dict[str, Source] = {}
+        self._subscribers: dict[str, set[asyncio.Event]] = {}
+        self._faults: dict[str, tuple[float, float]] = {}
+        """Since when a source has failed, and when to try it again."""
+        self._requests: list[tuple[asyncio.Future[None], list[str]]] = []
+        self._hurry = asyncio.Event()
+        self._probe: ProbeThread | None = None
+        self._interval: float = 1
+        self._set_interval: float | None = None
+        self._timeout: float = 0
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, source: Source, changed: asyncio.Event) -> None:
+        if source.key not in self._sources and self._interval > 1:
+            self._hurry.set()
+        self._sources[source.key] = source
+        self._subscribers.setdefault(source.key, set()).add(changed)
+        if self._task is None or self._task.done():
+            # In a clean context, or its log lines would go to whichever trigger came first.
+            self._task = contextvars.Context().run(asyncio.ensure_future, self._run())
+
+    def remove(self, source: Source, changed: asyncio.Event) -> None:
+        if subscribers := self._subscribers.get(source.key):
+            subscribers.discard(changed)
+            if not subscribers:
+                for by_source in (self._sources, self._subscribers, self.readings, self._faults):
+                    by_source.pop(source.key, None)
+
+    def next_poll(self, exact: list[str]) -> asyncio.Future[None]:
+        """Done when a poll that starts after now has ended."""
+        self._requests.append((done := asyncio.get_running_loop().create_future(), exact))
+        self._hurry.set()
+        return done
+
+    async def _run(self) -> None:
+        try:
+            while self._sources:
+                requests, self._requests, started = self._requests, [], time.monotonic()
+                due = [
+                    s
+                    for key, s in self._sources.items()
+                    if requests or key not in self._faults or self._faults[key][1] <= started
+                ]
+                exact = [self._sources[key] for _, keys in requests for key in keys if key in self._sources]
+                if due:
+                    self._publish(await self._poll(due, exact))
+                for done, _ in requests:
+                    if not done.done():
+                        done.set_result(None)
+                # Rest for as long as the poll took, at least, so that a slow source never takes a whole core.
+                took = time.monotonic() - started
+                await asyncio.sleep(rest := max(min(took, self._interval), _SHORTEST_PAUSE))
+                await wait_for_event(self._hurry, self._interval - took - rest)
+        finally:
+            self._drop_probe()
+
+    async def _poll(self, sources: list[Source], exact: list[Source]) -> dict[str, Reading]:
+        try:
+            if self._probe is None:
+                environment = await compat.ask_airflow(partial(connections.environment, self._key.conn_id))
+                self._probe = ProbeThread(environment, sources[0])
+                self._timeout, self._set_interval = (
+                    settings.seconds("probe_timeout"),
+                    connections.poll_interval(environment),
+                )
+            work = self._probe.read(sources, exact)
+            if not (await asyncio.wait([work], timeout=self._timeout))[0]:
+                work.cancel()
+                raise SourceError(
+                    f"No answer in {self._timeout:g} seconds. Check it, or raise [refresh] probe_timeout."
+                )
+            self._interval = self._set_interval or self._probe.interval
+            return work.result()
+        except Exception as error:
+            self._drop_probe()
+            self._interval = 1  # From here the faults' own back-off sets the pace.
+            conn_id, _, place = self._key
+            fault = Fault(f"Can't probe {conn_id or place or 'Delta tables'}: {connections.describe_error(error)}")
+            return {source.key: fault for source in sources}
+
+    def _drop_probe(self) -> None:
+        if self._probe:
+            self._probe.close()
+        self._probe = None
+
+    def _publish(self, readings: Mapping[str, Reading]) -> None:
+        now = time.monotonic()
+        for key, reading in readings.items():
+            if key not in self._sources:
+                continue
+            if isinstance(reading, Fault):
+                since = self._faults.get(key, (now, now))[0]
+                self._faults[key] = since, now + min((now - since) / 8, _LONGEST_BACK_OFF)
+                reading = Fault(compat.redact(reading.message))
+            elif self._faults:
+                self._faults.pop(key, None)
+            if reading is not (known := self.readings.get(key)) and reading != known:
+                self.readings[key] = reading
+                for changed in self._subscribers[key]:
+                    changed.set()
+
+
+_lanes: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[_LaneKey, _Lane]] = WeakKeyDictionary()
+
+
+class Subscription:
+    """The latest readings of some sources, for as long as the ``with`` block lasts."""
+
+    def __init__(self, sources: Mapping[str, Watched]) -> None:
+        lanes = _lanes.setdefault(asyncio.get_running_loop(), {})
+        self._changed = asyncio.Event()
+        self._entries = []
+        for key, watched in sources.items():
+            if (lane_key := _lane_key(watched)) not in lanes:
+                lanes[lane_key] = _Lane(lane_key)
+            self._entries.append((key, watched.source, lanes[lane_key]))
+
+    def __enter__(self) -> Subscription:
+        for _, source, lane in self._entries:
+            lane.add(source, self._changed)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for _key, source, lane in self._entries:
+            lane.remove(source, self._changed)
+
+    def readings(self) -> dict[str, Reading]:
+        return {key: lane.readings[source.key] for key, source, lane in self._entries if source.key in lane.readings}
+
+    async def changed(self, timeout: float | None) -> None:
+        await wait_for_event(self._changed, timeout)
+
+    async def poll_now(self, *, exact: bool = False) -> None:
+        await asyncio.gather(*(lane.next_poll([source.key] if exact else []) for _, source, lane in self._entries))

@@ -1,0 +1,67 @@
+"""``check`` and ``apply`` through the real ``airflow`` command, with no database."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+
+@pytest.fixture
+def command(tmp_path, lake):
+    def run(*arguments, **files):
+        for name, text in files.items():
+            (tmp_path / f"{name}.sql").write_text(text)
+        environ = {**os.environ, "AIRFLOW__REFRESH__LAKEHOUSE": str(lake.root)}
+        full = [sys.executable, "-m", "airflow", "refresh", *arguments]
+        return subprocess.run(full, cwd=tmp_path, env=environ, capture_output=True, text=True, check=False)
+
+    return run
+
+
+def test_check_reports_pipelines_errors_and_warnings(command):
+    good = "SELECT 1;\nCREATE MATERIALIZED VIEW ${c}.s.v TRIGGER ON UPDATE AS SELECT * FROM t"
+    result = command("check", ".", "--var", "c=shop", "-o", "json", a=good, b="\nCREATE STREAMING TABLE s AS")
+    report = json.loads(result.stdout)
+    assert result.returncode == 1
+    assert report["pipelines"] == [
+        {
+            "name": "shop.s.v",
+            "kind": "materialized_view",
+            "schedule": {"type": "on_update", "at_most_every_seconds": None},
+            "sources": ["main.default.t"],
+            "timeout_seconds": 172_800,
+            "file": "a.sql",
+            "line": 2,
+        }
+    ]
+    assert [(error["file"], error["line"], error["column"]) for error in report["errors"]] == [("b.sql", 2, 28)]
+    assert "never run" in report["warnings"][0]["message"]
+
+
+def test_apply_goes_upstream_first_and_past_failures(command, lake):
+    lake.write("t", id=[1, 2])
+    reads = {"tip": "middle", "middle": "t", "after_bad": "bad", "bad": "nowhere"}
+    sql = "".join(f"CREATE MATERIALIZED VIEW {name} AS SELECT * FROM {source};" for name, source in reads.items())
+    result = command("apply", "a.sql", "-o", "json", a=sql)
+    outcomes = {
+        row["name"].rpartition(".")[2]: (row["outcome"], row["rows_written"]) for row in json.loads(result.stdout)
+    }
+    assert result.returncode == 1
+    assert outcomes == {
+        "middle": ("recomputed", 2),
+        "tip": ("recomputed", 2),
+        "bad": ("failed", 0),
+        "after_bad": ("failed", 0),
+    }
+
+    again = command("apply", "a.sql", "--select", "tip", "--output", "yaml")
+    assert (again.returncode, [row["outcome"] for row in yaml.safe_load(again.stdout)]) == (0, ["no_change"])
+
+
+def test_a_mistake_is_one_line_on_stderr(command):
+    result = command("apply", ".", "--select", "tpi", a="CREATE MATERIALIZED VIEW tip AS SELECT 1")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.splitlines()[-1] == "Error: No pipeline is named 'tpi'. Did you mean 'tip'?"

@@ -1,0 +1,27 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Before anything imports Airflow, so that no test touches a real installation.
+_home = tempfile.TemporaryDirectory(prefix="airflow-refresh-tests-")
+for name in [name for name in os.environ if name.startswith(("AIRFLOW_", "AWS_"))]:
+    del os.environ[name]
+os.environ.update(AIRFLOW_HOME=_home.name, AIRFLOW__CORE__LOAD_EXAMPLES="False", AWS_EC2_METADATA_DISABLED="true")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def lake(tmp_path):
+    from tests.support.lake import Lake
+
+    return Lake(tmp_path / "lakehouse")
+
+
+def pytest_unconfigure():
+    _home.cleanup()

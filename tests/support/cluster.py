@@ -1,0 +1,86 @@
+import time
+from datetime import datetime
+from textwrap import dedent
+
+from airflow_refresh_provider.demo.local_airflow import LocalAirflow
+from tests.support.lake import Lake
+
+QUICK = {
+    "dag_processor.refresh_interval": "2",
+    "dag_processor.min_file_process_interval": "6",
+    "triggerer.triggerer_health_check_threshold": "12",
+    "triggerer.job_heartbeat_sec": "2",
+    "workers.min_heartbeat_interval": "2",
+    "refresh.default_cooldown": "0",
+    "refresh.fault_after": "8",
+}
+
+
+def moment(text):
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+
+
+class Cluster(LocalAirflow):
+    """A real Airflow that tests add DAG files to."""
+
+    def __init__(self, home, settings=None):
+        super().__init__(home, settings={**QUICK, **(settings or {})})
+        self.lake = Lake(self.lakehouse)
+
+    def add(self, name, text):
+        path = self.dags / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(".draft")
+        draft.write_text(dedent(text))
+        draft.rename(path)
+
+    def add_sql(self, name, sql, arguments="", prelude=""):
+        """A folder with one file of definitions, and a loader for it."""
+        self.add(f"{name}/definitions.sql", sql)
+        loader = f"load_dags({name!r}, is_paused_upon_creation=False, {arguments})"
+        self.add(f"{name}.py", f"from airflow_refresh_provider import load_dags\n{dedent(prelude)}\n{loader}\n")
+
+    def clear_dags(self):
+        """Leave the two cores to the next test."""
+        for file in self.dags.glob("*.py"):
+            file.unlink()
+        self.api("dags", "PATCH", {"is_paused": True}, dag_id_pattern="~", paused=False, limit=100)
+
+    def pause(self, dag_id, paused=True):
+        self.api(f"dags/{dag_id}", "PATCH", {"is_paused": paused})
+
+    def trigger(self, dag_id, **conf):
+        return self.api(f"dags/{dag_id}/dagRuns", "POST", {"logical_date": None, "conf": conf})
+
+    def finished(self, dag_id, count=1, timeout=120):
+        """The DAG's runs, once it has this many and all have ended."""
+
+        def ended():
+            runs = self.runs(dag_id)
+            return runs if len(runs) >= count and all(run["end_date"] for run in runs[:count]) else None
+
+        return self.wait_for(f"{count} finished runs of {dag_id}", ended, timeout)
+
+    def outcome(self, run, task_id="refresh"):
+        return self.xcom(run, task_id)["outcome"]
+
+    def states(self, run):
+        tasks = self.api(f"dags/{run['dag_id']}/dagRuns/{run['dag_run_id']}/taskInstances")["task_instances"]
+        return {task["task_id"]: task["state"] for task in tasks}
+
+    def holds(self, name, ids, timeout=120):
+        def is_fresh():
+            return (self.lake.path(name) / "_delta_log").exists() and self.lake.column(name, "id") == ids
+
+        self.wait_for(f"{name} to hold {ids}", is_fresh, timeout)
+
+    def stays_quiet(self, *dag_ids, seconds=6):
+        """Absence has no condition to wait on."""
+        before = [len(self.runs(dag_id)) for dag_id in dag_ids]
+        time.sleep(seconds)
+        assert [len(self.runs(dag_id)) for dag_id in dag_ids] == before
+
+    def restart(self, service, meanwhile=lambda: None):
+        self.stop(service, kill=True)
+        meanwhile()
+        self.start(service)

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import pytest
+
+from airflow_refresh_provider.definitions.loading import Context
+from airflow_refresh_provider.definitions.project import assemble
+
+
+def project_of(*texts, dialect="databricks", lakehouse=None, **variables):
+    context = Context(dialect, dialect == "databricks" if lakehouse is None else lakehouse, variables)
+    return assemble([context.parse(f"/defs/{n}.sql", text) for n, text in enumerate(texts)], dialect)
+
+
+def pipeline_of(*texts, **options):
+    project = project_of(*texts, **options)
+    assert project.errors == []
+    [pipeline] = project.pipelines.values()
+    return pipeline
+
+
+def shared_file(name):
+    path = Path(__file__).parents[3] / "shared" / name
+    if not path.exists():
+        pytest.skip(f"{name} isn't beside the checkout")
+    return path

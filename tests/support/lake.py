@@ -1,0 +1,42 @@
+from collections import Counter
+
+import pyarrow as pa
+from deltalake import DeltaTable, write_deltalake
+
+from airflow_refresh_provider.definitions.names import Naming
+from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.refresh.run import refresh
+from tests.support.definitions import pipeline_of
+
+
+class Lake:
+    """A lakehouse, as its users' own tools see it."""
+
+    def __init__(self, root, **settings):
+        self.root = root
+        self.environment = Environment(lakehouse=str(root), **{"file_settle_time": 0, **settings})
+
+    def path(self, name):
+        return self.root.joinpath(*Naming().parse(name).parts)
+
+    def table(self, name):
+        return DeltaTable(self.path(name))
+
+    def write(self, name, mode="append", /, options=None, **columns):
+        write_deltalake(self.path(name), pa.table(columns), mode=mode, **(options or {}))
+
+    def arrow(self, name):
+        return pa.table(self.table(name).scan())
+
+    def rows(self, name):
+        return sorted((tuple(row.values()) for row in self.arrow(name).to_pylist()), key=repr)
+
+    def column(self, name, column):
+        return sorted(self.arrow(name).column(column).to_pylist())
+
+    def bag(self, name):
+        return Counter(self.rows(name))
+
+    def refresh(self, sql, **options):
+        return refresh(pipeline_of(sql), open_engine(self.environment), **options)
