@@ -18,6 +18,8 @@ def environment(conn_id: str | None, *, threads: int | None = None) -> Environme
         stores=_AirflowStores(),
         threads=threads,
         memory_limit=settings.text("memory_limit"),
+        file_settle_time=settings.seconds("file_settle_time"),
+        exact_check_interval=settings.seconds("exact_check_interval"),
         retention=settings.seconds("retention"),
     )
 

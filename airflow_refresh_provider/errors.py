@@ -22,6 +22,10 @@ class SourceMissing(SourceError):
     """A source doesn't exist."""
 
 
+class NoFilesYet(SourceMissing):
+    """A folder is empty, so its columns are unknown."""
+
+
 class HistoryLost(SourceError):
     """The rows appended to a source since a checkpoint can no longer be read on their own."""
 

@@ -16,6 +16,8 @@ SETTINGS = {
     "probe_timeout": ("60", "A poll that takes longer counts as a fault, and its connection is opened anew."),
     "fault_after": ("5 minutes", "How long a source may be unreadable before a task fails with the cause."),
     "upstream_wait": ("10 minutes", "The longest that a triggered pipeline waits for pipelines upstream of it."),
+    "file_settle_time": ("2", "How long a local file must stay untouched before it counts as whole."),
+    "exact_check_interval": ("5 minutes", "Time between scans of an untracked PostgreSQL table that looks quiet."),
     "memory_limit": ("400MB", "DuckDB's memory for one refresh. Beyond it, work spills to the temporary folder."),
     "retention": ("7 days", "How long a lakehouse target keeps replaced files for readers of older versions."),
     "cache_folder": ("", "Where parsed definitions are cached. Empty is $AIRFLOW_HOME/refresh-cache."),

@@ -23,5 +23,22 @@ def lake(tmp_path):
     return Lake(tmp_path / "lakehouse")
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.servers import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def pg(postgres):
+    from tests.support.warehouse import Warehouse
+
+    warehouse = Warehouse(postgres)
+    yield warehouse
+    warehouse.close()
+
+
 def pytest_unconfigure():
     _home.cleanup()

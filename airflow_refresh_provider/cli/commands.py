@@ -62,6 +62,20 @@ def get_cli_commands() -> list[object]:
             "dags/sql --select daily_revenue --full",
         ),
         _command(
+            "track",
+            "track.track",
+            "Install the trigger log on PostgreSQL tables, for exact detection, streams and incremental views",
+            [
+                arg(("tables",), nargs="+", metavar="TABLE", help="Tables, or views to track the tables of"),
+                arg(("--conn-id",), required=True, help="The PostgreSQL connection"),
+                arg(("--dry-run",), action="store_true", help="Print the SQL, and change nothing"),
+                arg(("--remove",), action="store_true", help="Take the triggers and the tables' log away"),
+                output,
+            ],
+            "public.orders --conn-id warehouse",
+            "public.orders --conn-id warehouse --dry-run",
+        ),
+        _command(
             "demo",
             "demo.demo",
             "Start a throwaway Airflow and watch a small shop's views refresh",

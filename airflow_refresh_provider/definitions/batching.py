@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import sqlglot
 from sqlglot import exp
 
-from airflow_refresh_provider.definitions.model import Query, Reference
+from airflow_refresh_provider.definitions.model import Pipeline, Query, Reference, Source
 from airflow_refresh_provider.definitions.trees import cte_of, from_items, reads
 from airflow_refresh_provider.errors import RefreshError
 
@@ -103,6 +103,11 @@ def _growing_item(select: exp.Select, growing: Growing) -> exp.Expr:
         if joined_in or joined_to or join.method in ("ASOF", "POSITIONAL"):
             raise NotBatchable("an outer join with the new rows on its optional side")
     return items[positions[0]]
+
+
+def followed_sources(pipeline: Pipeline) -> list[Source]:
+    """The sources whose new rows a refresh can use on their own."""
+    return list(dict.fromkeys(reference.source for reference in pipeline.query.references if reference.stream))
 
 
 def stream_obstacle(query: Query, dialect: str) -> str | None:

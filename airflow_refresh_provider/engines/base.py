@@ -49,7 +49,6 @@ class Environment:
     memory_limit: str = "400MB"
     file_settle_time: float = 2
     exact_check_interval: float = 300
-    exact_check_timeout: float = 2
     retention: float = 7 * 86_400
 
 

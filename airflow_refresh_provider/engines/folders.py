@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, NamedTuple, cast
@@ -45,6 +46,16 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def entry(self, name: str) -> Entry | None:
+        """None unless it is a file."""
+        try:
+            status = os.stat(f"{self.location}/{name}")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        # A copy may keep an old mtime, but nobody can set ctime.
+        found = Entry(name, status.st_size, status.st_ctime, f"{status.st_size}:{status.st_mtime_ns}")
+        return found if stat.S_ISREG(status.st_mode) else None
 
     def names(self, subfolder: str = "") -> list[str]:
         try:
@@ -90,14 +101,8 @@ class Folder:
                     continue
                 if entry.is_dir():
                     folders.append(f"{prefix}{entry.name}/")
-                elif entry.is_file():
-                    try:
-                        status = entry.stat()
-                    except FileNotFoundError:
-                        continue
-                    # A copy may keep an old mtime, but nobody can set ctime.
-                    identity = f"{status.st_size}:{status.st_mtime_ns}"
-                    yield Entry(prefix + entry.name, status.st_size, status.st_ctime, identity)
+                elif file := self.entry(prefix + entry.name):
+                    yield file
 
 
 class RemoteFolder(Folder):
@@ -111,10 +116,14 @@ class RemoteFolder(Folder):
         return self.filesystem
 
     def identity(self, name: str) -> object:
+        return self.entry(name)
+
+    def entry(self, name: str) -> Entry | None:
         try:
-            return self._entry(name, self._fresh().info(f"{self._path}/{name}")).identity
+            info = self._fresh().info(f"{self._path}/{name}")
         except FileNotFoundError:
             return None
+        return self._entry(name, info) if info["type"] == "file" else None
 
     def names(self, subfolder: str = "") -> list[str]:
         try:

@@ -102,22 +102,22 @@ class BaseRefreshOperator(BaseOperator):
             "%s: %s (%s), %d rows written", pipeline.name, outcome.result, outcome.reason, outcome.rows_written
         )
         delivery = Delivery(_Delivered, source_uri(pipeline.target, self.conn_id), task_instance)
-        before = delivery.confirmed
-        is_delivered = before is not None and before.data_id == checkpoint.data_id
-        # A target that was dropped and made again counts from 0.
-        counted = before.rows_ever_written if before and before.life_id == checkpoint.life_id else 0
-        new_rows = min(checkpoint.rows_ever_written - counted, checkpoint.rows)
+        before, new_rows = delivery.confirmed, 0
+        if checkpoint:
+            # A target that was dropped and made again counts from 0.
+            counted = before.rows_ever_written if before and before.life_id == checkpoint.life_id else 0
+            new_rows = min(checkpoint.rows_ever_written - counted, checkpoint.rows)
         report = {
             "outcome": outcome.result,
             "reason": outcome.reason,
             "new_rows": new_rows,
             "rows_written": outcome.rows_written,
-            "rows": checkpoint.rows,
+            "rows": checkpoint.rows if checkpoint else 0,
             "violations": outcome.violations,
             "warnings": outcome.warnings,
         }
         task_instance.xcom_push("new_rows", new_rows)
-        if is_delivered:
+        if checkpoint is None or (before and before.data_id == checkpoint.data_id):
             task_instance.xcom_push("return_value", report)
             raise compat.exception("AirflowSkipException")(f"{pipeline.name} is up to date: {outcome.reason}.")
         delivery.claim(_Delivered(checkpoint.life_id, checkpoint.data_id, checkpoint.rows_ever_written))

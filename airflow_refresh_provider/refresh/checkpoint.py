@@ -30,7 +30,8 @@ class Checkpoint(Stored):
 class Outcome(msgspec.Struct, frozen=True):
     result: Result
     reason: str
-    checkpoint: Checkpoint
+    checkpoint: Checkpoint | None
+    """None while there is no target, since its only source has had no file yet."""
     rows_written: int = 0
     violations: dict[str, int] = {}
     """By expectation, among the rows that this refresh computed."""

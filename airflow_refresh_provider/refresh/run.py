@@ -12,7 +12,7 @@ from airflow_refresh_provider.definitions.batching import NotBatchable, refuse_s
 from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.engines.base import Change, Engine, Session
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.errors import Conflict, HistoryLost, InvalidValue, SourceError
+from airflow_refresh_provider.errors import Conflict, HistoryLost, InvalidValue, NoFilesYet, SourceError
 from airflow_refresh_provider.refresh import plan as planning
 from airflow_refresh_provider.refresh.binding import Batch, over_all_rows
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Outcome, Result
@@ -32,6 +32,10 @@ def refresh(
             try:
                 with engine.session(pipeline, cancellation) as session:
                     return _Refresh(session, pipeline, full).run()
+            except NoFilesYet as error:
+                if len(pipeline.sources) > 1:
+                    raise
+                return Outcome("no_change", str(error), None)
             except Conflict:
                 time.sleep(random.uniform(0, 0.05 * attempt))
     raise Conflict(f"Other writers got to {pipeline.name} first {_ATTEMPTS} times. Stop them, and refresh it again.")

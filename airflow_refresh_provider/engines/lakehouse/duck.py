@@ -80,6 +80,10 @@ class Duck:
         self.fetch(f"CREATE TABLE {(table := self.new_name())} AS {sql}")
         return table
 
+    def insert(self, table: str, rows: pa.Table) -> None:
+        self.fetch(f"INSERT INTO {table} BY NAME FROM {(view := self.register(rows))}")
+        self._connection.unregister(view)
+
     def register(self, data: object) -> str:
         self._connection.register(view := self.new_name(), data)
         return view

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
+from sqlglot import exp
 
 from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.definitions.tokens import SPARK_DIALECTS
@@ -16,6 +17,8 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.dialects import translate
 from airflow_refresh_provider.engines.lakehouse import spark, upkeep
 from airflow_refresh_provider.engines.lakehouse.duck import DIALECT, Duck, name, open_duck
+from airflow_refresh_provider.engines.lakehouse.file_rows import METADATA
+from airflow_refresh_provider.engines.lakehouse.ingest import Ingest, ledger_name
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.errors import InvalidValue, QueryError, did_you_mean
@@ -66,6 +69,10 @@ class _Session:
         self._snapshots: dict[str, Snapshot] = {}
         self._relations: dict[tuple[str, str | None], str] = {}
         self._write: _Write | None = None
+        self._ingests: dict[Source, Ingest] = {}
+        self._file_views: set[str] = set()
+        self._has_target = pipeline is not None
+        self._reads_metadata = pipeline is not None and METADATA in pipeline.query.render(lambda _: "").lower()
         if pipeline:
             self._pipeline, self._target = pipeline, DeltaTarget(pipeline, environment)
 
@@ -82,20 +89,39 @@ class _Session:
         return self._snapshots[source.key]
 
     def change(self, source: Source, since: str | None, *, stream: bool) -> Change:
-        return self._snapshot(source).change(since)
+        return (
+            self._ingest(source).change(since, stream=stream) if source.files else self._snapshot(source).change(since)
+        )
+
+    def _ingest(self, source: Source) -> Ingest:
+        if source not in self._ingests:
+            stored = self._target.attachment(ledger_name(source)) if self._has_target else None
+            self._ingests[source] = Ingest(source, self._environment, stored, self.warnings)
+        return self._ingests[source]
 
     def relation(self, source: Source, *, stream: bool) -> tuple[str, ...]:
+        if source.files:
+            view = self._ingest(source).relation(self._duck, with_metadata=self._reads_metadata)
+            self._file_views.add(view)
+            return (view,)
         if (source.key, None) not in self._relations:
             self._relations[source.key, None] = self._snapshot(source).all_rows(self._duck)
         return (self._relations[source.key, None],)
 
     def new_rows(self, source: Source, since: str) -> tuple[str, ...]:
+        if source.files:
+            return self.relation(source, stream=True)
         if (source.key, since) not in self._relations:
             self._relations[source.key, since] = self._snapshot(source).new_rows(self._duck, since)
         return (self._relations[source.key, since],)
 
     def translate(self, sql: str, dialect: str) -> str:
-        translated = translate(sql, dialect, DIALECT, spark.keep_spark_meaning if dialect in SPARK_DIALECTS else None)
+        def adjust(tree: exp.Expr) -> exp.Expr:
+            if self._reads_metadata:
+                spark.hide_from_stars(tree, METADATA, self._file_views)
+            return spark.keep_spark_meaning(tree) if dialect in SPARK_DIALECTS else tree
+
+        translated = translate(sql, dialect, DIALECT, adjust)
         for macro, body in spark.MACROS.items():
             if macro in translated.lower():
                 self.fetch(f"CREATE MACRO IF NOT EXISTS {macro}{body}")
@@ -183,6 +209,9 @@ class _Session:
 
     def commit(self, checkpoint: str) -> None:
         target, write = self._target, self._write
+        for source, ingest in self._ingests.items():
+            if ledger := ingest.ledger():
+                target.attach(ledger_name(source), ledger)
         if write:
             partitions = self._partition_columns(write.sql)
             rows = self._duck.batches(write.sql)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sqlglot
 from sqlglot import exp
 
+from airflow_refresh_provider.definitions.trees import from_items
+
 _WHOLE_NUMBERS = {exp.DType.TINYINT, exp.DType.SMALLINT, exp.DType.INT, exp.DType.BIGINT}
 # DuckDB rounds where Spark cuts off. ``typeof`` is settled when the query is planned.
 _TRUNCATING_CAST = """CASE
@@ -28,6 +30,16 @@ def keep_spark_meaning(tree: exp.Expr) -> exp.Expr:
         if (better := _adjusted(node)) is not None:
             node.replace(better)
     return holder.this.pop()  # type: ignore[no-any-return]
+
+
+def hide_from_stars(tree: exp.Expr, column: str, tables: set[str]) -> None:
+    """Make ``column`` of these tables one that a query gets only by naming it."""
+    for select in tree.find_all(exp.Select):
+        aliases = {item.alias_or_name.lower() for item in from_items(select) if item.name in tables}
+        for projection in select.expressions if aliases else ():
+            is_qualified = isinstance(projection, exp.Column) and projection.table.lower() in aliases
+            if isinstance(star := projection.this if is_qualified else projection, exp.Star):
+                star.append("except_", exp.column(column))
 
 
 def _duckdb(template: str, value: exp.Expr) -> exp.Expr:

@@ -1,0 +1,86 @@
+"""Which files a source stands for right now."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from airflow_refresh_provider.definitions.model import FileOptions, Source
+from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.folders import Entry, is_remote, open_folder
+from airflow_refresh_provider.errors import SourceError, SourceMissing
+
+_IGNORED = re.compile(
+    r"^(\.|~\$|_[^=]*$)|(~|\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|_copying_))$", re.IGNORECASE
+)
+_WILDCARD = re.compile(r"\*\*/?|[*?]|\[[^\]/]+\]|\{[^{}]*,[^{}]*\}")
+
+
+class Listing(NamedTuple):
+    settled: dict[str, Entry]
+    unsettled: list[Entry]
+    """Written to so lately that more may be coming."""
+
+
+def _regex(pattern: str) -> str:
+    def wildcard(text: str) -> str:
+        if text[0] == "{":
+            return f"(?:{'|'.join(map(_regex, text[1:-1].split(',')))})"
+        return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(text) or text.replace("[!", "[^", 1)
+
+    literals, wildcards = _WILDCARD.split(pattern), [*map(wildcard, _WILDCARD.findall(pattern)), ""]
+    return "".join(re.escape(literal) + following for literal, following in zip(literals, wildcards, strict=True))
+
+
+def fingerprint(entries: Iterable[Entry], *, contents: bool) -> str:
+    lines = sorted(f"{entry.path}\0{entry.identity}" if contents else entry.path for entry in entries)
+    return f"{len(lines)}:{hashlib.sha256(chr(0).join(lines).encode(errors='surrogateescape')).hexdigest()[:16]}"
+
+
+class FileSet:
+    """A folder, a single file, or a path with wildcards. A folder that matches counts with all that is below it."""
+
+    def __init__(self, source: Source, environment: Environment) -> None:
+        self.name, self.options = source.name, source.files or FileOptions()
+        self._stores = environment.stores
+        # An object appears whole, so there is nothing to wait for.
+        self.settle_time = 0 if is_remote(source.location) else environment.file_settle_time
+        wildcard = _WILDCARD.search(source.location)
+        cut = source.location.rindex("/", 0, wildcard.start()) if wildcard else len(source.location)
+        self._location, pattern = source.location[:cut], source.location[cut + 1 :]
+        self._pattern = re.compile(f"{_regex(pattern)}(/.*)?", re.DOTALL) if pattern else None
+        self._glob = re.compile(f"(.*/)?{_regex(self.options.glob)}", re.DOTALL) if self.options.glob else None
+        self.folder = open_folder(self._location, self._stores)
+
+    def list(self) -> Listing:
+        horizon, listing = time.time() - self.settle_time, Listing({}, [])
+        try:
+            for entry in self._entries():
+                if any(wanted and not wanted.fullmatch(entry.path) for wanted in (self._pattern, self._glob)):
+                    continue
+                # An empty data file has only just been created. With no format, it may be a marker.
+                if (self.settle_time and entry.changed > horizon) or (entry.size == 0 and self.options.format):
+                    listing.unsettled.append(entry)
+                else:
+                    listing.settled[entry.path] = entry
+        except FileNotFoundError:
+            raise SourceMissing(f"{self._location} doesn't exist. Create it, or fix the path.") from None
+        except OSError as error:
+            raise SourceError(f"Can't list {self._location}: {error}. Check the access to it.") from None
+        return listing
+
+    def _entries(self) -> Iterable[Entry]:
+        self.folder = open_folder(self._location, self._stores)
+        parent, _, name = self._location.rpartition("/")
+        if self._pattern is None and not parent.endswith(":/"):
+            above = open_folder(parent, self._stores)
+            if single := above.entry(name):
+                self.folder = above
+                return [single]
+        return self.folder.walk(_IGNORED)
+
+    def url(self, entry: Entry) -> str:
+        return f"{self.folder.location}/{entry.path}"

@@ -1,0 +1,30 @@
+"""PostgreSQL 13 or later, with no extension."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+
+from airflow_refresh_provider.engines.base import Engine, Environment, Probe, System
+from airflow_refresh_provider.errors import MissingExtra
+
+
+def require_extra() -> None:
+    if not find_spec("psycopg"):
+        raise MissingExtra("PostgreSQL", "postgres")
+
+
+def _probe(environment: Environment) -> Probe:
+    require_extra()
+    from airflow_refresh_provider.engines.postgres.probe import PostgresProbe
+
+    return PostgresProbe(environment)
+
+
+def _engine(environment: Environment) -> Engine:
+    require_extra()
+    from airflow_refresh_provider.engines.postgres.session import Postgres
+
+    return Postgres(environment)
+
+
+SYSTEM = System(_probe, _engine)

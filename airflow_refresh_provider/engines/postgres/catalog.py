@@ -1,0 +1,153 @@
+"""What PostgreSQL's catalog says about sources, in one query that takes no lock on any of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from airflow_refresh_provider.definitions.model import Source, digest
+from airflow_refresh_provider.engines.postgres.database import Database, name
+from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceError, SourceMissing
+
+SCHEMA = "airflow_refresh"
+TRIGGER_PREFIX = "airflow_refresh_log_"
+
+# pg_partition_tree and pg_get_viewdef would wait behind a lock, so walk the catalog instead.
+_RESOLVE = f"""
+WITH RECURSIVE tree (position, head, oid, base) AS (
+    SELECT position, found.oid, found.oid, found.oid
+    FROM unnest(%s::name[], %s::name[]) WITH ORDINALITY AS wanted (schema, name, position),
+    LATERAL (SELECT CASE WHEN schema IS NULL THEN to_regclass(quote_ident(name))::oid ELSE (
+        SELECT oid FROM pg_class
+        WHERE relname = name AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = schema)
+    ) END AS oid OFFSET 0) AS found
+  UNION
+    SELECT position, head, below.oid, CASE WHEN below.inherits THEN base ELSE below.oid END
+    FROM tree, LATERAL (
+        SELECT inhrelid AS oid, true AS inherits FROM pg_inherits WHERE inhparent = tree.oid
+      UNION ALL
+        SELECT refobjid, false
+        FROM pg_rewrite AS rule
+        JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = rule.oid AND refclassid = 'pg_class'::regclass
+        WHERE ev_class = tree.oid AND refobjid <> tree.oid AND (SELECT relkind FROM pg_class WHERE oid = tree.oid) = 'v'
+    ) AS below
+)
+SELECT position, base, c.oid, relkind::text, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname,
+    relispartition, relpersistence = 'p', relpages, relfilenode,
+    concat(
+        (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod), ',' ORDER BY attnum)
+         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+        CASE WHEN relkind = 'v' THEN (SELECT min(md5(ev_action)) FROM pg_rewrite WHERE ev_class = c.oid) END),
+    pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid),
+    has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'),
+    CASE WHEN relhastriggers AND NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid) THEN (
+        SELECT concat(string_agg(xmin::text, ',' ORDER BY tgname), '/', (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid))
+        FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, '{TRIGGER_PREFIX}') AND tgenabled = 'A'
+        HAVING count(*) = 4
+    ) END
+FROM tree, LATERAL (SELECT * FROM pg_class WHERE oid = tree.oid OFFSET 0) AS c
+ORDER BY position, c.oid <> head, base, c.oid
+"""
+
+
+class Relation(NamedTuple):
+    base: int
+    """The table or view that a query names, of which this may be a partition."""
+    oid: int
+    kind: str
+    schema: str
+    name: str
+    is_partition: bool
+    is_logged: bool
+    pages: int
+    file: int
+    shape: str
+    writes: int
+    readable: bool
+    seal: str | None
+    """Changes whenever our triggers on it, or its place in a partitioned table, are touched. None without triggers."""
+
+    @property
+    def sql(self) -> str:
+        return name(self.schema, self.name)
+
+
+class Resolved(NamedTuple):
+    """A source, with the views, tables and partitions behind it."""
+
+    head: Relation
+    relations: list[Relation]
+
+    @property
+    def tables(self) -> list[Relation]:
+        return [relation for relation in self.relations if relation.oid == relation.base and relation.kind != "v"]
+
+    @property
+    def shape(self) -> str:
+        return digest([(relation.oid, relation.shape) for relation in self.relations])
+
+    @property
+    def has_foreign_data(self) -> bool:
+        return any(relation.kind in ("f", "S") for relation in self.relations)
+
+
+def resolve(database: Database, sources: Sequence[Source]) -> dict[str, Resolved | RefreshError]:
+    """By ``Source.key``: what was found, or why it can't be read."""
+    found: dict[str, Resolved | RefreshError] = {}
+    places: dict[Source, tuple[str | None, str]] = {}
+    for source in sources:
+        try:
+            places[source] = database.locate(source)
+        except (SourceError, InvalidValue) as error:
+            found[source.key] = error
+    rows = database.fetch(
+        _RESOLVE, [[schema for schema, _ in places.values()], [table for _, table in places.values()]]
+    )
+    by_position: dict[int, list[Relation]] = defaultdict(list)
+    for row in rows:
+        by_position[row[0]].append(Relation._make(row[1:]))
+    for position, source in enumerate(places, start=1):
+        if not (relations := by_position[position]):
+            found[source.key] = SourceMissing(
+                f"{source.name} doesn't exist. Create it, or fix the name and its quotes."
+            )
+        elif not relations[0].readable:
+            grant = f"GRANT USAGE ON SCHEMA {name(relations[0].schema)} TO {name(database.user)}; GRANT SELECT ON {relations[0].sql}"
+            found[source.key] = SourceError(f"no SELECT on {source.name}. Run: {grant} TO {name(database.user)}")
+        else:
+            found[source.key] = Resolved(relations[0], relations)
+    return found
+
+
+def resolve_one(database: Database, source: Source) -> Resolved:
+    found = resolve(database, [source])[source.key]
+    if isinstance(found, RefreshError):
+        raise found
+    return found
+
+
+def scan(database: Database, source: Resolved) -> str:
+    """An exact version, from reading the source. Every write gives a row a new ``xmin``, or changes the count."""
+    tables = source.tables
+    if all(table.readable for table in tables):
+        reads = [("xmin::text", table) for table in tables]
+    else:  # A view that hides its tables from us.
+        reads = [("ROW(_source.*)::text", source.head)]
+    sums = [
+        database.fetch(f"SELECT count(*), sum(hashtextextended({value}, 0))::text FROM {relation.sql} AS _source")
+        for value, relation in reads
+    ]
+    return digest(source.shape, sums)
+
+
+def changes_by_itself(database: Database, source: Resolved) -> bool:
+    """Whether a view behind it reads the clock, or calls a function that may read anything."""
+    views = [relation.oid for relation in source.relations if relation.kind == "v"]
+    query = """
+        SELECT bool_or(strpos(ev_action, 'SQLVALUEFUNCTION') > 0 OR EXISTS (
+            SELECT FROM regexp_matches(ev_action, ':funcid ([0-9]+)', 'g') AS call JOIN pg_proc ON pg_proc.oid = call[1]::oid
+            WHERE provolatile = 'v' OR (provolatile = 's' AND (
+                pronamespace <> 'pg_catalog'::regnamespace OR pronargs = 0 OR proname = 'age'))))
+        FROM pg_rewrite WHERE ev_class = ANY(%s::oid[])"""
+    return bool(views and database.value(query, [views]))

@@ -1,0 +1,143 @@
+"""A connection to PostgreSQL that speaks in our errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg import errors, pq
+
+from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.definitions.names import table_parts
+from airflow_refresh_provider.definitions.tokens import quote_name
+from airflow_refresh_provider.engines.base import Environment, Field
+from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError, SourceError
+
+DIALECT = "postgres"
+_OLDEST_SERVER = 130_000
+_DEFAULTS = {
+    "application_name": "airflow-refresh",
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+}
+
+
+class Denied(QueryError):
+    """The role lacks a right."""
+
+
+class TooSlow(QueryError):
+    """A statement or lock timeout ran out, or the statement was cancelled."""
+
+
+def name(*parts: str) -> str:
+    return quote_name(*parts, dialect=DIALECT)
+
+
+def literal(text: str) -> str:
+    """For statements that take no parameters. It reads the same whatever ``standard_conforming_strings`` is."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+class Database:
+    """In autocommit, outside ``transaction``."""
+
+    def __init__(self, environment: Environment) -> None:
+        given = environment.connection
+        if given is None:
+            raise InvalidValue("PostgreSQL needs a conn_id.")
+        if given.extra.get("iam"):
+            raise InvalidValue(f"'{given.conn_id}' uses IAM, which isn't supported. Use a password or a certificate.")
+        keywords = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
+        fields = {
+            "host": given.host,
+            "port": given.port,
+            "dbname": given.schema,
+            "user": given.login,
+            "password": given.password,
+        }
+        parameters: dict[str, Any] = {
+            **_DEFAULTS,
+            **{key: value for key, value in fields.items() if value},
+            **{key: value for key, value in given.extra.items() if key in keywords},
+        }
+        try:
+            self._connection = psycopg.connect(
+                autocommit=True, prepare_threshold=None, client_encoding="UTF8", **parameters
+            )
+        except psycopg.Error as error:
+            cause = " ".join(str(error).split())
+            raise SourceError(
+                f"Can't connect to '{given.conn_id}': {cause} Check the server and the connection."
+            ) from None
+        info = self._connection.info
+        self.user, self.version, self._database = info.user, info.server_version, info.dbname
+        if self.version < _OLDEST_SERVER:
+            self.close()
+            raise SourceError(
+                f"'{given.conn_id}' is PostgreSQL {self.version // 10_000}. Version 13 or later is needed."
+            )
+
+    def __enter__(self) -> Database:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def cancel(self) -> None:
+        self._connection.cancel_safe(timeout=5)
+
+    def locate(self, source: Source) -> tuple[str | None, str]:
+        """A source's schema, if it names one, and its table."""
+        *database, schema, table = (None, *table_parts(source, DIALECT))
+        if database[1:] not in ([], [self._database]):
+            raise SourceError(f"{source.name} is not in the database '{self._database}'. Use a connection to its own.")
+        return schema, str(table)
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (errors.SerializationFailure, errors.DeadlockDetected) as error:
+            raise Conflict(str(error)) from None
+        except errors.InsufficientPrivilege as error:
+            raise Denied(f"{error.diag.message_primary}. Grant that right to {name(self.user)}.") from None
+        except psycopg.Error as error:
+            if self._connection.closed:
+                raise SourceError(f"Lost the connection to PostgreSQL: {' '.join(str(error).split())}") from None
+            details = (error.diag.message_primary or str(error), error.diag.message_detail, error.diag.message_hint)
+            kind = TooSlow if isinstance(error, errors.QueryCanceled | errors.LockNotAvailable) else QueryError
+            raise kind(". ".join(detail.rstrip(".") for detail in details if detail) + ".") from None
+
+    def fetch(self, sql: str, parameters: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+        with self._translating():
+            cursor = self._connection.execute(sql.encode(), parameters)
+            return cursor.fetchall() if cursor.description else []
+
+    def value(self, sql: str, parameters: Sequence[object] | None = None) -> Any:
+        rows = self.fetch(sql, parameters)
+        return rows[0][0] if rows else None
+
+    def fields(self, sql: str) -> list[Field]:
+        with self.transaction():
+            result = self._connection.execute(f"SELECT * FROM ({sql}) AS _query LIMIT 0".encode()).pgresult
+        columns = range(result.nfields) if result else ()
+        described = [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in columns if result]
+        types = self.fetch(
+            "SELECT format_type(type, modifier) FROM unnest(%s::oid[], %s::int[]) AS _ (type, modifier)",
+            [[column[1] for column in described], [column[2] for column in described]],
+        )
+        return [Field(column[0], type_) for column, (type_,) in zip(described, types, strict=True)]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Or a savepoint, inside one."""
+        with self._translating(), self._connection.transaction():
+            yield

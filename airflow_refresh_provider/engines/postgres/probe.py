@@ -1,0 +1,129 @@
+"""Watching PostgreSQL with nothing but SELECT.
+
+A tracked table's version is the sum of its log. Any other's comes from a scan, and statistics only say when
+to scan: they can lag without bound and move on a rollback, so each table is also scanned at intervals.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from airflow_refresh_provider.definitions.model import Source, digest
+from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.postgres import tracking
+from airflow_refresh_provider.engines.postgres.catalog import Resolved, resolve, scan
+from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
+from airflow_refresh_provider.errors import QueryError, RefreshError
+from airflow_refresh_provider.timing.readings import Fault, Reading, Version
+
+_REST_PER_SCAN = 10
+"""A table rests ten times as long as its last scan took."""
+_SMALL_PAGES = 5_000
+_CHANGED_BUDGET = 0.5
+_ROUTINE_BUDGET = 0.02
+_LONG_LOG = 500
+
+
+@dataclass
+class _Scanned:
+    reading: Reading | None = None
+    hint: object = None
+    at: float = float("-inf")
+    rested_at: float = 0
+    is_slow: bool = False
+    job: Future[None] | None = None
+
+
+def _hint(source: Resolved) -> object:
+    return [(relation.oid, relation.file, relation.writes, relation.shape) for relation in source.relations]
+
+
+class PostgresProbe:
+    interval: float = 1
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._database = Database(environment)
+        # The catalog query looks costly to the planner, and compiling it would take longer than running it.
+        self._database.fetch("SET jit = off; SET lock_timeout = '50ms'; SET statement_timeout = '30s'")
+        self._scans: dict[str, _Scanned] = {}
+        self._background = ThreadPoolExecutor(1, "refresh-scan")
+        self._background_database: Database | None = None
+
+    def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:
+        found = resolve(self._database, sources)
+        readings: dict[str, Reading] = {
+            key: Fault(str(it)) for key, it in found.items() if isinstance(it, RefreshError)
+        }
+        resolved = {key: source for key, source in found.items() if isinstance(source, Resolved)}
+        logs = tracking.read_logs(self._database, resolved.values())
+        untracked = {}
+        for key, source in resolved.items():
+            if source.has_foreign_data:
+                readings[key] = Fault(
+                    f"{key} reads a foreign table or a sequence, which can't be probed. Use a SCHEDULE."
+                )
+            elif logs and all(table.oid in logs for table in source.tables):
+                readings[key] = Version(digest(source.shape, [(t.file, logs[t.oid][:3]) for t in source.tables]))
+            else:
+                untracked[key] = source
+        self._scan_what_is_due(untracked, exact)
+        for table in [table for table, log in logs.items() if log.length > _LONG_LOG][:5]:
+            with suppress(QueryError):  # Such as on a standby. A refresh tidies too.
+                tracking.tidy(self._database, table)
+        return readings | {key: reading for key in untracked if (reading := self._scans[key].reading)}
+
+    def _scan_what_is_due(self, sources: dict[str, Resolved], exact: bool) -> None:
+        now, due = time.monotonic(), []
+        for key, source in sources.items():
+            last = self._scans.get(key) or self._scans.setdefault(key, _Scanned())
+            is_routine = last.hint == _hint(source)
+            is_free = now >= last.rested_at and (last.job is None or last.job.done())
+            if exact or (is_free and (not is_routine or now - last.at >= self._environment.exact_check_interval)):
+                due.append((is_routine, last.at, key))
+        for is_routine, _, key in sorted(due):
+            source, last = sources[key], self._scans[key]
+            if exact:
+                self._scan(self._database, key, source, timeout=0)
+            elif last.is_slow or sum(relation.pages for relation in source.relations) > _SMALL_PAGES:
+                last.job = self._background.submit(self._scan_in_background, key, source)
+            elif time.monotonic() - now < (_ROUTINE_BUDGET if is_routine else _CHANGED_BUDGET):
+                self._scan(self._database, key, source, timeout=_CHANGED_BUDGET)
+
+    def _scan(self, database: Database, key: str, source: Resolved, timeout: float) -> None:
+        last, started = self._scans[key], time.monotonic()
+        try:
+            with database.transaction():
+                database.fetch(f"SET LOCAL statement_timeout = {int(timeout * 1000)}")
+                reading: Reading = Version(scan(database, source))
+        except QueryError as error:
+            if isinstance(error, TooSlow) and timeout:  # Large or locked: either way it can wait off to the side.
+                last.is_slow = True
+                return
+            reading = Fault(f"Can't read {key}: {error}")
+        took = time.monotonic() - started
+        if started > last.at:
+            last.reading, last.hint, last.at = reading, _hint(source) if isinstance(reading, Version) else None, started
+            last.rested_at = time.monotonic() + (took * _REST_PER_SCAN if isinstance(reading, Version) else 0)
+            last.is_slow = took > _CHANGED_BUDGET / 2
+
+    def _scan_in_background(self, key: str, source: Resolved) -> None:
+        """On a second connection, one at a time, so that a large table delays no poll."""
+        try:
+            with Database(self._environment) as self._background_database:
+                self._background_database.fetch("SET lock_timeout = '2s'")
+                self._scan(self._background_database, key, source, timeout=0)
+        except RefreshError as error:
+            self._scans[key].reading = Fault(str(error))
+        finally:
+            self._background_database = None
+
+    def close(self) -> None:
+        self._background.shutdown(wait=False, cancel_futures=True)
+        if scanning := self._background_database:
+            scanning.cancel()
+        self._database.close()

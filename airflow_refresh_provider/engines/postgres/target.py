@@ -1,0 +1,151 @@
+"""A target in PostgreSQL: a plain table that is changed in place, so it keeps its indexes, grants and readers.
+
+Its checkpoint is a row of ``_airflow_refresh`` in the same schema. A trigger on the target marks that row when anyone
+writes, and our own transaction clears the mark. The trigger is also how we know the table for ours.
+"""
+
+from __future__ import annotations
+
+from airflow_refresh_provider.definitions.model import Pipeline, digest
+from airflow_refresh_provider.engines.base import Field, Target
+from airflow_refresh_provider.engines.postgres.database import Database, literal, name
+from airflow_refresh_provider.errors import InvalidValue
+
+GUARD = "airflow_refresh_guard"
+_CHECKPOINTS = "_airflow_refresh"
+_LONGEST_NAME = 63
+
+
+def is_ours(database: Database, table: int) -> bool:
+    return bool(database.value("SELECT true FROM pg_trigger WHERE tgrelid = %s::oid AND tgname = %s", [table, GUARD]))
+
+
+class PostgresTarget:
+    def __init__(self, database: Database, pipeline: Pipeline) -> None:
+        self._database, self._pipeline = database, pipeline
+        schema, self._name = database.locate(pipeline.target)
+        self._schema: str = schema or database.value("SELECT current_schema()") or "public"
+        if max(len(self._name.encode()), len(self._schema.encode())) > _LONGEST_NAME:
+            raise InvalidValue(
+                f"PostgreSQL would cut {pipeline.name} off at {_LONGEST_NAME} bytes. Choose a shorter name."
+            )
+        self.sql = name(self._schema, self._name)
+        self._checkpoints = name(self._schema, _CHECKPOINTS)
+        self._state = name(self._schema, f"{_CHECKPOINTS}_state_{digest(self._name, length=12)}")
+        self._exists = self._ours = False
+
+    def lock(self) -> None:
+        """Held until the connection closes, and taken before the snapshot, so that we see the last holder's work."""
+        self._database.fetch("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [f"airflow_refresh {self.sql}"])
+
+    def prepare_schema(self) -> None:
+        database = self._database
+        if self._oid(self._checkpoints):
+            return
+        with database.transaction():
+            database.fetch(
+                "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"airflow_refresh {self._checkpoints}"]
+            )
+            if not database.value("SELECT true FROM pg_namespace WHERE nspname = %s", [self._schema]):
+                database.fetch(f"CREATE SCHEMA {name(self._schema)}")
+            columns = (
+                "target name PRIMARY KEY, relation regclass NOT NULL, checkpoint text NOT NULL, edited boolean NOT NULL"
+            )
+            database.fetch(f"CREATE TABLE IF NOT EXISTS {self._checkpoints} ({columns})")
+            body = f"BEGIN UPDATE {self._checkpoints} SET edited = true WHERE relation = TG_RELID AND NOT edited; RETURN NULL; END"
+            database.fetch(
+                f"CREATE OR REPLACE FUNCTION {name(self._schema, GUARD)}() RETURNS trigger LANGUAGE plpgsql "
+                f"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {literal(body)}"
+            )
+
+    def _oid(self, table: str) -> int | None:
+        oid: int | None = self._database.value("SELECT to_regclass(%s)::oid", [table])
+        return oid
+
+    def describe(self) -> Target:
+        if (oid := self._oid(self.sql)) is None:
+            return Target()
+        if self._database.value("SELECT relkind::text FROM pg_class WHERE oid = %s::oid", [oid]) not in ("r", "p"):
+            raise InvalidValue(f"{self._pipeline.name} exists and is not a table. Drop it, or choose another name.")
+        self._exists, self._ours = True, is_ours(self._database, oid)
+        rows = self._database.fetch(
+            f"SELECT checkpoint, edited FROM {self._checkpoints.replace('%', '%%')} WHERE target = %s AND relation = %s::oid",
+            [self._name, oid],
+        )
+        return Target(True, self._ours, *rows[0]) if rows and self._ours else Target(True, self._ours, edited=True)
+
+    def fields(self) -> list[Field]:
+        return self._database.fields(f"SELECT * FROM {self.sql}") if self._exists else []
+
+    def replace(self, sql: str, scratch: str) -> bool:
+        """Write only the difference, and return whether there was one."""
+        database = self._database
+        if not self._exists:
+            database.fetch(f"CREATE TABLE {self.sql} AS {sql}")
+            self._exists = True
+            return True
+        wanted, current = database.fields(sql), self.fields()
+        columns = ", ".join(name(field.name) for field in wanted)
+        if set(wanted) != set(current):
+            database.fetch(f"DELETE FROM {self.sql}")
+            self._alter(current, wanted)
+            database.fetch(f"INSERT INTO {self.sql} ({columns}) {sql}")
+            return True
+        # By each row's text, since some types have no equality, and 1.0 and 1.00 don't look the same.
+        line = f'ROW({columns})::text COLLATE "C"'
+        database.fetch(f"""
+            CREATE TEMPORARY TABLE {scratch} ON COMMIT DROP AS
+            SELECT _line, sum(_new) > 0 AND sum(_old) = 0 AS _only_new FROM (
+                SELECT {line} AS _line, 1 AS _new, 0 AS _old FROM ({sql}) AS _result
+                UNION ALL SELECT {line}, 0, 1 FROM {self.sql}
+            ) AS _both GROUP BY _line HAVING sum(_new) <> sum(_old)""")
+        [(differing, only_new)] = database.fetch(f"SELECT count(*), bool_and(_only_new) FROM {scratch}")
+        if differing:
+            database.fetch(f"ANALYZE {scratch}")
+            if not only_new:
+                database.fetch(f"DELETE FROM {self.sql} WHERE {line} IN (SELECT _line FROM {scratch})")
+            database.fetch(
+                f"INSERT INTO {self.sql} ({columns}) SELECT * FROM ({sql}) AS _result WHERE {line} IN (SELECT _line FROM {scratch})"
+            )
+        return bool(differing)
+
+    def append(self, sql: str) -> None:
+        wanted, current = self._database.fields(sql), self.fields()
+        known = {field.name for field in current}
+        self._alter([], [field for field in wanted if field.name not in known])
+        self._database.fetch(f"INSERT INTO {self.sql} ({', '.join(name(field.name) for field in wanted)}) {sql}")
+
+    def _alter(self, current: list[Field], wanted: list[Field]) -> None:
+        have, want = dict(current), dict(wanted)
+        steps = [f"DROP COLUMN {name(column)}" for column in have if column not in want]
+        for column, type_ in wanted:
+            if column not in have:
+                steps.append(f"ADD COLUMN {name(column)} {type_}")
+            elif have[column] != type_:
+                steps.append(f"ALTER COLUMN {name(column)} TYPE {type_} USING NULL")
+        if steps:
+            self._database.fetch(f"ALTER TABLE {self.sql} {', '.join(steps)}")
+
+    def state(self) -> str | None:
+        return self._state if self._oid(self._state) else None
+
+    def keep_state(self, staged: str | None) -> None:
+        self._database.fetch(f"DROP TABLE IF EXISTS {self._state}")
+        if staged:
+            self._database.fetch(f"CREATE TABLE {self._state} AS SELECT * FROM {staged}")
+
+    def record(self, checkpoint: str) -> None:
+        database, pipeline = self._database, self._pipeline
+        if not self._ours:
+            database.fetch(
+                f"CREATE TRIGGER {GUARD} AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {self.sql} "
+                f"FOR EACH STATEMENT EXECUTE FUNCTION {name(self._schema, GUARD)}()"
+            )
+        comments = {f"COLUMN {self.sql}.{name(column.name)}": column.comment for column in pipeline.columns}
+        for subject, comment in {f"TABLE {self.sql}": pipeline.comment, **comments}.items():
+            if comment:
+                database.fetch(f"COMMENT ON {subject} IS {literal(comment)}")
+        database.fetch(
+            f"INSERT INTO {self._checkpoints} VALUES ({literal(self._name)}, {literal(self.sql)}, {literal(checkpoint)}, false) "
+            "ON CONFLICT (target) DO UPDATE SET relation = excluded.relation, checkpoint = excluded.checkpoint, edited = false"
+        )

@@ -1,0 +1,155 @@
+"""Installing, removing and reading the trigger log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from typing import NamedTuple
+
+from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.engines.postgres.catalog import SCHEMA, TRIGGER_PREFIX, Relation, Resolved, resolve_one
+from airflow_refresh_provider.engines.postgres.database import Database, Denied, TooSlow, literal, name
+from airflow_refresh_provider.errors import InvalidValue, QueryError
+
+_EVENTS = {"insert": "NEW", "update": "NEW", "delete": "OLD", "truncate": None}
+_LOCK_TIMEOUT = "5s"
+_IS_INSTALLED = f"""
+    SELECT has_schema_privilege(relnamespace, 'USAGE') FROM pg_class
+    WHERE relname = 'tracked' AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = '{SCHEMA}')"""
+
+
+class Log(NamedTuple):
+    inserts: int
+    rewrites: int
+    gaps: int
+    """Moves when rows were added and not captured."""
+    length: int
+
+
+def is_installed(database: Database) -> bool:
+    return bool(database.value(_IS_INSTALLED))
+
+
+def read_logs(database: Database, sources: Iterable[Resolved]) -> dict[int, Log]:
+    """By table, for those whose every partition has had our triggers without a break since ``track``."""
+    members: dict[int, set[tuple[int, str | None]]] = {}
+    for source in sources:
+        for relation in source.relations:
+            members.setdefault(relation.base, set()).add((relation.oid, relation.seal))
+    sealed = [base for base, found in members.items() if all(seal for _, seal in found)]
+    if not sealed or not is_installed(database):
+        return {}
+    vouched = database.fetch(f"SELECT relid, member, seal FROM {SCHEMA}.tracked WHERE relid = ANY(%s::oid[])", [sealed])
+    for base, member, seal in vouched:
+        members[base].discard((member, seal))
+    sums = f"""
+        SELECT relid, sum(inserts)::bigint, sum(rewrites)::bigint, sum(gaps)::bigint, count(*)
+        FROM {SCHEMA}.changes WHERE relid = ANY(%s::oid[]) GROUP BY relid"""
+    return {
+        row[0]: Log._make(row[1:]) for row in database.fetch(sums, [[base for base in sealed if not members[base]]])
+    }
+
+
+def tidy(database: Database, table: int) -> None:
+    database.fetch(f"SELECT {SCHEMA}.tidy(%s::oid)", [table])
+
+
+def _trees(database: Database, sources: Sequence[Source]) -> list[list[Relation]]:
+    """Each table behind the sources, followed by its partitions."""
+    trees: dict[int, list[Relation]] = {}
+    for source in sources:
+        resolved = resolve_one(database, source)
+        for table in resolved.tables:
+            trees[table.oid] = [table, *(r for r in resolved.relations if r.base == table.oid and r.oid != table.oid)]
+    return list(trees.values())
+
+
+def _check_trackable(database: Database, tree: list[Relation]) -> None:
+    root, obstacle = tree[0], None
+    if root.is_partition:
+        obstacle = "is a partition. Track its parent"
+    elif any(member.kind not in ("r", "p") for member in tree):
+        obstacle = "is not made of ordinary tables, so it can't take triggers"
+    elif not all(member.is_logged for member in tree):
+        obstacle = "is unlogged, and a crash would empty it without firing a trigger"
+    elif root.kind == "r" and database.value(
+        "SELECT true FROM pg_inherits WHERE %s::oid IN (inhrelid, inhparent)", [root.oid]
+    ):
+        obstacle = "uses inheritance. Only declarative partitions can be tracked"
+    elif database.value("SELECT true FROM pg_subscription_rel WHERE srrelid = ANY(%s::oid[])", [[m.oid for m in tree]]):
+        obstacle = "is fed by logical replication, which fires no statement trigger"
+    if obstacle:
+        raise InvalidValue(f"Can't track {root.sql}: it {obstacle}. Untracked, it can still be watched.")
+
+
+def _drop_triggers(member: Relation) -> list[str]:
+    return [f"DROP TRIGGER IF EXISTS {TRIGGER_PREFIX}{event} ON {member.sql}" for event in _EVENTS]
+
+
+def _create_triggers(member: Relation) -> list[str]:
+    creates = [
+        f"CREATE TRIGGER {TRIGGER_PREFIX}{event} AFTER {event.upper()} ON {member.sql} "
+        f"{f'REFERENCING {rows} TABLE AS touched ' if rows else ''}FOR EACH STATEMENT EXECUTE FUNCTION {SCHEMA}.log_change()"
+        for event, rows in _EVENTS.items()
+    ]
+    always = ", ".join(f"ENABLE ALWAYS TRIGGER {TRIGGER_PREFIX}{event}" for event in _EVENTS)
+    return [*_drop_triggers(member), *creates, f"ALTER TABLE ONLY {member.sql} {always}"]
+
+
+def _vouch(tree: list[Relation], unvouched: list[Relation], known: set[int]) -> list[str]:
+    root = f"{literal(tree[0].sql)}::regclass"
+    # A new partition that is still empty has missed nothing. Anything else may have, which streams must learn.
+    is_fresh = tree[0].oid in known and not any(member.oid in known for member in unvouched)
+    missed = " OR ".join(f"EXISTS (SELECT FROM {member.sql})" for member in unvouched) if is_fresh else "true"
+    members = ", ".join(f"{literal(member.sql)}::regclass" for member in tree)
+    seal = "concat(string_agg(xmin::text, ',' ORDER BY tgname), '/', (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = tgrelid))"
+    return [
+        f"INSERT INTO {SCHEMA}.changes SELECT {root}, 0, 0, pg_current_xact_id()::text::bigint WHERE {missed}",
+        f"DELETE FROM {SCHEMA}.tracked WHERE relid = {root}",
+        f"INSERT INTO {SCHEMA}.tracked SELECT {root}, tgrelid, {seal} FROM pg_trigger "
+        f"WHERE tgrelid IN ({members}) AND starts_with(tgname, '{TRIGGER_PREFIX}') GROUP BY tgrelid",
+    ]
+
+
+def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
+    """The statements that complete the tracking of these tables. None for those that are fully tracked."""
+    installed, statements = is_installed(database), []
+    for tree in _trees(database, sources):
+        _check_trackable(database, tree)
+        query = f"SELECT member, seal FROM {SCHEMA}.tracked WHERE relid = %s::oid"
+        known: dict[int, str] = dict(database.fetch(query, [tree[0].oid])) if installed else {}
+        if unvouched := [member for member in tree if not member.seal or known.get(member.oid) != member.seal]:
+            statements += [statement for member in unvouched for statement in _create_triggers(member)]
+            statements += _vouch(tree, unvouched, set(known))
+    if statements and not installed:
+        statements.insert(0, files(__package__).joinpath("tracking.sql").read_text().strip().rstrip(";"))
+    return statements
+
+
+def plan_remove(database: Database, sources: Sequence[Source]) -> list[str]:
+    statements: list[str] = []
+    for tree in _trees(database, sources) if is_installed(database) else ():
+        statements += [statement for member in tree for statement in _drop_triggers(member)]
+        root = f"{literal(tree[0].sql)}::regclass"
+        statements += [
+            f"DELETE FROM {SCHEMA}.{table} WHERE relid = {root}"
+            for table in ("tracked", "changes", "consumers", "captured")
+        ]
+    return statements
+
+
+def carry_out(database: Database, statements: Sequence[str]) -> None:
+    """All or none. Creating a trigger waits for writers, and new ones queue behind it, so it gives up soon."""
+    try:
+        with database.transaction():
+            database.fetch(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
+            for statement in statements:
+                database.fetch(statement)
+    except TooSlow:
+        raise QueryError(f"A table stayed busy for {_LOCK_TIMEOUT}, so nothing was changed. Try again later.") from None
+    except Denied as error:
+        raise Denied(
+            f"{str(error).partition('. Grant')[0]}. Tracking takes ownership of the table, and of the schema {SCHEMA} "
+            f"or else CREATE on the database. Grant those to {name(database.user)}, or give the output of --dry-run "
+            "to someone who has them."
+        ) from None

@@ -1,0 +1,387 @@
+"""What every probe and every engine must do. Each system is reached through an Airflow connection, as users do."""
+
+import json
+import sqlite3
+import threading
+import time
+import uuid
+from contextlib import closing
+
+import pyarrow as pa
+import pytest
+
+from airflow_refresh_provider import connections
+from airflow_refresh_provider.definitions.model import FileOptions, Source
+from airflow_refresh_provider.definitions.names import named_source
+from airflow_refresh_provider.engines.registry import open_engine, open_probe
+from airflow_refresh_provider.errors import RefreshError, TimedOut
+from airflow_refresh_provider.refresh.run import refresh
+from airflow_refresh_provider.timing.readings import Fault, Version
+from tests.support import servers
+from tests.support.definitions import pipeline_of
+
+VIEW = "CREATE MATERIALIZED VIEW v AS SELECT id FROM t"
+
+
+class System:
+    conn_id, dialect = "under_test", None
+
+    def __init__(self, request):
+        self.fixture, self.folder = request.getfixturevalue, request.getfixturevalue("tmp_path")
+        self.setenv = self.fixture("monkeypatch").setenv
+        self.set_up()
+        self.environment = connections.environment(self.conn_id)
+
+    def define(self, **connection):
+        self.setenv("AIRFLOW_CONN_UNDER_TEST", json.dumps(connection))
+
+    def source(self, table):
+        return named_source(table, self.conn_id)
+
+    def refresh(self, sql, **options):
+        return refresh(pipeline_of(sql, dialect=self.dialect), open_engine(self.environment), **options)
+
+
+class Lakehouse(System):
+    conn_id, dialect, options = None, "databricks", None
+    endless = "SELECT sum(hash(id + range)) % 2 AS id FROM t, range(100000000000)"
+
+    def set_up(self):
+        self.root = str(self.folder)
+        self.setenv("AIRFLOW__REFRESH__LAKEHOUSE", self.root)
+
+    def table(self, table):
+        from deltalake import DeltaTable
+
+        return DeltaTable(f"{self.root}/main/default/{table}", storage_options=self.options)
+
+    def insert(self, table, *ids):
+        from deltalake import write_deltalake
+
+        write_deltalake(
+            f"{self.root}/main/default/{table}", pa.table({"id": ids}), mode="append", storage_options=self.options
+        )
+
+    def delete(self, table, id_):
+        self.table(table).delete(f"id = {id_}")
+
+    def ids(self, table):
+        return sorted(pa.table(self.table(table).scan())["id"].to_pylist())
+
+
+def new_bucket(system):
+    import boto3
+
+    endpoint, bucket = system.fixture("s3").endpoint, uuid.uuid4().hex
+    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy-secret"}
+    system.client = boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1", **keys)
+    system.client.create_bucket(Bucket=bucket)
+    system.options = {**keys, "aws_endpoint_url": endpoint, "aws_region": "us-east-1", "aws_allow_http": "true"}
+    system.define(
+        conn_type="aws",
+        login="dummy",
+        password="dummy-secret",
+        extra={"endpoint_url": endpoint, "region_name": "us-east-1"},
+    )
+    return bucket
+
+
+class LakehouseOnS3(Lakehouse):
+    def set_up(self):
+        bucket = new_bucket(self)
+        self.root = f"s3://{bucket}/lake"
+        self.setenv("AIRFLOW__REFRESH__LAKEHOUSE", f"s3://under_test@{bucket}/lake")
+
+
+class Files(System):
+    conn_id = None
+
+    def set_up(self):
+        self.root = str(self.folder)
+        self.setenv("AIRFLOW__REFRESH__FILE_SETTLE_TIME", "0")
+
+    def source(self, table):
+        return Source("files", table, location=f"{self.root}/{table}", files=FileOptions(removals=True))
+
+    def insert(self, table, *ids):
+        (self.folder / table).mkdir(exist_ok=True)
+        for id_ in ids:
+            (self.folder / table / f"{id_}.csv").write_text("x")
+
+    def delete(self, table, id_):
+        (self.folder / table / f"{id_}.csv").unlink()
+
+
+class FilesOnS3(Files):
+    def set_up(self):
+        self.bucket = new_bucket(self)
+        self.root = f"s3://under_test@{self.bucket}"
+
+    def source(self, table):
+        found = super().source(table)
+        # An empty prefix is an empty folder, so what can be missing is the bucket.
+        return found if table == "t" else Source("files", table, location=f"{self.root}-{table}/in", files=found.files)
+
+    def insert(self, table, *ids):
+        bucket, prefix = (self.bucket, "t") if table == "t" else (f"{self.bucket}-{table}", "in")
+        self.client.create_bucket(Bucket=bucket)
+        for id_ in ids:
+            self.client.put_object(Bucket=bucket, Key=f"{prefix}/{id_}.csv", Body=b"x")
+
+    def delete(self, table, id_):
+        self.client.delete_object(Bucket=self.bucket, Key=f"t/{id_}.csv")
+
+
+class Iceberg(System):
+    def set_up(self):
+        from pyiceberg.catalog import load_catalog
+
+        properties = {"type": "sql", "uri": f"sqlite:///{self.folder}/catalog.db", "warehouse": f"file://{self.folder}"}
+        self.catalog = load_catalog(self.conn_id, **properties)
+        self.catalog.create_namespace("db")
+        self.define(conn_type="iceberg", extra=properties)
+
+    def source(self, table):
+        return super().source(f"db.{table}")
+
+    def insert(self, table, *ids):
+        rows = pa.table({"id": ids})
+        self.catalog.create_table_if_not_exists(f"db.{table}", rows.schema).append(rows)
+
+    def delete(self, table, id_):
+        self.catalog.load_table(f"db.{table}").delete(f"id = {id_}")
+
+
+class SqlSystem(System):
+    def sql(self, statement):
+        with closing(self.connect()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(statement)
+            rows = list(cursor.fetchall()) if cursor.description else None
+            connection.commit()
+            return rows
+
+    def insert(self, table, *ids):
+        self.sql(f"CREATE TABLE IF NOT EXISTS {table} (id int)")
+        self.sql(f"INSERT INTO {table} VALUES {', '.join(f'({id_})' for id_ in ids)}")
+
+    def delete(self, table, id_):
+        self.sql(f"DELETE FROM {table} WHERE id = {id_}")
+
+    def ids(self, table):
+        return [id_ for (id_,) in self.sql(f"SELECT id FROM {table} ORDER BY id")]
+
+
+class Postgres(SqlSystem):
+    dialect, endless = "postgres", "SELECT id FROM t, pg_sleep(600)"
+
+    def set_up(self):
+        self.pg = self.fixture("pg")
+        self.connect = self.pg.connect
+        self.setenv("AIRFLOW_CONN_UNDER_TEST", self.pg.server.url(self.pg.name))
+
+
+class TrackedPostgres(Postgres):
+    def insert(self, table, *ids):
+        super().insert(table, *ids)
+        self.pg.track(table)
+
+
+class SQLite(SqlSystem):
+    dialect = "sqlite"
+    endless = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) AS id FROM n, t"
+
+    def set_up(self):
+        self.connect = lambda: sqlite3.connect(self.folder / "db")
+        extra = {"refresh_version_query": "SELECT count(*), sum(id) FROM {table}"}
+        self.define(conn_type="sqlite", host=str(self.folder / "db"), extra=extra)
+
+
+class MariaDB(SqlSystem):
+    dialect, endless, extra = "mysql", "SELECT benchmark(100000000000, md5(id)) AS id FROM t", None
+
+    def set_up(self):
+        import MySQLdb
+
+        port, database = self.fixture("mariadb").port, f"db_{uuid.uuid4().hex}"
+        with closing(MySQLdb.connect("127.0.0.1", "root", port=port)) as admin:
+            admin.query(f"CREATE DATABASE {database}")
+        self.connect = lambda: MySQLdb.connect("127.0.0.1", "root", port=port, database=database)
+        extra = {"refresh_version_query": "SELECT count(*), sum(id) FROM {table}", **(self.extra or {})}
+        self.define(conn_type="mysql", host="127.0.0.1", port=port, login="root", schema=database, extra=extra)
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with servers.S3() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def mariadb():
+    with servers.MariaDB() as server:
+        yield server
+
+
+ENGINES = [Lakehouse, LakehouseOnS3, Postgres, TrackedPostgres, SQLite, MariaDB]
+
+
+@pytest.fixture(params=[*ENGINES, Files, FilesOnS3, Iceberg])
+def system(request):
+    return request.param(request)
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    system = request.param(request)
+    system.insert("t", 1, 2)
+    assert (system.refresh(VIEW).rows_written, system.ids("v")) == (2, [1, 2])
+    return system
+
+
+def test_a_probe_s_version_changes_with_the_data_and_only_then(system):
+    source, other = system.source("t"), system.source("later")
+    system.insert("t", 1, 2)
+    with closing(open_probe(system.environment, source)) as probe:
+
+        def read(wanted=source, using=probe):
+            return using.read([source, other], exact=True)[wanted.key]
+
+        seen = [read().token]
+        assert isinstance(read(other), Fault)
+        for change in (lambda: system.insert("t", 3), lambda: system.delete("t", 1)):
+            assert read().token == seen[-1]
+            change()
+            assert read().token not in seen
+            seen.append(read().token)
+        with closing(open_probe(system.environment, source)) as restarted:
+            assert read(using=restarted).token == seen[-1]
+        system.insert("later", 1)
+        assert isinstance(read(other), Version)
+
+
+def test_a_probe_notices_by_polling_alone(system):
+    source = system.source("t")
+    system.insert("t", 1)
+    with closing(open_probe(system.environment, source)) as probe:
+        before = probe.read([source])[source.key].token
+        system.insert("t", 2)
+        assert servers.until(lambda: probe.read([source])[source.key].token != before, "a new version")
+
+
+def test_an_engine_follows_its_sources_and_its_query(engine):
+    assert engine.refresh(VIEW).reason == "no source changed"
+    engine.insert("t", 3)
+    assert engine.refresh(VIEW).result != "no_change"
+    assert engine.ids("v") == [1, 2, 3]
+    engine.delete("t", 1)
+    assert (engine.refresh(VIEW).result, engine.ids("v")) == ("recomputed", [2, 3])
+    assert engine.refresh(VIEW, full=True).result == "recomputed"
+    assert (
+        engine.refresh("CREATE MATERIALIZED VIEW v AS SELECT 'x' AS note, id * 2 AS id FROM t").result == "recomputed"
+    )
+    assert engine.ids("v") == [4, 6]
+    engine.refresh("CREATE MATERIALIZED VIEW v AS SELECT 'x' AS note, id + 0.5 AS id FROM t")
+    assert engine.ids("v") == [2.5, 3.5]
+
+
+def test_an_equal_result_is_no_change(engine):
+    sql = f"{VIEW} WHERE id < 3"
+    first = engine.refresh(sql)
+    engine.insert("t", 9)
+    second = engine.refresh(sql)
+    assert (second.result, second.checkpoint.data_id) == ("no_change", first.checkpoint.data_id)
+    assert "result equals" in second.reason
+    assert engine.refresh(sql).reason == "no source changed"
+
+
+def test_expectations(engine):
+    engine.insert("t", 3)
+    header = "CREATE MATERIALIZED VIEW v (CONSTRAINT odd EXPECT (id % 2 = 1), CONSTRAINT small EXPECT (nullif(id, 1) < 3) ON VIOLATION"
+    with pytest.raises(RefreshError, match="2 rows broke the expectation 'small'"):
+        engine.refresh(f"{header} FAIL UPDATE) AS SELECT id FROM t")
+    assert engine.ids("v") == [1, 2]
+    assert engine.refresh(f"{header} DROP ROW) AS SELECT id FROM t").checkpoint.violations == {"odd": 1, "small": 2}
+    assert engine.ids("v") == [2]
+
+
+def test_failure_and_timeout_leave_the_old_rows(engine):
+    with pytest.raises(RefreshError, match="nope"):
+        engine.refresh("CREATE MATERIALIZED VIEW v AS SELECT t.nope FROM t")
+    with pytest.raises(TimedOut):
+        engine.refresh(f"SET STATEMENT_TIMEOUT = 1; CREATE MATERIALIZED VIEW v AS {engine.endless}")
+    assert (engine.ids("v"), engine.refresh(VIEW).result) == ([1, 2], "no_change")
+
+
+def test_only_our_own_tables_are_overwritten(engine):
+    engine.insert("theirs", 7)
+    with pytest.raises(RefreshError, match=r"refresh\.adopt"):
+        engine.refresh("CREATE MATERIALIZED VIEW theirs AS SELECT id FROM t")
+    assert engine.ids("theirs") == [7]
+    engine.refresh("CREATE MATERIALIZED VIEW theirs TBLPROPERTIES ('refresh.adopt' = 'true') AS SELECT id FROM t")
+    assert engine.ids("theirs") == [1, 2]
+
+
+def test_racing_refreshes_neither_double_rows_nor_show_half_a_result(engine):
+    engine.insert("t", *range(3, 200))
+    results, seen = [], set()
+    racers = [threading.Thread(target=lambda: results.append(engine.refresh(VIEW).result)) for _ in range(3)]
+    for racer in racers:
+        racer.start()
+    while any(racer.is_alive() for racer in racers):
+        seen.add(len(engine.ids("v")))
+        time.sleep(0.002)
+    assert (len(results), results.count("no_change"), engine.ids("v")) == (3, 2, list(range(1, 200)))
+    assert seen <= {2, 199}
+
+
+def test_a_warehouse_without_transactions_replaces_the_table(request):
+    system = type("WithoutTransactions", (MariaDB,), {"extra": {"refresh_transactions": False}})(request)
+    for ids in ([1], [1, 2]):
+        system.insert("t", ids[-1])
+        assert (system.refresh(VIEW).result, system.ids("v")) == ("recomputed", ids)
+    assert system.refresh(VIEW).result == "no_change"
+
+
+def test_a_warehouse_without_a_version_query_is_never_skipped_and_can_t_be_watched(request):
+    system = type("WithoutVersions", (MariaDB,), {"extra": {"refresh_version_query": None}})(request)
+    system.insert("t", 1)
+    system.refresh(VIEW)
+    system.insert("t", 2)
+    assert system.refresh(VIEW).reason == "t has no version query"
+    with closing(open_probe(system.environment, system.source("t"))) as probe:
+        assert "Set refresh_version_query" in probe.read([system.source("t")])["t"].message
+    with pytest.raises(RefreshError, match="Use a materialized view"):
+        system.refresh("CREATE STREAMING TABLE s AS SELECT * FROM t")
+
+
+def test_streams_from_tables_and_files_on_s3(request):
+    system = LakehouseOnS3(request)
+    bucket = system.root.split("/")[2]
+    sql = f"""CREATE STREAMING TABLE s AS SELECT id FROM STREAM t
+        UNION ALL SELECT id FROM STREAM read_files('s3://under_test@{bucket}/in/*.csv')"""
+    for n in (1, 2):
+        system.insert("t", n)
+        system.client.put_object(Bucket=bucket, Key=f"in/{n}.csv", Body=f"id\n{n}0\n".encode())
+        assert system.refresh(sql).rows_written == 2
+    assert (system.refresh(sql).result, system.ids("s")) == ("no_change", [1, 2, 10, 20])
+
+
+def test_iceberg_compaction_is_no_change(request):
+    from pyiceberg.table.snapshots import Operation, Summary
+    from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
+
+    system = Iceberg(request)
+    system.insert("t", 1)
+    with closing(open_probe(system.environment, source := system.source("t"))) as probe:
+        before = probe.read([source])
+        table = system.catalog.load_table("db.t")
+        last = table.current_snapshot()
+        fields = {"snapshot_id": 7, "parent_snapshot_id": last.snapshot_id, "sequence_number": last.sequence_number + 1}
+        rewritten = last.model_copy(update={**fields, "summary": Summary(Operation.REPLACE)})
+        updates = (
+            AddSnapshotUpdate(snapshot=rewritten),
+            SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=7),
+        )
+        system.catalog.commit_table(table, (), updates)
+        assert probe.read([source]) == before

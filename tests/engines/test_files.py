@@ -1,0 +1,173 @@
+import gzip
+import os
+from contextlib import closing
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from airflow_refresh_provider.definitions.model import FileOptions, Source
+from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.registry import open_probe
+from airflow_refresh_provider.errors import RefreshError
+from tests.support.servers import until
+
+CLEAN = 'id,note,day\n1,"a, ""b""",2027-01-02\n2,é,\n'
+ROWS = [(1, 'a, "b"', date(2027, 1, 2)), (2, "é", None)]
+
+
+class Inbox:
+    def __init__(self, folder, lake):
+        self.folder, self.lake = folder, lake
+        folder.mkdir()
+
+    def put(self, name, content):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def stream(self, options="format => 'csv'", columns="*", path="", **how):
+        sql = f"CREATE STREAMING TABLE s AS SELECT {columns} FROM STREAM read_files('{self.folder}{path}', {options})"
+        return self.lake.refresh(sql, **how)
+
+
+@pytest.fixture
+def inbox(tmp_path, lake):
+    return Inbox(tmp_path / "in", lake)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").rstrip(),
+        "\n" + CLEAN.replace("\n", "\n\n  \n,,\n"),
+        'id;note;day\n1;"a, ""b""";2027-01-02\n2;é;\n',
+        'sep=|\nid|note|day\n1|a, "b"|2027-01-02\n2|é|\n',
+        'Day\t ID \tnote\t\n2027-01-02\t1\ta, "b"\t\n\t2\té\t\n',
+    ],
+)
+def test_csv_as_people_save_it(inbox, saved):
+    inbox.put("1.csv", CLEAN)
+    inbox.stream()
+    inbox.put("2.csv", saved)
+    inbox.stream()
+    assert inbox.lake.rows("s") == sorted(ROWS * 2, key=repr)
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (CLEAN.encode("cp1252"), "not utf-8 text"),
+        (CLEAN + "3,a,b,c\n", "line 4: 4 fields"),
+        (CLEAN + '3,"open\n', "quotes"),
+        (CLEAN + CLEAN, "repeats the header"),
+        ("Monthly report\n" + CLEAN + "3,x,\n", "Remove the title"),
+        (CLEAN.replace("note", "remark"), "lacks the columns note, and has remark"),
+        (CLEAN.replace("\n1,", "\n1.5,"), "'1.5' in the column 'id'"),
+        (CLEAN.replace("2027-01-02", "01/02/2027"), "'01/02/2027' in the column 'day'"),
+    ],
+)
+def test_a_bad_file_is_named_and_nothing_is_lost(inbox, saved, cause):
+    inbox.put("1.csv", CLEAN)
+    inbox.stream()
+    inbox.put("2.csv", saved)
+    inbox.put("3.csv", CLEAN)
+    with pytest.raises(RefreshError, match=rf"in/2\.csv.*{cause}"):
+        inbox.stream()
+    inbox.put("2.csv", CLEAN)
+    assert inbox.stream().rows_written == 4
+
+
+def test_inference_leaves_codes_and_long_ids_alone(inbox):
+    inbox.put("1.csv.gz", gzip.compress(b"zip,big,price,ok\n00501,12345678901234567890,1,TRUE\n10001,1,2.5,false\n"))
+    inbox.stream()
+    assert inbox.lake.rows("s") == [("00501", "12345678901234567890", 1.0, True), ("10001", "1", 2.5, False)]
+
+
+def test_options_and_metadata(inbox):
+    inbox.put("day=5/a.txt", "1|x\n")
+    inbox.put("day=5/skipped.csv", "2|y\n")
+    options = "format => 'csv', header => false, sep => '|', schema => 'n INT, word STRING', pathGlobFilter => '*.txt'"
+    inbox.stream(options, "*, _metadata.file_path")
+    assert inbox.lake.arrow("s").to_pylist() == [{"n": 1, "word": "x", "file_path": f"{inbox.folder}/day=5/a.txt"}]
+
+
+def test_json_lines_gain_columns_and_name_a_bad_line(inbox):
+    inbox.put("day=5/1.json", '\ufeff{"id": 1, "who": {"tags": ["a"]}}\r\n\r\n{"id": -2}')
+    inbox.stream("format => 'json'")
+    inbox.put("day=6/2.json", '{"id": 3, "a/b": 1.5}\n{"id": ')
+    with pytest.raises(RefreshError, match=r"2\.json, line 2"):
+        inbox.stream("format => 'json'")
+    inbox.put("day=6/2.json", '{"id": 3, "a/b": 1.5}')
+    inbox.stream("format => 'json'")
+    assert inbox.lake.rows("s") == [(-2, None, "5", None), (1, {"tags": ["a"]}, "5", None), (3, None, "6", 1.5)]
+
+
+def test_json_with_a_schema(inbox):
+    inbox.put("1.json", '{"ID": "7", "tags": [1, 2], "ignored": 1}')
+    inbox.stream("format => 'json', schema => 'id BIGINT, tags ARRAY<INT>, absent STRING'")
+    assert inbox.lake.rows("s") == [(7, [1, 2], None)]
+
+
+def test_parquet(inbox):
+    pq.write_table(pa.table({"id": [1]}), inbox.folder / "1.parquet")
+    pq.write_table(pa.table({"x": ["b"], "id": [2]}), inbox.folder / "2.parquet")
+    inbox.stream("format => 'parquet'", "*, _metadata.file_name")
+    assert inbox.lake.rows("s") == [(1, None, "1.parquet"), (2, "b", "2.parquet")]
+    inbox.put("3.parquet", "not parquet at all")
+    with pytest.raises(RefreshError, match=r"3\.parquet"):
+        inbox.stream("format => 'parquet'")
+
+
+def test_which_files_count(inbox):
+    assert inbox.stream().result == "no_change"
+    for n, name in enumerate(
+        ["a/1.csv", "b/deep/2.csv", "c/3.csv", "a/.4.csv", "a/_tmp/5.csv", "a/6.csv.part", "a/~$7.csv"], 1
+    ):
+        inbox.put(name, f"id\n{n}\n")
+    inbox.stream(path="/{a,b}")
+    inbox.put("a/late.csv", "id\n8\n")
+    os.utime(inbox.folder / "a/late.csv", (0, 0))
+    inbox.put("a/1.csv", "id\n100\n")
+    (inbox.folder / "b/deep/2.csv").unlink()
+    assert "a/1.csv changed size" in inbox.stream(path="/{a,b}").warnings[0]
+    assert inbox.lake.column("s", "id") == [1, 2, 8]
+
+
+def test_allow_overwrites(inbox):
+    for content in ("id\n1\n", "id\n22\n"):
+        inbox.put("1.csv", content)
+        inbox.stream("format => 'csv', allowOverwrites => true")
+    assert inbox.lake.column("s", "id") == [1, 22]
+
+
+def test_a_view_shows_the_files_as_they_stand(inbox):
+    sql = f"CREATE MATERIALIZED VIEW v AS SELECT * FROM read_files('{inbox.folder}/*.csv')"
+    for change, ids in [
+        (lambda: inbox.put("1.csv", "id\n1\n"), [1]),
+        (lambda: inbox.put("1.csv", "id\n22\n"), [22]),
+        ((inbox.folder / "1.csv").unlink, []),
+    ]:
+        change()
+        assert [inbox.lake.refresh(sql).result for _ in range(2)] == ["recomputed", "no_change"]
+        assert inbox.lake.column("v", "id") == ids
+
+
+def test_the_probe_waits_for_a_file_to_settle_and_ignores_overwrites_and_removals(inbox):
+    source = Source("files", "in", location=str(inbox.folder), files=FileOptions())
+    with closing(open_probe(Environment(file_settle_time=0.5), source)) as probe:
+
+        def read():
+            return probe.read([source])[source.key]
+
+        empty = read()
+        inbox.put("a.csv", "half")
+        assert read() == empty
+        arrived = until(lambda: read() != empty and read(), "the file to settle")
+        assert [path for _, path in arrived.arrivals] == [f"{inbox.folder}/a.csv"]
+        inbox.put("a.csv", "written again")
+        assert read().token == arrived.token
+        (inbox.folder / "a.csv").unlink()
+        assert arrived.token in read().same_as

@@ -1,0 +1,86 @@
+"""Eight writers, while refreshes race each other and are killed at random points."""
+
+import pickle
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+from deltalake import CommitProperties
+
+from tests.support.definitions import pipeline_of
+
+STREAM = "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"
+KILLS_PER_RACER = 4
+
+
+def storm(tmp_path, environment, dialect, write, commits):
+    (arguments := tmp_path / "arguments").write_bytes(pickle.dumps((pipeline_of(STREAM, dialect=dialect), environment)))
+    done = threading.Event()
+
+    def race(seed):
+        chance = random.Random(seed)
+        for kills in count():
+            if kills >= KILLS_PER_RACER and commits() > 8:
+                return
+            with subprocess.Popen(
+                [sys.executable, "-m", "tests.support.refresher", arguments], stdout=subprocess.PIPE
+            ) as racer:
+                racer.stdout.readline()
+                time.sleep(chance.uniform(0.2, 1.8))
+                racer.kill()
+            assert racer.returncode == -signal.SIGKILL
+
+    def keep_writing(writer):
+        chance = random.Random(writer)
+        for batch in count():
+            write([writer * 10**6 + batch * 10 + n for n in range(chance.randint(1, 5))], chance)
+            if done.wait(chance.uniform(0, 0.6)):
+                return
+
+    with ThreadPoolExecutor(11) as pool:
+        writers = [pool.submit(keep_writing, writer) for writer in range(1, 9)]
+        try:
+            list(pool.map(race, range(3)))
+        finally:
+            done.set()
+        for writer in writers:
+            writer.result()
+
+
+def test_on_the_lakehouse(lake, tmp_path):
+    lake.write("t", id=[0])
+    patient = {"commit_properties": CommitProperties(max_commit_retries=1000)}
+    storm(
+        tmp_path,
+        lake.environment,
+        "databricks",
+        lambda ids, _: lake.write("t", options=patient, id=ids),
+        lambda: len(list(lake.path("s").glob("_delta_log/*.json"))),
+    )
+    lake.refresh(STREAM)
+    assert lake.column("s", "id") == lake.column("t", "id")
+
+
+def test_on_postgres(pg, tmp_path):
+    def write(ids, chance):
+        with pg.connect(autocommit=False) as writer:
+            writer.execute(f"SET TRANSACTION ISOLATION LEVEL {chance.choice(['READ COMMITTED', 'REPEATABLE READ'])}")
+            for id_ in ids:
+                writer.execute(
+                    f"SAVEPOINT s; INSERT INTO t VALUES ({id_}); {chance.choice(['RELEASE s'] * 3 + ['ROLLBACK TO s'])}"
+                )
+                time.sleep(chance.uniform(0, 0.05))
+            if chance.random() < 0.2:
+                writer.rollback()
+
+    pg.sql("CREATE TABLE t (id int)")
+    pg.track("t")
+    storm(tmp_path, pg.environment, "postgres", write, lambda: pg.sql("SELECT count(DISTINCT xmin::text) FROM s")[0][0])
+    pg.refresh(STREAM)
+    assert pg.column("s", "id") == pg.column("t", "id")
+    assert pg.sql("TABLE airflow_refresh.captured") == []

@@ -1,0 +1,135 @@
+"""Throwaway servers on loopback. A missing program skips a test, except in CI, where it fails."""
+
+import glob
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from airflow_refresh_provider.demo.local_airflow import free_port
+from airflow_refresh_provider.engines.base import Connection
+
+IS_ROOT = os.geteuid() == 0
+
+
+def program(name):
+    folders = [os.environ["PATH"], *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), "/usr/sbin"]
+    if found := shutil.which(name, path=os.pathsep.join(folders)):
+        return found
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run lists the packages")
+
+
+def until(condition, what, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Waited {timeout} s for {what}"
+        time.sleep(0.05)
+    return result
+
+
+class Server:
+    stop_signal = signal.SIGTERM
+
+    def __init__(self):
+        self.port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="refresh-server-"))
+        # Database servers refuse to run as root.
+        self.owner = {"user": "nobody"} if IS_ROOT else {}
+        if IS_ROOT:
+            shutil.chown(self.folder, "nobody")
+
+    def __enter__(self):
+        self.set_up()
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def set_up(self):
+        pass
+
+    def run(self, *command):
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True, **self.owner)
+
+    def start(self):
+        with open(self.folder / "log", "ab") as log:
+            self.process = subprocess.Popen(self.command(), cwd=self.folder, stdout=log, stderr=log, **self.owner)
+        until(self.is_ready, type(self).__name__)
+
+    def is_ready(self):
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        self.process.send_signal(self.stop_signal)
+        self.process.wait()
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGQUIT  # No clean shutdown, so that starting again is a crash recovery.
+    password = "s3cret-of-the-tests"
+
+    def set_up(self):
+        self.run(program("initdb"), "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "-N")
+
+    def command(self):
+        return [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F", "-N", "200"]
+
+    def is_ready(self):
+        try:
+            return super().is_ready() and self.connect().close() is None
+        except psycopg.OperationalError:
+            return False
+
+    def connect(self, database="postgres", user="postgres", autocommit=True):
+        return psycopg.connect(host="127.0.0.1", port=self.port, dbname=database, user=user, autocommit=autocommit)
+
+    def new_database(self):
+        """Owned by a role of the same name, which is no superuser."""
+        name = f"db_{uuid.uuid4().hex[:8]}"
+        with self.connect() as admin:
+            admin.execute(f"CREATE ROLE {name} LOGIN")
+            admin.execute(f"CREATE DATABASE {name} OWNER {name}")
+        return name
+
+    def connection(self, database, user=None):
+        return Connection("pg", "postgres", "127.0.0.1", self.port, database, user or database, self.password)
+
+    def url(self, database, scheme="postgres"):
+        return f"{scheme}://{database}:{self.password}@127.0.0.1:{self.port}/{database}"
+
+
+class MariaDB(Server):
+    stop_signal = signal.SIGKILL
+
+    def set_up(self):
+        self.options = ["--no-defaults", f"--datadir={self.folder}/data", "--innodb-log-file-size=8M"]
+        self.run(program("mariadb-install-db"), *self.options, "--auth-root-authentication-method=normal")
+
+    def command(self):
+        where = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.folder}/socket"]
+        return [program("mariadbd"), *self.options, *where, "--character-set-server=utf8mb4"]
+
+
+class Redis(Server):
+    def command(self):
+        return [program("redis-server"), "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+
+
+class S3(Server):
+    def set_up(self):
+        self.owner, self.endpoint = {}, f"http://127.0.0.1:{self.port}"
+
+    def command(self):
+        return [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
