@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 SCHEME = "x-refresh://"
 LAKEHOUSE = "lakehouse"
+TAG = "refresh"
+TASK_ID = "refresh"
+STAND_IN_PREFIX = "refresh_error."
+HEALTH_PREFIX = "refresh_health."
 _DAGS = "_dags"
 _LONGEST_ID = 200
 _LONGEST_NAME = 1200

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import json
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from hashlib import sha256
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -36,27 +40,67 @@ def redact(text: str) -> str:
     return str(redact(text))
 
 
-def dags_being_parsed() -> list[DAG]:
-    """The DAGs that ``with`` blocks and ``@dag`` have made in the file that Airflow is importing."""
-    from airflow.sdk.definitions._internal.contextmanager import DagContext
+def dag_being_validated(timetable: object) -> DAG | None:
+    """Airflow doesn't tell a timetable which DAG it belongs to, but that DAG is what calls ``validate``."""
+    frame: FrameType | None = sys._getframe()
+    while frame and getattr(frame.f_locals.get("self"), "timetable", None) is not timetable:
+        frame = frame.f_back
+    dag: DAG | None = frame.f_locals["self"] if frame else None
+    return dag
 
-    return [dag for dag, _ in DagContext.autoregistered_dags]
+
+def is_asset(value: object) -> bool:
+    """An asset, a reference, an alias or an expression of them."""
+    from airflow.sdk.definitions.asset import BaseAsset
+
+    return isinstance(value, BaseAsset)
 
 
 # From a task or a trigger.
 
 
-def read_state(asset: str, key: str) -> Any:
-    """The public accessor reaches only the caller's own assets."""
-    from airflow.sdk.execution_time.context import AssetStateStoreAccessor
+@cache
+def _accessor_class() -> Any:
+    """None before Airflow 3.3. The public accessor reaches only the caller's own assets."""
+    from airflow.sdk.execution_time import context
 
-    return AssetStateStoreAccessor(name=asset).get(key)
+    return getattr(context, "AssetStateStoreAccessor", None)
 
 
-def write_state(asset: str, key: str, value: dict[str, Any]) -> None:
-    from airflow.sdk.execution_time.context import AssetStateStoreAccessor
+def state_variable(asset: str | None, key: str) -> str:
+    """Where state lives when there is no asset, or no asset state store."""
+    name = ".".join(filter(None, ("refresh", asset and asset.partition("://")[2], key))).replace("/", ".")
+    return (
+        name
+        if len(name) <= 200 and name.isascii() and "%" not in name
+        else f"refresh.{sha256(name.encode()).hexdigest()[:32]}"
+    )
 
-    AssetStateStoreAccessor(name=asset).set(key, value)
+
+def read_state(asset: str | None, key: str) -> Any:
+    from airflow.sdk import Variable
+
+    store = _accessor_class()(name=asset) if asset and _accessor_class() else None
+    if store and (found := store.get(key)) is not None:
+        return found
+    text = Variable.get(state_variable(asset, key), default=None)
+    try:
+        found = json.loads(text) if text else None
+    except ValueError:
+        return None
+    if store and found:  # Left by an Airflow before 3.3.
+        store.set(key, found)
+        Variable.delete(state_variable(asset, key))
+    return found
+
+
+def write_state(asset: str | None, key: str, value: dict[str, Any]) -> None:
+    from airflow.sdk import Variable
+
+    if asset and _accessor_class():
+        _accessor_class()(name=asset).set(key, value)
+    else:
+        Variable.set(state_variable(asset, key), json.dumps(value), "Kept by airflow-refresh-provider. Safe to delete.")
 
 
 def count_runs(dag_id: str, *states: str, run_id: str | None = None) -> int:
@@ -65,10 +109,12 @@ def count_runs(dag_id: str, *states: str, run_id: str | None = None) -> int:
     return RuntimeTaskInstance.get_dr_count(dag_id, run_ids=[run_id] if run_id else None, states=list(states) or None)
 
 
-def count_tasks(dag_id: str, task_id: str, run_id: str, *states: str) -> int:
+def count_tasks(dag_id: str, task_id: str, run_id: str | None, *states: str) -> int:
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
-    return RuntimeTaskInstance.get_ti_count(dag_id, task_ids=[task_id], run_ids=[run_id], states=list(states))
+    return RuntimeTaskInstance.get_ti_count(
+        dag_id, task_ids=[task_id], run_ids=[run_id] if run_id else None, states=list(states)
+    )
 
 
 @cache

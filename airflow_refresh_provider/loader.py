@@ -14,14 +14,16 @@ from typing import Any
 from airflow.sdk import DAG, Param, get_parsing_context
 from msgspec.structs import replace
 
-from airflow_refresh_provider import settings
-from airflow_refresh_provider.assets import dag_id_for
+from airflow_refresh_provider import performance, settings
+from airflow_refresh_provider.assets import STAND_IN_PREFIX, TAG, TASK_ID, dag_id_for
 from airflow_refresh_provider.catalog import Catalog, Entry, calling_file, entries, make_context
 from airflow_refresh_provider.definitions.model import Pipeline, Problem
 from airflow_refresh_provider.definitions.project import is_watched
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.operators.refresh import PipelineOperator, ReportOperator
+from airflow_refresh_provider.notifications import Audience, notify
+from airflow_refresh_provider.operators.refresh import PipelineOperator
+from airflow_refresh_provider.operators.report import ReportOperator
 from airflow_refresh_provider.scheduling import pipeline_schedule, read_default_schedule
 from airflow_refresh_provider.stored import Stored
 from airflow_refresh_provider.timetables.ticks import EveryTimetable
@@ -29,9 +31,6 @@ from airflow_refresh_provider.timing.durations import describe_duration, parse_d
 from airflow_refresh_provider.timing.schedules import describe_schedule
 from airflow_refresh_provider.triggers.state import Upstream
 
-TAG = "refresh"
-TASK_ID = "refresh"
-STAND_IN_PREFIX = "refresh_error."
 _STAND_IN_ARGUMENTS = ("default_args", "access_control", "on_failure_callback", "owner_links")
 _FIXED_ARGUMENTS = {
     "dag_id": "A DAG's id is its target's name. Use dag_id_prefix.",
@@ -60,6 +59,7 @@ def load_dags(
     dag_id_prefix: str = "",
     asset_uri_prefix: str | None = None,
     statement_timeout: timedelta | float | str | None = None,
+    notifiers: Any = (),
     **dag_kwargs: Any,
 ) -> dict[str, DAG]:
     """Make a DAG of each materialized view and streaming table under ``path``, and return them by id.
@@ -73,6 +73,7 @@ def load_dags(
     :param shard: ``(index, count)``: make only this share of the DAGs, so that several files can split a large folder.
     :param asset_uri_prefix: also signal the existing asset ``<prefix>/<schema>/<table>`` of each target.
     :param statement_timeout: for files that don't set one.
+    :param notifiers: Airflow notifiers, which are told of the events in each pipeline's ``refresh.notify_on``.
     :param dag_kwargs: passed on to each ``DAG``.
     """
     for argument in sorted(_FIXED_ARGUMENTS.keys() & dag_kwargs.keys()):
@@ -83,7 +84,9 @@ def load_dags(
     )
     is_mine = _shard_test(shard)
     catalog = Catalog(path, context, dag_id_prefix, shard)
-    builder = _Builder(conn_id, dag_id_prefix, asset_uri_prefix, _timeout(statement_timeout), customize, dag_kwargs)
+    builder = _Builder(
+        conn_id, dag_id_prefix, asset_uri_prefix, _timeout(statement_timeout), customize, notifiers, dag_kwargs
+    )
 
     # A task imports its DAG's file again, and needs that one DAG only.
     only = get_parsing_context().dag_id
@@ -155,6 +158,7 @@ class _Builder:
     asset_uri_prefix: str | None
     timeout: float
     customize: Callable[[Pipeline, DAG], object] | None
+    notifiers: Any
     dag_kwargs: dict[str, Any]
 
     def pipeline_dag(self, dag_id: str, entry: Entry) -> DAG:
@@ -180,10 +184,17 @@ class _Builder:
                 has_watcher=is_watched(pipeline),
                 upstream_dag_ids=[parent.dag_id for parent in upstream],
                 doc_json=Published(pipeline, self.conn_id).to_json(),
+                **self._task_arguments(pipeline.options.performance_optimized),
             )
             if self.customize:
                 self.customize(pipeline, dag)
+        notify(dag, Audience.of(dag, pipeline.options.notify_on, pipeline.options.notify_email, self.notifiers))
         return dag
+
+    def _task_arguments(self, optimized: bool) -> dict[str, Any]:
+        """The user's ``default_args`` win over the standard mode, which nobody asked for."""
+        overridden = () if optimized else self.dag_kwargs.get("default_args") or ()
+        return {name: value for name, value in performance.task_arguments(optimized).items() if name not in overridden}
 
     def stand_in(self, dag_id: str, problems: list[Problem]) -> DAG:
         """An import error would make every DAG of the loader's file stale. This one just fails, each hour."""
@@ -200,4 +211,5 @@ class _Builder:
             **{name: self.dag_kwargs[name] for name in _STAND_IN_ARGUMENTS if name in self.dag_kwargs},
         ) as dag:
             ReportOperator(task_id="report", message=message)
+        notify(dag, Audience.of(dag, notifiers=self.notifiers))
         return dag

@@ -20,6 +20,16 @@ SETTINGS = {
     "exact_check_interval": ("5 minutes", "Time between scans of an untracked PostgreSQL table that looks quiet."),
     "memory_limit": ("400MB", "DuckDB's memory for one refresh. Beyond it, work spills to the temporary folder."),
     "retention": ("7 days", "How long a lakehouse target keeps replaced files for readers of older versions."),
+    "notify_email": ("", "Who is told of failures when a DAG has no address of its own."),
+    "smtp_conn_id": ("smtp_default", "The connection that email is sent through."),
+    "standard_pool": ("", "The pool of a standard refresh. Empty is Airflow's default."),
+    "standard_queue": ("", "The queue of a standard refresh. Empty is Airflow's default."),
+    "standard_priority": ("1", "The priority weight of a standard refresh."),
+    "standard_threads": ("0", "DuckDB's threads in a standard refresh. 0 is half of the cores."),
+    "optimized_pool": ("", "The pool of a performance-optimized refresh. Empty is Airflow's default."),
+    "optimized_queue": ("", "The queue of a performance-optimized refresh. Empty is Airflow's default."),
+    "optimized_priority": ("100", "The priority weight of a performance-optimized or manual refresh."),
+    "optimized_threads": ("0", "DuckDB's threads in a performance-optimized or manual refresh. 0 is all cores."),
     "cache_folder": ("", "Where parsed definitions are cached. Empty is $AIRFLOW_HOME/refresh-cache."),
 }
 

@@ -17,14 +17,19 @@ from airflow_refresh_provider.timetables.ticks import (
     EveryTimetable,
     QuartzTimetable,
     TicksTimetable,
-    cron_schedule,
-    every_schedule,
     summarize,
 )
 from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
 from airflow_refresh_provider.timing.durations import describe_duration
 from airflow_refresh_provider.timing.pacing import Pacing
-from airflow_refresh_provider.timing.schedules import CronSchedule, EverySchedule, OnUpdate, Schedule
+from airflow_refresh_provider.timing.schedules import (
+    CronSchedule,
+    EverySchedule,
+    OnUpdate,
+    Schedule,
+    cron_schedule,
+    every_schedule,
+)
 from airflow_refresh_provider.timing.watch import Rule
 from airflow_refresh_provider.triggers.state import Upstream, Watched, WatchSpec
 from airflow_refresh_provider.triggers.watcher import watched_asset

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -10,9 +11,11 @@ import msgspec
 from airflow_refresh_provider import connections, settings
 from airflow_refresh_provider.catalog import make_context
 from airflow_refresh_provider.cli.output import note, say, show
-from airflow_refresh_provider.definitions.loading import load_project
+from airflow_refresh_provider.definitions import jobs
+from airflow_refresh_provider.definitions.loading import find_files, load_project
 from airflow_refresh_provider.definitions.model import Pipeline, Problem
 from airflow_refresh_provider.definitions.project import Project
+from airflow_refresh_provider.definitions.triggers import describe_trigger
 from airflow_refresh_provider.engines.base import Engine
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_engine
@@ -28,9 +31,15 @@ def _variables(args: Namespace) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in args.var)
 
 
-def _load(args: Namespace) -> Project:
-    project = load_project(args.paths, make_context(args.conn_id, args.dialect, _variables(args)))
-    if not project.contents:
+def _job_files(paths: list[str]) -> list[str]:
+    found = [file for path in paths for file in find_files(path, jobs.SUFFIXES) if file.lower().endswith(jobs.SUFFIXES)]
+    return sorted({file for file in found if file in paths or jobs.looks_like_a_job(file)})
+
+
+def _load(args: Namespace, job_files: Sequence[str] = ()) -> Project:
+    paths = [path for path in args.paths if path not in job_files]
+    project = load_project(paths, make_context(args.conn_id, args.dialect, _variables(args))) if paths else Project()
+    if not project.contents and not job_files:
         project.errors.append(Problem.at(args.paths[0], "There is no .sql file here. Check the path."))
     return project
 
@@ -43,9 +52,23 @@ def _problems(problems: list[Problem]) -> list[dict[str, Any]]:
     return [{**msgspec.to_builtins(problem.place), "message": problem.message} for problem in problems]
 
 
+def _unheard(pipelines: list[Pipeline]) -> list[Problem]:
+    """One warning for all, since a single argument of the loader would mend them all."""
+    unheard = [pipeline for pipeline in pipelines if pipeline.options.notify_on and not pipeline.options.notify_email]
+    if not unheard or settings.text("notify_email"):
+        return []
+    who = unheard[0].name + (f" and {len(unheard) - 1} more" if len(unheard) > 1 else "")
+    remedy = "Set 'refresh.notify_email', or [refresh] notify_email, unless the loader's default_args have one."
+    return [Problem(unheard[0].place, f"No email address is told when {who} fail{'s' * (len(unheard) == 1)}. {remedy}")]
+
+
 def check(args: Namespace) -> bool:
-    project = _load(args)
+    project = _load(args, job_files := _job_files(args.paths))
     pipelines = sorted(project.pipelines.values(), key=lambda pipeline: pipeline.place)
+    found_jobs = [job for file in job_files for job in jobs.read_jobs(file, _variables(args), conn_id=args.conn_id)]
+    project.errors += [error for job in found_jobs for error in job.errors]
+    project.warnings += [*(warning for job in found_jobs for warning in job.warnings), *_unheard(pipelines)]
+    good_jobs = [job for job in found_jobs if not job.errors]
     report = {
         "pipelines": [
             {
@@ -59,10 +82,21 @@ def check(args: Namespace) -> bool:
             }
             for pipeline in pipelines
         ],
+        "jobs": [
+            {
+                "name": job.key,
+                "triggers": [describe_trigger(trigger) for trigger in job.triggers],
+                "tasks": [task.task_key for task in job.tasks],
+                "needs_operators": job.needed_keys,
+                "file": job.place.file,
+                "line": job.place.line,
+            }
+            for job in good_jobs
+        ],
         "errors": _problems(project.errors),
         "warnings": _problems(project.warnings),
     }
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "name": pipeline.name,
             "kind": pipeline.kind.replace("_", " "),
@@ -72,6 +106,12 @@ def check(args: Namespace) -> bool:
         }
         for pipeline in pipelines
     ]
+    for job in good_jobs:
+        described = [describe_trigger(trigger) for trigger in job.triggers]
+        schedule = " or ".join(trigger["type"] + " (paused)" * trigger["paused"] for trigger in described) or "MANUAL"
+        sources = [source for trigger in described for source in trigger.get("sources", ())]
+        timeout = describe_duration(job.settings.timeout_seconds) if job.settings.timeout_seconds else None
+        rows.append({"name": job.key, "kind": "job", "schedule": schedule, "sources": sources, "timeout": timeout})
     show(report, args.output, rows)
     if args.output == "table":
         for label, problems in (("warning", project.warnings), ("error", project.errors)):

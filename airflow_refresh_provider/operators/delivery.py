@@ -23,11 +23,11 @@ class Receipts(Stored):
 class Delivery(Generic[T]):
     """A task can't know how its run will end. It makes a claim, which the next run confirms if that one succeeded."""
 
-    def __init__(self, shape: type[T], asset: str, task_instance: Any) -> None:
+    def __init__(self, shape: type[T], asset: str | None, task_instance: Any) -> None:
         self._asset, self._run_id = asset, task_instance.run_id
         dag_id, task_id, map_index = task_instance.dag_id, task_instance.task_id, task_instance.map_index
-        self._key = f"delivery.{digest(dag_id, task_id, -1 if map_index is None else map_index)}"
-        receipts = load(Receipts, asset, self._key) or Receipts()
+        self.key = f"delivery.{digest(dag_id, task_id, -1 if map_index is None else map_index)}"
+        receipts = load(Receipts, asset, self.key) or Receipts()
         claimant = receipts.claimed_by
         # A run also counts as a success when a task fails and a later one covers for it.
         delivered = (
@@ -39,4 +39,4 @@ class Delivery(Generic[T]):
         self.confirmed: T | None = None if self._confirmed is None else msgspec.convert(self._confirmed, shape)
 
     def claim(self, value: T) -> None:
-        save(Receipts(self._confirmed, msgspec.to_builtins(value), self._run_id), self._asset, self._key)
+        save(Receipts(self._confirmed, msgspec.to_builtins(value), self._run_id), self._asset, self.key)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from airflow.sdk import Asset, BaseOperator
 
-from airflow_refresh_provider import compat, connections, settings
+from airflow_refresh_provider import compat, connections, performance, settings
 from airflow_refresh_provider.assets import dag_asset_uri, source_asset, source_uri
 from airflow_refresh_provider.catalog import Catalog, make_context
 from airflow_refresh_provider.definitions.model import Pipeline
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceError, SourceMissing, TimedOut
+from airflow_refresh_provider.errors import InvalidValue, SourceError, SourceMissing, TimedOut
 from airflow_refresh_provider.operators.delivery import Delivery
 from airflow_refresh_provider.operators.lookup import find_pipeline
 from airflow_refresh_provider.triggers.state import HALT_KEY, WATCHER_KEY, Halt, WatcherState, load, save
@@ -91,7 +91,8 @@ class BaseRefreshOperator(BaseOperator):
         from airflow_refresh_provider.refresh.run import refresh
 
         self._cancellation = Cancellation(pipeline.timeout or settings.seconds("statement_timeout"))
-        engine = open_engine(connections.environment(self.conn_id))
+        hurried = pipeline.options.performance_optimized or performance.is_manual(context["run_id"])
+        engine = open_engine(connections.environment(self.conn_id, threads=performance.threads(hurried)))
         return refresh(pipeline, engine, full=self._is_full(context), cancellation=self._cancellation)
 
     def _deliver(self, pipeline: Pipeline, outcome: Outcome, context: Context) -> dict[str, Any]:
@@ -212,17 +213,3 @@ class PipelineOperator(BaseRefreshOperator):
             time.sleep(min(max(waited / 5, 2), 30))
             if self._cancellation:
                 self._cancellation.check()
-
-
-class ReportOperator(BaseOperator):
-    """Fails with a message, so that a problem shows in the UI and sets off alerts."""
-
-    ui_color = "#f8d7da"
-
-    def __init__(self, *, message: str, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "retries": 0})
-        self.message = message
-
-    def execute(self, context: Context) -> None:
-        context["ti"].xcom_push("return_value", {"outcome": "failed", "reason": self.message})
-        raise RefreshError(self.message)

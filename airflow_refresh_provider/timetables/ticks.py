@@ -10,15 +10,15 @@ from typing import Any
 import pendulum
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 
-from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.stored import Stored
-from airflow_refresh_provider.timing.cron import is_unix_cron, parse_cron
-from airflow_refresh_provider.timing.durations import describe_duration, to_seconds
+from airflow_refresh_provider.timing.cron import is_unix_cron
+from airflow_refresh_provider.timing.durations import describe_duration
 from airflow_refresh_provider.timing.schedules import (
     MIN_SPACING,
-    CronSchedule,
     EverySchedule,
     TimeSchedule,
+    cron_schedule,
+    every_schedule,
     latest_tick,
 )
 
@@ -30,16 +30,6 @@ _FIRST_TICK_GRACE = 300
 class _Ticks(Stored):
     schedules: list[TimeSchedule]
     run_immediately: bool = False
-
-
-def cron_schedule(expression: str, timezone: str) -> CronSchedule:
-    return CronSchedule(parse_cron(expression, str(timezone)).expression, str(timezone))
-
-
-def every_schedule(interval: timedelta | float) -> EverySchedule:
-    if (seconds := to_seconds(interval, "interval")) == 0:
-        raise InvalidValue("interval must be above 0.")
-    return EverySchedule(seconds)
 
 
 def summarize(schedule: TimeSchedule) -> str:

@@ -8,12 +8,14 @@ from typing import Any
 from airflow.timetables.assets import AssetOrTimeSchedule
 from airflow.timetables.base import Timetable
 
+from airflow_refresh_provider import compat
+
 
 class TriggeredTimetable(AssetOrTimeSchedule):
     """Assets or ticks, one run at a time, with a summary that names the triggers."""
 
     def __init__(
-        self, *, timetable: Timetable, assets: Any, summary: str = "", check: Callable[[], None] | None = None
+        self, *, timetable: Timetable, assets: Any, summary: str = "", check: Callable[[Any], None] | None = None
     ) -> None:
         super().__init__(timetable=timetable, assets=assets)
         # Pacing counts runs, and a second active run would start from the same changes.
@@ -27,8 +29,8 @@ class TriggeredTimetable(AssetOrTimeSchedule):
 
     def validate(self) -> None:
         super().validate()
-        if self._check:
-            self._check()
+        if self._check and (dag := compat.dag_being_validated(self)):
+            self._check(dag)
 
     def serialize(self) -> dict[str, Any]:
         return {**super().serialize(), "summary": self.description}

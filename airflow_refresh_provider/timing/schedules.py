@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 from msgspec import Struct
 
+from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.timing.cron import parse_cron
-from airflow_refresh_provider.timing.durations import Seconds, describe_duration
+from airflow_refresh_provider.timing.durations import Seconds, describe_duration, to_seconds
 
 MIN_SPACING = 10
 """Seconds between two scheduled runs, at the least."""
@@ -47,6 +48,16 @@ class OnUpdate(Struct, frozen=True, tag="on_update"):
 
 TimeSchedule = EverySchedule | CronSchedule
 Schedule = EverySchedule | CronSchedule | OnUpdate
+
+
+def cron_schedule(expression: str, timezone: str) -> CronSchedule:
+    return CronSchedule(parse_cron(expression, str(timezone)).expression, str(timezone))
+
+
+def every_schedule(interval: timedelta | float) -> EverySchedule:
+    if (seconds := to_seconds(interval, "interval")) == 0:
+        raise InvalidValue("interval must be above 0.")
+    return EverySchedule(seconds)
 
 
 def describe_schedule(schedule: Schedule | None) -> str:

@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
+from msgspec.structs import replace
 
 from airflow_refresh_provider.timing.pacing import Pacing
 from airflow_refresh_provider.timing.readings import MOST_ARRIVALS, Fault, Reading, Version
@@ -61,6 +62,7 @@ class Outage(Struct):
 
 
 class Baseline(Struct):
+    at: float
     versions: dict[str, str]
     arrived: dict[str, float]
     runs: Runs
@@ -77,6 +79,7 @@ class Signal(Struct):
     files: list[str]
     complete: bool
     """False if more may have changed than is listed."""
+    since: float | None = None
     fault: str | None = None
     repeats: int = 0
 
@@ -86,6 +89,7 @@ class Watch(Struct, omit_defaults=True):
     seen_at: float | None = None
     accepted: dict[str, str] | None = None
     """The versions of the last successful run."""
+    accepted_at: float | None = None
     accepted_arrivals: dict[str, float] = {}
     pending: dict[str, Pending] = {}
     parked: dict[str, str] | None = None
@@ -131,28 +135,37 @@ class Watch(Struct, omit_defaults=True):
         if self.busy or (self.baseline and runs != self.baseline.runs):
             self._settle(runs, now, retry)
         if self.signal is None:
-            self.baseline = Baseline(dict(self.seen), {}, runs) if self.pending else None
+            self.baseline = Baseline(now, dict(self.seen), {}, runs) if self.pending else None
 
     def shows_failure(self, runs: Runs) -> bool:
         return self.baseline is not None and runs.failed > self.baseline.runs.failed
 
     def request_run(
         self, triggers: list[str], fault: str | None, readings: Mapping[str, Reading], runs: Runs, now: float
-    ) -> Signal:
-        """Take a baseline and describe what changed. ``runs`` is a count that showed none active."""
-        changed = [key for key in self.seen if key in self.pending and key != DEFINITION]
-        arrivals = {key: r.arrivals for key, r in readings.items() if isinstance(r, Version) and r.arrivals}
-        files = sorted(
-            path for key in changed for at, path in arrivals.get(key, ()) if at > self.accepted_arrivals.get(key, 0)
-        )
+    ) -> tuple[Signal, Baseline]:
+        """Describe what changed, and take a baseline. ``runs`` is a count that showed none active."""
+        folders = {key: it for key, it in readings.items() if isinstance(it, Version) and it.arrivals is not None}
+        tables = sorted(key for key in self.pending if key != DEFINITION and key not in folders)
+        arrived = [
+            folder.arrived_since((self.accepted or {}).get(key, ""), self.accepted_arrivals.get(key, 0))
+            for key, folder in folders.items()
+            if key in self.pending
+        ]
+        files = sorted({url for urls in arrived for url in urls})
+        complete = len(files) <= MOST_ARRIVALS and (all(arrived) or self.accepted is None)
         repeats = self.signal.repeats + 1 if self.signal else 0
-        tables = sorted(key for key in changed if key not in arrivals)
-        self.signal = Signal(now, triggers, tables, files[:MOST_ARRIVALS], len(files) <= MOST_ARRIVALS, fault, repeats)
-        self.baseline = Baseline(dict(self.seen), {key: max(found)[0] for key, found in arrivals.items()}, runs)
-        return self.signal
+        self.signal = Signal(now, triggers, tables, files[:MOST_ARRIVALS], complete, self.accepted_at, fault, repeats)
+        newest = {key: max(folder.arrivals).at for key, folder in folders.items() if folder.arrivals}
+        self.baseline = Baseline(now, dict(self.seen), newest, runs)
+        return self.signal, self.baseline
+
+    def essence(self) -> bytes:
+        """Equal for two states when the difference isn't worth saving."""
+        baseline = replace(self.baseline, at=0) if self.baseline else None
+        return json.encode(replace(self, seen_at=None, baseline=baseline))
 
     def accept(self, baseline: Baseline) -> None:
-        self.accepted = dict(baseline.versions)
+        self.accepted, self.accepted_at = dict(baseline.versions), baseline.at
         self.accepted_arrivals.update(baseline.arrived)
         self.pending.update(baseline.later)
         self.failures, self.parked = 0, None
@@ -183,8 +196,8 @@ class Watch(Struct, omit_defaults=True):
             self.failures = 0
 
     def _rename_versions(self, key: str, version: Version) -> None:
-        for versions in self._version_maps() if version.same_as else ():
-            if versions.get(key) in version.same_as:
+        for versions in self._version_maps() if version.same_as or version.ignores_removals else ():
+            if key in versions and version.adds_nothing_to(versions[key]):
                 versions[key] = version.token
 
     def _version_maps(self) -> list[dict[str, str]]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
+from collections.abc import Sequence
 from typing import TypeVar
 
 from msgspec import Struct, ValidationError
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.definitions.triggers import DataTrigger
 from airflow_refresh_provider.stored import NewerFormat, Stored
 from airflow_refresh_provider.timing.watch import Rule, Watch
 
@@ -53,7 +56,22 @@ class Halt(Stored):
     """The DAG's count of failed runs until then. It tells which failure is meant, without comparing clocks."""
 
 
-def load(shape: type[S], asset: str, key: str) -> S | None:
+def watch_spec(dag_id: str, triggers: Sequence[DataTrigger]) -> WatchSpec:
+    spec, counts = WatchSpec(dag_id, [], {}), Counter[str]()
+    for trigger in triggers:
+        groups = {}
+        for source in trigger.sources:
+            watched, key = Watched(source, trigger.conn_id), source.key
+            if spec.sources.get(key, watched) != watched:  # One name on two connections.
+                key = f"{trigger.conn_id}:{key}"
+            spec.sources[key], groups[source.name] = watched, [key]
+        counts[trigger.kind] += 1
+        name = trigger.kind if counts[trigger.kind] == 1 else f"{trigger.kind}_{counts[trigger.kind]}"
+        spec.rules.append(Rule(name, groups, trigger.pacing, trigger.at, trigger.retry))
+    return spec
+
+
+def load(shape: type[S], asset: str | None, key: str) -> S | None:
     """State is only a cache, so what can't be read counts as missing. That costs a run, never a change."""
     data = compat.read_state(asset, key)
     try:
@@ -63,5 +81,5 @@ def load(shape: type[S], asset: str, key: str) -> S | None:
         return None
 
 
-def save(value: Stored, asset: str, key: str) -> None:
+def save(value: Stored, asset: str | None, key: str) -> None:
     compat.write_state(asset, key, value.to_data())

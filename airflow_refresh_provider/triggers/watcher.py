@@ -93,7 +93,7 @@ class _Watcher:
                 readings, runs = self._subscription.readings(), await self._count_runs()
                 decision = self._decide()
                 if decision.state == "due" and not self._state.held and self._may_signal():
-                    signal = self._watch.request_run(
+                    signal, _ = self._watch.request_run(
                         list(decision.triggers), decision.fault, readings, runs, time.time()
                     )
                     self._wait = None
@@ -160,7 +160,7 @@ class _Watcher:
         return min((tick for tick in ticks if tick is not None), default=None)
 
     def _essence(self) -> bytes:
-        return msgspec.json.encode((msgspec.structs.replace(self._watch, seen_at=None), self._state.held))
+        return self._watch.essence() + (self._state.held or "").encode()
 
     async def _save(self) -> None:
         self._state.saved_at, essence = time.time(), self._essence()

@@ -6,12 +6,12 @@ import heapq
 import time
 from collections.abc import Sequence
 
-from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.definitions.model import Source, digest
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.files.listing import FileSet, fingerprint
 from airflow_refresh_provider.engines.folders import Entry, is_remote
 from airflow_refresh_provider.errors import RefreshError
-from airflow_refresh_provider.timing.readings import MOST_ARRIVALS, Fault, Reading, Version
+from airflow_refresh_provider.timing.readings import MEMBERS, MOST_ARRIVALS, Arrival, Fault, Reading, Version
 
 _REMOTE_INTERVAL = 30
 _LISTING_SHARE = 0.1
@@ -43,14 +43,21 @@ class _Arrivals:
         self._arrived |= {
             entry.path: now if self._version else entry.changed + self._files.settle_time for entry in new
         }
+        newest = heapq.nlargest(MOST_ARRIVALS + 1, ((at, path) for path, at in self._arrived.items()))
+        arrivals = tuple(self._arrival(at, current[path]) for at, path in newest)
         token = fingerprint(current.values(), contents=options.overwrites)
+        if len(current) <= MOST_ARRIVALS:
+            token += MEMBERS + ",".join(sorted(arrival.mark for arrival in arrivals))
         same_as: tuple[str, ...] = ()
         if self._version and not new and not options.removals:
             same_as = tuple(dict.fromkeys((*self._version.same_as, self._version.token)))[-_MOST_ALIASES:]
-        newest = heapq.nlargest(MOST_ARRIVALS + 1, ((at, path) for path, at in self._arrived.items()))
         self._known = current
-        self._version = Version(token, same_as, tuple((at, self._files.url(current[path])) for at, path in newest))
+        self._version = Version(token, same_as, arrivals, ignores_removals=not options.removals)
         return self._version
+
+    def _arrival(self, at: float, entry: Entry) -> Arrival:
+        mark = digest(entry.path, self._files.options.overwrites and entry.identity, length=12)
+        return Arrival(at, self._files.url(entry), mark)
 
 
 class FileProbe:

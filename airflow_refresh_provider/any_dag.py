@@ -1,0 +1,97 @@
+"""Data triggers for a hand-written DAG."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from airflow.sdk import DAG, AssetAny
+from airflow.timetables.base import Timetable
+
+from airflow_refresh_provider import compat
+from airflow_refresh_provider.assets import HEALTH_PREFIX, TAG, dag_id_for
+from airflow_refresh_provider.definitions.triggers import AssetUpdate, Continuous, DataTrigger, TimeTrigger, Trigger
+from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.notifications import Audience, notify
+from airflow_refresh_provider.operators.report import FaultReportOperator
+from airflow_refresh_provider.timetables.ticks import TicksTimetable, summarize
+from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
+from airflow_refresh_provider.timing.watch import Rule
+from airflow_refresh_provider.triggers.health import health_asset
+from airflow_refresh_provider.triggers.state import watch_spec
+from airflow_refresh_provider.triggers.watcher import watched_asset
+
+
+def schedule_on(dag_id: str, *triggers: Any) -> Timetable:
+    """The ``schedule=`` of a DAG with ``max_active_runs=1``. Any one of the triggers starts a run.
+
+    With a data trigger it also makes the DAG ``refresh_health.<dag_id>``, which fails if a source stays unreadable.
+
+    :param triggers: ``TableUpdate``, ``FileArrival``, ``Cron``, ``Every`` and Airflow assets, or one ``Continuous``.
+    """
+    if not isinstance(dag_id, str) or not dag_id:
+        raise InvalidValue(f"dag_id comes first, as in schedule_on('my_dag', TableUpdate(...)). Got {dag_id!r}.")
+    given = [_as_trigger(trigger) for trigger in triggers]
+    if not given:
+        raise InvalidValue("triggers is empty. Give at least one, such as TableUpdate(...).")
+    if len(given) > 1 and any(isinstance(trigger, Continuous) for trigger in given):
+        raise InvalidValue("Continuous stands alone in triggers. Remove it, or the others.")
+    active = [trigger for trigger in given if not trigger.paused]
+    data = [trigger for trigger in active if isinstance(trigger, DataTrigger)]
+    assets = [trigger.asset for trigger in active if isinstance(trigger, AssetUpdate)]
+    schedules = [trigger.schedule for trigger in active if isinstance(trigger, TimeTrigger)]
+    summary = [*map(_summary, data), *(["Asset"] if assets else []), *map(summarize, schedules)]
+
+    spec = watch_spec(dag_id, data)
+    if any(isinstance(trigger, Continuous) for trigger in active):
+        spec.rules, summary = [Rule("continuous", {}, continuous=True)], ["Continuous"]
+    if spec.rules:
+        assets.insert(0, watched_asset(spec))
+    if not assets:
+        return TicksTimetable(schedules)
+    health = _health_dag(dag_id) if data else None
+    return TriggeredTimetable(
+        timetable=TicksTimetable(schedules),
+        assets=AssetAny(*assets),
+        summary=" or ".join(summary),
+        check=partial(_complete, dag_id, bool(schedules), health),
+    )
+
+
+def _as_trigger(given: Any) -> Trigger:
+    trigger = given if isinstance(given, Trigger) else AssetUpdate(given)
+    if isinstance(trigger, AssetUpdate) and not compat.is_asset(trigger.asset):
+        raise InvalidValue(
+            f"triggers takes TableUpdate, FileArrival, Cron, Every, Continuous and assets, not {given!r}."
+        )
+    return trigger
+
+
+def _summary(trigger: DataTrigger) -> str:
+    names = [source.name for source in trigger.sources]
+    listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    what = f"{'Files in' if trigger.kind == 'file_arrival' else 'Update of'} {listed}"
+    return f"{what} at {summarize(trigger.at)}" if trigger.at else what
+
+
+def _health_dag(dag_id: str) -> DAG:
+    health_id = dag_id_for(dag_id, HEALTH_PREFIX)
+    schedule = [health_asset(health_id, dag_id)]
+    description = f"Fails when a source that {dag_id} is triggered by stays unreadable"
+    arguments: dict[str, Any] = {"max_active_runs": 1, "is_paused_upon_creation": False, "tags": [f"{TAG} health"]}
+    with DAG(health_id, schedule=schedule, description=description, **arguments) as dag:
+        FaultReportOperator(task_id="report", watched_dag_id=dag_id)
+    return dag
+
+
+def _complete(dag_id: str, has_ticks: bool, health: DAG | None, dag: DAG) -> None:
+    """What needs the finished DAG, which doesn't exist yet when ``schedule_on`` is called."""
+    if dag.dag_id != dag_id:
+        raise InvalidValue(f"schedule_on got the dag_id '{dag_id}' for the DAG '{dag.dag_id}'. Make them the same.")
+    if has_ticks and (past := [task.task_id for task in dag.tasks if task.depends_on_past]):
+        raise InvalidValue(
+            f"depends_on_past on {', '.join(past)} can't work with a mixed schedule: triggered runs have no logical "
+            "date, so they have no past. Remove it; runs are one at a time already."
+        )
+    if health and not health.tasks[0].on_failure_callback:
+        notify(health, Audience.of(dag), about=dag_id)

@@ -1,0 +1,79 @@
+"""What started the current run, for its tasks and templates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import jinja2
+import msgspec
+import pendulum
+
+from airflow_refresh_provider.assets import dag_asset_uri
+from airflow_refresh_provider.timing.watch import Signal
+from airflow_refresh_provider.triggers.state import WATCHER_KEY, WatcherState, load
+
+
+class Changes(TypedDict):
+    triggers: list[str]
+    """Of table_update, file_arrival, continuous, asset, schedule and manual. A second of a kind is ``table_update_2``."""
+    tables: list[str]
+    files: list[str]
+    complete: bool
+    """False if more may have changed than is listed, as in a run that no data trigger started."""
+    since: str | None
+    """When the changes that the last successful run handled had been seen, in ISO 8601. None before the first."""
+    until: str
+
+
+def _iso(moment: float) -> str:
+    return pendulum.from_timestamp(moment).isoformat()
+
+
+def from_signal(signal: Signal) -> Changes:
+    since = None if signal.since is None else _iso(signal.since)
+    return Changes(
+        triggers=signal.triggers,
+        tables=signal.tables,
+        files=signal.files,
+        complete=signal.complete,
+        since=since,
+        until=_iso(signal.at),
+    )
+
+
+def triggering_payloads(context: Mapping[str, Any]) -> tuple[list[Any], bool]:
+    """What this DAG's own watcher sent, and whether any other asset has a part in the run."""
+    own = dag_asset_uri(context["dag"].dag_id)
+    events = context["dag_run"].consumed_asset_events
+    return [event.extra["payload"] for event in events if event.asset.uri == own and "payload" in event.extra], any(
+        event.asset.uri != own for event in events
+    )
+
+
+def what_changed(context: Mapping[str, Any] | None = None) -> Changes:
+    """Which triggers started this run, and which tables or files changed since the DAG's last successful one."""
+    if context is None:
+        from airflow.sdk import get_current_context
+
+        context = get_current_context()
+    run = context["dag_run"]
+    payloads, by_other_assets = triggering_payloads(context)
+    signal = max((msgspec.convert(payload, Signal) for payload in payloads), key=lambda found: found.at, default=None)
+    state = None if signal else load(WatcherState, dag_asset_uri(run.dag_id), WATCHER_KEY)
+    if state and run.run_type == "asset_triggered" and not by_other_assets:  # Airflow may leave events out.
+        signal = state.watch.signal
+    if signal is None:
+        kind = {"asset_triggered": "asset", "scheduled": "schedule"}.get(run.run_type, "manual")
+        started = (run.start_date or run.run_after).timestamp()
+        return from_signal(Signal(started, [kind], [], [], False, state.watch.accepted_at if state else None))
+    return from_signal(msgspec.structs.replace(signal, triggers=[*signal.triggers, *["asset"] * by_other_assets]))
+
+
+@jinja2.pass_context
+def _macro(context: Mapping[str, Any]) -> Changes:
+    return what_changed(context)
+
+
+_macro.__name__ = what_changed.__name__
+MACROS = [_macro]

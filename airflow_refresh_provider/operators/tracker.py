@@ -1,0 +1,55 @@
+"""What changed since the DAG's last successful run: the part that sensors and ``TableChangedOperator`` share."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from airflow_refresh_provider.assets import source_asset, source_uri
+from airflow_refresh_provider.changes import Changes, from_signal
+from airflow_refresh_provider.definitions.triggers import DataTrigger
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.operators.delivery import Delivery
+from airflow_refresh_provider.timing.watch import Baseline, Watch
+from airflow_refresh_provider.triggers.state import watch_spec
+from airflow_refresh_provider.triggers.waiting import Found, Wait, wait_for_change
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+def with_inlets(trigger: DataTrigger, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The sources show in lineage, and the first one's asset holds the task's state."""
+    return {
+        **kwargs,
+        "inlets": [*(source_asset(source, trigger.conn_id) for source in trigger.sources), *kwargs.get("inlets", ())],
+    }
+
+
+class Tracker:
+    def __init__(self, trigger: DataTrigger, context: Context) -> None:
+        task_instance = context["ti"]
+        # A mapped task's inlets are made too late for Airflow to know them.
+        is_mapped = task_instance.map_index is not None and task_instance.map_index >= 0
+        asset = None if is_mapped else source_uri(trigger.sources[0], trigger.conn_id)
+        self._delivery = Delivery(Baseline, asset, task_instance)
+        spec, start = watch_spec(task_instance.dag_id, [trigger]), Watch()
+        if handled := self._delivery.confirmed:
+            start.seen = dict(handled.versions)
+            start.accept(handled)
+            ended = context.get("prev_end_date_success")
+            start.last_end = max(handled.at, ended.timestamp() if ended else 0)
+        elif trigger.kind == "file_arrival":  # The first time, only files that are there count as arrived.
+            start.seen, start.accepted = dict.fromkeys(spec.sources, ""), dict.fromkeys(spec.sources, "")
+        self.wait = Wait(spec, start, asset, f"{self._delivery.key}.timers")
+
+    def look(self, patience: float, *, fault_after: float | None = None) -> Changes | None:
+        found = asyncio.run(wait_for_change(self.wait, patience, fault_after=fault_after))
+        return self.claim(found) if found else None
+
+    def claim(self, found: Found) -> Changes:
+        """The change is used up only if this run goes on to succeed."""
+        if found.signal.fault:
+            raise SourceError(found.signal.fault)
+        self._delivery.claim(found.baseline)
+        return from_signal(found.signal)

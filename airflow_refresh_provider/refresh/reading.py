@@ -1,0 +1,44 @@
+"""Looking at data: an ad hoc query, a table's first rows, and whether a pipeline would plan."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+from airflow_refresh_provider.definitions.cursor import Cursor
+from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.definitions.names import LAKEHOUSE_DIALECT, Naming
+from airflow_refresh_provider.definitions.query import read_query
+from airflow_refresh_provider.definitions.tokens import quote_name, split_statements
+from airflow_refresh_provider.engines.base import Environment, Field, Session
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.refresh.binding import over_all_rows
+
+
+class Result(NamedTuple):
+    fields: list[Field]
+    rows: list[tuple[Any, ...]]
+
+
+def select(environment: Environment, sql: str, *, limit: int, cancellation: Cancellation) -> Result:
+    """In the engine's own dialect, or in Databricks' for the lakehouse."""
+    with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
+        is_lakehouse = environment.connection is None
+        dialect = LAKEHOUSE_DIALECT if is_lakehouse else session.dialect
+        statements = list(split_statements(sql, dialect))
+        if len(statements) != 1:
+            raise InvalidValue(f"Give one query, not {len(statements)}.")
+        query = read_query(Cursor(sql, dialect, statements[0]), Naming(dialect, is_lakehouse, os.getcwd()))
+        return _first_rows(session, over_all_rows(session, query, dialect), limit)
+
+
+def peek(environment: Environment, table: Source, *, limit: int, cancellation: Cancellation) -> Result:
+    with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
+        name = quote_name(*session.relation(table, stream=False), dialect=session.dialect)
+        return _first_rows(session, f"SELECT * FROM {name}", limit)
+
+
+def _first_rows(session: Session, sql: str, limit: int) -> Result:
+    return Result(session.fields(sql), session.fetch(f"SELECT * FROM ({sql}) AS _query LIMIT {limit}") if limit else [])

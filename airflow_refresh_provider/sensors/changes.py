@@ -1,0 +1,96 @@
+"""Sensors that wait for a change since their DAG's last successful run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseSensorOperator, PokeReturnValue
+
+from airflow_refresh_provider.changes import Changes
+from airflow_refresh_provider.definitions.triggers import DataTrigger, Duration, FileArrival, TableUpdate
+from airflow_refresh_provider.operators.tracker import Tracker, with_inlets
+from airflow_refresh_provider.triggers.waiting import ChangeTrigger, Found
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class _ChangeSensor(BaseSensorOperator):
+    def __init__(self, *, trigger: DataTrigger, deferrable: bool, **kwargs: Any) -> None:
+        super().__init__(**with_inlets(trigger, kwargs))
+        self._trigger = trigger
+        self.deferrable = deferrable
+
+    def execute(self, context: Context) -> Any:
+        if not self.deferrable:
+            return super().execute(context)
+        trigger = ChangeTrigger(Tracker(self._trigger, context).wait.to_json())
+        return self.defer(trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout))
+
+    def execute_complete(self, context: Context, event: str) -> Changes:
+        return Tracker(self._trigger, context).claim(Found.from_json(event))
+
+    def poke(self, context: Context) -> PokeReturnValue:
+        # While it holds a slot anyway, one long poke keeps its probe and notices at once.
+        changes = Tracker(self._trigger, context).look(0 if self.reschedule else self.timeout)
+        return PokeReturnValue(changes is not None, changes)
+
+
+class TableUpdateSensor(_ChangeSensor):
+    """Waits for tables to change, and returns what changed. It takes ``TableUpdate``'s arguments.
+
+    With no earlier successful run it can't know what was missed, and so passes at once.
+    """
+
+    def __init__(
+        self,
+        *,
+        tables: str | Iterable[str],
+        conn_id: str | None = None,
+        condition: str = "ANY_UPDATED",
+        min_time_between_triggers: Duration | None = None,
+        wait_after_last_change: Duration | None = None,
+        max_wait: Duration | None = None,
+        deferrable: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        trigger = TableUpdate(
+            tables,
+            conn_id=conn_id,
+            condition=condition,
+            min_time_between_triggers=min_time_between_triggers,
+            wait_after_last_change=wait_after_last_change,
+            max_wait=max_wait,
+        )
+        super().__init__(trigger=trigger, deferrable=deferrable, **kwargs)
+
+
+class FileArrivalSensor(_ChangeSensor):
+    """Waits for new files, and returns which. It takes ``FileArrival``'s arguments."""
+
+    def __init__(
+        self,
+        *,
+        url: str | os.PathLike[str],
+        conn_id: str | None = None,
+        pattern: str | None = None,
+        allow_overwrites: bool = False,
+        min_time_between_triggers: Duration | None = None,
+        wait_after_last_change: Duration | None = None,
+        max_wait: Duration | None = None,
+        deferrable: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        trigger = FileArrival(
+            url,
+            conn_id=conn_id,
+            pattern=pattern,
+            allow_overwrites=allow_overwrites,
+            min_time_between_triggers=min_time_between_triggers,
+            wait_after_last_change=wait_after_last_change,
+            max_wait=max_wait,
+        )
+        super().__init__(trigger=trigger, deferrable=deferrable, **kwargs)

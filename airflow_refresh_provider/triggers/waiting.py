@@ -1,0 +1,75 @@
+"""A sensor's wait for a change, in the triggerer or in a worker."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import msgspec
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from airflow_refresh_provider import compat, settings
+from airflow_refresh_provider.stored import Stored
+from airflow_refresh_provider.timing.decision import decide
+from airflow_refresh_provider.timing.watch import Baseline, Runs, Signal, Watch
+from airflow_refresh_provider.triggers.polling import Subscription
+from airflow_refresh_provider.triggers.state import WatchSpec, load, save
+
+
+class Timers(Stored):
+    watch: Watch
+
+
+class Wait(Stored):
+    spec: WatchSpec
+    start: Watch
+    """As the DAG's last successful run left it."""
+    asset: str | None
+    key: str
+
+
+class Found(Stored):
+    signal: Signal
+    baseline: Baseline
+
+
+async def wait_for_change(
+    wait: Wait, patience: float | None = None, *, fault_after: float | None = None
+) -> Found | None:
+    """None once ``patience`` has run out. With 0 it takes one exact look."""
+    stored = await compat.ask_airflow(partial(load, Timers, wait.asset, wait.key))
+    watch = stored.watch if stored and stored.watch.accepted_at == wait.start.accepted_at else wait.start
+    watch.keep_only(set(wait.spec.sources))
+    deadline = None if patience is None else time.time() + patience
+    fault_after = settings.seconds("fault_after") if fault_after is None else fault_after
+    saved = watch.essence()
+    with Subscription(wait.spec.sources) as subscription:
+        # What the loop holds may be older than the versions that the last run handled.
+        await subscription.poll_now(exact=patience == 0)
+        while True:
+            readings, now = subscription.readings(), time.time()
+            watch.observe(readings, now)
+            if watch.essence() != saved:
+                saved = watch.essence()
+                await compat.ask_airflow(partial(save, Timers(watch), wait.asset, wait.key))
+            decision = decide(wait.spec.rules, watch, now, fault_after=fault_after)
+            if decision.state == "due":
+                return Found(*watch.request_run(list(decision.triggers), decision.fault, readings, Runs(), now))
+            if deadline is not None and now >= deadline:
+                return None
+            wake = min((moment for moment in (decision.until, deadline) if moment is not None), default=None)
+            await subscription.changed(None if wake is None else wake - time.time())
+
+
+class ChangeTrigger(BaseTrigger):
+    def __init__(self, wait: str) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.wait = wait
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{__name__}.{type(self).__name__}", {"wait": self.wait}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        yield TriggerEvent(msgspec.json.encode(await wait_for_change(Wait.from_json(self.wait))).decode())
