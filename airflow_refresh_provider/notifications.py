@@ -114,7 +114,8 @@ def _tell(audience: Audience, about: str, event: Event, context: Any) -> None:
                 return
     except Exception:
         log.exception("Couldn't check whether this failure was told before")
-    if all([_succeeds(channel, context) for channel in channels]) and told:
+    sent = [_succeeds(channel, context) for channel in channels]
+    if all(sent) and told:
         _succeeds(lambda _: save(told, None, key), context)
 
 

@@ -6,13 +6,13 @@ rows alone. Streaming tables require that, and incremental views look for it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import sqlglot
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions.model import Pipeline, Query, Reference, Source
-from airflow_refresh_provider.definitions.trees import cte_of, from_items, reads
+from airflow_refresh_provider.definitions.trees import cte_of, from_items, function_name, reads
 from airflow_refresh_provider.errors import RefreshError
 
 Growing = Callable[[exp.Table], bool]
@@ -48,8 +48,11 @@ def own_nodes(select: exp.Expr) -> Iterator[exp.Expr]:
     return select.walk(prune=lambda node: node is not select and isinstance(node, exp.Query | exp.With))
 
 
-def fixed_branches(node: exp.Expr, growing: Growing) -> list[exp.Expr]:
-    """Raise ``NotBatchable``, or return the branches of unions that read no new rows, which a batch must leave out."""
+def fixed_branches(node: exp.Expr, growing: Growing, *, may_group: bool = False) -> list[exp.Expr]:
+    """Raise ``NotBatchable``, or return the branches of unions that read no new rows, which a batch must leave out.
+
+    With ``may_group``, the outermost SELECT may have aggregates that can be merged.
+    """
     for clause in ("limit", "offset", "pivots", "sample"):
         if node.args.get(clause):
             raise NotBatchable(_CLAUSE_NAMES.get(clause, clause.upper()))
@@ -62,7 +65,7 @@ def fixed_branches(node: exp.Expr, growing: Growing) -> list[exp.Expr]:
             raise NotBatchable("a recursive CTE")
         return fixed_branches(cte.this, growing)
     if isinstance(node, exp.Subquery):
-        return fixed_branches(node.this, growing)
+        return fixed_branches(node.this, growing, may_group=may_group)
     if isinstance(node, exp.SetOperation):
         if not isinstance(node, exp.Union) or node.args.get("distinct"):
             raise NotBatchable("UNION without ALL" if isinstance(node, exp.Union) else node.key.upper())
@@ -71,24 +74,54 @@ def fixed_branches(node: exp.Expr, growing: Growing) -> list[exp.Expr]:
             fixed for side in sides for fixed in (fixed_branches(side, growing) if reads(side, growing) else [side])
         ]
     if isinstance(node, exp.Select):
-        _check_row_by_row(node, growing)
+        _check_row_by_row(node, growing, may_group)
         return fixed_branches(_growing_item(node, growing), growing)
     raise NotBatchable(node.key.upper())
 
 
-def _check_row_by_row(select: exp.Select, growing: Growing) -> None:
+def _check_row_by_row(select: exp.Select, growing: Growing, may_group: bool) -> None:
     nodes = list(own_nodes(select))
     if any(isinstance(node, exp.Window) for node in nodes):
         raise NotBatchable("window function")
     for clause, value in select.args.items():
-        if value and clause not in _ROW_BY_ROW:
+        if value and clause not in _ROW_BY_ROW and not (may_group and clause in ("group", "having")):
             raise NotBatchable(_CLAUSE_NAMES.get(clause, clause.upper()))
+    if may_group and is_grouped(select):
+        _check_mergeable(select)
+    elif calls := aggregate_calls(select):
+        raise NotBatchable(f"the aggregate {function_name(calls[0])}()")
     items = from_items(select)
     for node in nodes[1:]:
-        if isinstance(node, exp.AggFunc):
-            raise NotBatchable(f"the aggregate {node.sql_name().lower()}()")
         if isinstance(node, exp.Query) and not any(node is item for item in items) and reads(node, growing):
             raise NotBatchable("a subquery over the new rows")
+
+
+def aggregate_calls(node: exp.Expr) -> list[exp.AggFunc]:
+    return [found for found in own_nodes(node) if isinstance(found, exp.AggFunc)]
+
+
+def is_grouped(query: exp.Expr) -> bool:
+    select = query.unnest()
+    return isinstance(select, exp.Select) and bool(
+        select.args.get("group") or select.args.get("having") or aggregate_calls(select)
+    )
+
+
+def _check_mergeable(select: exp.Select) -> None:
+    for call in aggregate_calls(select):
+        if type(call) not in (exp.Sum, exp.Count, exp.Min, exp.Max, exp.Avg) or call.expressions:
+            raise NotBatchable(f"the aggregate {function_name(call)}()")
+        if isinstance(call.this, exp.Distinct | exp.Order):
+            raise NotBatchable(f"{function_name(call)}({call.this.key.upper()} ...)")
+    if group := select.args.get("group"):
+        has_sets = any(value for name, value in group.args.items() if name not in ("expressions", "all"))
+        if has_sets or any(
+            isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple) for key in group.expressions
+        ):
+            raise NotBatchable("grouping sets")
+    for part in (*select.expressions, *filter(None, [select.args.get("having")])):
+        if found := part.find(exp.Query, exp.Collate):
+            raise NotBatchable("COLLATE" if isinstance(found, exp.Collate) else "a subquery beside aggregates")
 
 
 def _growing_item(select: exp.Select, growing: Growing) -> exp.Expr:
@@ -105,9 +138,34 @@ def _growing_item(select: exp.Select, growing: Growing) -> exp.Expr:
     return items[positions[0]]
 
 
+def view_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None:
+    """Why the view must be recomputed when these sources get new rows."""
+    if pipeline.policy == "full":
+        return "REFRESH POLICY FULL"
+    if pipeline.query.volatile:
+        return f"the query uses {pipeline.query.volatile}"
+    if extra := [source.name for source in changed if source in pipeline.options.sources]:
+        return f"{extra[0]} changed, and is in 'refresh.sources'"
+    tree, growing = outline(pipeline.query, pipeline.dialect, lambda reference: reference.source in changed)
+    try:
+        fixed_branches(tree, growing, may_group=True)
+    except NotBatchable as obstacle:
+        return str(obstacle)
+    # An aggregate that sqlglot doesn't know would pass for a function of one row.
+    for call in tree.find_all(exp.Anonymous):
+        select = call.find_ancestor(exp.AggFunc, exp.Where, exp.From, exp.Join, exp.Lateral, exp.Group, exp.Select)
+        if isinstance(select, exp.Select) and reads(select, growing):
+            return f"{function_name(call)}() isn't known to work row by row"
+    return None
+
+
 def followed_sources(pipeline: Pipeline) -> list[Source]:
     """The sources whose new rows a refresh can use on their own."""
-    return list(dict.fromkeys(reference.source for reference in pipeline.query.references if reference.stream))
+    references = pipeline.query.references
+    if pipeline.kind == "streaming_table":
+        return list(dict.fromkeys(reference.source for reference in references if reference.stream))
+    tables = dict.fromkeys(reference.source for reference in references if reference.source.kind in ("table", "delta"))
+    return [source for source in tables if view_obstacle(pipeline, [source]) is None]
 
 
 def stream_obstacle(query: Query, dialect: str) -> str | None:

@@ -51,6 +51,12 @@ class Batch:
         tree, growing = self.parse()
         return tree.sql(self._dialect) if silence_fixed_branches(tree, growing) else self._sql
 
+    def grouped_rows(self) -> exp.Expr:
+        """The grouped query over the new rows alone."""
+        tree, growing = self.parse()
+        silence_fixed_branches(tree, growing, may_group=True)
+        return tree
+
     def without_new_rows(self) -> str:
         """The same over no new rows at all, which gives no rows unless something aggregates."""
         tree, growing = self.parse()
@@ -61,9 +67,9 @@ class Batch:
         return tree.sql(self._dialect)
 
 
-def silence_fixed_branches(tree: exp.Expr, growing: Growing) -> bool:
+def silence_fixed_branches(tree: exp.Expr, growing: Growing, *, may_group: bool = False) -> bool:
     """Make a union's other branches give no rows. They stay, since they have a say in its names and types."""
-    branches = fixed_branches(tree, growing)
+    branches = fixed_branches(tree, growing, may_group=may_group)
     for branch in branches:
         branch.replace(_emptied(branch.copy()))
     return bool(branches)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from airflow_refresh_provider.definitions.batching import view_obstacle
 from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.engines.base import Change, Target
 from airflow_refresh_provider.errors import InvalidValue, SourceError
@@ -15,8 +16,7 @@ _NOTHING_NEW = "no source changed"
 
 
 class Plan(NamedTuple):
-    action: Literal["skip", "rebuild", "recompute", "increment", "append"]
-    """A rebuild has no earlier result to build on; a recompute has one, but can't use it."""
+    action: Literal["skip", "recompute", "increment", "append"]
     reason: str
 
 
@@ -55,21 +55,35 @@ def reason_to_rebuild(pipeline: Pipeline, target: Target, checkpoint: Checkpoint
 
 
 def plan_view(pipeline: Pipeline, changes: Mapping[Source, Change]) -> Plan:
-    if pipeline.query.volatile:
-        return Plan("recompute", f"the query uses {pipeline.query.volatile}")
     changed = {source: change for source, change in changes.items() if change.kind != "none"}
-    if not changed:
+    if not changed and not pipeline.query.volatile:
         return Plan("skip", _NOTHING_NEW)
+    if rewritten := {
+        source: change for source, change in changed.items() if change.kind in ("rewritten", "altered", "unknown")
+    }:
+        return Plan("recompute", _summary(rewritten))
+    if obstacle := view_obstacle(pipeline, changed):
+        return Plan("recompute", obstacle)
     for source, change in changed.items():
-        if change.kind != "appended":
-            return Plan("recompute", f"{source.name} {change.reason}")
-        if source in pipeline.options.sources:
-            return Plan("recompute", f"{source.name}, in 'refresh.sources', {change.reason}")
-        if change.no_new_rows:
-            return Plan("recompute", f"{source.name} {change.no_new_rows}")
-    if pipeline.policy == "full":
-        return Plan("recompute", "REFRESH POLICY FULL")
+        if change.kind != "appended" or change.no_new_rows:
+            return Plan(
+                "recompute", f"{source.name} {change.no_new_rows if change.kind == 'appended' else change.reason}"
+            )
     return Plan("increment", _summary(changed))
+
+
+def check_policy(pipeline: Pipeline, changes: Mapping[Source, Change]) -> None:
+    """A view that asks to be incremental and never could be is refused when it is built."""
+    if pipeline.policy not in ("incremental", "incremental_strict"):
+        return
+    obstacles = [
+        view_obstacle(pipeline, [source]) or (change.no_new_rows and f"{source.name} {change.no_new_rows}")
+        for source, change in changes.items()
+    ]
+    if obstacles and all(obstacles):
+        raise InvalidValue(
+            f"{pipeline.name} can't be refreshed incrementally: {obstacles[0]}. Or use REFRESH POLICY AUTO."
+        )
 
 
 def check_streams(changes: Mapping[Source, Change]) -> None:

@@ -6,20 +6,24 @@ import random
 import time
 import uuid
 
+import sqlglot
 from sqlglot import exp
+from sqlglot.errors import SqlglotError
 
-from airflow_refresh_provider.definitions.batching import NotBatchable, refuse_stream
+from airflow_refresh_provider.definitions.batching import NotBatchable, followed_sources, is_grouped, refuse_stream
 from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.engines.base import Change, Engine, Session
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import Conflict, HistoryLost, InvalidValue, NoFilesYet, SourceError
 from airflow_refresh_provider.refresh import plan as planning
+from airflow_refresh_provider.refresh.aggregation import Aggregation
 from airflow_refresh_provider.refresh.binding import Batch, over_all_rows
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Outcome, Result
 from airflow_refresh_provider.refresh.shaping import Rows, fit_to_target, shape
 
 _ATTEMPTS = 12
 _STALE_CHECKPOINT = 86_400
+MOST_GROUPS = 1_000_000
 SAME_RESULT = "the result equals the target's contents"
 
 
@@ -63,6 +67,8 @@ class _Refresh:
             planning.check_streams(self._changes)
         previous = self._previous
         if self._rebuild or previous is None:
+            if not self._is_stream:
+                planning.check_policy(self._pipeline, self._changes)
             return self._recompute(self._rebuild or "first load")
         if self._is_stream:
             plan = planning.plan_stream(self._pipeline, previous, self._changes)
@@ -72,7 +78,49 @@ class _Refresh:
             return self._skip(previous, plan.reason)
         if plan.action == "append":
             return self._append_stream(plan.reason)
-        return self._recompute(plan.reason)
+        reason = plan.reason
+        if plan.action == "increment":
+            try:
+                return self._increment(reason)
+            except (NotBatchable, HistoryLost) as obstacle:
+                reason = str(obstacle)
+        if self._pipeline.policy == "incremental_strict":
+            raise SourceError(
+                f"{self._pipeline.name} is INCREMENTAL STRICT and would have to be recomputed: {reason}. "
+                "Run a full refresh, or take STRICT away."
+            )
+        return self._recompute(reason)
+
+    def _increment(self, reason: str) -> Outcome:
+        session, pipeline = self._session, self._pipeline
+        grown = {source for source, change in self._changes.items() if change.kind == "appended"}
+        batch = Batch(
+            session, pipeline.query, pipeline.dialect, lambda reference: reference.source in grown, self._since
+        )
+        if not is_grouped(tree := batch.grouped_rows()):
+            return self._append("incremental", reason, batch.added_rows())
+        aggregation = Aggregation(session, tree)
+        if (state := session.state()) is None:
+            raise NotBatchable(f"no partial aggregates were kept, as for more than {MOST_GROUPS:,} groups")
+        return self._replace("incremental", reason, self._from_state(aggregation, aggregation.merged(state)))
+
+    def _from_state(self, aggregation: Aggregation, partial: str) -> Rows:
+        session = self._session
+        state = session.stage(partial)
+        session.keep_state(state if session.fetch(f"SELECT count(*) FROM {state}")[0][0] <= MOST_GROUPS else None)
+        return shape(session, self._pipeline, aggregation.result(state))
+
+    def _aggregation_for_later(self, sql: str) -> Aggregation | None:
+        """A recompute goes through partial aggregates if a later refresh could build on them."""
+        if self._is_stream or all(change.no_new_rows for change in self._changes.values()):
+            return None
+        if all(self._changes[source].no_new_rows for source in followed_sources(self._pipeline)):
+            return None
+        try:
+            tree = sqlglot.parse_one(sql, read=self._session.dialect)
+            return Aggregation(self._session, tree) if is_grouped(tree) else None
+        except (NotBatchable, SqlglotError):
+            return None
 
     def _skip(self, previous: Checkpoint, reason: str) -> Outcome:
         # Compaction moves a source's log on. Follow it now and then, before cleanup takes the commits in between.
@@ -84,13 +132,18 @@ class _Refresh:
         session, pipeline = self._session, self._pipeline
         if self._is_stream:
             self._stream_batch({})
-        rows = shape(session, pipeline, over_all_rows(session, pipeline.query, pipeline.dialect))
+        sql = over_all_rows(session, pipeline.query, pipeline.dialect)
+        if aggregation := self._aggregation_for_later(sql):
+            rows = self._from_state(aggregation, aggregation.partial)
+        else:
+            session.keep_state(None)
+            rows = shape(session, pipeline, sql)
         first_batch = self._is_stream and self._previous is None
         return self._replace("appended" if first_batch else "recomputed", reason, rows)
 
     def _replace(self, result: Result, reason: str, rows: Rows) -> Outcome:
         if not self._session.replace(rows.sql, rows.total, compare=self._may_cut_off):
-            result, reason = "no_change", SAME_RESULT
+            result, reason = "no_change", f"{SAME_RESULT} ({reason})"
         return self._commit(result, reason, rows, rows.total)
 
     def _stream_batch(self, since: dict[str, str]) -> str:

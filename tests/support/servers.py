@@ -23,9 +23,9 @@ IS_ROOT = os.geteuid() == 0
 
 def program(name):
     folders = [os.environ["PATH"], *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), "/usr/sbin"]
-    if found := shutil.which(name, path=os.pathsep.join(folders)):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run lists the packages")
+    if not (found := shutil.which(name, path=os.pathsep.join(folders))):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run lists the packages")
+    return found
 
 
 def until(condition, what, timeout=60):
@@ -93,7 +93,9 @@ class Postgres(Server):
             return False
 
     def connect(self, database="postgres", user="postgres", autocommit=True):
-        return psycopg.connect(host="127.0.0.1", port=self.port, dbname=database, user=user, autocommit=autocommit)
+        return psycopg.connect(
+            host="127.0.0.1", port=self.port, dbname=database, user=user, autocommit=autocommit, prepare_threshold=None
+        )
 
     def new_database(self):
         """Owned by a role of the same name, which is no superuser."""

@@ -1,0 +1,145 @@
+"""PostgreSQL, files, chains of pipelines and notifications."""
+
+import email
+import email.policy
+import json
+import subprocess
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from airflow_refresh_provider.demo.local_airflow import free_port
+from tests.support.servers import program
+from tests.support.warehouse import Warehouse
+
+LAKEHOUSE = """
+USE d.s;
+CREATE STREAMING TABLE arrivals TRIGGER ON UPDATE AS SELECT * FROM STREAM read_files('{inbox}/*.csv');
+CREATE MATERIALIZED VIEW head TRIGGER ON UPDATE AS SELECT * FROM source WHERE id > 0;
+CREATE MATERIALIZED VIEW long_side TRIGGER ON UPDATE AS SELECT * FROM head;
+CREATE MATERIALIZED VIEW short_side TRIGGER ON UPDATE AS SELECT * FROM source WHERE id > 0;
+CREATE MATERIALIZED VIEW tip TRIGGER ON UPDATE AS SELECT id FROM long_side JOIN short_side USING (id);
+CREATE MATERIALIZED VIEW loud TBLPROPERTIES ('refresh.notify_on' = 'start,success', 'refresh.notify_email' = 'team@example.com')
+  AS SELECT 1 AS id;
+CREATE MATERIALIZED VIEW failing AS SELECT * FROM nowhere;
+"""
+POSTGRES = """
+CREATE MATERIALIZED VIEW totals TRIGGER ON UPDATE AS SELECT sum(id) AS id FROM untracked;
+CREATE STREAMING TABLE copied TRIGGER ON UPDATE AS SELECT * FROM STREAM tracked;
+"""
+NOTIFIER = """
+import os, pathlib
+def note(context):
+    with open(pathlib.Path(os.environ["AIRFLOW_HOME"]) / "notes", "a") as notes:
+        notes.write(context["dag"].dag_id + "\\n")
+"""
+DIAMOND = [f"d.s.{name}" for name in ("head", "long_side", "short_side", "tip")]
+
+
+class Mailbox(list):
+    async def handle_DATA(self, server, session, envelope):
+        self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    def about(self, name):
+        return [message for message in self if name in message["Subject"]]
+
+
+@pytest.fixture(scope="module")
+def warehouse(airflow, postgres):
+    warehouse = Warehouse(postgres)
+    warehouse.sql("CREATE TABLE untracked AS SELECT 1 AS id; CREATE TABLE tracked AS SELECT 1 AS id")
+    connection = {"host": "127.0.0.1", "port": postgres.port, "login": warehouse.name, "schema": warehouse.name}
+    airflow.api(
+        "connections",
+        "POST",
+        {"connection_id": "wh", "conn_type": "postgres", "password": postgres.password, **connection},
+    )
+    yield warehouse
+    warehouse.close()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def pipelines(airflow, warehouse):
+    (inbox := airflow.home / "arrivals").mkdir()
+    airflow.lake.write("d.s.source", id=[1])
+    arguments = "default_args={'email': 'owner@example.com'}, notifiers=note"
+    airflow.add_sql("lake", LAKEHOUSE.format(inbox=inbox), arguments, NOTIFIER)
+    planned = airflow.cli("refresh", "track", "tracked", "--conn-id", "wh", "--dry-run")
+    assert "CREATE TRIGGER" in planned.stdout, planned.stderr
+    assert warehouse.sql("SELECT count(*) FROM pg_trigger") == [(0,)]
+    assert airflow.cli("refresh", "track", "tracked", "--conn-id", "wh").returncode == 0
+    airflow.add_sql("warehouse", POSTGRES, "conn_id='wh', dialect='postgres'")
+
+
+def test_postgres_pipelines_fed_by_psql(airflow, warehouse):
+    for name in ("totals", "copied"):
+        airflow.finished(name)
+    inserts = "INSERT INTO untracked VALUES (2); INSERT INTO tracked VALUES (2)"
+    subprocess.run([program("psql"), "-X", warehouse.server.url(warehouse.name), "-c", inserts], check=True)
+    assert [airflow.outcome(airflow.finished(name, 2)[1]) for name in ("totals", "copied")] == [
+        "recomputed",
+        "appended",
+    ]
+    assert (warehouse.column("totals", "id"), warehouse.column("copied", "id")) == ([3], [1, 2])
+
+
+def test_a_folder_of_arriving_files(airflow):
+    assert airflow.finished("d.s.arrivals")[0]["state"] == "success"
+    for ids in ([1], [1, 2]):
+        (airflow.home / f"arrivals/{ids[-1]}.csv").write_text(f"id\n{ids[-1]}\n")
+        airflow.holds("d.s.arrivals", ids)
+
+
+def test_one_commit_under_a_diamond_is_one_run_of_each(airflow):
+    airflow.holds("d.s.tip", [1])
+    before = {name: len(airflow.finished(name, len(airflow.runs(name)))) for name in DIAMOND}
+    airflow.lake.write("d.s.source", id=[2])
+    assert airflow.outcome(airflow.finished("d.s.tip", before["d.s.tip"] + 1)[-1]) == "recomputed"
+    assert airflow.lake.column("d.s.tip", "id") == [1, 2]
+
+    # This row is filtered out, so the first two cut off early and the rest sleep on.
+    airflow.lake.write("d.s.source", id=[-1])
+    for name in ("d.s.head", "d.s.short_side"):
+        assert airflow.states(airflow.finished(name, before[name] + 2)[-1]) == {"refresh": "skipped"}
+    airflow.stays_quiet(*DIAMOND, seconds=4)
+    assert [len(airflow.runs(name)) - before[name] for name in DIAMOND] == [2, 1, 2, 1]
+
+
+def test_notifications(airflow):
+    port, mailbox = free_port(), Mailbox()
+    extra = json.dumps(
+        {"disable_tls": True, "disable_ssl": True, "from_email": "airflow@example.com", "retry_limit": 1}
+    )
+    airflow.api(
+        "connections",
+        "POST",
+        {"connection_id": "smtp_default", "conn_type": "smtp", "host": "127.0.0.1", "port": port, "extra": extra},
+    )
+    airflow.trigger("d.s.loud")
+    [run] = airflow.finished("d.s.loud")
+    assert run["state"] == "success", "the mail server is down"
+    assert airflow.task(run, "refresh")["priority_weight"] == 100
+    airflow.wait_for("the notifier", lambda: (airflow.home / "notes").read_text().count("d.s.loud") == 2)
+
+    (server := Controller(mailbox, "127.0.0.1", port)).start()
+    try:
+        for number in (1, 2):
+            airflow.trigger("d.s.failing")
+            airflow.finished("d.s.failing", number)
+        airflow.trigger("d.s.loud")
+        airflow.wait_for(
+            "two mails",
+            lambda: len(mailbox.about("d.s.loud")) >= 2 and "started" in mailbox.about("d.s.loud")[-2]["Subject"],
+        )
+    finally:
+        server.stop()
+    assert [(mail["To"], mail["Subject"].split()[-1]) for mail in mailbox.about("d.s.loud")[-2:]] == [
+        ("team@example.com", "started"),
+        ("team@example.com", "succeeded"),
+    ]
+    [failure] = mailbox.about("d.s.failing")
+    body = failure.get_body().get_content()
+    assert failure["To"] == "owner@example.com"
+    assert "d.s.nowhere" in body
+    assert f"{airflow.url}/dags/d.s.failing/runs" in body
