@@ -13,11 +13,12 @@ from msgspec import Struct
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.definitions.cache import Cache
 from airflow_refresh_provider.definitions.loading import Context, content_hash, load_project
-from airflow_refresh_provider.definitions.model import Pipeline
+from airflow_refresh_provider.definitions.model import Pipeline, VariableValues
 from airflow_refresh_provider.definitions.names import check_dialect
 from airflow_refresh_provider.definitions.project import Project, is_watched
 from airflow_refresh_provider.definitions.text import UnreadableFile, Variables, read_bytes
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.stored import Stored
 
 _INDEX_LIFE = 300
 """A pipeline's own files are always checked. This bounds how late a task learns that another file now bears on it."""
@@ -30,6 +31,16 @@ class Entry(Struct):
     upstream: list[tuple[str, bool]]
     """The name of each pipeline upstream, and whether it has a watcher."""
     contents: dict[str, str]
+    variables: VariableValues
+
+
+class Published(Stored):
+    """A pipeline as its serialized DAG carries it, for the commands and the page."""
+
+    pipeline: Pipeline
+    conn_id: str | None
+    variables: VariableValues
+    """Only those that its files use."""
 
 
 class _Index(Struct):
@@ -61,6 +72,7 @@ def entries(project: Project, names: Iterable[str]) -> list[Entry]:
             project.pipelines[name],
             [(ancestor, is_watched(project.pipelines[ancestor])) for ancestor in project.ancestors(name)],
             {file: project.contents[file] for file in project.pipelines[name].files},
+            {key: value for file in project.pipelines[name].files for key, value in project.variables[file].items()},
         )
         for name in names
     ]

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from airflow_refresh_provider import performance, settings
 from airflow_refresh_provider.assets import STAND_IN_PREFIX, TAG, TASK_ID, dag_id_for
-from airflow_refresh_provider.catalog import Catalog, Entry, calling_file, entries, make_context
+from airflow_refresh_provider.catalog import Catalog, Entry, Published, calling_file, entries, make_context
 from airflow_refresh_provider.definitions.model import Pipeline, Problem
 from airflow_refresh_provider.definitions.project import is_watched
 from airflow_refresh_provider.definitions.text import Variables
@@ -25,7 +25,6 @@ from airflow_refresh_provider.notifications import Audience, notify
 from airflow_refresh_provider.operators.refresh import PipelineOperator
 from airflow_refresh_provider.operators.report import ReportOperator
 from airflow_refresh_provider.scheduling import pipeline_schedule, read_default_schedule
-from airflow_refresh_provider.stored import Stored
 from airflow_refresh_provider.timetables.ticks import EveryTimetable
 from airflow_refresh_provider.timing.durations import describe_duration, parse_duration, to_seconds
 from airflow_refresh_provider.timing.schedules import describe_schedule
@@ -38,13 +37,6 @@ _FIXED_ARGUMENTS = {
     "max_active_runs": "A pipeline has one active run.",
     "catchup": "A refresh always reads the latest data, so there is nothing to catch up.",
 }
-
-
-class Published(Stored):
-    """A pipeline as its serialized DAG carries it, for the commands and the page."""
-
-    pipeline: Pipeline
-    conn_id: str | None
 
 
 def load_dags(
@@ -183,7 +175,7 @@ class _Builder:
                 asset_uri_prefix=self.asset_uri_prefix,
                 has_watcher=is_watched(pipeline),
                 upstream_dag_ids=[parent.dag_id for parent in upstream],
-                doc_json=Published(pipeline, self.conn_id).to_json(),
+                doc_json=Published(pipeline, self.conn_id, entry.variables).to_json(),
                 **self._task_arguments(pipeline.options.performance_optimized),
             )
             if self.customize:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from urllib.parse import urlsplit
+
 from airflow.plugins_manager import AirflowPlugin
 
+from airflow_refresh_provider import compat
 from airflow_refresh_provider.changes import MACROS
 from airflow_refresh_provider.performance import ManualFirst
 from airflow_refresh_provider.timetables.ticks import EveryTimetable, QuartzTimetable, TicksTimetable
 from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
+from airflow_refresh_provider.ui import PREFIX, LazyApp
+
+_ROOT = urlsplit(compat.configuration().get("api", "base_url", fallback=None) or "").path.rstrip("/")
 
 
 class RefreshPlugin(AirflowPlugin):
@@ -15,3 +21,5 @@ class RefreshPlugin(AirflowPlugin):
     timetables = [QuartzTimetable, EveryTimetable, TicksTimetable, TriggeredTimetable]
     priority_weight_strategies = [ManualFirst]
     macros = MACROS
+    fastapi_apps = [{"name": "Refresh", "url_prefix": PREFIX, "app": LazyApp()}]
+    external_views = [{"name": "Refresh", "href": f"{_ROOT}{PREFIX}/", "destination": "nav", "url_route": "refresh"}]

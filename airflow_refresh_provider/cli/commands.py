@@ -15,6 +15,7 @@ def _command(name: str, target: str, help: str, arguments: list[object], *exampl
         from airflow_refresh_provider.cli.output import only_results_on_stdout
 
         module, _, function = target.partition(".")
+        compat.use_metadata_database()
         with only_results_on_stdout():
             try:
                 succeeded = getattr(import_module(f"{__package__}.{module}"), function)(args)
@@ -33,6 +34,13 @@ def get_cli_commands() -> list[object]:
     output = arg(("-o", "--output"), choices=("table", "json", "yaml"), default="table", help="How to print the result")
     conn_id = arg(("--conn-id",), help="The connection that queries run on. By default, the embedded lakehouse")
     full = arg(("--full",), action="store_true", help="Rebuild even if nothing changed")
+    name = arg(("name",), metavar="NAME", help="A pipeline or a DAG. The end of its name is enough")
+    days = arg(("--days",), type=float, default=7, help="How far back to look (default 7)")
+
+    def limit(default: int) -> object:
+        positive = compat.cli().positive_int(allow_zero=False)
+        return arg(("--limit",), type=positive, default=default, help=f"The most rows to show (default {default})")
+
     definitions = [
         arg(("paths",), nargs="+", metavar="PATH", help="Definition files, or folders of them"),
         conn_id,
@@ -44,10 +52,10 @@ def get_cli_commands() -> list[object]:
         _command(
             "check",
             "definitions.check",
-            "Check definitions, and report every error",
-            definitions,
+            "Check definitions and Databricks job files, and report every error",
+            [*definitions, arg(("--connect",), action="store_true", help="Also try each source, query and triggerer")],
             "dags/sql",
-            "dags/pg --conn-id warehouse --dialect postgres",
+            "dags/pg --conn-id warehouse --dialect postgres --connect",
         ),
         _command(
             "apply",
@@ -60,6 +68,54 @@ def get_cli_commands() -> list[object]:
             ],
             "dags/sql",
             "dags/sql --select daily_revenue --full",
+        ),
+        _command("list", "operate.list_all", "List pipelines and triggered DAGs", [output], "", "--output json"),
+        _command(
+            "describe",
+            "operate.describe",
+            "Show a pipeline's schedule, last refresh and columns",
+            [name, output],
+            "daily_revenue",
+        ),
+        _command(
+            "history", "operate.history", "Show the latest runs", [name, limit(20), output], "daily_revenue --limit 5"
+        ),
+        _command("why", "operate.why", "Say why it is running, or why not", [name, output], "daily_revenue"),
+        _command(
+            "run",
+            "operate.run",
+            "Start a run in Airflow, and wait for its result",
+            [name, full, arg(("--async",), dest="wait", action="store_false", help="Don't wait"), output],
+            "daily_revenue",
+            "daily_revenue --full --async",
+        ),
+        _command("stop", "operate.stop", "Stop the active run, and cancel its query", [name, output], "daily_revenue"),
+        _command("pause", "operate.pause", "Start no runs until it is resumed", [name, output], "daily_revenue"),
+        _command(
+            "resume", "operate.resume", "Resume it, and catch up with what changed", [name, output], "daily_revenue"
+        ),
+        _command(
+            "sql",
+            "statements.sql",
+            "Run a REFRESH, DESCRIBE, ALTER or SELECT statement",
+            [arg(("statement",), help="The statement"), conn_id, limit(100), output],
+            '"SELECT * FROM shop.gold.daily_revenue"',
+            '"ALTER MATERIALIZED VIEW daily_revenue ALTER SCHEDULE EVERY 1 HOUR"',
+        ),
+        _command(
+            "advise",
+            "reports.advise",
+            "Find scheduled DAGs that a data trigger would suit",
+            [days, limit(20), output],
+            "--days 30",
+        ),
+        _command(
+            "savings",
+            "reports.savings",
+            "Report the work that was skipped, and estimate the runs avoided",
+            [days, arg(("--cron",), help="The schedule to estimate against (default: every 5 minutes)"), output],
+            "",
+            "--cron '0 * * * *'",
         ),
         _command(
             "track",

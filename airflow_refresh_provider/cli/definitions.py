@@ -69,6 +69,10 @@ def check(args: Namespace) -> bool:
     project.errors += [error for job in found_jobs for error in job.errors]
     project.warnings += [*(warning for job in found_jobs for warning in job.warnings), *_unheard(pipelines)]
     good_jobs = [job for job in found_jobs if not job.errors]
+    if args.connect:
+        from airflow_refresh_provider.cli.connecting import check_connections
+
+        check_connections(project, good_jobs, args.conn_id)
     report = {
         "pipelines": [
             {

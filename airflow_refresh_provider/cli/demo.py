@@ -106,6 +106,7 @@ class _Story:
 
     def invite(self) -> None:
         say(f"Airflow's UI:  {self._airflow.url}  (user admin, password {self._airflow.passwords['admin']})")
+        say(f"The pipelines: {self._airflow.url}/plugin/refresh  (Refresh, in Airflow's menu)")
         say(f"Definitions:   {self._airflow.dags / 'sql'}")
         say(f"Commit more:   {' '.join(self._till)}")
         say("Press Ctrl-C to stop.")

@@ -30,6 +30,7 @@ _ROW_BY_ROW = {
     "distribute",
     "cluster",
 }
+_SYSTEM_COLUMNS = {"ctid", "xmin", "xmax", "cmin", "cmax", "tableoid", "rowid"}
 _CLAUSE_NAMES = {"group": "GROUP BY", "having": "GROUP BY", "windows": "window function", "pivots": "PIVOT"}
 
 
@@ -53,7 +54,7 @@ def fixed_branches(node: exp.Expr, growing: Growing, *, may_group: bool = False)
 
     With ``may_group``, the outermost SELECT may have aggregates that can be merged.
     """
-    for clause in ("limit", "offset", "pivots", "sample"):
+    for clause in ("limit", "offset", "pivots", "sample", "only"):
         if node.args.get(clause):
             raise NotBatchable(_CLAUSE_NAMES.get(clause, clause.upper()))
     if isinstance(node, exp.Table | exp.Subquery) and node.args.get("joins"):
@@ -151,6 +152,10 @@ def view_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None
         fixed_branches(tree, growing, may_group=True)
     except NotBatchable as obstacle:
         return str(obstacle)
+    aliases = {table.alias.lower() for table in tree.find_all(exp.Table) if growing(table)}
+    for column in tree.find_all(exp.Column):
+        if column.name.lower() in _SYSTEM_COLUMNS or (not column.table and column.name.lower() in aliases):
+            return f"{column.name} may mean a system column or a whole row"
     # An aggregate that sqlglot doesn't know would pass for a function of one row.
     for call in tree.find_all(exp.Anonymous):
         select = call.find_ancestor(exp.AggFunc, exp.Where, exp.From, exp.Join, exp.Lateral, exp.Group, exp.Select)

@@ -65,6 +65,19 @@ def read_schedule(cursor: Cursor) -> Schedule:
     return OnUpdate(_read_interval(cursor))
 
 
+def read_schedule_change(cursor: Cursor) -> tuple[str, Schedule | None]:
+    """The rest of an ``ALTER``: its verb, and the schedule that it leaves."""
+    verb, schedule = cursor.accept("ADD", "ALTER", "DROP"), None
+    if verb is None:
+        raise cursor.expected("ADD, ALTER or DROP of a schedule", " Make other changes in the CREATE statement.")
+    if verb == "DROP":
+        cursor.expect("SCHEDULE", "TRIGGER ON UPDATE", "TRIGGER")
+    else:
+        schedule = read_schedule(cursor)
+    cursor.expect_end()
+    return verb, schedule
+
+
 def read_time_schedule(cursor: Cursor) -> TimeSchedule:
     if cursor.expect("EVERY", "CRON") == "EVERY":
         start = cursor.peek().start

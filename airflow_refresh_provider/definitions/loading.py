@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from airflow_refresh_provider.definitions.cache import Cache
-from airflow_refresh_provider.definitions.model import ParsedFile, Place, Problem
+from airflow_refresh_provider.definitions.model import ParsedFile, Place, Problem, VariableValues
 from airflow_refresh_provider.definitions.project import Project, assemble
 from airflow_refresh_provider.definitions.text import UnreadableFile, decode, read_bytes
 from airflow_refresh_provider.timing.schedules import Schedule
@@ -21,7 +21,7 @@ class Context(Struct, frozen=True):
 
     dialect: str
     lakehouse: bool
-    variables: dict[str, str | int | float | bool]
+    variables: VariableValues
     default_schedule: Schedule | None = None
 
     def parse(self, file: str, text: str) -> ParsedFile:
@@ -70,4 +70,5 @@ def load_project(paths: Iterable[str | Path], context: Context, cache: Cache | N
         cache.write("files", current)
     project = assemble([parsed for _, parsed in current.values()], context.dialect, context.default_schedule)
     project.contents = {file: content for file, (content, _) in current.items()}
+    project.variables = {file: parsed.variables for file, (_, parsed) in current.items()}
     return project

@@ -14,6 +14,7 @@ from airflow_refresh_provider.timing.schedules import Schedule, TimeSchedule
 
 Kind = Literal["materialized_view", "streaming_table"]
 Policy = Literal["auto", "incremental", "incremental_strict", "full"]
+VariableValues = dict[str, str | int | float | bool]
 Event = Literal["start", "success", "failure"]
 
 
@@ -223,6 +224,7 @@ class ParsedFile(Struct, omit_defaults=True):
     pipelines: list[Pipeline] = []
     views: list[View] = []
     alterations: list[Alteration] = []
+    variables: VariableValues = {}
     broken: list[str] = []
     """Names whose statement has an error."""
     broken_views: dict[str, Place] = {}

@@ -19,6 +19,7 @@ from airflow_refresh_provider.definitions.model import (
     Query,
     Reference,
     Source,
+    VariableValues,
     View,
     digest,
 )
@@ -37,6 +38,8 @@ class Project:
     """The pipelines whose targets each one reads."""
     errors: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    variables: dict[str, VariableValues] = field(default_factory=dict)
+    """The variables that each file used."""
     contents: dict[str, str] = field(default_factory=dict)
     """The hash of each file as it was read."""
 
@@ -246,6 +249,8 @@ def _check(pipeline: Pipeline) -> None:
         raise InvalidValue(
             "A streaming table needs a table or read_files(...) to stream from. Use a materialized view."
         )
+    if len({reference.source for reference in streams}) > len({reference.source.key for reference in streams}):
+        raise InvalidValue("The same files are streamed twice with different options. Use the same, or two tables.")
     if any(reference.skip_change_commits and not reference.stream for reference in references):
         raise InvalidValue("SKIPCHANGECOMMITS applies to the stream of a streaming table. Remove it here.")
     if is_watched(pipeline):

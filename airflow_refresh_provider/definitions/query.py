@@ -19,13 +19,17 @@ from airflow_refresh_provider.definitions.file_sources import FORMATS, read_file
 from airflow_refresh_provider.definitions.model import FileOptions, Query, Reference, Source, digest
 from airflow_refresh_provider.definitions.names import Naming, read_name
 from airflow_refresh_provider.definitions.tokens import SyntaxProblem, Token, quote_name
-from airflow_refresh_provider.definitions.trees import cte_of, first_tables, volatile_call
+from airflow_refresh_provider.definitions.trees import QUOTES_KEEP_CASE, cte_of, first_tables, volatile_call
 from airflow_refresh_provider.errors import InvalidValue
 
 MAX_NESTING = 40
 _TOO_DEEP = f"The query is nested too deeply to parse: the limit is {MAX_NESTING} levels. Split it into CTEs or views."
-_GENERATORS = {"range", "sequence", "generate_series", "generate_subscripts", "stack", "inline", "inline_outer"}
-_GENERATOR_PREFIXES = ("explode", "posexplode", "json", "regexp_", "string_to_", "unnest", "variant_explode")
+_GENERATORS = re.compile(
+    r"range|sequence|generate_(series|subscripts)|stack|unnest|(inline|(pos|variant_)?explode)(_outer)?|string_to_table"
+    r"|jsonb?_(each|array_elements)(_text)?|jsonb?_(object_keys|tuple|tree|path_query|(to|populate)_record(set)?)"
+    r"|regexp_(matches|split_to_table)"
+)
+_CLAUSES = {"SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "WINDOW", "QUALIFY", "LIMIT"}
 _UNREADABLE_FORMATS = ("text", "avro", "orc", "binaryfile", "xml")
 _STREAM_ENDS = {"", ",", ")", ".", "AS", "WHERE", "JOIN", "ON", "USING", "GROUP", "ORDER", "LIMIT", "UNION", "HAVING"}
 _STREAM_ENDS |= {"LEFT", "RIGHT", "INNER", "FULL", "CROSS"}
@@ -55,7 +59,11 @@ def read_query(cursor: Cursor, naming: Naming) -> Query:
     """The rest of the statement, as a query."""
     if cursor.done:
         raise cursor.expected("a query")
-    return _QueryReader(Cursor(cursor.text, cursor.dialect, cursor.tokens[cursor.index :]), naming).read()
+    tokens = cursor.tokens[cursor.index :]
+    for ending in (["WITH", "DATA"], ["WITH", "NO", "DATA"]):  # PostgreSQL's. A pipeline always loads.
+        if len(tokens) > len(ending) and [token.keyword for token in tokens[-len(ending) :]] == ending:
+            tokens = tokens[: -len(ending)]
+    return _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming).read()
 
 
 class _QueryReader:
@@ -75,6 +83,7 @@ class _QueryReader:
             raise SyntaxProblem("Expected a query that only reads. Start it with SELECT or WITH.", self._start)
         if any(not select.expressions for select in tree.find_all(exp.Select)):
             raise SyntaxProblem("A SELECT in this query has no columns. List some, or write *.", self._start)
+        tree.meta[QUOTES_KEEP_CASE] = self._naming.dialect == "postgres"
         tables = [table for table in tree.find_all(exp.Table) if not table.find_ancestor(exp.Hint, exp.Lock)]
         leading = {id(table) for table in first_tables(tree)}
         spans = sorted(filter(None, (self._span(table, id(table) in leading) for table in tables)), key=lambda s: s[0])
@@ -101,19 +110,34 @@ class _QueryReader:
         self._plain[start - self._start : end - self._start] = " " * (end - start)
 
     def _blank_stream_syntax(self) -> None:
-        cursor, depth = self._cursor, 0
+        cursor = self._cursor
+        clauses = [""]  # The clause that we are in, at each depth of parentheses.
         while not cursor.done:
             before = cursor.previous.keyword if cursor.index else ""
             token = cursor.take()
-            depth += {"(": 1, ")": -1}.get(token.keyword, 0)
-            if depth > MAX_NESTING:
+            if token.keyword == "(":
+                clauses.append("")
+            elif token.keyword == ")" and len(clauses) > 1:
+                clauses.pop()
+            elif token.keyword in _CLAUSES and before != "DISTINCT":
+                clauses[-1] = token.keyword
+            if len(clauses) - 1 > MAX_NESTING:
                 raise SyntaxProblem(_TOO_DEEP, token.start)
-            if token.keyword == "STREAM" and before in ("FROM", "JOIN"):
+            if (
+                token.keyword == "TABLE"
+                and before in ("", "(", "ALL", "UNION")
+                and cursor.peek().kind in ("word", "quoted")
+                and not cursor.at("FROM")
+            ):
+                raise SyntaxProblem("TABLE is not supported as a query. Write SELECT * FROM and the name.", token.start)
+            if token.keyword == "STREAM" and before in ("FROM", "JOIN", ",") and clauses[-1] == "FROM":
                 self._blank_stream(token)
             elif token.keyword == "WITH" and cursor.accept("( SKIPCHANGECOMMITS )"):
                 self._skips.append(token.start)
                 self._blank(token.start, cursor.previous.end)
-            elif token.keyword == "WATERMARK" and any(cursor.peek(n).keyword == "DELAY" for n in range(1, 30)):
+            elif token.keyword == "WATERMARK" and any(
+                (cursor.peek(n).keyword, cursor.peek(n + 1).keyword) == ("DELAY", "OF") for n in range(1, 30)
+            ):
                 raise refusal("WATERMARK", token.start)
 
     def _blank_stream(self, keyword: Token) -> None:
@@ -135,9 +159,9 @@ class _QueryReader:
         cursor, start = self._cursor, self._start + head.meta["start"]
         cursor.index = bisect_left(cursor.tokens, start, key=lambda token: token.start)
         with cursor.blaming_next():
-            if table.args.get("version") or table.args.get("when"):
-                raise InvalidValue("Time travel is not supported in a pipeline. Remove the AS OF clause.")
             written = read_name(cursor)
+            if table.args.get("version") or table.args.get("when") or cursor.at("@"):
+                raise InvalidValue("Time travel is not supported in a pipeline. Read the table as it is now.")
             source = self._function(written, start) if cursor.at("(") else self._table(written)
         if source is None:
             return None
@@ -158,7 +182,7 @@ class _QueryReader:
 
     def _function(self, written: list[tuple[str, bool]], start: int) -> Source | None:
         name, cursor = written[-1][0].lower(), self._cursor
-        if name in _GENERATORS or name.startswith(_GENERATOR_PREFIXES):
+        if _GENERATORS.fullmatch(name):
             return None
         if name == "read_files":
             if not self._naming.lakehouse:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from airflow_refresh_provider.definitions.clauses import (
     read_columns,
     read_refresh,
-    read_schedule,
+    read_schedule_change,
     refusal,
     schedule_warnings,
 )
@@ -42,7 +42,7 @@ def parse_text(file: str, text: str, dialect: str, lakehouse: bool, variables: V
 class _FileReader:
     def __init__(self, script: Script, naming: Naming) -> None:
         self._script, self._naming = script, naming
-        self._parsed = ParsedFile()
+        self._parsed = ParsedFile(variables=script.used)
         self._timeout: float | None = None
         self._target: Source | None = None
         self._in_view = False
@@ -167,17 +167,10 @@ class _FileReader:
             for feature in ("ROW FILTER", "MASK"):
                 if " ".join(token.keyword for token in cursor.tokens[index : index + 2]).startswith(feature):
                     raise refusal(feature, cursor.tokens[index].start)
-        start, schedule = cursor.peek().start, None
-        verb = cursor.accept("ADD", "ALTER", "DROP")
-        if verb is None:
-            raise cursor.expected("ADD, ALTER or DROP of a schedule", " Make other changes in the CREATE statement.")
-        if verb == "DROP":
-            cursor.expect("SCHEDULE", "TRIGGER ON UPDATE", "TRIGGER")
-        else:
-            schedule = read_schedule(cursor)
-            for message in schedule_warnings(schedule):
-                self._warn(message, start)
-        cursor.expect_end()
+        start = cursor.peek().start
+        verb, schedule = read_schedule_change(cursor)
+        for message in schedule_warnings(schedule) if schedule else ():
+            self._warn(message, start)
         offsets = map(self._script.original_offset, (start, cursor.previous.end))
         clause = Clause(self._script.file, next(offsets), next(offsets), in_alter=True)
         place = self._script.place(cursor.tokens[0].start)

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from airflow_refresh_provider.definitions.model import Place
+from airflow_refresh_provider.definitions.model import Place, VariableValues
 from airflow_refresh_provider.definitions.tokens import SPARK_DIALECTS, SyntaxProblem, quote_string, tokenize
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 
@@ -69,6 +69,7 @@ class Script:
 
     def __init__(self, file: str, original: str, dialect: str, variables: Variables) -> None:
         self.file = file
+        self.used: VariableValues = {}
         self.unset: list[SyntaxProblem] = []
         self._line_starts = [0, *(found.end() for found in LINE_BREAK.finditer(original))]
         # Each run of text: where it starts here, where it starts in the original, and its original length.
@@ -79,6 +80,7 @@ class Script:
             name = found["text"] or found["value"]
             plain, filled = original[copied : found.start()], found[0]
             if name in variables:
+                self.used[name] = variables[name]
                 filled = str(variables[name]) if found["text"] else _literal(variables[name], dialect)
             else:
                 remedy = f"Pass it as variables={{'{name}': ...}} to the loader, or as --var {name}=..."

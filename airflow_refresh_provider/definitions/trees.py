@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 
 from sqlglot import exp
 
+QUOTES_KEEP_CASE = "quotes_keep_case"
+"""A key in a tree's ``meta``."""
+
 _VOLATILE = {
     *("current_timestamp", "current_date", "current_time", "current_datetime", "localtime", "localtimestamp"),
     *("now", "getdate", "curdate", "curtime", "sysdate", "systimestamp", "today", "timeofday"),
@@ -13,6 +16,7 @@ _VOLATILE = {
     *("rand", "randn", "random", "random_normal", "randstr", "uniform", "shuffle", "nextval"),
     *("uuid", "uuidv4", "uuidv7", "gen_random_uuid", "uuid_generate_v1", "uuid_generate_v4"),
 }
+_READS_AS_TIME = (exp.Func, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
 _CLOCK_WORDS = ("now", "today", "yesterday", "tomorrow")
 
 
@@ -25,7 +29,11 @@ def volatile_call(tree: exp.Expr) -> str | None:
     for node in tree.walk():
         if isinstance(node, exp.TableSample):
             return "TABLESAMPLE"
-        if isinstance(node, exp.Literal) and node.name.lower() in _CLOCK_WORDS and isinstance(node.parent, exp.Func):
+        if (
+            isinstance(node, exp.Literal)
+            and node.name.lower() in _CLOCK_WORDS
+            and isinstance(node.parent, _READS_AS_TIME)
+        ):
             if not isinstance(node.parent, exp.Connector | exp.If | exp.Case | exp.Coalesce):
                 return f"'{node.name}'"
         elif isinstance(node, exp.Func):
@@ -40,6 +48,11 @@ def cte_of(table: exp.Table) -> exp.CTE | None:
     """The CTE that this name means where it stands, if any."""
     if table.db or not isinstance(table.this, exp.Identifier):
         return None
+    keeps_case = table.root().meta.get(QUOTES_KEEP_CASE)
+
+    def folded(identifier: exp.Identifier) -> str:
+        return identifier.name if keeps_case and identifier.quoted else identifier.name.lower()
+
     inside: exp.Expr = table
     via: exp.Expr | None = None
     while (node := inside.parent) is not None:
@@ -48,7 +61,7 @@ def cte_of(table: exp.Table) -> exp.CTE | None:
             if inside is clause and via is not None and not clause.recursive:
                 visible = visible[: via.index]
             for cte in visible:
-                if isinstance(cte, exp.CTE) and cte.alias.lower() == table.name.lower():
+                if isinstance(cte, exp.CTE) and folded(cte.args["alias"].this) == folded(table.this):
                     return cte
         via, inside = inside, node
     return None

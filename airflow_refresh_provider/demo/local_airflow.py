@@ -93,7 +93,7 @@ class LocalAirflow:
         self.create_database()
         for service in SERVICES:
             self.start(service)
-        self.wait_for("Airflow to start", self._log_in, 180)
+        self.wait_for("Airflow to start", self.log_in, 180)
 
     def start(self, name: str, *arguments: str) -> None:
         """``name`` is the ``airflow`` command, unless ``arguments`` give one."""
@@ -132,7 +132,7 @@ class LocalAirflow:
         response = self._client.post("/auth/token", json={"username": user, "password": self.passwords[user]})
         return str(response.raise_for_status().json()["access_token"])
 
-    def _log_in(self) -> bool:
+    def log_in(self) -> bool:
         with suppress(httpx.HTTPError):
             self._client.headers["Authorization"] = f"Bearer {self.token()}"
         return "Authorization" in self._client.headers

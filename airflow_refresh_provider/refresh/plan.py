@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -26,6 +27,21 @@ def versioned_sources(pipeline: Pipeline) -> list[Source]:
         return list({ref.source.key: ref.source for ref in pipeline.query.references if ref.stream}.values())
     # By naming a function's tables in ``refresh.sources``, the user vouches for its version.
     return [source for source in pipeline.sources if source.kind != "unknown" or not pipeline.options.sources]
+
+
+def starting_versions(pipeline: Pipeline, checkpoint: Checkpoint) -> dict[str, str]:
+    """A stream of files whose pattern or options were edited goes on from where its folder was."""
+    versions, sources = dict(checkpoint.versions), versioned_sources(pipeline)
+
+    def folder(key: str) -> str:
+        return re.sub(r"/[^/]*[*?\[{].*", "", key.rpartition("#")[0])
+
+    for source in sources if pipeline.kind == "streaming_table" else ():
+        retired = sorted(versions.keys() - {other.key for other in sources})
+        earlier = next((key for key in retired if folder(key) == folder(source.key)), None)
+        if source.files and source.key not in versions and earlier:
+            versions[source.key] = versions.pop(earlier)
+    return versions
 
 
 def check_ownership(pipeline: Pipeline, target: Target) -> None:
@@ -92,7 +108,7 @@ def check_streams(changes: Mapping[Source, Change]) -> None:
             raise SourceError(f"{source.name} can't be streamed: it {change.no_new_rows}.")
 
 
-def plan_stream(pipeline: Pipeline, checkpoint: Checkpoint, changes: Mapping[Source, Change]) -> Plan:
+def plan_stream(pipeline: Pipeline, since: Mapping[str, str], changes: Mapping[Source, Change]) -> Plan:
     strict = {ref.source for ref in pipeline.query.references if ref.stream and not ref.skip_change_commits}
     for source, change in changes.items():
         if change.kind == "rewritten" and source in strict:
@@ -101,7 +117,7 @@ def plan_stream(pipeline: Pipeline, checkpoint: Checkpoint, changes: Mapping[Sou
                 "or pass over such changes with STREAM(...) WITH (SKIPCHANGECOMMITS)."
             )
         # A stream that the query didn't have before is read from its start.
-        if change.kind in ("lost", "unknown") and source.key in checkpoint.versions:
+        if change.kind in ("lost", "unknown") and source.key in since:
             raise SourceError(f"{source.name} {change.reason}, so its new rows can't be told apart. {FULL_REFRESH}.")
     changed = {source: change for source, change in changes.items() if change.kind != "none"}
     return Plan("append", _summary(changed)) if changed else Plan("skip", _NOTHING_NEW)

@@ -6,7 +6,7 @@ import os
 from typing import Any, NamedTuple
 
 from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.definitions.names import LAKEHOUSE_DIALECT, Naming
 from airflow_refresh_provider.definitions.query import read_query
 from airflow_refresh_provider.definitions.tokens import quote_name, split_statements
@@ -15,6 +15,7 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.refresh.binding import over_all_rows
+from airflow_refresh_provider.refresh.shaping import with_declared_columns
 
 
 class Result(NamedTuple):
@@ -38,6 +39,14 @@ def peek(environment: Environment, table: Source, *, limit: int, cancellation: C
     with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
         name = quote_name(*session.relation(table, stream=False), dialect=session.dialect)
         return _first_rows(session, f"SELECT * FROM {name}", limit)
+
+
+def try_plan(environment: Environment, pipeline: Pipeline, cancellation: Cancellation) -> None:
+    """Raises what a refresh would, short of running the query."""
+    with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
+        sql = with_declared_columns(session, pipeline, over_all_rows(session, pipeline.query, pipeline.dialect))
+        conditions = [f"({session.translate(rule.condition, pipeline.dialect)})" for rule in pipeline.expectations]
+        session.fields(f"SELECT * FROM ({sql}) AS _result WHERE {' AND '.join(conditions) or '1 = 1'}")
 
 
 def _first_rows(session: Session, sql: str, limit: int) -> Result:

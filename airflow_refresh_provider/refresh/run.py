@@ -54,7 +54,9 @@ class _Refresh:
         self._previous = Checkpoint.from_json(target.checkpoint) if target.checkpoint else None
         self._rebuild = planning.reason_to_rebuild(pipeline, target, self._previous, full)
         self._may_cut_off = self._previous is not None and not full and not target.edited
-        self._since = self._previous.versions if self._previous and not self._rebuild else {}
+        self._since = (
+            planning.starting_versions(pipeline, self._previous) if self._previous and not self._rebuild else {}
+        )
         self._changes = {source: self._change(source) for source in planning.versioned_sources(pipeline)}
 
     def _change(self, source: Source) -> Change:
@@ -71,7 +73,7 @@ class _Refresh:
                 planning.check_policy(self._pipeline, self._changes)
             return self._recompute(self._rebuild or "first load")
         if self._is_stream:
-            plan = planning.plan_stream(self._pipeline, previous, self._changes)
+            plan = planning.plan_stream(self._pipeline, self._since, self._changes)
         else:
             plan = planning.plan_view(self._pipeline, self._changes)
         if plan.action == "skip":

@@ -76,6 +76,8 @@ def fit_to_target(session: Session, pipeline: Pipeline, sql: str) -> str:
             )
             remedy = f"Cast it in the query. Or: {FULL_REFRESH.lower()}."
             differs = f"CAST({cast} AS {field.type}) IS DISTINCT FROM {value}"
+            if "STRUCT" in field.type and "STRUCT" not in stored.type:  # It would pass, as its text.
+                raise QueryError(f"{mismatch}. {remedy}")
             try:
                 lost = session.fetch(f"SELECT {value} FROM ({sql}) AS _new WHERE {differs} LIMIT 1")
             except QueryError as error:

@@ -38,6 +38,9 @@ class Decision(NamedTuple):
     fault: str | None = None
 
 
+_STARTING = Decision("starting", "reading the sources for the first time")
+
+
 def utc_clock(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, timezone.utc):%H:%M:%S} UTC"
 
@@ -50,6 +53,9 @@ def decide(
         return Decision("running", "a run is in progress")
     if watch.signal:
         return _follow_up(watch.signal, now, clock)
+    unread = (key for rule in rules for key in rule.keys if key not in watch.seen and key not in watch.outages)
+    if watch.accepted is None and any(unread):  # Or the first run would be followed by one for the late source.
+        return _STARTING
     verdicts = [_decide_rule(rule, watch, now, clock) for rule in rules]
     if due := [verdict for verdict in verdicts if verdict.state == "due"]:
         return Decision("due", due[0].why, triggers=tuple(name for verdict in due for name in verdict.triggers))
@@ -77,7 +83,7 @@ def _decide_rule(rule: Rule, watch: Watch, now: float, clock: Clock) -> Decision
     if rule.continuous:
         return _after_timers(rule, watch, now, clock, "continuous", [])
     if watch.accepted is None and any(key not in watch.seen for key in rule.keys):
-        return Decision("starting", "reading the sources for the first time")
+        return _STARTING
     changes = {key: watch.pending[key] for key in (*rule.keys, DEFINITION) if key in watch.pending}
     if not changes:
         return Decision("fresh", "nothing has changed since the last successful run")

@@ -109,7 +109,8 @@ class Watch(Struct, omit_defaults=True):
             if isinstance(reading, Fault):
                 self.outages.setdefault(key, Outage(reading.message, now)).message = reading.message
                 continue
-            self.outages.pop(key, None)
+            if self.outages.pop(key, None):  # Likely what the runs failed on, so don't wait out the back-off.
+                self.failures = 0
             self._rename_versions(key, reading)
             if self.seen.get(key) != reading.token:
                 self.seen[key] = reading.token

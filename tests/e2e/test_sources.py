@@ -49,12 +49,7 @@ class Mailbox(list):
 def warehouse(airflow, postgres):
     warehouse = Warehouse(postgres)
     warehouse.sql("CREATE TABLE untracked AS SELECT 1 AS id; CREATE TABLE tracked AS SELECT 1 AS id")
-    connection = {"host": "127.0.0.1", "port": postgres.port, "login": warehouse.name, "schema": warehouse.name}
-    airflow.api(
-        "connections",
-        "POST",
-        {"connection_id": "wh", "conn_type": "postgres", "password": postgres.password, **connection},
-    )
+    airflow.connect("wh", warehouse)
     yield warehouse
     warehouse.close()
 

@@ -66,6 +66,8 @@ def test_csv_as_people_save_it(inbox, saved):
         ("Monthly report\n" + CLEAN + "3,x,\n", "Remove the title"),
         (CLEAN.replace("note", "remark"), "lacks the columns note, and has remark"),
         (CLEAN.replace("\n1,", "\n1.5,"), "'1.5' in the column 'id'"),
+        (CLEAN.replace("\n1,", "\n007,"), "'007' in the column 'id'"),
+        (CLEAN.replace("2027-01-02", "2027-01-02 23:30:00"), "23:30:00' in the column 'day'"),
         (CLEAN.replace("2027-01-02", "01/02/2027"), "'01/02/2027' in the column 'day'"),
     ],
 )
@@ -106,9 +108,9 @@ def test_json_lines_gain_columns_and_name_a_bad_line(inbox):
 
 
 def test_json_with_a_schema(inbox):
-    inbox.put("1.json", '{"ID": "7", "tags": [1, 2], "ignored": 1}')
-    inbox.stream("format => 'json', schema => 'id BIGINT, tags ARRAY<INT>, absent STRING'")
-    assert inbox.lake.rows("s") == [(7, [1, 2], None)]
+    inbox.put("1.json", '{"ID": "7", "tags": [{"x": 1, "y": 2}], "ignored": 1}')
+    inbox.stream("format => 'json', schema => 'id BIGINT, tags ARRAY<STRUCT<x: INT>>, absent STRING'")
+    assert inbox.lake.rows("s") == [(7, [{"x": 1}], None)]
 
 
 def test_parquet(inbox):
@@ -134,6 +136,14 @@ def test_which_files_count(inbox):
     (inbox.folder / "b/deep/2.csv").unlink()
     assert "a/1.csv changed size" in inbox.stream(path="/{a,b}").warnings[0]
     assert inbox.lake.column("s", "id") == [1, 2, 8]
+
+
+def test_editing_the_pattern_or_the_options_reads_no_file_again(inbox):
+    edits = [("", ""), (", pathGlobFilter => '*.csv'", ""), (", allowOverwrites => true", ""), ("", "/*.csv"), ("", "")]
+    for n, (option, path) in enumerate(edits):
+        inbox.put(f"{n}.csv", f"id\n{n}\n")
+        inbox.stream(f"format => 'csv'{option}", path=path)
+    assert inbox.lake.column("s", "id") == [0, 1, 2, 3, 4]
 
 
 def test_allow_overwrites(inbox):
@@ -166,7 +176,7 @@ def test_the_probe_waits_for_a_file_to_settle_and_ignores_overwrites_and_removal
         inbox.put("a.csv", "half")
         assert read() == empty
         arrived = until(lambda: read() != empty and read(), "the file to settle")
-        assert [path for _, path in arrived.arrivals] == [f"{inbox.folder}/a.csv"]
+        assert [file.url for file in arrived.arrivals] == [f"{inbox.folder}/a.csv"]
         inbox.put("a.csv", "written again")
         assert read().token == arrived.token
         (inbox.folder / "a.csv").unlink()

@@ -128,6 +128,7 @@ def test_a_stop_does_too(loaded):
     ("query", "message"),
     [
         ("SELECT * FROM nowhere", "main.default.nowhere doesn't exist"),
+        ("SELECT id / (id - 1) AS id FROM t", "(?i)division by zero"),
         ("SELECT idd FROM t", '"idd" not found'),
         ("SELECT INTERVAL 1 DAY AS span FROM t", "no INTERVAL type for the column 'span'"),
         ("SELECT * FROM t a JOIN t b ON a.id = b.id", "two columns named 'id'"),
@@ -173,6 +174,24 @@ def test_partition_values_of_every_kind(lake):
         ("unix_timestamp(TIMESTAMP '1970-01-01 00:01:00')", 60),
         ("sum(id)", 1),
         ("7 / 2", 3.5),
+        ("7.5 div 2", 3),
+        ("weekday(DATE '2024-01-01')", 0),
+        ("date_part('dow', DATE '2024-01-01')", 2),
+        ("extract(year FROM CAST('2024-01-01' AS TIMESTAMP))", 2024),
+        ("date_add(DATE '2024-01-01', id)", date(2024, 1, 2)),
+        ("date_sub(DATE '2024-01-02', 1)", date(2024, 1, 1)),
+        ("datediff(hour, TIMESTAMP '2024-01-01 00:59:00', TIMESTAMP '2024-01-01 01:01:00')", 0),
+        ("datediff(TIMESTAMP '2024-01-02 00:01:00', TIMESTAMP '2024-01-01 23:59:00')", 1),
+        ("CAST(CAST(60 AS TIMESTAMP) AS STRING)", "1970-01-01 00:01:00"),
+        ("CAST(to_utc_timestamp(TIMESTAMP '2024-01-01 09:00:00', 'Asia/Tokyo') AS STRING)", "2024-01-01 00:00:00"),
+        ("unix_timestamp('1970/01/02', 'yyyy/MM/dd')", 86_400),
+        ("regexp_replace('ab', '(a)', '$1x')", "axb"),
+        (r"'a_b' LIKE 'a\\_b'", True),
+        ("try_cast('1.9' AS INT)", None),
+        ("array_position(items, 5)", 0),
+        ("pmod(-7, 3)", 2),
+        ("get(items, 1)", 20),
+        ("try_divide(id, 0)", None),
         ("NULL", None),
     ],
 )
@@ -200,7 +219,7 @@ def test_deletion_vectors_hide_their_rows(lake):
     inline = "".join(alphabet[word // 85**power % 85] for word in words for power in (4, 3, 2, 1, 0))
     vector = {"storageType": "i", "pathOrInlineDv": inline, "sizeInBytes": len(bitmap), "cardinality": 2}
     rewrite_first_commit(lake, "t", lambda actions: actions["add"].update(deletionVector=vector))
-    lake.refresh(VIEW)
+    lake.refresh("CREATE MATERIALIZED VIEW v AS SELECT id FROM t AS a JOIN t AS b USING (id)")
     assert lake.column("v", "id") == [n for n in range(30) if n not in (3, 4)]
 
 

@@ -121,6 +121,35 @@ def test_a_view_on_the_clock_is_never_skipped(pg):
     assert [pg.refresh("CREATE MATERIALIZED VIEW v AS SELECT * FROM w").result for _ in range(2)] == ["recomputed"] * 2
 
 
+def test_a_function_that_reads_a_table_is_never_skipped_unless_its_table_is_named(pg):
+    pg.sql(
+        f"{PLAIN}; CREATE TABLE rates AS SELECT 1 AS r; CREATE FUNCTION rate() RETURNS int STABLE RETURN (TABLE rates)"
+    )
+    pg.track("t")
+    for header in ("", "TBLPROPERTIES ('refresh.sources' = 'rates')"):
+        pg.refresh(sql := f"CREATE MATERIALIZED VIEW v {header} AS SELECT sum(id * rate()) FROM t")
+        pg.sql("UPDATE rates SET r = r + 1; INSERT INTO t VALUES (1)")
+        pg.refresh(sql)
+        assert pg.rows("v") == pg.sql("SELECT sum(id * rate()) FROM t")
+    assert pg.refresh(sql).reason == "no source changed"
+
+
+def test_a_renamed_enum_label_is_a_change(pg):
+    pg.sql("CREATE TYPE mood AS ENUM ('a'); CREATE TABLE t AS SELECT 'a'::mood AS m")
+    pg.refresh(sql := "CREATE MATERIALIZED VIEW v AS SELECT m::text FROM t")
+    pg.sql("ALTER TYPE mood RENAME VALUE 'a' TO 'b'")
+    assert (pg.refresh(sql).result, pg.rows("v")) == ("recomputed", [("b",)])
+
+
+def test_unread_rows_are_not_put_into_a_column_that_took_another_s_name(pg):
+    pg.sql("CREATE TABLE t (id int, n int)")
+    pg.track("t")
+    pg.refresh(STREAM)
+    pg.sql("INSERT INTO t VALUES (1, 2); ALTER TABLE t DROP n, ADD n int")
+    with pytest.raises(RefreshError, match="full refresh"):
+        pg.refresh(STREAM)
+
+
 def test_a_refresh_keeps_indexes_grants_and_readers(pg):
     pg.sql("""CREATE SCHEMA "Raw"; CREATE TABLE "Raw"."T; --" AS SELECT 1 AS id, '{}'::json AS "Odd %s" """)
     sql = """CREATE MATERIALIZED VIEW "Gold".V COMMENT 'it''s' AS SELECT * FROM "Raw"."T; --" """

@@ -4,6 +4,7 @@ from textwrap import dedent
 
 from airflow_refresh_provider.demo.local_airflow import LocalAirflow
 from tests.support.lake import Lake
+from tests.support.warehouse import Warehouse
 
 QUICK = {
     "dag_processor.refresh_interval": "2",
@@ -23,7 +24,11 @@ def moment(text):
 class Cluster(LocalAirflow):
     """A real Airflow that tests add DAG files to."""
 
-    def __init__(self, home, settings=None):
+    def __init__(self, home, settings=None, database_server=None):
+        if database_server:
+            self.database = Warehouse(database_server)
+            url = f"postgresql+psycopg2://{self.database.name}@127.0.0.1:{database_server.port}/{self.database.name}"
+            settings = {"database.sql_alchemy_conn": url, **(settings or {})}
         super().__init__(home, settings={**QUICK, **(settings or {})})
         self.lake = Lake(self.lakehouse)
 
@@ -45,6 +50,14 @@ class Cluster(LocalAirflow):
         for file in self.dags.glob("*.py"):
             file.unlink()
         self.api("dags", "PATCH", {"is_paused": True}, dag_id_pattern="~", paused=False, limit=100)
+
+    def connect(self, conn_id, warehouse):
+        server, name = warehouse.server, warehouse.name
+        where = {"host": "127.0.0.1", "port": server.port, "login": name, "schema": name, "password": server.password}
+        self.api("connections", "POST", {"connection_id": conn_id, "conn_type": "postgres", **where})
+
+    def page(self, path, method="GET", user="admin"):
+        return self._client.request(method, f"/refresh/{path}", headers={"Authorization": f"Bearer {self.token(user)}"})
 
     def pause(self, dag_id, paused=True):
         self.api(f"dags/{dag_id}", "PATCH", {"is_paused": paused})

@@ -104,6 +104,7 @@ def test_paths_keep_their_case_and_start_from_the_file():
 @pytest.mark.parametrize(
     ("query", "streams"),
     [
+        ("SELECT x, stream s, watermark, delay FROM b, STREAM a WHERE x IS DISTINCT FROM stream", [("a", False)]),
         ("SELECT * FROM a JOIN b", [("a", False)]),
         ("SELECT * FROM b JOIN STREAM a x", [("a", False)]),
         ("SELECT * FROM STREAM(LIVE.a) WITH (SKIPCHANGECOMMITS) x JOIN b", [("a", True)]),
@@ -182,6 +183,11 @@ def test_postgres_folds_only_unquoted_names():
     assert (pipeline.name, pipeline.source_names) == ("gold.Daily", ["Raw.orders"])
 
 
+def test_postgres_tells_quoted_ctes_and_users_functions_from_what_they_resemble():
+    query = 'WITH "U" AS (SELECT 1) SELECT * FROM u, "U", json_orders(), json_each(x) WITH NO DATA'
+    assert pipeline_of(view(query=query), dialect="postgres").source_names == ["json_orders()", "u"]
+
+
 def test_only_a_changed_query_changes_the_fingerprint():
     def fingerprint(header, query):
         return pipeline_of(view(header, query)).fingerprint
@@ -220,6 +226,12 @@ def test_only_a_changed_query_changes_the_fingerprint():
         ("CRAETE MATERIALIZED VIEW v AS SELECT 1", "MATERIALIZED", "looks like a definition"),
         ("CREATE MATERIALIZED VIEW v SELECT 1", "SELECT", "Expected AS and a query"),
         (view(query="SELECT a FROM t WHERE b = = 1"), "= 1", "doesn't parse"),
+        (view(query="TABLE t"), "TABLE", "Write SELECT"),
+        (
+            "CREATE STREAMING TABLE s AS SELECT * FROM read_files('/*.csv') UNION ALL SELECT * FROM read_files('/*.csv', sep => ';')",
+            "CREATE",
+            "streamed twice",
+        ),
         (view(query="DELETE FROM t"), "DELETE", "only reads"),
         (view(query="SELECT 'oops FROM t"), "'oops", "never closed"),
         (view(query="SELECT * FROM ${nope}.t"), "${nope}", "--var nope="),

@@ -102,5 +102,7 @@ def open_duck(environment: Environment, cancellation: Cancellation) -> Iterator[
         if environment.threads:
             config["threads"] = environment.threads
         with duckdb.connect(config=config) as connection, cancellation.interrupting(connection.interrupt):
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            connection.execute(
+                "SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false; SET enable_progress_bar = false"
+            )
             yield Duck(connection, Path(scratch), cancellation)

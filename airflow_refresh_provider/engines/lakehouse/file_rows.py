@@ -38,6 +38,10 @@ _INFERRED = {
 Types = dict[str, str]
 
 
+def _is_integer(type_: str) -> bool:
+    return re.fullmatch(r"\w*INT(EGER)?", type_) is not None
+
+
 def declared_types(schema: str | None) -> Types:
     """From ``'id BIGINT, name STRING'``."""
     if schema is None:
@@ -59,7 +63,7 @@ class FileRows:
         self._declared = declared_types(files.options.schema)
         self.types = dict(self._declared or remembered)
 
-    def load(self, *, with_metadata: bool) -> str:
+    def load(self) -> str:
         read = {"csv": self._csv, "json": self._json, "parquet": self._parquet}[self._files.options.format or "csv"]
         table, values = read() if self._entries else (f"(SELECT 0 AS {_FILE} WHERE false)", {})
         about, partitions = self._about_files()
@@ -72,9 +76,9 @@ class FileRows:
             f"CAST({values.get(column.lower(), 'NULL')} AS {type_}) AS {name(column)}"
             for column, type_ in self.types.items()
         ]
-        columns += [f"about.{METADATA}"] if with_metadata else []
+        columns.append(f"about.{METADATA}")
         return self._duck.view(
-            f"SELECT {', '.join(columns or ['NULL'])} FROM {table} AS data JOIN {about} AS about USING ({_FILE})"
+            f"SELECT {', '.join(columns)} FROM {table} AS data JOIN {about} AS about USING ({_FILE})"
         )
 
     def _about_files(self) -> tuple[str, dict[str, str]]:
@@ -184,15 +188,25 @@ class FileRows:
         text = f"nullif(trim({text}), '')"
         is_nested = re.search(r"\[\]$|^(STRUCT|MAP)", type_)
         value = f"TRY_CAST({text} AS JSON)" if is_nested else text
-        # DuckDB would round 1.5 to fit an integer.
-        rounds = f" OR NOT regexp_full_match({text}, '{_WHOLE}')" if re.fullmatch(r"\w*INT(EGER)?", type_) else ""
-        unfit = f"{text} IS NOT NULL AND (TRY_CAST({value} AS {type_}) IS NULL{rounds})"
+        if is_nested:  # Unlike a cast, this passes over keys that the type doesn't have.
+            value = f"json_transform({value}, {literal(json.dumps(self._json_shape(type_)))})"
+        # A cast would round 1.5 to an integer, drop a time from a date, and the zeros from a code.
+        pattern = _WHOLE if _is_integer(type_) else _INFERRED["DATE"] if type_ == "DATE" else None
+        pattern = pattern if self._declared else _INFERRED.get(type_)
+        damaged = f" OR NOT regexp_full_match({text}, '{pattern}')" if pattern else ""
+        unfit = f"{text} IS NOT NULL AND (TRY_CAST({value} AS {type_}) IS NULL{damaged})"
         for index, found in self._duck.fetch(f"SELECT {_FILE}, {text} FROM {table} AS data WHERE {unfit} LIMIT 1"):
             raise SourceError(
                 f"{self._files.url(self._entries[index])} has '{found[:80]}' in the column '{column}', which is {type_}. "
                 "Mend the file, or give read_files a schema with another type."
             )
         return value
+
+    def _json_shape(self, type_: str) -> object:
+        kind = exp.DataType.build(type_, dialect="duckdb")
+        if kind.is_type("struct"):
+            return {field.name: self._json_shape(field.args["kind"].sql("duckdb")) for field in kind.expressions}
+        return [self._json_shape(kind.expressions[0].sql("duckdb"))] if kind.is_type("array") else type_
 
     def _json(self) -> tuple[str, dict[str, str]]:
         table = self._duck.table(f"SELECT 0::BIGINT AS {_FILE}, '' AS line, '' AS number WHERE false")
@@ -241,7 +255,11 @@ class FileRows:
         for field in () if self._declared else fields:
             self._learn(field.name, field.type)
         table = f"(SELECT *, CAST(file_index AS BIGINT) AS {_FILE} FROM {scan})"
-        return table, {field.name: f"data.{name(field.name)}" for field in fields}
+        values = {field.name.lower(): f"data.{name(field.name)}" for field in fields}
+        for column, type_ in self._declared.items():
+            if _is_integer(type_) and column.lower() in values:
+                self._checked(table, column, f"CAST({values[column.lower()]} AS VARCHAR)")
+        return table, values
 
     def _learn(self, column: str, type_: str) -> None:
         """These formats carry their types. Whether they fit the target is checked when the rows are appended."""

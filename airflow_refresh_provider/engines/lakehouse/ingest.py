@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import zlib
+from collections.abc import Callable
 
 import msgspec
 
@@ -22,14 +23,13 @@ class Ledger(msgspec.Struct):
     types: Types = {}
 
 
-def ledger_name(source: Source) -> str:
-    return f"files-{digest(source.key, length=8)}.json.z"
-
-
 class Ingest:
-    def __init__(self, source: Source, environment: Environment, stored: bytes | None, warnings: list[str]) -> None:
+    def __init__(
+        self, source: Source, environment: Environment, stored: Callable[[str], bytes | None], warnings: list[str]
+    ) -> None:
         self._files = FileSet(source, environment)
-        self._stored = msgspec.json.decode(zlib.decompress(stored), type=Ledger) if stored else None
+        self._read_stored = stored
+        self.ledger_name = f"files-{digest(source.key, length=8)}.json.z"
         self._ledger, self._warnings = Ledger(), warnings
         self._relation: str | None = None
         listing = self._files.list()
@@ -39,15 +39,19 @@ class Ingest:
         self._entries = sorted(listing.settled.values())
 
     def change(self, since: str | None, *, stream: bool) -> Change:
+        if stream and since is not None:  # A stream keeps its list when its pattern or options are edited.
+            self.ledger_name = since.partition(":")[0]
+        data = self._read_stored(self.ledger_name)
+        stored = msgspec.json.decode(zlib.decompress(data), type=Ledger) if data else None
         if not stream:
             version = fingerprint(self._entries, contents=True)
-            if self._stored and not self._entries:
-                self._ledger.types = self._stored.types
+            if stored and not self._entries:
+                self._ledger.types = stored.types
             return Change("none" if version == since else "rewritten", version, "has other files", "is a set of files")
-        if since is not None and self._stored is None:
+        if since is not None and stored is None:
             return Change("lost", since, "lost its list of ingested files")
-        if since is not None and self._stored:
-            self._ledger = self._stored
+        if since is not None and stored:
+            self._ledger = stored
         self._entries = [entry for entry in self._entries if self._is_new(entry)]
         self._ledger.files |= {entry.path: entry.identity for entry in self._entries}
         if since is not None and not self._entries:
@@ -55,7 +59,7 @@ class Ingest:
         count = len(self._entries)
         return Change(
             "appended",
-            digest(since, fingerprint(self._entries, contents=True)),
+            f"{self.ledger_name}:{digest(since, fingerprint(self._entries, contents=True))}",
             f"has {count} new file{'s' * (count != 1)}",
         )
 
@@ -70,10 +74,10 @@ class Ingest:
             )
         return False
 
-    def relation(self, duck: Duck, *, with_metadata: bool) -> str:
+    def relation(self, duck: Duck) -> str:
         if self._relation is None:
             rows = FileRows(duck, self._files, self._entries, self._ledger.types, self._warnings)
-            self._relation = rows.load(with_metadata=with_metadata)
+            self._relation = rows.load()
             if not rows.types:
                 raise NoFilesYet(
                     f"{self._files.name} has no files with columns yet. Add one, or give read_files a schema."

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
+import sqlglot
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions.model import Pipeline, Source
@@ -18,7 +19,7 @@ from airflow_refresh_provider.engines.dialects import translate
 from airflow_refresh_provider.engines.lakehouse import spark, upkeep
 from airflow_refresh_provider.engines.lakehouse.duck import DIALECT, Duck, name, open_duck
 from airflow_refresh_provider.engines.lakehouse.file_rows import METADATA
-from airflow_refresh_provider.engines.lakehouse.ingest import Ingest, ledger_name
+from airflow_refresh_provider.engines.lakehouse.ingest import Ingest
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.errors import InvalidValue, QueryError, did_you_mean
@@ -72,7 +73,6 @@ class _Session:
         self._ingests: dict[Source, Ingest] = {}
         self._file_views: set[str] = set()
         self._has_target = pipeline is not None
-        self._reads_metadata = pipeline is not None and METADATA in pipeline.query.render(lambda _: "").lower()
         if pipeline:
             self._pipeline, self._target = pipeline, DeltaTarget(pipeline, environment)
 
@@ -95,13 +95,13 @@ class _Session:
 
     def _ingest(self, source: Source) -> Ingest:
         if source not in self._ingests:
-            stored = self._target.attachment(ledger_name(source)) if self._has_target else None
+            stored = self._target.attachment if self._has_target else lambda _: None
             self._ingests[source] = Ingest(source, self._environment, stored, self.warnings)
         return self._ingests[source]
 
     def relation(self, source: Source, *, stream: bool) -> tuple[str, ...]:
         if source.files:
-            view = self._ingest(source).relation(self._duck, with_metadata=self._reads_metadata)
+            view = self._ingest(source).relation(self._duck)
             self._file_views.add(view)
             return (view,)
         if (source.key, None) not in self._relations:
@@ -117,13 +117,14 @@ class _Session:
 
     def translate(self, sql: str, dialect: str) -> str:
         def adjust(tree: exp.Expr) -> exp.Expr:
-            if self._reads_metadata:
-                spark.hide_from_stars(tree, METADATA, self._file_views)
+            spark.hide_from_stars(tree, METADATA, self._file_views)
             return spark.keep_spark_meaning(tree) if dialect in SPARK_DIALECTS else tree
 
+        if dialect == DIALECT and self._file_views:
+            return adjust(sqlglot.parse_one(sql, read=DIALECT)).sql(DIALECT)
         translated = translate(sql, dialect, DIALECT, adjust)
         for macro, body in spark.MACROS.items():
-            if macro in translated.lower():
+            if f"{macro}(" in translated.lower():
                 self.fetch(f"CREATE MACRO IF NOT EXISTS {macro}{body}")
         return translated
 
@@ -209,9 +210,9 @@ class _Session:
 
     def commit(self, checkpoint: str) -> None:
         target, write = self._target, self._write
-        for source, ingest in self._ingests.items():
+        for ingest in self._ingests.values():
             if ledger := ingest.ledger():
-                target.attach(ledger_name(source), ledger)
+                target.attach(ingest.ledger_name, ledger)
         if write:
             partitions = self._partition_columns(write.sql)
             rows = self._duck.batches(write.sql)

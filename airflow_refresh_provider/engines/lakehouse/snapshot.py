@@ -27,6 +27,16 @@ def storage_options(log: DeltaLog, environment: Environment) -> dict[str, str] |
     return environment.stores.delta_options(log.location) if environment.stores and is_remote(log.location) else None
 
 
+class _Scans:
+    """Through deltalake's own reader. A scan can be consumed once, so each read of a query gets a new one."""
+
+    def __init__(self, table: DeltaTable) -> None:
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.scan().__arrow_c_stream__()
+
+
 class Snapshot:
     def __init__(self, source: Source, environment: Environment) -> None:
         self.log = DeltaLog(source, environment)
@@ -79,7 +89,7 @@ class Snapshot:
 
     def all_rows(self, duck: Duck) -> str:
         if self._mapped or "deletionVectors" in self._features or self._options is not None:
-            return self._scanned(duck)
+            return duck.register(_Scans(self.table))
         if not self.metadata.partition_columns:
             return self._read_files(duck, {path: {} for path in self.table.file_uris()})
         added = pa.table(self.table.get_add_actions()).select(["path", "partition"]).to_pylist()
@@ -109,14 +119,6 @@ class Snapshot:
         copy = duck.scratch / f"{duck.new_name()}.parquet"
         copy.write_bytes(self.log.folder.read(unquote(path)))
         return str(copy)
-
-    def _scanned(self, duck: Duck) -> str:
-        """Through deltalake's own reader. A scan can be consumed once and a query may read it twice, so keep it."""
-        try:
-            rows = pa.RecordBatchReader.from_stream(self.table.scan())
-        except DeltaError as error:
-            raise SourceError(f"Can't read {self.log.name}: {error}") from None
-        return duck.table(f"SELECT * FROM {duck.register(rows)}")
 
     def _read_files(self, duck: Duck, files: dict[str, dict[str, Any]]) -> str:
         """Files with their partition values. Statistics are not used: writers round them, which can drop rows."""

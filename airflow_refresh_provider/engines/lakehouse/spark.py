@@ -1,35 +1,53 @@
-"""Places where sqlglot's translation from Spark's SQL would run in DuckDB and give another answer."""
+"""Places where sqlglot's translation from Spark's SQL would run in DuckDB and give another answer, or none."""
 
 from __future__ import annotations
+
+import re
+from functools import cache
 
 import sqlglot
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions.trees import from_items
 
+MACROS = {
+    # Arrays count from 0 in Spark and from 1 here; a map's key stays as it is.
+    "_refresh_element": "(items, key) AS items[CASE WHEN starts_with(typeof(items), 'MAP') THEN key "
+    "ELSE cast_to_type(TRY_CAST(key AS BIGINT) + 1, key) END]"
+}
+# Templates in DuckDB's SQL. ``typeof`` is settled when the query is planned, so only one branch ever runs.
+_TO_WHOLE_NUMBER = """CASE
+    WHEN typeof($a) IN ('DOUBLE', 'FLOAT') THEN {cast}(trunc(CAST($a AS DOUBLE)) AS {type})
+    WHEN starts_with(typeof($a), 'DECIMAL') THEN {cast}(trunc(CAST($a AS DECIMAL(38, 18))) AS {type})
+    WHEN starts_with(typeof($a), 'TIMESTAMP') THEN {cast}(floor(epoch(CAST($a AS TIMESTAMPTZ))) AS {type})
+    WHEN typeof($a) = 'VARCHAR' THEN {cast}(replace(CAST($a AS VARCHAR), '.', '. ') AS {type})
+    ELSE {cast}($a AS {type}) END"""
+_TO_TEXT = """CASE WHEN typeof($a) = 'TIMESTAMP WITH TIME ZONE' THEN CAST(CAST($a AS TIMESTAMP) AS VARCHAR)
+    ELSE CAST($a AS VARCHAR) END"""
+_TO_TIMESTAMP = """CASE WHEN typeof($a) IN ('INTEGER', 'BIGINT', 'DOUBLE') THEN to_timestamp({cast}($a AS DOUBLE))
+    ELSE {cast}($a AS TIMESTAMPTZ) END"""
+_DAY_OF_WEEK = "(isodow(CAST($a AS DATE)) % 7 + 1)"
+_FUNCTIONS = {
+    ("weekday", 1): "(isodow(CAST($a AS DATE)) - 1)",
+    ("pmod", 2): "(CASE WHEN ($a) % ($b) < 0 THEN (($a) % ($b) + ($b)) % ($b) ELSE ($a) % ($b) END)",
+    ("get", 2): "(CASE WHEN ($b) >= 0 THEN list_extract($a, ($b) + 1) END)",
+}
 _WHOLE_NUMBERS = {exp.DType.TINYINT, exp.DType.SMALLINT, exp.DType.INT, exp.DType.BIGINT}
-# DuckDB rounds where Spark cuts off. ``typeof`` is settled when the query is planned.
-_TRUNCATING_CAST = """CASE
-    WHEN typeof(:value) IN ('DOUBLE', 'FLOAT') THEN {cast}(trunc(CAST(:value AS DOUBLE)) AS {type})
-    WHEN starts_with(typeof(:value), 'DECIMAL') THEN {cast}(trunc(CAST(:value AS DECIMAL(38, 18))) AS {type})
-    WHEN starts_with(typeof(:value), 'TIMESTAMP') THEN {cast}(floor(epoch(CAST(:value AS TIMESTAMPTZ))) AS {type})
-    ELSE {cast}(:value AS {type}) END"""
-_MOST_COPIED_NODES = 500
+_KEEPS_ITS_NAME = (exp.Alias, exp.Aliases, exp.Column, exp.Star, exp.Dot, exp.UDTF, exp.Explode)
+_MOST_COPIED_NODES = 2000
 
 
 def keep_spark_meaning(tree: exp.Expr) -> exp.Expr:
     for projection in tree.selects if isinstance(tree, exp.Query) else ():
-        if not isinstance(
-            projection, exp.Alias | exp.Aliases | exp.Column | exp.Star | exp.Dot | exp.UDTF | exp.Explode
-        ):
-            projection.replace(
-                exp.alias_(projection.copy(), projection.sql("databricks", normalize_functions="lower"), quoted=True)
-            )
+        if not isinstance(projection, _KEEPS_ITS_NAME):
+            name = projection.sql("databricks", normalize_functions="lower")
+            projection.replace(exp.alias_(projection.copy(), name, quoted=True))
     holder = exp.Paren(this=tree)
     for node in reversed(list(tree.walk())):
-        if (better := _adjusted(node)) is not None:
+        if (better := _cast(node) if isinstance(node, exp.Cast) else _time(node) or _other(node)) is not None:
             node.replace(better)
-    return holder.this.pop()  # type: ignore[no-any-return]
+    adjusted: exp.Expr = holder.this.pop()
+    return adjusted
 
 
 def hide_from_stars(tree: exp.Expr, column: str, tables: set[str]) -> None:
@@ -42,31 +60,72 @@ def hide_from_stars(tree: exp.Expr, column: str, tables: set[str]) -> None:
                 star.append("except_", exp.column(column))
 
 
-def _duckdb(template: str, value: exp.Expr) -> exp.Expr:
-    return exp.replace_placeholders(sqlglot.parse_one(template.replace(":value", "$value"), read="duckdb"), value=value)
+@cache
+def _parsed(template: str) -> exp.Expr:
+    return sqlglot.parse_one(template, read="duckdb")
 
 
-def _adjusted(node: exp.Expr) -> exp.Expr | None:
-    if (
-        isinstance(node, exp.Cast)
-        and node.to.this in _WHOLE_NUMBERS
-        and sum(1 for _ in node.walk()) < _MOST_COPIED_NODES
-    ):
-        cast = "TRY_CAST" if isinstance(node, exp.TryCast) else "CAST"
-        return _duckdb(_TRUNCATING_CAST.format(cast=cast, type=node.to.sql("duckdb")), node.this)
-    if isinstance(node, exp.DataType) and node.this == exp.DType.DECIMAL and not node.expressions:
-        return exp.DataType.build("DECIMAL(10, 0)")
-    if isinstance(node, exp.StrToUnix) and node.text("format").replace("strict", "") == "%Y-%m-%d %H:%M:%S":
-        return _duckdb("CAST(floor(epoch(CAST(:value AS TIMESTAMPTZ))) AS BIGINT)", node.this)
-    if isinstance(node, exp.DayOfWeek):
-        return _duckdb("(isodow(CAST(:value AS DATE)) % 7 + 1)", node.this)
-    if isinstance(node, exp.Bracket) and not node.args.get("source_offset") and not node.expressions[0].is_string:
-        # Arrays count from 0 in Spark and from 1 here; a map's key stays as it is.
-        return exp.Anonymous(this="_refresh_element", expressions=[node.this.copy(), node.expressions[0].copy()])
+def _duckdb(template: str, *arguments: exp.Expr) -> exp.Expr:
+    return exp.replace_placeholders(
+        _parsed(template), **{name: value.copy() for name, value in zip("ab", arguments, strict=False)}
+    )
+
+
+def _cast(node: exp.Cast) -> exp.Expr | None:
+    cast, wanted = "TRY_CAST" if isinstance(node, exp.TryCast) else "CAST", node.to.this
+    if sum(1 for _ in node.walk()) > _MOST_COPIED_NODES:  # Each template repeats its argument.
+        return None
+    if wanted in _WHOLE_NUMBERS:
+        return _duckdb(_TO_WHOLE_NUMBER.format(cast=cast, type=node.to.sql("duckdb")), node.this)
+    if wanted == exp.DType.TEXT:
+        return _duckdb(_TO_TEXT, node.this)
+    if wanted == exp.DType.TIMESTAMPTZ:
+        return _duckdb(_TO_TIMESTAMP.format(cast=cast), node.this)
     return None
 
 
-MACROS = {
-    "_refresh_element": "(items, key) AS items[CASE WHEN starts_with(typeof(items), 'MAP') THEN key "
-    "ELSE cast_to_type(TRY_CAST(key AS BIGINT) + 1, key) END]"
-}
+def _time(node: exp.Expr) -> exp.Expr | None:
+    if isinstance(node, exp.StrToUnix):
+        if node.text("format").replace("strict", "") == "%Y-%m-%d %H:%M:%S":
+            return _duckdb("CAST(floor(epoch(CAST($a AS TIMESTAMPTZ))) AS BIGINT)", node.this)
+        return _duckdb("CAST(floor($a) AS BIGINT)", node)
+    if isinstance(node, exp.TsOrDsAdd | exp.AddMonths):
+        return _duckdb("CAST($a AS DATE)", node)
+    if isinstance(node, exp.DateDiff) and (unit := node.text("unit").lower()) not in ("", "day"):
+        return exp.Anonymous(
+            this="date_sub", expressions=[exp.Literal.string(unit), *_timestamps(node.expression, node.this)]
+        )
+    if isinstance(node, exp.FromTimeZone | exp.AtTimeZone):
+        node.set("this", _duckdb("CAST($a AS TIMESTAMP)", node.this))
+    is_part = isinstance(node, exp.Anonymous) and node.name.lower() == "date_part" and len(node.expressions) == 2
+    if is_part and node.expressions[0].name.lower() in ("dow", "dayofweek"):
+        return _duckdb(_DAY_OF_WEEK, node.expressions[1])
+    return None
+
+
+def _timestamps(*values: exp.Expr) -> list[exp.Expr]:
+    return [_duckdb("CAST($a AS TIMESTAMP)", value) for value in values]
+
+
+def _other(node: exp.Expr) -> exp.Expr | None:
+    if isinstance(node, exp.Anonymous) and (template := _FUNCTIONS.get((node.name.lower(), len(node.expressions)))):
+        return _duckdb(template, *node.expressions)
+    if isinstance(node, exp.DataType) and node.this == exp.DType.DECIMAL and not node.expressions:
+        return exp.DataType.build("DECIMAL(10, 0)")
+    if isinstance(node, exp.IntDiv):
+        return _duckdb("CAST(trunc($a) AS BIGINT)", node)
+    if isinstance(node, exp.ArrayPosition):
+        return _duckdb("(CASE WHEN $b IS NOT NULL THEN coalesce($a, 0) END)", node, node.this)
+    if (
+        isinstance(node, exp.Like | exp.ILike)
+        and not isinstance(node.parent, exp.Escape)
+        and "\\" in node.expression.name
+    ):
+        return exp.Escape(this=node.copy(), expression=exp.Literal.string("\\"))
+    if isinstance(node, exp.RegexpReplace) and (replacement := node.args.get("replacement")) and replacement.is_string:
+        replacement.set(
+            "this", re.sub(r"\\\$|\$(\d)", lambda found: f"\\{found[1]}" if found[1] else "$", replacement.name)
+        )
+    if isinstance(node, exp.Bracket) and not node.args.get("source_offset") and not node.expressions[0].is_string:
+        return exp.Anonymous(this="_refresh_element", expressions=[node.this.copy(), node.expressions[0].copy()])
+    return None

@@ -31,12 +31,13 @@ class Position(msgspec.Struct):
     rewrites: int
     gaps: int
     snapshot: str | None
+    columns: dict[str, int]
 
     @classmethod
-    def of(cls, source: Resolved, logs: list[Log], snapshot: str | None) -> Position:
+    def of(cls, source: Resolved, logs: list[Log], snapshot: str | None, columns: dict[str, int]) -> Position:
         layout = digest(source.shape, [relation.file for relation in source.relations])
         inserts, rewrites, gaps = (sum(log[field] for log in logs) for field in range(3))
-        return cls([relation.oid for relation in source.relations], layout, inserts, rewrites, gaps, snapshot)
+        return cls([relation.oid for relation in source.relations], layout, inserts, rewrites, gaps, snapshot, columns)
 
     @classmethod
     def parse(cls, version: str | None) -> Position | None:
@@ -54,6 +55,9 @@ class Position(msgspec.Struct):
             return Change(
                 "lost", version, "changed while its rows weren't captured" if self.snapshot else "changed", obstacle
             )
+        # Captured rows are read by their columns' names.
+        if before.inserts != self.inserts and any(self.columns.get(name, n) != n for name, n in before.columns.items()):
+            return Change("lost", version, "gave a column's name to another while rows were unread", obstacle)
         if before.rewrites != self.rewrites or set(before.members) - set(self.members):
             return Change("rewritten", version, "had updates or deletes", obstacle)
         if before.layout != self.layout:

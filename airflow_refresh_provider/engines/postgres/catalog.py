@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from airflow_refresh_provider.definitions.model import Source, digest
+from airflow_refresh_provider.definitions.model import Pipeline, Source, digest
+from airflow_refresh_provider.definitions.tokens import code_tokens
 from airflow_refresh_provider.engines.postgres.database import Database, name
 from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceError, SourceMissing
 
@@ -36,7 +38,8 @@ WITH RECURSIVE tree (position, head, oid, base) AS (
 SELECT position, base, c.oid, relkind::text, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname,
     relispartition, relpersistence = 'p', relpages, relfilenode,
     concat(
-        (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod), ',' ORDER BY attnum)
+        (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, CASE WHEN atttypid > 16383 THEN
+            (SELECT string_agg(enumlabel, ' ' ORDER BY oid) FROM pg_enum WHERE enumtypid = atttypid) END), ',' ORDER BY attnum)
          FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
         CASE WHEN relkind = 'v' THEN (SELECT min(md5(ev_action)) FROM pg_rewrite WHERE ev_class = c.oid) END),
     pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid),
@@ -139,6 +142,28 @@ def scan(database: Database, source: Resolved) -> str:
         for value, relation in reads
     ]
     return digest(source.shape, sums)
+
+
+def unsteady_function(database: Database, pipeline: Pipeline) -> str | None:
+    """A function in the query that may read tables or the clock. ``refresh.sources`` vouches for a STABLE one."""
+    tokens = code_tokens(pipeline.query.render(lambda reference: reference.source.location or "_"), pipeline.dialect)
+    called = [
+        token.text[1:-1] if token.kind == "quoted" else token.text.lower()
+        for token, after in pairwise(tokens)
+        if after.text == "("
+    ]
+    query = """
+        SELECT min(proname::text) FROM pg_proc WHERE proname = ANY(%s::name[]) AND provolatile::text = ANY(%s)
+            AND pronamespace <> 'pg_catalog'::regnamespace AND NOT (proretset AND %s)"""
+    vouched = bool(pipeline.options.sources)
+    found: str | None = database.value(query, [called, ["v"] if vouched else ["v", "s"], vouched])
+    return found
+
+
+def column_numbers(database: Database, table: int) -> dict[str, int]:
+    return dict(
+        database.fetch("SELECT attname, attnum FROM pg_attribute WHERE attrelid = %s::oid AND attnum > 0", [table])
+    )
 
 
 def changes_by_itself(database: Database, source: Resolved) -> bool:

@@ -86,6 +86,7 @@ class _Session:
         self._resolved = self._resolve(sources)
         if any(self._resolved[key].head.oid != found.head.oid for key, found in before.items()):
             raise Conflict("A source was replaced as the refresh began.")
+        self._unsteady = catalog.unsteady_function(database, pipeline)
         self._logs = tracking.read_logs(database, self._resolved.values())
         self._read_up_to = self._consumer.positions() if tracking.is_installed(database) else {}
 
@@ -138,11 +139,14 @@ class _Session:
     def change(self, source: Source, since: str | None, *, stream: bool) -> Change:
         resolved = self._resolved[source.key]
         obstacle = self._obstacle(source, resolved)
+        if self._unsteady and not stream:
+            return Change("unknown", None, f"is read with {self._unsteady}(), which isn't IMMUTABLE", obstacle)
         if resolved.has_foreign_data or catalog.changes_by_itself(self._database, resolved):
             return Change("unknown", None, "can change without a commit here", obstacle)
         if resolved.tables and all(table.oid in self._logs for table in resolved.tables):
             snapshot = self._snapshot if resolved.head.oid in self._followed else None
-            position = Position.of(resolved, [self._logs[table.oid] for table in resolved.tables], snapshot)
+            columns = catalog.column_numbers(self._database, resolved.head.oid)
+            position = Position.of(resolved, [self._logs[table.oid] for table in resolved.tables], snapshot, columns)
             return position.change_since(Position.parse(since), self._read_up_to.get(resolved.head.oid), obstacle)
         if stream:
             return Change("unknown", None, "is not tracked", obstacle)

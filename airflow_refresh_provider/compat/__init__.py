@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import json
+import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -135,3 +136,14 @@ def cli() -> Any:
     from airflow.cli import cli_config
 
     return cli_config
+
+
+def use_metadata_database() -> None:
+    """Outside a task, the SDK looks for connections in Airflow's database only if it is told to."""
+    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+
+
+def default_timezone() -> Any:
+    from airflow import settings
+
+    return settings.TIMEZONE

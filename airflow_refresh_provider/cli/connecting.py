@@ -1,0 +1,81 @@
+"""``check --connect``: would these triggers fire, and these queries run?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from airflow_refresh_provider import connections, settings
+from airflow_refresh_provider.assets import dag_id_for
+from airflow_refresh_provider.definitions.jobs import Job
+from airflow_refresh_provider.definitions.model import Pipeline, Place, Problem, Source
+from airflow_refresh_provider.definitions.project import Project, is_watched
+from airflow_refresh_provider.definitions.triggers import DataTrigger
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.registry import open_probe
+from airflow_refresh_provider.errors import NoFilesYet, SourceMissing
+from airflow_refresh_provider.refresh.reading import try_plan
+from airflow_refresh_provider.timing.readings import Fault
+
+
+def check_connections(project: Project, jobs: Sequence[Job], conn_id: str | None) -> None:
+    """Adds to the project's errors and warnings."""
+    watchers: dict[str, Place] = {}
+    for pipeline in project.pipelines.values():
+        faults = _plan(project, pipeline, conn_id)
+        if is_watched(pipeline):
+            watchers[dag_id_for(pipeline.name)] = pipeline.place
+            watched = [
+                source for group in pipeline.trigger_groups.values() for source in group if source.kind != "unknown"
+            ]
+            faults += _probe([source for source in watched if source.name not in project.pipelines], conn_id)
+        project.errors += [Problem(pipeline.place, fault) for fault in dict.fromkeys(faults)]
+    for job in jobs:
+        for trigger in job.triggers:
+            if isinstance(trigger, DataTrigger):
+                watchers[dag_id_for(job.key)] = job.place
+                project.errors += [Problem(job.place, fault) for fault in _probe(trigger.sources, trigger.conn_id)]
+    if watchers:
+        _check_triggerers(project, watchers)
+
+
+def _plan(project: Project, pipeline: Pipeline, conn_id: str | None) -> list[str]:
+    try:
+        try_plan(connections.environment(conn_id), pipeline, Cancellation(settings.seconds("probe_timeout")))
+    except Exception as error:
+        is_unbuilt = isinstance(error, SourceMissing) and any(
+            str(error).startswith(f"{name} ") for name in project.parents[pipeline.name]
+        )
+        if not is_unbuilt and not isinstance(error, NoFilesYet):
+            return [connections.describe_error(error)]
+        project.warnings.append(Problem(pipeline.place, f"Its query can't be tried yet: {error}"))
+    return []
+
+
+def _probe(sources: Sequence[Source], conn_id: str | None) -> Iterator[str]:
+    for source in sources:
+        try:
+            with closing(open_probe(connections.environment(conn_id), source)) as probe:
+                if isinstance(reading := probe.read([source], exact=True)[source.key], Fault):
+                    yield reading.message
+        except Exception as error:
+            yield connections.describe_error(error)
+
+
+def _check_triggerers(project: Project, watchers: dict[str, Place]) -> None:
+    from airflow_refresh_provider.compat import metadata
+
+    place = min(watchers.values())
+    try:
+        services, running = metadata.services(), {dag.dag_id for dag in metadata.managed_dags() if dag.has_trigger}
+    except metadata.DatabaseUnavailable as error:
+        project.warnings.append(Problem(place, f"The triggerer wasn't checked. {error}"))
+        return
+    needed = services.triggers + len(watchers.keys() - running)
+    if not services.triggerers:
+        project.errors.append(
+            Problem(place, "No triggerer is running, so no data trigger can fire. Start `airflow triggerer`.")
+        )
+    elif needed > services.capacity:
+        message = f"The triggerer would be full: {needed} triggers for a capacity of {services.capacity}."
+        project.errors.append(Problem(place, f"{message} Raise [triggerer] capacity, or add a triggerer."))

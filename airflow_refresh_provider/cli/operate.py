@@ -1,0 +1,109 @@
+"""The commands that look at and act on a running Airflow."""
+
+from __future__ import annotations
+
+import getpass
+import time
+from argparse import Namespace
+
+from airflow_refresh_provider.cli.output import note, say, show
+from airflow_refresh_provider.compat import metadata
+from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.status import actions, details, overview
+from airflow_refresh_provider.timing.durations import describe_duration
+
+
+def list_all(args: Namespace) -> None:
+    rows = [status.summary() for status in overview.statuses()]
+    columns = ("name", "kind", "schedule", "last_outcome", "last_refreshed", "why")
+    show(rows, args.output, [{column: row[column] for column in columns} for row in rows])
+    if not rows:
+        note("Airflow has no pipelines or triggered DAGs yet.")
+
+
+def describe(args: Namespace) -> None:
+    status = overview.find(args.name)
+    described = details.describe(status, definition := details.published(status))
+    if definition:
+        described["columns"], described["columns_error"] = details.columns(definition)
+        described["query"] = definition.pipeline.query.text
+    if args.output == "table" and definition:
+        described["timeout"] = describe_duration(described.pop("timeout_seconds"))
+        described["columns"] = "\n".join(" ".join(filter(None, column.values())) for column in described["columns"])
+        described["expectations"] = "\n".join(
+            f"{rule['name']}: {rule['condition']} ({rule['action']}), {rule['violations'] or 0} violations"
+            for rule in described["expectations"]
+        )
+    if args.output == "table":
+        described = {
+            key.replace("_", " ").title(): value for key, value in described.items() if value not in (None, "", [])
+        }
+    show(described, args.output)
+
+
+def history(args: Namespace) -> None:
+    runs = details.history(status := overview.find(args.name), limit=args.limit)
+    show(
+        runs,
+        args.output,
+        [{key: value for key, value in run.items() if key not in ("run_id", "state")} for run in runs],
+    )
+    if not runs:
+        note(f"{status.name} has no runs yet: {status.answer.why}.")
+
+
+def why(args: Namespace) -> None:
+    summary = overview.find(args.name).summary()
+    if args.output == "table":
+        say(summary["why"])
+    else:
+        show({key: summary[key] for key in ("name", "state", "why", "next_run")}, args.output)
+
+
+def run(args: Namespace) -> bool:
+    status = overview.find(args.name)
+    if args.wait and not metadata.services().has_scheduler:
+        raise RefreshError(
+            "No scheduler is running. Start one, pass --async to queue the run, or use `airflow refresh apply`."
+        )
+    run_id = actions.start(status, full=args.full, user=getpass.getuser(), via="cli")
+    started, shown = time.monotonic(), None
+    try:
+        while True:
+            found = metadata.history(status.name, limit=1, run_id=run_id)
+            if not found:
+                raise RefreshError(f"The run {run_id} was deleted.")
+            if not args.wait or found[0].state not in metadata.ACTIVE:
+                break
+            tasks = ", ".join(
+                f"{task} {state}" for task, state in metadata.task_states(status.name, run_id).items() if state
+            )
+            if (progress := tasks or found[0].state) != shown:
+                note(f"{time.monotonic() - started:5.1f} s  {(shown := progress)}")
+            time.sleep(0.5)
+    except KeyboardInterrupt:
+        note(f"The run goes on. To end it: airflow refresh stop {status.name}")
+        return False
+    show({"name": status.name, **details.run_summary(found[0])}, args.output)
+    return found[0].state != "failed"
+
+
+def stop(args: Namespace) -> None:
+    status = overview.find(args.name)
+    stopped = actions.stop(status, user=getpass.getuser())
+    if not stopped:
+        note(f"{status.name} has no active run.")
+    show({"name": status.name, "stopped": stopped}, args.output)
+
+
+def _set_paused(args: Namespace, paused: bool) -> None:
+    actions.pause(status := overview.find(args.name), paused, user=getpass.getuser())
+    show({"name": status.name, "paused": paused}, args.output)
+
+
+def pause(args: Namespace) -> None:
+    _set_paused(args, True)
+
+
+def resume(args: Namespace) -> None:
+    _set_paused(args, False)

@@ -1,0 +1,36 @@
+"""``advise`` and ``savings``."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from airflow_refresh_provider.cli.output import note, say, show
+from airflow_refresh_provider.status import advice, overview
+from airflow_refresh_provider.status import savings as saved
+
+
+def advise(args: Namespace) -> None:
+    ranked = advice.advise(args.days, args.limit)
+    columns = ("dag_id", "schedule", "runs", "task_seconds", "runs_that_skipped", "tables")
+    show(ranked, args.output, [{column: row[column] for column in columns} for row in ranked])
+    if not ranked:
+        note(f"No DAG had a scheduled run in the last {args.days:g} days.")
+    for row in ranked if args.output == "table" else ():
+        say(
+            "\n  ".join(
+                [f"\n{row['dag_id']}", *filter(None, [row["suggestion"]]), *(f"# {line}" for line in row["notes"])]
+            )
+        )
+
+
+def savings(args: Namespace) -> None:
+    report = saved.savings(overview.statuses(), args.days, args.cron or saved.DEFAULT_CRON)
+    show(report, args.output, report["pipelines"])
+    if args.output == "table":
+        say(
+            f"\nMeasured over {args.days:g} days: {report['no_change_runs']:,} of {report['runs']:,} runs found no change,"
+        )
+        say(f"and {report['rows_spared']:,} rows were not written again.")
+        say(
+            f"An estimate: {report['estimated_runs_avoided']:,} runs avoided, against the cron '{report['estimated_against']}'."
+        )

@@ -1,0 +1,80 @@
+"""Totals over many runs, added up by Airflow's database."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import NamedTuple
+
+from airflow.models.dag import DagModel
+from airflow.models.dagcode import DagCode
+from airflow.models.dagrun import DagRun
+from airflow.models.taskinstance import TaskInstance
+from airflow.models.xcom import XComModel
+from sqlalchemy import BigInteger, case, cast, func, select
+
+from airflow_refresh_provider.assets import TASK_ID
+from airflow_refresh_provider.compat.metadata import session
+
+
+class Load(NamedTuple):
+    dag_id: str
+    summary: str | None
+    runs: int
+    task_seconds: float
+    runs_with_skips: int
+
+
+def scheduled_load(since: datetime) -> list[Load]:
+    recent = (DagRun.run_type == "scheduled", DagRun.run_after >= since)
+    runs = select(DagRun.dag_id, DagModel.timetable_summary, func.count()).join(
+        DagModel, DagModel.dag_id == DagRun.dag_id
+    )
+    skipping = func.count(case((TaskInstance.state == "skipped", DagRun.id)).distinct())
+    same_run = (TaskInstance.dag_id == DagRun.dag_id) & (TaskInstance.run_id == DagRun.run_id)
+    work = select(DagRun.dag_id, func.sum(TaskInstance.duration), skipping).join(TaskInstance, same_run)
+    with session() as db:
+        worked = {
+            dag_id: (seconds or 0.0, skips)
+            for dag_id, seconds, skips in db.execute(work.where(*recent).group_by(DagRun.dag_id))
+        }
+        counted = db.execute(
+            runs.where(*recent, ~DagModel.is_stale).group_by(DagRun.dag_id, DagModel.timetable_summary)
+        )
+        return [Load(dag_id, summary, count, *worked.get(dag_id, (0.0, 0))) for dag_id, summary, count in counted]
+
+
+def run_counts(since: datetime) -> dict[str, tuple[int, datetime]]:
+    """Each DAG's runs since then, and when its first run ever was."""
+    query = select(DagRun.dag_id, func.count(case((DagRun.run_after >= since, 1))), func.min(DagRun.run_after))
+    with session() as db:
+        return {dag_id: (count, first) for dag_id, count, first in db.execute(query.group_by(DagRun.dag_id))}
+
+
+def refresh_totals(since: datetime) -> dict[str, tuple[int, int]]:
+    """Each pipeline's ``no_change`` runs, and the rows of its target that refreshes didn't write again."""
+    report = XComModel.value
+    rows, written = (cast(report[key].as_float(), BigInteger) for key in ("rows", "rows_written"))
+    is_ours = report["outcome"].as_string().in_(("no_change", "incremental", "appended"))
+    query = select(
+        XComModel.dag_id, func.count(case((report["outcome"].as_string() == "no_change", 1))), func.sum(rows - written)
+    )
+    query = query.where(
+        XComModel.task_id == TASK_ID, XComModel.key == "return_value", XComModel.timestamp >= since, is_ours
+    )
+    with session() as db:
+        return {
+            dag_id: (count, int(spared or 0)) for dag_id, count, spared in db.execute(query.group_by(XComModel.dag_id))
+        }
+
+
+def source_code(dag_id: str) -> str:
+    with session() as db:
+        return (
+            db.scalar(
+                select(DagCode.source_code)
+                .where(DagCode.dag_id == dag_id)
+                .order_by(DagCode.last_updated.desc())
+                .limit(1)
+            )
+            or ""
+        )

@@ -1,0 +1,129 @@
+"""Which scheduled DAGs are worth a data trigger, and the line that gives them one."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from airflow_refresh_provider.assets import LAKEHOUSE, SCHEME, STAND_IN_PREFIX, TASK_ID, name_in
+from airflow_refresh_provider.compat import metadata, usage
+from airflow_refresh_provider.definitions.trees import cte_of
+from airflow_refresh_provider.status.savings import days_ago
+
+_DATES = r"(?:ds|ts)(?:_nodash\w*)?|logical_date|execution_date|(?:prev_)?data_interval_(?:start|end)\w*|prev_(?:start|end)_date_success"
+_TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
+_UNKNOWN = "_templated_"
+_FILE_SCHEMES = ("file", "s3", "gs", "gcs", "abfs", "abfss")
+Place = tuple[str | None, str]
+"""A connection, or None for the lakehouse, and a table."""
+
+
+def advise(days: float, limit: int) -> list[dict[str, Any]]:
+    loads = [load for load in usage.scheduled_load(days_ago(days)) if not load.dag_id.startswith(STAND_IN_PREFIX)]
+    return [
+        _advice(load) for load in sorted(loads, key=lambda load: (-load.runs, -load.task_seconds, load.dag_id))[:limit]
+    ]
+
+
+def _advice(load: usage.Load) -> dict[str, Any]:
+    tasks = metadata.serialized_tasks(load.dag_id)
+    reads: set[Place] = set()
+    writes: set[Place] = set()
+    others: set[str] = set()
+    notes: list[str] = []
+    for task in tasks:
+        for uri in _uris(task.get("inlets")):
+            reads.add(_place(uri)) if uri.startswith(SCHEME) else others.add(uri)
+        writes |= {_place(uri) for uri in _uris(task.get("outlets")) if uri.startswith(SCHEME)}
+        notes += _read_sql(task, reads, writes)
+    by_connection = defaultdict(list)
+    for conn_id, table in sorted(reads - writes, key=str):
+        by_connection[conn_id].append(table)
+    triggers = [
+        f"TableUpdate({tables!r}{f', conn_id={conn_id!r}' if conn_id else ''})"
+        for conn_id, tables in by_connection.items()
+    ]
+    folders = sorted(uri for uri in others if uri.partition("://")[0] in _FILE_SCHEMES)
+    triggers += [f"FileArrival({uri!r})" for uri in folders]
+    notes += [
+        f"The inlet {uri} names no connection. Add a TableUpdate for it." for uri in sorted(others - set(folders))
+    ]
+    line = f"schedule=schedule_on({load.dag_id!r}, {', '.join(triggers)}), max_active_runs=1" if triggers else None
+    if any(task["task_id"] == TASK_ID and task.get("doc_json") for task in tasks):
+        line, notes = None, ["It is a SQL pipeline. Write TRIGGER ON UPDATE in place of its SCHEDULE."]
+    elif not triggers:
+        notes.append("No table was found in its inlets or its SQL.")
+    dates = _date_uses(json.dumps(tasks), usage.source_code(load.dag_id)) if line else []
+    if dates:
+        notes.append(f"Triggered runs have no {', '.join(dates)}. Use what_changed() or dag_run.run_after first.")
+    return {
+        "dag_id": load.dag_id,
+        "schedule": load.summary,
+        "runs": load.runs,
+        "task_seconds": round(load.task_seconds, 1),
+        "runs_that_skipped": load.runs_with_skips,
+        "tables": [*(table for tables in by_connection.values() for table in tables), *sorted(others)],
+        "suggestion": line,
+        "date_templates": dates,
+        "notes": notes,
+    }
+
+
+def _uris(serialized: object) -> Iterator[str]:
+    if isinstance(serialized, dict) and isinstance(uri := serialized.get("uri"), str):
+        yield uri
+    elif isinstance(serialized, dict | list):
+        for item in serialized.values() if isinstance(serialized, dict) else serialized:
+            yield from _uris(item)
+
+
+def _place(uri: str) -> Place:
+    owner = unquote(uri.removeprefix(SCHEME).partition("/")[0])
+    return None if owner == LAKEHOUSE else owner, name_in(uri)
+
+
+def _parse(sql: str) -> list[exp.Expr] | None:
+    plain = _TEMPLATE.sub(lambda found: _UNKNOWN if found[0].startswith("{{") else " ", sql)
+    for dialect in ("postgres", "databricks", "snowflake", "bigquery", "tsql"):
+        try:
+            return [tree for tree in sqlglot.parse(plain, read=dialect) if tree]
+        except (SqlglotError, RecursionError):
+            continue
+    return None
+
+
+def _read_sql(task: dict[str, Any], reads: set[Place], writes: set[Place]) -> Iterator[str]:
+    """Adds the task's tables, and yields what it couldn't work out."""
+    conn_id = next((value for key, value in task.items() if key.endswith("conn_id") and isinstance(value, str)), None)
+    given = task.get("sql") or []
+    for sql in [given] if isinstance(given, str) else given:
+        if not conn_id or "{{" in conn_id or not isinstance(sql, str) or (trees := _parse(sql)) is None:
+            yield f"The SQL or the connection of {task['task_id']} couldn't be read."
+            continue
+        for table in (table for tree in trees for table in tree.find_all(exp.Table)):
+            if not isinstance(table.this, exp.Identifier) or cte_of(table):
+                continue
+            name = ".".join(part.sql("postgres") for part in table.parts)
+            statement = table.parent.parent if isinstance(table.parent, exp.Schema) else table.parent
+            is_written = (
+                isinstance(statement, exp.DML | exp.DDL | exp.Drop | exp.TruncateTable | exp.Into)
+                and table.arg_key != "using"
+            )
+            if _UNKNOWN in name:
+                yield f"{task['task_id']} has a table's name in a template. Add it yourself, if it is read."
+            else:
+                (writes if is_written else reads).add((conn_id, name))
+
+
+def _date_uses(tasks: str, code: str) -> list[str]:
+    in_templates = re.findall(rf"\b({_DATES})\b", " ".join(_TEMPLATE.findall(tasks)))
+    in_python = re.findall(rf"""(?:\[["']|def \w+\((?:[^)]*,)?\s*)({_DATES})\b""", code)
+    return sorted({*in_templates, *in_python})

@@ -1,0 +1,78 @@
+"""One plain answer to "why hasn't it run?". The first thing in the way comes first."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import NamedTuple
+
+import pendulum
+
+from airflow_refresh_provider import compat
+from airflow_refresh_provider.assets import STAND_IN_PREFIX
+from airflow_refresh_provider.compat.metadata import Dag, Run, Services
+from airflow_refresh_provider.timing.decision import decide
+from airflow_refresh_provider.triggers.state import WatcherState
+
+
+class Answer(NamedTuple):
+    state: str
+    why: str
+    until: float | None = None
+
+
+def clock(moment: float) -> str:
+    """In the deployment's zone, with the date unless it is today."""
+    zone = compat.default_timezone()
+    local = pendulum.from_timestamp(moment, zone)
+    return local.format("HH:mm:ss" if local.date() == pendulum.now(zone).date() else "YYYY-MM-DD HH:mm:ss")
+
+
+def _at(moment: datetime | None) -> str:
+    return clock(moment.timestamp()) if moment else "now"
+
+
+def explain(
+    dag: Dag, active: Run | None, last: Run | None, state: WatcherState | None, services: Services, now: float
+) -> Answer:
+    if dag.dag_id.startswith(STAND_IN_PREFIX):
+        return Answer("error", dag.description or "a definition has an error")
+    if dag.has_import_errors:
+        return Answer("error", "its DAG file has an import error; see `airflow dags list-import-errors`")
+    if dag.is_paused:
+        return Answer("paused", "DAG is paused")
+    if dag.is_watched and not services.triggerers and not active:
+        return Answer("blocked", "no triggerer is running")
+    if not services.has_scheduler:
+        return Answer("blocked", "no scheduler is running")
+    if active:
+        is_running = active.state == "running"
+        return Answer(
+            "running", f"running since {_at(active.start)}" if is_running else f"queued since {_at(active.queued_at)}"
+        )
+    answer = _watched(dag, state, services, now) if dag.is_watched else None
+    if dag.next_run and (answer is None or answer.state == "fresh"):
+        planned = f"the next scheduled run is at {_at(dag.next_run)}"
+        answer = Answer("fresh", f"{answer.why}; {planned}") if answer else Answer("scheduled", planned)
+    answer = answer or Answer("manual", "it has no active schedule or trigger, and runs when you start it")
+    if last and last.state == "failed" and answer.state in ("retry", "parked", "scheduled", "manual"):
+        cause = f" ({last.report['reason'].splitlines()[0]})" if last.report.get("reason") else ""
+        return answer._replace(why=answer.why + ("" if dag.is_watched else "; the last run failed") + cause)
+    return answer
+
+
+def _watched(dag: Dag, state: WatcherState | None, services: Services, now: float) -> Answer:
+    if not dag.has_trigger:
+        return Answer("starting", "waiting for the next parse, which starts its watcher")
+    if dag.triggerer_id not in services.triggerers:
+        if services.triggers > services.capacity:
+            room = f"{services.triggers} triggers for a capacity of {services.capacity}"
+            return Answer("blocked", f"triggerer is full: {room}; raise [triggerer] capacity, or add a triggerer")
+        return Answer("starting", "waiting for a triggerer to take its watcher; if this lasts, the triggerer is full")
+    if state is None:
+        return Answer("starting", "its watcher is starting")
+    if state.held:
+        return Answer("upstream", state.held)
+    if state.watch.busy:
+        return Answer("running", "a run has just ended")
+    decision = decide(state.spec.rules, state.watch, now, clock=clock)
+    return Answer(decision.state, decision.why, decision.until)

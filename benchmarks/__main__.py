@@ -1,0 +1,23 @@
+import json
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks import report
+
+SUITES = ("peers", "scale", "loading", "probes", "streams", "incremental", "upkeep", "status")
+RESULTS = Path(__file__).with_name("results.json")
+
+if unknown := set(sys.argv[1:]) - set(SUITES):
+    sys.exit(f"Unknown suite {', '.join(unknown)}. Choose from: {', '.join(SUITES)}.")
+for suite in sys.argv[1:] or SUITES:
+    module = import_module(f"benchmarks.{suite}")
+    with tempfile.TemporaryDirectory(prefix=f"refresh-{suite}-") as folder:
+        section = {"about": module.__doc__, "machine": report.machine(), "rows": list(module.measure(Path(folder)))}
+    print(report.table(section["rows"]), flush=True)
+    results = {**(json.loads(RESULTS.read_text()) if RESULTS.exists() else {}), suite: section}
+    RESULTS.write_text(
+        json.dumps(results := {name: results[name] for name in SUITES if name in results}, indent=1) + "\n"
+    )
+    report.write(results)

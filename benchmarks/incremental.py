@@ -1,0 +1,99 @@
+"""Incremental views.
+
+A source of 10 million orders gets 10,000 more (0.1%) before each refresh. The view groups them by day and product
+(4,770 groups) with a count, two sums, an average and a maximum. Times are medians of 5, inside one process. The bare
+baselines run the same query and write its result, with no checkpoint: DuckDB on the Delta table's files into
+`write_deltalake`, and `CREATE TABLE AS`. The large result is a copy of 2 million rows, where the comparison runs to
+its end because the rows are equal.
+"""
+
+import duckdb
+from deltalake import write_deltalake
+
+from benchmarks.report import figure
+from benchmarks.tools import ORDERS, median_seconds, write_orders
+from tests.support.lake import Lake
+from tests.support.servers import Postgres
+from tests.support.warehouse import Warehouse
+
+ROWS, NEW_ROWS, LARGE = 10_000_000, 10_000, 2_000_000
+QUERY = """SELECT day, product, count(*) AS orders, sum(amount) AS revenue, sum(amount * quantity) AS turnover,
+    avg(amount) AS average, max(amount) AS largest FROM t GROUP BY day, product"""
+VIEW = f"CREATE MATERIALIZED VIEW v AS {QUERY}"
+
+
+def expecting(result, refresh, *arguments, **options):
+    def run():
+        assert (outcome := refresh(*arguments, **options)).result == result, outcome
+
+    return run
+
+
+def side_by_side(name, system, append, bare):
+    system.refresh(VIEW)
+    incremental = median_seconds(expecting("incremental", system.refresh, VIEW), append)
+    # In turns, so that a slow spell of the machine falls on both.
+    pairs = [
+        (
+            median_seconds(expecting("recomputed", system.refresh, VIEW, full=True), times=1),
+            median_seconds(bare, times=1),
+        )
+        for _ in range(5)
+    ]
+    recompute, plain = (sorted(times)[2] for times in zip(*pairs, strict=True))
+    yield figure(f"{name}: incremental refresh", 1000 * incremental, "ms")
+    yield figure(f"{name}: recompute", 1000 * recompute, "ms")
+    yield figure(f"{name}: recompute over the bare query and write", recompute / plain, "times", at_most=1.3)
+    return incremental, recompute
+
+
+def cut_off(name, system):
+    views = [
+        f"CREATE MATERIALIZED VIEW copy AS SELECT * FROM t WHERE id BETWEEN {NEW_ROWS + 1} AND {LARGE + NEW_ROWS} AND {n} = {n}"
+        for n in range(2)
+    ]
+    yield figure(
+        f"{name}: first write of a large result",
+        median_seconds(expecting("recomputed", system.refresh, views[0]), times=1),
+        "s",
+    )
+    yield figure(
+        f"{name}: finding it equal, with no write",
+        median_seconds(expecting("no_change", system.refresh, views[1]), times=1),
+        "s",
+    )
+
+
+def measure(folder):
+    lake = Lake(folder)
+    write_orders(lake.path("t"), 0, ROWS)
+
+    def bare():
+        with duckdb.connect() as connection:
+            connection.read_parquet(lake.table("t").file_uris()).create_view("t")
+            write_deltalake(lake.path("bare"), connection.sql(QUERY).to_arrow_table(), mode="overwrite")
+
+    incremental, recompute = yield from side_by_side(
+        "Lakehouse", lake, lambda: write_orders(lake.path("t"), 0, NEW_ROWS), bare
+    )
+    yield figure("Lakehouse: incremental is faster than our recompute", recompute / incremental, "times", at_least=5)
+    yield from cut_off("Lakehouse", lake)
+
+    with Postgres() as server:
+        (pg := Warehouse(server)).sql(f"CREATE TABLE t AS {ORDERS.format(1, ROWS)}")
+        pg.sql("VACUUM ANALYZE t")
+        pg.track("t")
+        append, plain = (
+            f"INSERT INTO t {ORDERS.format(1, NEW_ROWS)}",
+            f"DROP TABLE IF EXISTS bare; CREATE TABLE bare AS {QUERY}",
+        )
+        incremental, _ = yield from side_by_side("PostgreSQL", pg, lambda: pg.sql(append), lambda: pg.sql(plain))
+        pg.sql(f"CREATE MATERIALIZED VIEW native AS {QUERY} WITH NO DATA")
+        native = median_seconds(lambda: pg.sql("REFRESH MATERIALIZED VIEW native"), times=3)
+        yield figure(
+            "PostgreSQL: incremental is faster than `REFRESH MATERIALIZED VIEW`",
+            native / incremental,
+            "times",
+            at_least=20,
+        )
+        yield from cut_off("PostgreSQL", pg)

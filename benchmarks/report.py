@@ -1,0 +1,81 @@
+"""``docs/performance.md`` and its chart, from the results."""
+
+import os
+import platform
+from html import escape
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+DOCS = Path(__file__).parents[1] / "docs"
+INTRODUCTION = """# Performance
+
+`make bench` writes this page and `benchmarks/results.json`; `make bench ARGS="probes streams"` runs some of it.
+Figures that are compared come from the same run. [Deployment](deployment.md#at-scale) says what bounds them."""
+
+
+def machine():
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("apache-airflow", "deltalake", "duckdb"))
+    memory = round(psutil.virtual_memory().total / 2**30)
+    return (
+        f"{os.cpu_count()} cores ({platform.machine()}), {memory} GiB, Python {platform.python_version()}, {libraries}"
+    )
+
+
+def figure(what, value, unit="", *, at_most=None, at_least=None):
+    limit = f"at most {at_most}" if at_most is not None else f"at least {at_least}" if at_least is not None else None
+    met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
+    target = f"{limit} {unit}".strip() + (": met" if met else ": **missed**") if limit else ""
+    return {"Measure": what, "Result": f"{number(value)} {unit}".strip(), "Target": target}
+
+
+def number(value):
+    if not isinstance(value, float):
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
+def table(rows):
+    lines, headings = [], None
+    for row in rows:
+        if list(row) != headings:
+            headings = list(row)
+            lines += ["", f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
+        lines.append(f"| {' | '.join(map(number, row.values()))} |")
+    return "\n".join(lines[1:])
+
+
+def chart(rows, panels=("Commit to start (s)", "Empty runs")):
+    height = 44 + 26 * len(rows)
+    parts = [f'<rect width="860" height="{height}" fill="#fff"/>']
+    for column, measure in enumerate(panels):
+        left, longest = 230 + 320 * column, max(row[measure] for row in rows) or 1
+        parts.append(f'<text x="{left}" y="20" font-weight="bold">{measure}</text>')
+        for line, row in enumerate(rows):
+            y, width = 32 + 26 * line, 240 * row[measure] / longest
+            parts.append(
+                f'<rect x="{left}" y="{y}" width="{width:.0f}" height="18" fill="{"#8a94a6" if line else "#1d5fd1"}"/>'
+            )
+            parts.append(f'<text x="{left + width + 6:.0f}" y="{y + 14}">{number(row[measure])}</text>')
+    parts += [
+        f'<text x="220" y="{46 + 26 * n}" text-anchor="end">{escape(row["System"])}</text>'
+        for n, row in enumerate(rows)
+    ]
+    style = 'font-family="sans-serif" font-size="13"'
+    return "\n".join(
+        [f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 {height}" {style}>', *parts, "</svg>\n"]
+    )
+
+
+def write(results):
+    machines = sorted({section["machine"] for section in results.values()})
+    parts = [INTRODUCTION, f"Measured on {'; and on '.join(machines)}."]
+    for section in results.values():
+        title, _, method = section["about"].partition("\n\n")
+        parts += [f"## {title.rstrip('.')}", method.strip(), table(section["rows"])]
+        if systems := [row for row in section["rows"] if "Empty runs" in row]:
+            (DOCS / "images").mkdir(exist_ok=True)
+            (DOCS / "images/peers.svg").write_text(chart(systems))
+            parts.append("![Time from commit to start, and empty runs, for each system](images/peers.svg)")
+    (DOCS / "performance.md").write_text("\n\n".join(parts) + "\n")
