@@ -2,13 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick lint soak bench
 
 demo: $(VENV)/.lakehouse
 	$(BIN)/airflow refresh demo $(ARGS)
 
+# Tests that start an Airflow share one worker, so there is only ever one.
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 quick: $(VENV)/.dev
 	$(BIN)/pytest tests/unit $(ARGS)
@@ -19,6 +20,12 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+soak: $(VENV)/.dev
+	SOAK_SEEDS="1 2 3" SOAK_ROUNDS=5 $(BIN)/pytest tests/resilience/test_soak.py $(ARGS)
+
+bench: $(VENV)/.dev .venv-dagster/bin/dagster-daemon
+	$(BIN)/python -m benchmarks $(ARGS)
+
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
@@ -27,3 +34,7 @@ $(BIN)/uv:
 $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$*]'
 	touch $@
+
+.venv-dagster/bin/dagster-daemon: | $(BIN)/uv
+	$(PYTHON) -m venv .venv-dagster
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-dagster/bin/python dagster 'psycopg[binary]'

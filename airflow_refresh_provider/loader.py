@@ -95,7 +95,10 @@ def load_dags(
             errors.append(
                 Problem.at(catalog.path, "There is no .sql file here. Add one, or fix the path in load_dags.")
             )
-    dags = {dag_id: builder.pipeline_dag(dag_id, entry) for dag_id, entry in chosen.items() if only in (None, dag_id)}
+    with settings.read_once():
+        dags = {
+            dag_id: builder.pipeline_dag(dag_id, entry) for dag_id, entry in chosen.items() if only in (None, dag_id)
+        }
     for dag_id, problems in _by_stand_in(errors, dag_id_prefix).items():
         if is_mine(dag_id) and only in (None, dag_id):
             dags[dag_id] = builder.stand_in(dag_id, problems)

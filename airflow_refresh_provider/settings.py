@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from airflow_refresh_provider import compat
@@ -10,10 +13,26 @@ from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.provider import SETTINGS
 from airflow_refresh_provider.timing.durations import parse_duration
 
+_known: ContextVar[dict[str, str] | None] = ContextVar("settings", default=None)
+
+
+@contextmanager
+def read_once() -> Iterator[None]:
+    """Airflow takes long enough over each setting to show in a loop over a thousand DAGs."""
+    token = _known.set({})
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
 
 def text(name: str) -> str:
+    known = _known.get()
+    if known is not None and name in known:
+        return known[name]
     default = SETTINGS[name][0]
-    return (compat.configuration().get("refresh", name, fallback=default) or default).strip()
+    value: str = (compat.configuration().get("refresh", name, fallback=default) or default).strip()
+    return value if known is None else known.setdefault(name, value)
 
 
 def seconds(name: str) -> float:

@@ -4,7 +4,8 @@ A source of 10 million orders gets 10,000 more (0.1%) before each refresh. The v
 (4,770 groups) with a count, two sums, an average and a maximum. Times are medians of 5, inside one process. The bare
 baselines run the same query and write its result, with no checkpoint: DuckDB on the Delta table's files into
 `write_deltalake`, and `CREATE TABLE AS`. The large result is a copy of 2 million rows, where the comparison runs to
-its end because the rows are equal.
+its end because the rows are equal. On the lakehouse, most of an incremental refresh is fixed cost: starting DuckDB,
+opening two Delta tables, and the commit. So its lead grows with the source.
 """
 
 import duckdb
@@ -78,6 +79,12 @@ def measure(folder):
     )
     yield figure("Lakehouse: incremental is faster than our recompute", recompute / incremental, "times", at_least=5)
     yield from cut_off("Lakehouse", lake)
+    write_orders(lake.path("t"), ROWS, 4 * ROWS)
+    recompute = median_seconds(expecting("recomputed", lake.refresh, VIEW, full=True))
+    incremental = median_seconds(
+        expecting("incremental", lake.refresh, VIEW), lambda: write_orders(lake.path("t"), 0, 5 * NEW_ROWS)
+    )
+    yield figure("Lakehouse, at 50 million rows and 0.1% new: incremental is faster", recompute / incremental, "times")
 
     with Postgres() as server:
         (pg := Warehouse(server)).sql(f"CREATE TABLE t AS {ORDERS.format(1, ROWS)}")

@@ -22,7 +22,8 @@ TIME_AIRFLOW_VERSION = """
 import importlib.metadata as metadata, sys
 if sys.argv.pop() == "hidden":
     everything = metadata.Distribution.entry_points.fget
-    metadata.Distribution.entry_points = property(lambda d: metadata.EntryPoints(e for e in everything(d) if "airflow_refresh" not in e.value))
+    others = lambda package: metadata.EntryPoints(e for e in everything(package) if "airflow_refresh" not in e.value)
+    metadata.Distribution.entry_points = property(others)
 from airflow.__main__ import main
 main()"""
 
@@ -31,7 +32,7 @@ def write_views(folder, count, header="TRIGGER ON UPDATE"):
     folder.mkdir(parents=True)
     for n in range(count):
         (folder / f"v{n}.sql").write_text(
-            f"CREATE MATERIALIZED VIEW b.s.v{n} {header} AS SELECT id, count(*) AS n FROM b.s.t{n} GROUP BY id"
+            f"CREATE MATERIALIZED VIEW b.s.v{n} {header} AS SELECT count(*) FROM b.s.t{n}"
         )
     return folder
 
@@ -40,8 +41,11 @@ def by_hand(values):
     for dag_id, docs, tags, source, target, definition in values:
         watched = Asset(f"x-refresh://_dags/{dag_id}", watchers=[AssetWatcher("refresh", UpdateWatcher(definition))])
         params = {"full": Param(False, type="boolean", title="Full refresh")}
-        with DAG(dag_id, schedule=[watched], max_active_runs=1, catchup=False, doc_md=docs, tags=tags, params=params):
+        with DAG(
+            dag_id, schedule=[watched], max_active_runs=1, catchup=False, doc_md=docs, tags=tags, params=params
+        ) as dag:
             BaseOperator(task_id="refresh", inlets=[Asset(source)], outlets=[Asset(target)], doc_json=definition)
+        yield dag
 
 
 def measure(folder):
@@ -53,7 +57,7 @@ def measure(folder):
         for dag, task in tasks
     ]
     del tasks
-    pairs = [(seconds(lambda: load_dags(many)), seconds(lambda: by_hand(values))) for _ in range(5)]
+    pairs = [(seconds(lambda: load_dags(many)), seconds(lambda: list(by_hand(values)))) for _ in range(5)]
     ours, theirs = map(median, zip(*pairs, strict=True))
     yield figure("1,000 unchanged files", ours, "s")
     yield figure("Over the same DAGs by hand", ours / theirs, "times", at_most=1.5)

@@ -134,9 +134,13 @@ def on_airflow(folder):
             "sensor_": "Continuous and SqlSensor",
         }
         for prefix, name in systems.items():
-            source.sql("; ".join(f"UPDATE {table}_by_hand SET n = 0" for table in TABLES))
             database.sql(f"UPDATE dag SET is_paused = NOT starts_with(dag_id, '{prefix}')")
             airflow.cli("dags", "reserialize").check_returncode()
+            in_flight = "SELECT 1 FROM task_instance WHERE state IN ('queued', 'running') AND dag_id LIKE 'cron%'"
+            airflow.wait_for(
+                "the last system's tasks", lambda q=in_flight, p=prefix: p == "cron_" or not database.sql(q)
+            )
+            source.sql("; ".join(f"UPDATE {table}_by_hand SET n = 0" for table in TABLES))
             airflow.wait_for("the first loads", lambda prefix=prefix: len(works(prefix)) >= len(TABLES), 200)
             time.sleep(3)
             finished = f"SELECT count(*) FROM dag_run WHERE starts_with(dag_id, '{prefix}') AND end_date IS NOT NULL"
@@ -151,6 +155,7 @@ def on_airflow(folder):
                     lambda q=finished: database.sql(q)[0][0],
                 )
             )
+            print(rows[-1], flush=True)
             if prefix == "provider_":
                 scans = int(source.sql(quiet_scans)[0][0] - before)
                 [(quiet_runs,)] = database.sql(
@@ -206,7 +211,6 @@ def on_dagster(folder, tuned):
 
 def measure(folder):
     rows, floor, idle, scans, quiet_runs = on_airflow(folder)
-    print(*rows, sep="\n", flush=True)
     rows += [on_dagster(folder, tuned) for tuned in (False, True)]
     ours, cron, _, _, tuned = (row["Commit to start (s)"] for row in rows)
     yield from rows

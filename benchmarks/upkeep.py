@@ -1,16 +1,16 @@
 """Upkeep of a lakehouse target.
 
 A streaming table is refreshed 5,000 times, each after a commit of one row. Its source is checkpointed as `deltalake`
-does by default, and compacted every 100 commits. Each figure is the mean of 40 refreshes, upkeep included. All of it
+does by default, and compacted every 100 commits. Each figure is the mean CPU time of 40 refreshes, upkeep included. All of it
 happens within minutes, so nothing is old enough for vacuum or log cleanup to remove.
 """
 
+import time
 from statistics import mean
 
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.refresh.run import refresh
 from benchmarks.report import figure
-from benchmarks.tools import seconds
 from tests.support.definitions import pipeline_of
 from tests.support.lake import Lake
 
@@ -22,7 +22,9 @@ def measure(folder):
     pipeline, engine = pipeline_of("CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"), open_engine(lake.environment)
     for n in range(REFRESHES):
         lake.write("t", id=[n])
-        times.append(seconds(lambda: refresh(pipeline, engine)))
+        started = time.process_time()
+        refresh(pipeline, engine)
+        times.append(time.process_time() - started)
         if n % 100 == 98:
             lake.table("t").optimize.compact()
     assert lake.column("s", "id") == list(range(REFRESHES))

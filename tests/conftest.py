@@ -40,5 +40,12 @@ def pg(postgres):
     warehouse.close()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in ("e2e", "resilience"):
+            item.add_marker(pytest.mark.xdist_group("airflow"))
+
+
 def pytest_unconfigure():
     _home.cleanup()

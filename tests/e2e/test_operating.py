@@ -260,6 +260,7 @@ def test_the_page_in_a_browser(airflow, user, tmp_path):
         page.get_by_role("link", name="Refresh", exact=True).click()
         frame = page.frame_locator("iframe")
         expect(frame.get_by_role("link", name="o.s.cooling")).to_be_visible(timeout=30_000)
+        expect(frame.get_by_text("Runs avoided")).to_be_visible(timeout=30_000)
         page.screenshot(path=tmp_path / "list.png")
         frame.get_by_label("Search").fill("by_hand")
         expect(frame.locator("tbody tr")).to_have_count(1)

@@ -201,7 +201,7 @@ class MariaDB(SqlSystem):
     dialect, endless, extra = "mysql", "SELECT benchmark(100000000000, md5(id)) AS id FROM t", None
 
     def set_up(self):
-        import MySQLdb
+        MySQLdb = servers.module("MySQLdb")
 
         port, database = self.fixture("mariadb").port, f"db_{uuid.uuid4().hex}"
         with closing(MySQLdb.connect("127.0.0.1", "root", port=port)) as admin:

@@ -62,6 +62,7 @@ def test_csv_as_people_save_it(inbox, saved):
         (CLEAN.encode("cp1252"), "not utf-8 text"),
         (CLEAN + "3,a,b,c\n", "line 4: 4 fields"),
         (CLEAN + '3,"open\n', "quotes"),
+        ("Who,,When\n" + CLEAN, "no name"),
         (CLEAN + CLEAN, "repeats the header"),
         ("Monthly report\n" + CLEAN + "3,x,\n", "Remove the title"),
         (CLEAN.replace("note", "remark"), "lacks the columns note, and has remark"),
@@ -86,6 +87,15 @@ def test_inference_leaves_codes_and_long_ids_alone(inbox):
     inbox.put("1.csv.gz", gzip.compress(b"zip,big,price,ok\n00501,12345678901234567890,1,TRUE\n10001,1,2.5,false\n"))
     inbox.stream()
     assert inbox.lake.rows("s") == [("00501", "12345678901234567890", 1.0, True), ("10001", "1", 2.5, False)]
+
+
+def test_figures_with_two_readings_stay_text_with_a_warning(inbox):
+    inbox.put("1.csv", "price;day;zip;note\n1,5;01/02/2027;00501;a\n2;02/02/2027;10001;b\n")
+    assert [warning.split("'")[1::2] for warning in inbox.stream().warnings] == [
+        ["price", "1,5"],
+        ["day", "01/02/2027"],
+    ]
+    assert inbox.lake.rows("s")[0] == ("1,5", "01/02/2027", "00501", "a")
 
 
 def test_options_and_metadata(inbox):

@@ -1,6 +1,7 @@
 """Throwaway servers on loopback. A missing program skips a test, except in CI, where it fails."""
 
 import glob
+import importlib
 import os
 import shutil
 import signal
@@ -26,6 +27,10 @@ def program(name):
     if not (found := shutil.which(name, path=os.pathsep.join(folders))):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run lists the packages")
     return found
+
+
+def module(name):
+    return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 
 def until(condition, what, timeout=60):

@@ -71,6 +71,10 @@ class CsvFile:
         names = [name.strip() for name in header]
         while names and not names[-1]:
             names.pop()
+        if "" in names[1:]:  # A first column with no name is a data frame's index.
+            raise SourceError(
+                f"The header of {self._url} has a column with no name. Name it, or remove the extra header row."
+            )
         names = [name or f"_c{index}" for index, name in enumerate(names)]
         if twice := [name for name, count in Counter(map(str.lower, names)).items() if count > 1]:
             raise SourceError(f"{self._url} has two columns named '{twice[0]}'. Rename one.")

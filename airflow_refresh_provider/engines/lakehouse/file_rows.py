@@ -35,6 +35,7 @@ _INFERRED = {
     "DATE": r"\d{4}-\d\d-\d\d",
     "TIMESTAMP WITH TIME ZONE": r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d(:?\d\d)?)?)?",
 }
+_FIGURE = r"\W{0,2}\pN[\pN\pZ.,/:-]*\W?"
 Types = dict[str, str]
 
 
@@ -157,6 +158,8 @@ class FileRows:
         for column, text_value in texts.items():
             if column not in self.types:
                 self.types[column] = self._infer(table, text_value)
+                if self.types[column] == "VARCHAR":
+                    self._warn_if_not_quite_text(table, column, text_value)
         return table, {column: self._checked(table, column, text_value) for column, text_value in texts.items()}
 
     def _admit_columns(self, entry: Entry, columns: list[str], spellings: dict[str, str]) -> None:
@@ -180,6 +183,19 @@ class FileRows:
         )
         [fits] = self._duck.fetch(f"SELECT {', '.join(tests)} FROM {table} AS data WHERE trim({text}) <> ''")
         return next((type_ for type_, fit in zip(_INFERRED, fits, strict=True) if fit), "VARCHAR")
+
+    def _warn_if_not_quite_text(self, table: str, column: str, text: str) -> None:
+        """``1,5`` and ``01/02/2027`` have two readings, so they stay as they are. A total row spoils a column too."""
+        is_figure = f"regexp_full_match({text}, '{_FIGURE}')"
+        is_plain = f"regexp_full_match({text}, '[0-9]+|{_INFERRED['DOUBLE']}|{_INFERRED['DATE']}')"
+        odd = f"arg_min(({_FILE}, {text}), {_FILE}) FILTER (NOT {is_plain})"
+        query = f"SELECT ({odd})[1], ({odd})[2] FROM {table} AS data HAVING avg({is_figure}::INT) >= 0.5"
+        for index, value in self._duck.fetch(query):
+            if value is not None:
+                self._warnings.append(
+                    f"The column '{column}' is read as text, since {self._files.url(self._entries[index])} has "
+                    f"'{value[:80]}' in it. Convert it in the query, or give read_files a schema."
+                )
 
     def _checked(self, table: str, column: str, text: str) -> str:
         """``text``, once each of its values is known to be of the column's type."""

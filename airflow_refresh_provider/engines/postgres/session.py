@@ -162,8 +162,11 @@ class _Session:
             if (position := Position.parse(since)) is None:
                 raise HistoryLost(f"{source.name} wasn't tracked before")
             self._new_rows[source.key] = self._new_name()
+            # Merging a few thousand groups outgrows the default of 4 MB, and sorting them instead is twice as slow.
+            self.fetch(
+                "SELECT set_config('work_mem', '32MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < 2 ^ 25"
+            )
             load_new_rows(self._database, self._resolved[source.key], position, self._new_rows[source.key])
-            self._database.fetch(f"ANALYZE {self._new_rows[source.key]}")
         return "pg_temp", self._new_rows[source.key]
 
     def _new_name(self) -> str:
@@ -184,7 +187,9 @@ class _Session:
         return f"pg_temp.{table}"
 
     def replace(self, sql: str, rows: int, *, compare: bool) -> bool:
-        return self._target.replace(sql, self._new_name()) or not compare
+        # These statements join results that have no statistics, where a nested loop could take for ever.
+        self.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
+        return self._target.replace(sql) or not compare
 
     def append(self, sql: str, rows: int) -> None:
         self._target.append(sql)

@@ -77,7 +77,7 @@ class PostgresTarget:
     def fields(self) -> list[Field]:
         return self._database.fields(f"SELECT * FROM {self.sql}") if self._exists else []
 
-    def replace(self, sql: str, scratch: str) -> bool:
+    def replace(self, sql: str) -> bool:
         """Write only the difference, and return whether there was one."""
         database = self._database
         if not self._exists:
@@ -93,21 +93,22 @@ class PostgresTarget:
             return True
         # By each row's text, since some types have no equality, and 1.0 and 1.00 don't look the same.
         line = f'ROW({columns})::text COLLATE "C"'
-        database.fetch(f"""
-            CREATE TEMPORARY TABLE {scratch} ON COMMIT DROP AS
-            SELECT _line, sum(_new) > 0 AND sum(_old) = 0 AS _only_new FROM (
-                SELECT {line} AS _line, 1 AS _new, 0 AS _old FROM ({sql}) AS _result
-                UNION ALL SELECT {line}, 0, 1 FROM {self.sql}
-            ) AS _both GROUP BY _line HAVING sum(_new) <> sum(_old)""")
-        [(differing, only_new)] = database.fetch(f"SELECT count(*), bool_and(_only_new) FROM {scratch}")
-        if differing:
-            database.fetch(f"ANALYZE {scratch}")
-            if not only_new:
-                database.fetch(f"DELETE FROM {self.sql} WHERE {line} IN (SELECT _line FROM {scratch})")
-            database.fetch(
-                f"INSERT INTO {self.sql} ({columns}) SELECT * FROM ({sql}) AS _result WHERE {line} IN (SELECT _line FROM {scratch})"
-            )
-        return bool(differing)
+        # The insert waits for the delete's count, or a unique index would meet both versions of a row.
+        return bool(
+            database.value(f"""
+                WITH _new AS MATERIALIZED (SELECT *, {line} AS _line FROM ({sql}) AS _result),
+                _old AS MATERIALIZED (SELECT tableoid AS _table, ctid AS _place, {line} AS _line FROM {self.sql}),
+                _differing AS MATERIALIZED (
+                    SELECT _line FROM (SELECT _line, 1 AS _n FROM _new UNION ALL SELECT _line, -1 FROM _old) AS _both
+                    GROUP BY _line HAVING sum(_n) <> 0),
+                _deleted AS (
+                    DELETE FROM {self.sql} WHERE (tableoid, ctid) IN (
+                        SELECT _table, _place FROM _old WHERE _line IN (SELECT _line FROM _differing)) RETURNING 1),
+                _inserted AS (
+                    INSERT INTO {self.sql} ({columns}) SELECT {columns} FROM _new
+                    WHERE _line IN (SELECT _line FROM _differing) AND (SELECT count(*) FROM _deleted) >= 0)
+                SELECT EXISTS (SELECT FROM _differing)""")
+        )
 
     def append(self, sql: str) -> None:
         wanted, current = self._database.fields(sql), self.fields()
