@@ -4,6 +4,7 @@ import threading
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
+import duckdb
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, Field, TableFeatures
@@ -128,7 +129,11 @@ def test_a_stop_does_too(loaded):
     ("query", "message"),
     [
         ("SELECT * FROM nowhere", "main.default.nowhere doesn't exist"),
-        ("SELECT id / (id - 1) AS id FROM t", "(?i)division by zero"),
+        pytest.param(
+            "SELECT id / (id - 1) AS id FROM t",
+            "(?i)division by zero",
+            marks=pytest.mark.skipif(duckdb.__version__ < "2", reason="DuckDB 1 gives NULL"),
+        ),
         ("SELECT idd FROM t", '"idd" not found'),
         ("SELECT INTERVAL 1 DAY AS span FROM t", "no INTERVAL type for the column 'span'"),
         ("SELECT * FROM t a JOIN t b ON a.id = b.id", "two columns named 'id'"),

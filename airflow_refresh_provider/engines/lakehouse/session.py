@@ -125,7 +125,7 @@ class _Session:
         translated = translate(sql, dialect, DIALECT, adjust)
         for macro, body in spark.MACROS.items():
             if f"{macro}(" in translated.lower():
-                self.fetch(f"CREATE MACRO IF NOT EXISTS {macro}{body}")
+                self._duck.fetch(f"CREATE MACRO IF NOT EXISTS {macro}{body}")
         return translated
 
     def fields(self, sql: str) -> list[Field]:
