@@ -1,6 +1,7 @@
 """One DAG for each table and system. The benchmark unpauses one system at a time."""
 
 import os
+from datetime import datetime
 
 from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
 from airflow.providers.common.sql.sensors.sql import SqlSensor
@@ -23,7 +24,7 @@ for table in os.environ["BENCH_TABLES"].split():
 
         gate(has_new_rows) >> SQLExecuteQueryOperator(task_id="refresh", conn_id="source", sql=update)
 
-    with DAG(f"sensor_{table}", schedule="@continuous", max_active_runs=1):
+    with DAG(f"sensor_{table}", schedule="@continuous", start_date=datetime(2026, 1, 1), max_active_runs=1):
         wait = SqlSensor(task_id="wait", conn_id="source", sql=has_new_rows, deferrable=True, poke_interval=1)
         wait >> SQLExecuteQueryOperator(task_id="refresh", conn_id="source", sql=update)
 

@@ -41,6 +41,18 @@ def test_check_reports_pipelines_errors_and_warnings(command):
     assert "never run" in report["warnings"][0]["message"]
 
 
+def test_check_reads_jobs_and_passes_over_other_files(command, tmp_path):
+    (tmp_path / "job.yml").write_text(
+        "name: j\ntrigger: {periodic: {interval: 1, unit: HOURS}}\ntasks: [{task_key: a}]"
+    )
+    (tmp_path / "other.json").write_text("[]")
+    report = json.loads(command("check", ".", "-o", "json").stdout)
+    assert [(job["name"], job["triggers"], job["needs_operators"]) for job in report["jobs"]] == [
+        ("j", [{"type": "every", "seconds": 3600, "paused": False}], ["a"])
+    ]
+    assert report["errors"] == []
+
+
 def test_apply_goes_upstream_first_and_past_failures(command, lake):
     lake.write("t", id=[1, 2])
     reads = {"tip": "middle", "middle": "t", "after_bad": "bad", "bad": "nowhere"}

@@ -39,6 +39,11 @@ def test_a_definition_becomes_a_dag(tmp_path):
         ("SCHEDULE CRON '0 0 6 ? * 2' AT TIME ZONE 'Europe/Paris'", "", "0 0 6 ? * 2 (Europe/Paris)"),
         ("", "default_schedule='TRIGGER ON UPDATE'", "On update, at most every 1 minute"),
         ("", "default_schedule='0 6 * * *'", "0 6 * * * (UTC)"),
+        (
+            "TRIGGER ON UPDATE TBLPROPERTIES ('refresh.backup_schedule' = 'EVERY 1 DAY')",
+            "",
+            "On update, at most every 1 minute or Every 1 day",
+        ),
         ("SCHEDULE EVERY 1 DAY", "default_schedule='EVERY 1 HOUR'", "Every 1 day"),
         ("SCHEDULE EVERY 1 DAY TBLPROPERTIES ('refresh.only_if_changed' = 'true')", "", "Every 1 day, if changed"),
     ],

@@ -65,6 +65,10 @@ with make("if_else"):
     ConditionOperator(task_id="if", left="{{ 10 }}", op="GREATER_THAN", right="9", if_true=yes, if_false=no)
     [yes, no[0]] >> EmptyOperator(task_id="join", trigger_rule="none_failed_min_one_success")
 
+with make("embedded"):
+    refresh = RefreshOperator(task_id="refresh", sql="CREATE STREAMING TABLE h.s.copy AS SELECT * FROM h.s.c")
+    refresh >> HasNewRowsOperator(task_id="gate")
+
 with make("changed"):
     TableChangedOperator(task_id="gate", tables="h.s.a") >> EmptyOperator(task_id="after")
 """
@@ -137,6 +141,12 @@ def test_short_circuits_reach_sensors_mapped_tasks_and_groups(airflow):
         **{f"no_{name}": "skipped" for name in skipped},
         **dict.fromkeys(["if", "yes", "join"], "success"),
     }
+
+
+def test_a_refresh_in_any_dag_feeds_the_short_circuit(airflow):
+    airflow.trigger("embedded")
+    assert airflow.xcom(airflow.finished("embedded")[0], "gate") == 1
+    assert airflow.lake.rows("h.s.copy") == [(1,)]
 
 
 def test_table_changed_passes_once_for_each_change(airflow):

@@ -218,6 +218,7 @@ def test_the_routes_need_a_login_a_right_and_the_page_s_own_origin(airflow):
     ):
         assert httpx.get(f"{airflow.url}/refresh/{path}", trust_env=False).status_code == 401
         assert airflow.page(path, user="viewer").status_code == (403 if path.endswith("sample") else 200)
+    assert airflow.page("api/pipelines/sleeper/sample").json() == {"columns": ["n", "slept"], "rows": [["0", ""]]}
     runs = len(airflow.runs("o.s.by_hand"))
     for action in ("refresh", "full-refresh", "stop", "pause"):
         assert airflow.page(f"{one}/{action}", "POST", user="viewer").status_code == 403

@@ -1,0 +1,32 @@
+"""The answers of ``why`` that pass too quickly to catch in a running Airflow. The rest are end-to-end tests."""
+
+from datetime import datetime, timezone
+
+import pytest
+
+from airflow_refresh_provider.compat.metadata import Dag, Run, Services
+from airflow_refresh_provider.status.why import explain
+from airflow_refresh_provider.timing.watch import Pending, Rule, Signal, Watch
+from airflow_refresh_provider.triggers.state import WatcherState, WatchSpec
+
+DAG = Dag("d", False, False, None, None, None, [], [], [], is_watched=True, has_trigger=True, triggerer_id=1)
+QUEUED = Run("d", "r", "queued", "manual", datetime.fromtimestamp(60, timezone.utc), None, None, {})
+CHANGED = {"seen": {"t": "2"}, "accepted": {"t": "1"}, "pending": {"t": Pending(60, 60, 60)}}
+
+
+@pytest.mark.parametrize(
+    ("dag", "active", "watch", "answer"),
+    [
+        (DAG._replace(has_import_errors=True), None, None, "its DAG file has an import error"),
+        (DAG, QUEUED, None, "queued since 1970-01-01 00:01:00"),
+        (DAG._replace(triggerer_id=None), None, None, "waiting for a triggerer to take its watcher"),
+        (DAG, None, None, "its watcher is starting"),
+        (DAG, None, Watch(), "reading the sources for the first time"),
+        (DAG, None, Watch(**CHANGED), "t changed at 1970-01-01 00:01:00; a run is due"),
+        (DAG, None, Watch(**CHANGED, signal=Signal(61, [], [], [], True)), "asked for a run at 1970-01-01 00:01:01"),
+        (DAG, None, Watch(busy=True), "a run has just ended"),
+    ],
+)
+def test_passing_states(dag, active, watch, answer):
+    state = None if watch is None else WatcherState(WatchSpec("d", [Rule("tables", {"t": ["t"]})], {}), watch)
+    assert explain(dag, active, None, state, Services(True, {1}, 1, 1000), now=62).why.startswith(answer)
