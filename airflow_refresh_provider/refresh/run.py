@@ -40,9 +40,12 @@ def refresh(
                 if len(pipeline.sources) > 1:
                     raise
                 return Outcome("no_change", str(error), None)
-            except Conflict:
+            except Conflict as conflict:
+                cause = conflict
                 time.sleep(random.uniform(0, 0.05 * attempt))
-    raise Conflict(f"Other writers got to {pipeline.name} first {_ATTEMPTS} times. Stop them, and refresh it again.")
+    raise Conflict(
+        f"Gave up on {pipeline.name} after {_ATTEMPTS} tries. {cause} Refresh it again once that has stopped."
+    )
 
 
 class _Refresh:
@@ -79,7 +82,7 @@ class _Refresh:
         if plan.action == "skip":
             return self._skip(previous, plan.reason)
         if plan.action == "append":
-            return self._append_stream(plan.reason)
+            return self._append("appended", plan.reason, self._stream_batch(self._since))
         reason = plan.reason
         if plan.action == "increment":
             try:
@@ -114,9 +117,7 @@ class _Refresh:
 
     def _aggregation_for_later(self, sql: str) -> Aggregation | None:
         """A recompute goes through partial aggregates if a later refresh could build on them."""
-        if self._is_stream or all(change.no_new_rows for change in self._changes.values()):
-            return None
-        if all(self._changes[source].no_new_rows for source in followed_sources(self._pipeline)):
+        if self._is_stream or all(self._changes[source].no_new_rows for source in followed_sources(self._pipeline)):
             return None
         try:
             tree = sqlglot.parse_one(sql, read=self._session.dialect)
@@ -161,9 +162,6 @@ class _Refresh:
         except HistoryLost as error:
             raise SourceError(f"{error}. {planning.FULL_REFRESH}.") from None
         return sql
-
-    def _append_stream(self, reason: str) -> Outcome:
-        return self._append("appended", reason, self._stream_batch(self._since))
 
     def _append(self, result: Result, reason: str, sql: str) -> Outcome:
         session, before = self._session, self._previous.rows if self._previous else 0

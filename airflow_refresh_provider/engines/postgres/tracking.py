@@ -112,7 +112,7 @@ def _vouch(tree: list[Relation], unvouched: list[Relation], known: set[int]) -> 
 
 
 def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
-    """The statements that complete the tracking of these tables. None for those that are fully tracked."""
+    """The statements that complete the tracking of these tables. There are none for a table that is fully tracked."""
     installed, statements = is_installed(database), []
     for tree in _trees(database, sources):
         _check_trackable(database, tree)
