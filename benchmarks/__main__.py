@@ -14,8 +14,10 @@ if unknown := set(sys.argv[1:]) - set(SUITES):
 for suite in sys.argv[1:] or SUITES:
     module = import_module(f"benchmarks.{suite}")
     with tempfile.TemporaryDirectory(prefix=f"refresh-{suite}-") as folder:
-        section = {"about": module.__doc__, "machine": report.machine(), "rows": list(module.measure(Path(folder)))}
-    print(report.table(section["rows"]), flush=True)
+        section = {"about": module.__doc__, "machine": report.machine(), "rows": []}
+        for row in module.measure(Path(folder)):
+            print(*map(report.number, row.values()), sep=" | ", flush=True)
+            section["rows"].append(row)
     results = {**(json.loads(RESULTS.read_text()) if RESULTS.exists() else {}), suite: section}
     RESULTS.write_text(
         json.dumps(results := {name: results[name] for name in SUITES if name in results}, indent=1) + "\n"

@@ -155,7 +155,6 @@ def on_airflow(folder):
                     lambda q=finished: database.sql(q)[0][0],
                 )
             )
-            print(rows[-1], flush=True)
             if prefix == "provider_":
                 scans = int(source.sql(quiet_scans)[0][0] - before)
                 [(quiet_runs,)] = database.sql(
