@@ -12,7 +12,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 INTRODUCTION = """# Performance
 
 `make bench` writes this page and `benchmarks/results.json`; `make bench ARGS="probes streams"` runs some of it.
-Figures that are compared come from the same run. A suite that has no section here has not been measured yet."""
+Figures that are compared come from the same run."""
 
 
 def machine():
