@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick lint soak bench
+.PHONY: demo test quick lint soak test-matrix bench
 
 demo: $(VENV)/.lakehouse
 	$(BIN)/airflow refresh demo $(ARGS)
@@ -22,6 +22,9 @@ lint: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	SOAK_SEEDS="1 2 3" SOAK_ROUNDS=5 $(BIN)/pytest tests/resilience/test_soak.py $(ARGS)
+
+test-matrix: $(BIN)/uv
+	$(BIN)/python tests/matrix.py $(ARGS)
 
 bench: $(VENV)/.dev .venv-dagster/bin/dagster-daemon
 	$(BIN)/python -m benchmarks $(ARGS)

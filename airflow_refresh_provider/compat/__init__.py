@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import json
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cache
 from hashlib import sha256
+from importlib import import_module
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
     from airflow.sdk import DAG
@@ -20,17 +20,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def configuration() -> Any:
-    from airflow.sdk import conf
+@cache
+def _first_found(name: str, sdk_module: str, core_module: str) -> Any:
+    """Airflow 3.2 moved these from its core to the SDK."""
+    return getattr(import_module(sdk_module), name, None) or getattr(import_module(core_module), name)
 
-    return conf
+
+def configuration() -> Any:
+    return _first_found("conf", "airflow.sdk", "airflow.configuration")
 
 
 def exception(name: str) -> type[Exception]:
     """``AirflowSkipException`` and its like."""
-    from airflow.sdk import exceptions
-
-    found: type[Exception] = getattr(exceptions, name)
+    found: type[Exception] = _first_found(name, "airflow.sdk.exceptions", "airflow.exceptions")
     return found
 
 
@@ -128,7 +130,18 @@ async def ask_airflow(call: Callable[[], T]) -> T:
 
     Airflow answers one at a time, so they queue on a thread of ours and leave the loop's pool to other triggers.
     """
-    return await asyncio.get_running_loop().run_in_executor(_caller(), contextvars.copy_context().run, call)
+    return await on_thread(_caller(), call)
+
+
+def on_thread(executor: Executor, call: Callable[[], T]) -> asyncio.Future[T]:
+    """For any call that may ask Airflow something, as a hook does for its connection.
+
+    In Airflow 3.1 a thread reaches the triggerer's socket safely only under ``sync_to_async``, and a request that is
+    cancelled leaves its answer there for the next one, which ends the triggerer.
+    """
+    from asgiref.sync import sync_to_async
+
+    return asyncio.shield(sync_to_async(call, thread_sensitive=False, executor=cast(Any, executor))())
 
 
 def cli() -> Any:

@@ -30,6 +30,8 @@ from airflow_refresh_provider.errors import RefreshError
 
 ACTIVE = ("queued", "running")
 _Asset, _Scheduled = assets.AssetModel, assets.DagScheduleAssetReference
+_TABLES = _Asset.metadata.tables
+_WATCHERS = _TABLES["asset_watcher" if "asset_watcher" in _TABLES else "asset_trigger"]  # Renamed in Airflow 3.2.
 _MOST_PARAMETERS = 900
 
 
@@ -103,8 +105,8 @@ def managed_dags(only: str | None = None) -> list[Dag]:
         watchers = narrowed(
             select(_Scheduled.dag_id, Trigger.id, Trigger.triggerer_id)
             .join(_Asset, _Asset.id == _Scheduled.asset_id)
-            .outerjoin(assets.AssetWatcherModel, assets.AssetWatcherModel.asset_id == _Asset.id)
-            .outerjoin(Trigger, Trigger.id == assets.AssetWatcherModel.trigger_id)
+            .outerjoin(_WATCHERS, _WATCHERS.c.asset_id == _Asset.id)
+            .outerjoin(Trigger, Trigger.id == _WATCHERS.c.trigger_id)
             .where(_own_assets()),
             _Scheduled.dag_id,
         )
@@ -114,7 +116,7 @@ def managed_dags(only: str | None = None) -> list[Dag]:
             DagModel.dag_id.in_(tagged),
             DagModel.dag_id.in_(watchers.with_only_columns(_Scheduled.dag_id)),
         ]
-        if hasattr(DagModel, "timetable_type"):
+        if hasattr(DagModel, "timetable_type"):  # Since Airflow 3.2.
             is_ours.append(DagModel.timetable_type.endswith(".TicksTimetable"))
         lists: dict[str, dict[str, list[str]]] = {name: defaultdict(list) for name in ("tags", "inlets", "outlets")}
         for dag_id, tag in db.execute(

@@ -4,60 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
 from typing import NamedTuple
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from airflow_refresh_provider import compat, connections, settings
 from airflow_refresh_provider.definitions.model import Source
-from airflow_refresh_provider.engines.base import Environment, Probe
-from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.timing.readings import Fault, Reading
+from airflow_refresh_provider.triggers.probe_thread import ProbeThread
 from airflow_refresh_provider.triggers.state import Watched
 
 _LONGEST_BACK_OFF = 60
 _SHORTEST_PAUSE = 0.05
-
-
-class ProbeThread:
-    """A probe on a daemon thread of its own. Some drivers insist on one thread, and a call that hangs for good
-    then holds up no pool and no shutdown."""
-
-    def __init__(self, environment: Environment, source: Source) -> None:
-        self.interval: float = 1
-        self._calls: SimpleQueue[tuple[list[Source], list[Source], Future[dict[str, Reading]]] | None] = SimpleQueue()
-        threading.Thread(target=self._serve, args=(environment, source), name="refresh-probe", daemon=True).start()
-
-    def read(self, sources: list[Source], exact: list[Source]) -> asyncio.Future[dict[str, Reading]]:
-        result: Future[dict[str, Reading]] = Future()
-        result.set_running_or_notify_cancel()
-        self._calls.put((sources, exact, result))
-        return asyncio.wrap_future(result)
-
-    def close(self) -> None:
-        self._calls.put(None)
-
-    def _serve(self, environment: Environment, source: Source) -> None:
-        probe: Probe | None = None
-        for sources, exact, result in iter(self._calls.get, None):
-            try:
-                probe = probe or open_probe(environment, source)
-                readings = probe.read(sources) | (probe.read(exact, exact=True) if exact else {})
-                self.interval = probe.interval
-                result.set_result(readings)
-            except Exception as error:
-                result.set_exception(error)
-        if probe:
-            with suppress(Exception):
-                probe.close()
 
 
 async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:
@@ -151,7 +113,7 @@ class _Lane:
         try:
             if self._probe is None:
                 environment = await compat.ask_airflow(partial(connections.environment, self._key.conn_id))
-                self._probe = ProbeThread(environment, sources[0])
+                self._probe = ProbeThread(environment)
                 self._timeout, self._set_interval = (
                     settings.seconds("probe_timeout"),
                     connections.poll_interval(environment),

@@ -3,10 +3,11 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 import yaml
+
+from tests.support.versions import REFRESH_COMMAND, SCRIPT
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def command(tmp_path, lake):
         for name, text in files.items():
             (tmp_path / f"{name}.sql").write_text(text)
         environ = {**os.environ, "AIRFLOW__REFRESH__LAKEHOUSE": str(lake.root)}
-        full = [sys.executable, "-m", "airflow", "refresh", *arguments]
+        full = [*REFRESH_COMMAND, *arguments]
         return subprocess.run(full, cwd=tmp_path, env=environ, capture_output=True, text=True, check=False)
 
     return run
@@ -77,3 +78,10 @@ def test_a_mistake_is_one_line_on_stderr(command):
     result = command("apply", ".", "--select", "tpi", a="CREATE MATERIALIZED VIEW tip AS SELECT 1")
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.splitlines()[-1] == "Error: No pipeline is named 'tpi'. Did you mean 'tip'?"
+
+
+def test_the_script_has_the_same_commands(command, tmp_path):
+    expected = command("check", ".", "-o", "json", a="CREATE MATERIALIZED VIEW v SCHEDULE NEVER AS SELECT 1")
+    result = subprocess.run([*SCRIPT, "check", ".", "-o", "json"], cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, expected.stdout)
+    assert "  airflow-refresh why daily_revenue" in subprocess.check_output([*SCRIPT, "why", "--help"], text=True)

@@ -72,7 +72,7 @@ def pipelines(airflow, warehouse):
 @pytest.fixture(scope="module")
 def command(airflow):
     def run(*arguments, code=0):
-        result = airflow.cli("refresh", *arguments, "--output", "json")
+        result = airflow.command(*arguments, "--output", "json")
         assert result.returncode == code, result.stderr
         return json.loads(result.stdout) if result.stdout else result.stderr
 
@@ -124,7 +124,7 @@ def test_why(says, name, answer):
 
 
 def test_the_commands_agree_with_the_page(airflow, command, says):
-    assert airflow.cli("refresh", "why", "cooling").stdout == says("o.s.cooling", "cooling down") + "\n"
+    assert airflow.command("why", "cooling").stdout == says("o.s.cooling", "cooling down") + "\n"
     listed = {row["name"]: row for row in command("list")}
     assert (listed["converted"]["kind"], listed["converted"]["sources"]) == ("dag", ["o.s.customers"])
     assert "legacy" not in listed

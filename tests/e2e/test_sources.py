@@ -60,10 +60,10 @@ def pipelines(airflow, warehouse):
     airflow.lake.write("d.s.source", id=[1])
     arguments = "default_args={'email': 'owner@example.com'}, notifiers=note"
     airflow.add_sql("lake", LAKEHOUSE.format(inbox=inbox), arguments, NOTIFIER)
-    planned = airflow.cli("refresh", "track", "tracked", "--conn-id", "wh", "--dry-run")
+    planned = airflow.command("track", "tracked", "--conn-id", "wh", "--dry-run")
     assert "CREATE TRIGGER" in planned.stdout, planned.stderr
     assert warehouse.sql("SELECT count(*) FROM pg_trigger") == [(0,)]
-    assert airflow.cli("refresh", "track", "tracked", "--conn-id", "wh").returncode == 0
+    assert airflow.command("track", "tracked", "--conn-id", "wh").returncode == 0
     airflow.add_sql("warehouse", POSTGRES, "conn_id='wh', dialect='postgres'")
 
 

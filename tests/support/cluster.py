@@ -1,9 +1,11 @@
+import subprocess
 import time
 from datetime import datetime
 from textwrap import dedent
 
 from airflow_refresh_provider.demo.local_airflow import LocalAirflow
 from tests.support.lake import Lake
+from tests.support.versions import REFRESH_COMMAND
 from tests.support.warehouse import Warehouse
 
 QUICK = {
@@ -44,6 +46,11 @@ class Cluster(LocalAirflow):
         self.add(f"{name}/definitions.sql", sql)
         loader = f"load_dags({name!r}, is_paused_upon_creation=False, {arguments})"
         self.add(f"{name}.py", f"from airflow_refresh_provider import load_dags\n{dedent(prelude)}\n{loader}\n")
+
+    def command(self, *arguments):
+        """Of ``airflow refresh``."""
+        full = [*REFRESH_COMMAND, *arguments]
+        return subprocess.run(full, env=self.environ, cwd=self.home, capture_output=True, text=True)
 
     def clear_dags(self):
         """Leave the two cores to the next test."""
