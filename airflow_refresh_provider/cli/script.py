@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from contextlib import redirect_stdout
 from typing import Any
 
 from airflow_refresh_provider.cli.commands import get_cli_commands
@@ -11,7 +13,8 @@ PROGRAM = "airflow-refresh"
 
 
 def main() -> None:
-    group: Any = get_cli_commands()[0]
+    with redirect_stdout(sys.stderr):  # Airflow logs to stdout as it loads.
+        group: Any = get_cli_commands()[0]
     parser = ArgumentParser(prog=PROGRAM, description=group.help)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for command in group.subcommands:

@@ -1,10 +1,14 @@
 """SQL pipelines on a real scheduler, triggerer, DAG processor and API server."""
 
+import json
 import time
 
 import pytest
 
+from airflow_refresh_provider.assets import dag_asset_uri
+from airflow_refresh_provider.compat import state_variable
 from tests.support.cluster import moment
+from tests.support.versions import AIRFLOW
 
 DEFINITIONS = """
 USE p.s;
@@ -122,6 +126,24 @@ def test_a_commit_while_the_triggerer_is_dead_is_not_lost(airflow):
     airflow.restart("triggerer", meanwhile=lambda: airflow.lake.write("p.s.outage_source", id=[2]))
     airflow.holds("p.s.outage", [1, 2])
     assert len(airflow.runs("p.s.burst")) == quiet_runs
+
+
+@pytest.mark.skipif(AIRFLOW < (3, 3), reason="There is no state store to carry it to")
+def test_state_that_an_older_airflow_kept_in_a_variable_is_carried_over(airflow):
+    asset = dag_asset_uri("p.s.burst")
+    [found] = [it for it in airflow.api("assets", uri_pattern=asset)["assets"] if it["uri"] == asset]
+    entry, variable = f"assets/{found['id']}/state-store/watcher", state_variable(asset, "watcher")
+    runs, state = airflow.runs("p.s.burst"), airflow.api(entry)["value"]
+
+    def move_it_to_a_variable():
+        airflow.api("variables", "POST", {"key": variable, "value": json.dumps(state)})
+        airflow.api(entry, "DELETE")
+        assert airflow.api(entry) is None
+
+    airflow.restart("triggerer", meanwhile=move_it_to_a_variable)
+    airflow.wait_for("the Variable to go", lambda: not airflow.api(f"variables/{variable}"))
+    airflow.stays_quiet("p.s.burst", seconds=3)
+    assert (airflow.api(entry)["value"]["watch"], airflow.runs("p.s.burst")) == (state["watch"], runs)
 
 
 def test_a_task_that_dies_after_its_commit_still_delivers(airflow):

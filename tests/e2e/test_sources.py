@@ -19,6 +19,13 @@ CREATE MATERIALIZED VIEW head TRIGGER ON UPDATE AS SELECT * FROM source WHERE id
 CREATE MATERIALIZED VIEW long_side TRIGGER ON UPDATE AS SELECT * FROM head;
 CREATE MATERIALIZED VIEW short_side TRIGGER ON UPDATE AS SELECT * FROM source WHERE id > 0;
 CREATE MATERIALIZED VIEW tip TRIGGER ON UPDATE AS SELECT id FROM long_side JOIN short_side USING (id);
+CREATE MATERIALIZED VIEW up_paused TRIGGER ON UPDATE AS SELECT * FROM feed;
+CREATE MATERIALIZED VIEW up_cooling TRIGGER ON UPDATE AT MOST EVERY INTERVAL 1 HOUR AS SELECT * FROM feed;
+CREATE MATERIALIZED VIEW up_failing (CONSTRAINT small EXPECT (id < 2) ON VIOLATION FAIL UPDATE) TRIGGER ON UPDATE AS SELECT * FROM feed;
+CREATE MATERIALIZED VIEW below_stuck TRIGGER ON UPDATE
+  AS SELECT id FROM feed LEFT JOIN up_paused USING (id) LEFT JOIN up_cooling USING (id) LEFT JOIN up_failing USING (id);
+CREATE MATERIALIZED VIEW up_busy TRIGGER ON UPDATE AS SELECT * FROM flood;
+CREATE MATERIALIZED VIEW below_busy TRIGGER ON UPDATE AS SELECT * FROM up_busy;
 CREATE MATERIALIZED VIEW loud TBLPROPERTIES ('refresh.notify_on' = 'start,success', 'refresh.notify_email' = 'team@example.com')
   AS SELECT 1 AS id;
 CREATE MATERIALIZED VIEW failing AS SELECT * FROM nowhere;
@@ -57,7 +64,8 @@ def warehouse(airflow, postgres):
 @pytest.fixture(scope="module", autouse=True)
 def pipelines(airflow, warehouse):
     (inbox := airflow.home / "arrivals").mkdir()
-    airflow.lake.write("d.s.source", id=[1])
+    for name in ("source", "feed", "flood"):
+        airflow.lake.write(f"d.s.{name}", id=[1])
     arguments = "default_args={'email': 'owner@example.com'}, notifiers=note"
     airflow.add_sql("lake", LAKEHOUSE.format(inbox=inbox), arguments, NOTIFIER)
     planned = airflow.command("track", "tracked", "--conn-id", "wh", "--dry-run")
@@ -99,6 +107,21 @@ def test_one_commit_under_a_diamond_is_one_run_of_each(airflow):
         assert airflow.states(airflow.finished(name, before[name] + 2)[-1]) == {"refresh": "skipped"}
     airflow.stays_quiet(*DIAMOND, seconds=4)
     assert [len(airflow.runs(name)) - before[name] for name in DIAMOND] == [2, 1, 2, 1]
+
+
+def test_a_paused_failing_cooling_or_never_idle_upstream_holds_nothing_for_long(airflow):
+    for name in ("d.s.below_stuck", "d.s.below_busy"):
+        airflow.holds(name, [1])
+    airflow.pause("d.s.up_paused")
+    airflow.lake.write("d.s.feed", id=[2])
+
+    def both_ran_during_the_flood():
+        airflow.lake.write("d.s.flood", id=[2])
+        return all(2 in airflow.lake.column(name, "id") for name in ("d.s.below_stuck", "d.s.below_busy"))
+
+    # Far short of the ten minutes after which any wait ends.
+    airflow.wait_for("the pipelines below", both_ran_during_the_flood, 120)
+    assert [airflow.lake.column(f"d.s.up_{name}", "id") for name in ("paused", "cooling", "failing")] == [[1]] * 3
 
 
 def test_notifications(airflow):

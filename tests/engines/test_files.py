@@ -117,6 +117,16 @@ def test_json_lines_gain_columns_and_name_a_bad_line(inbox):
     assert inbox.lake.rows("s") == [(-2, None, "5", None), (1, {"tags": ["a"]}, "5", None), (3, None, "6", 1.5)]
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('{"": 2}', "no name"), ('{"a": {"": 2}}', "no name"), ('{"a": [18446744073709551615]}', "too large")],
+)
+def test_json_that_has_no_type_names_its_line(inbox, line, cause):
+    inbox.put("1.json", '{"fine": 9223372036854775807, "b": ""}\n' + line)
+    with pytest.raises(RefreshError, match=rf"1\.json, line 2 .*{cause}"):
+        inbox.stream("format => 'json'")
+
+
 def test_json_with_a_schema(inbox):
     inbox.put("1.json", '{"ID": "7", "tags": [{"x": 1, "y": 2}], "ignored": 1}')
     inbox.stream("format => 'json', schema => 'id BIGINT, tags ARRAY<STRUCT<x: INT>>, absent STRING'")

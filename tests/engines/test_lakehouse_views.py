@@ -207,6 +207,14 @@ def test_expressions_mean_what_they_do_in_spark(lake, expression, value):
     assert (result, type(result)) == (value, type(value))
 
 
+def test_explode_outer_and_a_count_of_several_columns(lake):
+    lake.write("t", id=[1, 2, 3], items=[[10, 20], [], None])
+    lake.refresh("CREATE MATERIALIZED VIEW v AS SELECT id, explode_outer(items) AS item FROM t")
+    assert lake.rows("v") == [(1, 10), (1, 20), (2, None), (3, None)]
+    lake.refresh("CREATE MATERIALIZED VIEW n AS SELECT count(id, item) AS n FROM v")
+    assert lake.rows("n") == [(2,)]
+
+
 def rewrite_first_commit(lake, name, change):
     file = lake.path(name) / f"_delta_log/{0:020}.json"
     actions = {key: value for line in file.read_text().splitlines() for key, value in json.loads(line).items()}

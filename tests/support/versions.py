@@ -4,4 +4,7 @@ from pathlib import Path
 
 AIRFLOW = tuple(map(int, version("apache-airflow").split(".")[:2]))
 SCRIPT = [str(Path(sys.executable).with_name("airflow-refresh"))]
-REFRESH_COMMAND = SCRIPT if AIRFLOW < (3, 2) else [sys.executable, "-m", "airflow", "refresh"]
+# On Python 3.14, `airflow` prints warnings of its own to stdout before any command starts.
+REFRESH_COMMAND = (
+    SCRIPT if AIRFLOW < (3, 2) or sys.version_info >= (3, 14) else [sys.executable, "-m", "airflow", "refresh"]
+)

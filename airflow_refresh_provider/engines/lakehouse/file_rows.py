@@ -241,6 +241,8 @@ class FileRows:
         for index, number in self._duck.fetch(f"{broken} LIMIT 1"):
             url = self._files.url(self._entries[index])
             raise SourceError(f"{url}, line {number} is not a JSON object. Write one whole object on each line.")
+        if not self._declared:
+            self._refuse_what_has_no_type(table)
         [(structure,)] = self._duck.fetch(f"SELECT json_group_structure(line::JSON) FROM {table}")
         shapes = json.loads(re.sub(r'(?<=[:\[])"(UBIGINT|HUGEINT)"', '"BIGINT"', structure or "{}"))
         wanted = {column.lower(): column for column in self._declared}
@@ -260,6 +262,17 @@ class FileRows:
                 if shape != "NULL" or key not in self.types:
                     self._learn(key, self._duck.fields(f"SELECT {values[key]} FROM {table} AS data")[0].type)
         return table, values
+
+    def _refuse_what_has_no_type(self, table: str) -> None:
+        suspects = f"""SELECT * FROM {table} WHERE regexp_matches(line, '""\\s*:|\\d{{19}}')"""
+        is_unfit = "key = '' OR (type = 'UBIGINT' AND TRY_CAST(atom AS BIGINT) IS NULL)"
+        query = f"SELECT {_FILE}, number, key, atom FROM ({suspects}), json_tree(line) WHERE {is_unfit} LIMIT 1"
+        for index, number, key, value in self._duck.fetch(query):
+            cause = "a key with no name" if key == "" else f"{value}, which is too large for BIGINT"
+            raise SourceError(
+                f"{self._files.url(self._entries[index])}, line {number} has {cause}. "
+                "Mend the file, or give read_files a schema."
+            )
 
     def _parquet(self) -> tuple[str, dict[str, str]]:
         paths = [self._local_copy(entry) for entry in self._entries]

@@ -12,6 +12,9 @@ from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.timing.readings import Fault, Reading, Version
 
 REMOTE_INTERVAL = 10
+_SHORTEST_INTERVAL = 0.2
+_TABLES_A_SECOND = 2000
+"""About 3% of a core. Up to that, fewer tables are polled more often."""
 
 
 class _Tail:
@@ -54,6 +57,7 @@ class DeltaProbe:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self._tails: dict[str, _Tail] = {}
+        self._is_remote = False
         self.interval: float = 1
 
     def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:
@@ -65,12 +69,13 @@ class DeltaProbe:
                 readings[source.name] = Fault(str(error))
             except OSError as error:
                 readings[source.name] = Fault(f"Can't read the log of {source.name}: {error}. Check the access to it.")
+        local_interval = min(max(len(self._tails) / _TABLES_A_SECOND, _SHORTEST_INTERVAL), 1)
+        self.interval = REMOTE_INTERVAL if self._is_remote else local_interval
         return readings
 
     def _follow(self, source: Source) -> _Tail:
         log = DeltaLog(source, self._environment)
-        if is_remote(log.location):
-            self.interval = REMOTE_INTERVAL
+        self._is_remote |= is_remote(log.location)
         return self._tails.setdefault(source.name, _Tail(log))
 
     def close(self) -> None:

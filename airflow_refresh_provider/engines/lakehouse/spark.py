@@ -110,6 +110,11 @@ def _timestamps(*values: exp.Expr) -> list[exp.Expr]:
 def _other(node: exp.Expr) -> exp.Expr | None:
     if isinstance(node, exp.Anonymous) and (template := _FUNCTIONS.get((node.name.lower(), len(node.expressions)))):
         return _duckdb(template, *node.expressions)
+    if isinstance(node, exp.ExplodeOuter) and not isinstance(node.parent, exp.Lateral):
+        return _duckdb("unnest(CASE WHEN len($a) > 0 THEN $a ELSE [NULL] END)", node.this)
+    if isinstance(node, exp.Count) and node.expressions:
+        present = exp.and_(*(exp.paren(value).is_(exp.null()).not_() for value in (node.this, *node.expressions)))
+        return exp.Count(this=exp.case().when(present, "1"))
     if isinstance(node, exp.DataType) and node.this == exp.DType.DECIMAL and not node.expressions:
         return exp.DataType.build("DECIMAL(10, 0)")
     if isinstance(node, exp.IntDiv):
