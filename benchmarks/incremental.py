@@ -4,8 +4,12 @@ A source of 10 million orders gets 10,000 more (0.1%) before each refresh. The v
 (4,770 groups) with a count, two sums, an average and a maximum. Times are medians of 5, inside one process. The bare
 baselines run the same query and write its result, with no checkpoint: DuckDB on the Delta table's files into
 `write_deltalake`, and `CREATE TABLE AS`. The large result is a copy of 2 million rows, where the comparison runs to
-its end because the rows are equal. On the lakehouse, most of an incremental refresh is fixed cost: starting DuckDB,
-opening two Delta tables, and the commit. So its lead grows with the source.
+its end because the rows are equal.
+
+On the lakehouse a recompute of this size is so quick that fixed costs bound the ratio. The floor shows them with no code
+of ours: it starts DuckDB, opens both tables, aggregates the new rows alone, and writes that without merging it. The
+rest of an incremental refresh is the merge, checking its types, the comparison for early cut-off, and the checkpoint.
+None of that grows with the source, so the lead does.
 """
 
 import duckdb
@@ -69,15 +73,19 @@ def measure(folder):
     lake = Lake(folder)
     write_orders(lake.path("t"), 0, ROWS)
 
-    def bare():
+    def bare(source="t"):
         with duckdb.connect() as connection:
-            connection.read_parquet(lake.table("t").file_uris()).create_view("t")
+            connection.read_parquet(lake.table(source).file_uris()).create_view("t")
             write_deltalake(lake.path("bare"), connection.sql(QUERY).to_arrow_table(), mode="overwrite")
 
     incremental, recompute = yield from side_by_side(
         "Lakehouse", lake, lambda: write_orders(lake.path("t"), 0, NEW_ROWS), bare
     )
     yield figure("Lakehouse: incremental is faster than our recompute", recompute / incremental, "times", at_least=5)
+    write_orders(lake.path("new"), 0, NEW_ROWS)
+    floor = median_seconds(lambda: bare("new"))
+    yield figure("Lakehouse: the floor", 1000 * floor, "ms")
+    yield figure("Lakehouse: the floor is faster than our recompute", recompute / floor, "times")
     yield from cut_off("Lakehouse", lake)
     write_orders(lake.path("t"), ROWS, 4 * ROWS)
     recompute = median_seconds(expecting("recomputed", lake.refresh, VIEW, full=True))

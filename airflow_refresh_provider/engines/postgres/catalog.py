@@ -15,6 +15,10 @@ from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceEr
 SCHEMA = "airflow_refresh"
 TRIGGER_PREFIX = "airflow_refresh_log_"
 
+SEAL = """concat(
+    string_agg(xmin::text, ',' ORDER BY tgname), '/', (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = {table}))"""
+"""``Relation.seal``, over the table's rows of ``pg_trigger``."""
+
 # pg_partition_tree and pg_get_viewdef would wait behind a lock, so walk the catalog instead.
 _RESOLVE = f"""
 WITH RECURSIVE tree (position, head, oid, base) AS (
@@ -45,7 +49,7 @@ SELECT position, base, c.oid, relkind::text, (SELECT nspname FROM pg_namespace W
     pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid),
     has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'),
     CASE WHEN relhastriggers AND NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid) THEN (
-        SELECT concat(string_agg(xmin::text, ',' ORDER BY tgname), '/', (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = c.oid))
+        SELECT {SEAL.format(table="c.oid")}
         FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, '{TRIGGER_PREFIX}') AND tgenabled = 'A'
         HAVING count(*) = 4
     ) END

@@ -162,12 +162,15 @@ class _Session:
             if (position := Position.parse(since)) is None:
                 raise HistoryLost(f"{source.name} wasn't tracked before")
             self._new_rows[source.key] = self._new_name()
-            # Merging a few thousand groups outgrows the default of 4 MB, and sorting them instead is twice as slow.
-            self.fetch(
-                "SELECT set_config('work_mem', '32MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < 2 ^ 25"
-            )
+            self._make_room_for_hashing()
             load_new_rows(self._database, self._resolved[source.key], position, self._new_rows[source.key])
         return "pg_temp", self._new_rows[source.key]
+
+    def _make_room_for_hashing(self) -> None:
+        """A few thousand groups outgrow the default of 4 MB, and sorting them instead is twice as slow."""
+        self.fetch(
+            "SELECT set_config('work_mem', '32MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < 2 ^ 25"
+        )
 
     def _new_name(self) -> str:
         return f"_refresh_{next(self._numbers)}"
@@ -189,6 +192,7 @@ class _Session:
     def replace(self, sql: str, rows: int, *, compare: bool) -> bool:
         # These statements join results that have no statistics, where a nested loop could take for ever.
         self.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
+        self._make_room_for_hashing()
         return self._target.replace(sql) or not compare
 
     def append(self, sql: str, rows: int) -> None:

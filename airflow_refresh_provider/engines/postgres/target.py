@@ -99,14 +99,16 @@ class PostgresTarget:
                 WITH _new AS MATERIALIZED (SELECT *, {line} AS _line FROM ({sql}) AS _result),
                 _old AS MATERIALIZED (SELECT tableoid AS _table, ctid AS _place, {line} AS _line FROM {self.sql}),
                 _differing AS MATERIALIZED (
-                    SELECT _line FROM (SELECT _line, 1 AS _n FROM _new UNION ALL SELECT _line, -1 FROM _old) AS _both
+                    SELECT _line, max(_n) > 0 AS _is_new, min(_n) < 0 AS _is_old
+                    FROM (SELECT _line, 1 AS _n FROM _new UNION ALL SELECT _line, -1 FROM _old) AS _both
                     GROUP BY _line HAVING sum(_n) <> 0),
                 _deleted AS (
-                    DELETE FROM {self.sql} WHERE (tableoid, ctid) IN (
-                        SELECT _table, _place FROM _old WHERE _line IN (SELECT _line FROM _differing)) RETURNING 1),
+                    DELETE FROM {self.sql} AS _target USING (
+                        SELECT _table, _place FROM _old JOIN _differing USING (_line) WHERE _is_old OFFSET 0) AS _gone
+                    WHERE _target.tableoid = _gone._table AND _target.ctid = _gone._place RETURNING 1),
                 _inserted AS (
-                    INSERT INTO {self.sql} ({columns}) SELECT {columns} FROM _new
-                    WHERE _line IN (SELECT _line FROM _differing) AND (SELECT count(*) FROM _deleted) >= 0)
+                    INSERT INTO {self.sql} ({columns}) SELECT {columns} FROM _new JOIN _differing USING (_line)
+                    WHERE _is_new AND (SELECT count(*) FROM _deleted) >= 0)
                 SELECT EXISTS (SELECT FROM _differing)""")
         )
 

@@ -7,7 +7,14 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from airflow_refresh_provider.definitions.model import Source
-from airflow_refresh_provider.engines.postgres.catalog import SCHEMA, TRIGGER_PREFIX, Relation, Resolved, resolve_one
+from airflow_refresh_provider.engines.postgres.catalog import (
+    SCHEMA,
+    SEAL,
+    TRIGGER_PREFIX,
+    Relation,
+    Resolved,
+    resolve_one,
+)
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, TooSlow, literal, name
 from airflow_refresh_provider.errors import InvalidValue, QueryError
 
@@ -102,7 +109,7 @@ def _vouch(tree: list[Relation], unvouched: list[Relation], known: set[int]) -> 
     is_fresh = tree[0].oid in known and not any(member.oid in known for member in unvouched)
     missed = " OR ".join(f"EXISTS (SELECT FROM {member.sql})" for member in unvouched) if is_fresh else "true"
     members = ", ".join(f"{literal(member.sql)}::regclass" for member in tree)
-    seal = "concat(string_agg(xmin::text, ',' ORDER BY tgname), '/', (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = tgrelid))"
+    seal = SEAL.format(table="tgrelid")
     return [
         f"INSERT INTO {SCHEMA}.changes SELECT {root}, 0, 0, pg_current_xact_id()::text::bigint WHERE {missed}",
         f"DELETE FROM {SCHEMA}.tracked WHERE relid = {root}",
