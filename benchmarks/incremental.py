@@ -1,22 +1,27 @@
 """Incremental views.
 
-A source of 10 million orders gets 10,000 more (0.1%) before each refresh. The view groups them by day and product
-(4,770 groups) with a count, two sums, an average and a maximum. Times are medians of 5, inside one process. The bare
-baselines run the same query and write its result, with no checkpoint: DuckDB on the Delta table's files into
-`write_deltalake`, and `CREATE TABLE AS`. The large result is a copy of 2 million rows, where the comparison runs to
-its end because the rows are equal.
+A source of 10 million orders gets 10,000 more (0.1%) before each refresh. The view has a count, two sums, an average
+and a maximum, by day and product. The new rows touch every one of its 4,770 groups, so all are merged, compared and
+written, which is most of the time on PostgreSQL. Where it says so, the view is by day alone, with 90 groups.
 
-On the lakehouse a recompute of this size is so quick that fixed costs bound the ratio. The floor shows them with no code
-of ours: it starts DuckDB, opens both tables, aggregates the new rows alone, and writes that without merging it. The
-rest of an incremental refresh is the merge, checking its types, the comparison for early cut-off, and the checkpoint.
-None of that grows with the source, so the lead does.
+Times are medians of 5, inside one process. The bare baselines run the same query and write its result, with no
+checkpoint: DuckDB on the Delta table's files into `write_deltalake`, and `CREATE TABLE AS`. The large result is a copy
+of 2 million rows, where the comparison runs to its end because the rows are equal.
+
+On the lakehouse a recompute of this size is so quick that fixed costs bound the ratio. The floor shows them with no
+code of ours: it starts DuckDB, opens both tables, aggregates the new rows alone, and writes that without merging it.
+The rest of an incremental refresh is the merge, checking its types, the comparison for early cut-off, and the
+checkpoint. None of that grows with the source, so the lead does.
 """
+
+from functools import partial
+from statistics import median
 
 import duckdb
 from deltalake import write_deltalake
 
 from benchmarks.report import figure
-from benchmarks.tools import ORDERS, median_seconds, write_orders
+from benchmarks.tools import ORDERS, median_seconds, seconds, write_orders
 from tests.support.lake import Lake
 from tests.support.servers import Postgres
 from tests.support.warehouse import Warehouse
@@ -25,6 +30,7 @@ ROWS, NEW_ROWS, LARGE = 10_000_000, 10_000, 2_000_000
 QUERY = """SELECT day, product, count(*) AS orders, sum(amount) AS revenue, sum(amount * quantity) AS turnover,
     avg(amount) AS average, max(amount) AS largest FROM t GROUP BY day, product"""
 VIEW = f"CREATE MATERIALIZED VIEW v AS {QUERY}"
+BY_DAY = QUERY.replace(", product", "")
 
 
 def expecting(result, refresh, *arguments, **options):
@@ -34,22 +40,37 @@ def expecting(result, refresh, *arguments, **options):
     return run
 
 
+def in_turns(before, *calls):
+    """So that a slow spell of the machine falls on each."""
+    rounds = []
+    for _ in range(5):
+        before()
+        rounds.append([seconds(call) for call in calls])
+    return map(median, zip(*rounds, strict=True))
+
+
 def side_by_side(name, system, append, bare):
     system.refresh(VIEW)
-    incremental = median_seconds(expecting("incremental", system.refresh, VIEW), append)
-    # In turns, so that a slow spell of the machine falls on both.
-    pairs = [
-        (
-            median_seconds(expecting("recomputed", system.refresh, VIEW, full=True), times=1),
-            median_seconds(bare, times=1),
-        )
-        for _ in range(5)
-    ]
-    recompute, plain = (sorted(times)[2] for times in zip(*pairs, strict=True))
+    incremental, recompute, plain = in_turns(
+        append,
+        expecting("incremental", system.refresh, VIEW),
+        expecting("recomputed", system.refresh, VIEW, full=True),
+        bare,
+    )
     yield figure(f"{name}: incremental refresh", 1000 * incremental, "ms")
     yield figure(f"{name}: recompute", 1000 * recompute, "ms")
     yield figure(f"{name}: recompute over the bare query and write", recompute / plain, "times", at_most=1.3)
     return incremental, recompute
+
+
+def lead_over_native(pg, name, query, append):
+    view = f"CREATE MATERIALIZED VIEW {name} AS {query}"
+    pg.refresh(view)
+    pg.sql(f"CREATE MATERIALIZED VIEW native_{name} AS {query} WITH NO DATA")
+    incremental, native = in_turns(
+        append, expecting("incremental", pg.refresh, view), lambda: pg.sql(f"REFRESH MATERIALIZED VIEW native_{name}")
+    )
+    return native / incremental
 
 
 def cut_off(name, system):
@@ -98,17 +119,10 @@ def measure(folder):
         (pg := Warehouse(server)).sql(f"CREATE TABLE t AS {ORDERS.format(1, ROWS)}")
         pg.sql("VACUUM ANALYZE t")
         pg.track("t")
-        append, plain = (
-            f"INSERT INTO t {ORDERS.format(1, NEW_ROWS)}",
-            f"DROP TABLE IF EXISTS bare; CREATE TABLE bare AS {QUERY}",
-        )
-        incremental, _ = yield from side_by_side("PostgreSQL", pg, lambda: pg.sql(append), lambda: pg.sql(plain))
-        pg.sql(f"CREATE MATERIALIZED VIEW native AS {QUERY} WITH NO DATA")
-        native = median_seconds(lambda: pg.sql("REFRESH MATERIALIZED VIEW native"), times=3)
-        yield figure(
-            "PostgreSQL: incremental is faster than `REFRESH MATERIALIZED VIEW`",
-            native / incremental,
-            "times",
-            at_least=20,
-        )
+        append = partial(pg.sql, f"INSERT INTO t {ORDERS.format(1, NEW_ROWS)}")
+        plain = partial(pg.sql, f"DROP TABLE IF EXISTS bare; CREATE TABLE bare AS {QUERY}")
+        yield from side_by_side("PostgreSQL", pg, append, plain)
+        for label, name, query in (("PostgreSQL", "v", QUERY), ("PostgreSQL, by day", "by_day", BY_DAY)):
+            lead = lead_over_native(pg, name, query, append)
+            yield figure(f"{label}: incremental is faster than `REFRESH MATERIALIZED VIEW`", lead, "times", at_least=20)
         yield from cut_off("PostgreSQL", pg)
