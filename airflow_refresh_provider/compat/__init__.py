@@ -6,8 +6,9 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
 from importlib import import_module
@@ -118,6 +119,20 @@ def count_tasks(dag_id: str, task_id: str, run_id: str | None, *states: str) -> 
     return RuntimeTaskInstance.get_ti_count(
         dag_id, task_ids=[task_id], run_ids=[run_id] if run_id else None, states=list(states)
     )
+
+
+@contextmanager
+def skipping_mapped_tasks_too(task_instance: Any) -> Iterator[None]:
+    """A branch in Airflow 3.1 names only the index -1, so a task that is already expanded would run."""
+    skipped: Any = exception("DownstreamTasksSkipped")
+    try:
+        yield
+    except skipped as skip:
+        dag = task_instance.task.dag
+        for task_id in [task_id for task_id, _ in skip.tasks if dag.get_task(task_id).get_needs_expansion()]:
+            instances = count_tasks(dag.dag_id, task_id, task_instance.run_id)
+            skip.tasks += [(task_id, index) for index in range(instances)]
+        raise
 
 
 @cache

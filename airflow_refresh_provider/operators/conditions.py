@@ -139,6 +139,10 @@ class ConditionOperator(BaseBranchOperator):
             )
         return found
 
+    def execute(self, context: Context) -> Any:
+        with compat.skipping_mapped_tasks_too(context["ti"]):
+            return super().execute(context)
+
     def choose_branch(self, context: Context) -> list[str]:
         outcome = compare(self.left, self.op, self.right)
         self.log.info("%r %s %r is %s", self.left, self.op, self.right, outcome)

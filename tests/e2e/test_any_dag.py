@@ -50,7 +50,7 @@ def branch(name):
     with TaskGroup(f"{name}_group") as group:
         EmptyOperator(task_id="one")
         EmptyOperator(task_id="two")
-    mapped = task(task_id=f"{name}_mapped")(lambda n: n).expand(n=[1])
+    mapped = task(task_id=f"{name}_mapped")(lambda n: n).expand(n=[1, 2])
     return [PythonSensor(task_id=f"{name}_sensor", python_callable=lambda: True), mapped, group]
 
 with make("short"):
