@@ -4,6 +4,11 @@ Triggered views on 2,000 Delta tables, in 20 shards, with `capacity` at 3,000 an
 Airflow has PostgreSQL as its database and 4 LocalExecutor slots. Watcher state is written beforehand in place of 2,000
 first loads. Then 40 commits go to distinct tables, one every 2 s. 200 of the views also read one shared table, which
 gets a commit last. Memory and CPU are those of the triggerer's process that runs triggers, against the same with none.
+
+Airflow bounds the restart and the fan-out. A start takes two requests for each watcher, and asking for a run takes four.
+The triggerer answers one at a time, and between two it goes through all of its triggers in the database: in a py-spy
+profile of the fan-out, `load_triggers` and `clean_unused` took 78% of its main thread's samples, and answering 17%. The
+scheduler then creates the runs, on the same two cores as the refreshes that have begun.
 """
 
 import shutil
@@ -26,6 +31,10 @@ SETTINGS = {
     "dag_processor.min_file_process_interval": "600",
     "dag_processor.refresh_interval": "600",
     "refresh.default_cooldown": "0",
+}
+FAN_OUT_STEPS = {
+    "asked for a run": "SELECT count(DISTINCT asset_id) FROM asset_event WHERE source_dag_id IS NULL",
+    "a run": "SELECT count(DISTINCT dag_id) FROM dag_run",
 }
 
 
@@ -106,8 +115,9 @@ def measure(folder):
         yield figure("Commit to task start, 95th percentile", percentile(delays, 0.95), "s", at_most=5)
 
         lake.write("b.s.shared", id=[2])
-        began = time.time()
-        airflow.wait_for(
-            "the runs", lambda: sql("SELECT count(DISTINCT dag_id) FROM dag_run") == [(COMMITS + FAN_OUT,)], 900
-        )
-        yield figure("One table under 200 pipelines: until each has a run", time.time() - began, "s")
+        began, all_cpu = time.time(), cpu_seconds(whole)
+        for what, count in FAN_OUT_STEPS.items():
+            airflow.wait_for(what, lambda count=count: sql(count)[0][0] >= COMMITS + FAN_OUT, 900)
+            yield figure(f"One table under 200 pipelines: until each has {what}", time.time() - began, "s")
+        share = 100 * (cpu_seconds(whole) - all_cpu) / (time.time() - began)
+        yield figure("The whole triggerer meanwhile", share, "% of a core")
