@@ -1,6 +1,10 @@
 """Triggers, sensors and conditions in hand-written DAGs."""
 
+import json
+import sqlite3
 import time
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -196,6 +200,29 @@ def test_a_run_that_fails_after_the_sensor_does_not_use_up_the_change(airflow):
 def test_sensors_honour_timeout_and_soft_fail(airflow):
     airflow.trigger("impatient")
     assert airflow.states(airflow.finished("impatient")[0]) == {"soft": "skipped", "hard": "failed"}
+
+
+def test_a_databricks_job_runs_on_its_trigger_and_follows_its_condition(airflow):
+    airflow.lake.write("shop.raw.orders", id=[1])
+    for name in ("jobs/orders.yml", "from_databricks.py"):
+        airflow.add(name, (Path(__file__).parents[2] / "dags" / name).read_text())
+    airflow.wait_for("the DAG", lambda: airflow.api("dags/orders_job"))
+    airflow.pause("orders_job", False)
+    [run] = airflow.finished("orders_job")
+    assert run["run_type"] == "asset_triggered"
+    assert airflow.states(run) == dict.fromkeys(["count_orders", "any_orders", "publish"], "success")
+
+
+def test_a_probe_whose_hook_asks_airflow_for_its_connection(airflow):
+    with closing(sqlite3.connect(file := airflow.home / "warehouse.db", isolation_level=None)) as warehouse:
+        warehouse.execute("CREATE TABLE t (id int)")
+        extra = json.dumps({"refresh_version_query": "SELECT count(*) FROM {table}"})
+        connection = {"connection_id": "lite", "conn_type": "sqlite", "host": str(file), "extra": extra}
+        airflow.api("connections", "POST", connection)
+        airflow.add("hooked.py", PRELUDE + "with make('hooked', TableUpdate('t', conn_id='lite')):\n    work()")
+        airflow.finished("hooked")
+        warehouse.execute("INSERT INTO t VALUES (1)")
+    assert airflow.xcom(airflow.finished("hooked", 2)[1], "work")["tables"] == ["t"]
 
 
 def test_continuous_keeps_one_run_going(airflow):

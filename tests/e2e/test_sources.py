@@ -124,6 +124,18 @@ def test_a_paused_failing_cooling_or_never_idle_upstream_holds_nothing_for_long(
     assert [airflow.lake.column(f"d.s.up_{name}", "id") for name in ("paused", "cooling", "failing")] == [[1]] * 3
 
 
+def test_an_optimized_refresh_goes_first_when_slots_are_short(airflow):
+    names = ["d.s.a_standard", "d.s.m_optimized", "d.s.z_standard"]
+    view = "CREATE MATERIALIZED VIEW {} SCHEDULE EVERY 1 DAY TBLPROPERTIES ('refresh.performance_optimized' = '{}') AS SELECT 1 AS id;"
+    airflow.api("pools", "POST", {"name": "narrow", "slots": 0})
+    definitions = "".join(view.format(name, str("optimized" in name).lower()) for name in names)
+    airflow.add_sql("queueing", definitions, "default_args={'pool': 'narrow'}")
+    airflow.wait_for("all three to wait", lambda: airflow.api("pools/narrow")["scheduled_slots"] == 3)
+    airflow.api("pools/narrow", "PATCH", {"pool": "narrow", "slots": 1, "include_deferred": False})
+    starts = {name: airflow.task(airflow.finished(name)[0], "refresh")["start_date"] for name in names}
+    assert min(starts, key=starts.get) == "d.s.m_optimized"
+
+
 def test_notifications(airflow):
     port, mailbox = free_port(), Mailbox()
     extra = json.dumps(
