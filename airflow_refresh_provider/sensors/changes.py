@@ -27,7 +27,11 @@ class _ChangeSensor(BaseSensorOperator):
     def execute(self, context: Context) -> Any:
         if not self.deferrable:
             return super().execute(context)
-        trigger = ChangeTrigger(Tracker(self._trigger, context).wait.to_json())
+        tracker = Tracker(self._trigger, context)
+        # Quicker, and Airflow can fail a task that resumes before the executor has reported its deferral.
+        if changes := tracker.look(0):
+            return changes
+        trigger = ChangeTrigger(tracker.wait.to_json())
         return self.defer(trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout))
 
     def execute_complete(self, context: Context, event: str) -> Changes:

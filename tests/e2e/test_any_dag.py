@@ -170,7 +170,9 @@ def test_a_failed_run_is_tried_again(airflow):
 def test_timers_survive_a_restart_in_the_middle_of_a_debounce(airflow):
     airflow.finished("debounced")
     airflow.trigger("sensing")
-    airflow.finished("sensing")
+    [first] = airflow.finished("sensing")
+    assert first["state"] == "success"
+    assert not list((airflow.home / "logs/dag_id=sensing").rglob("*.trigger.*")), "with no need to defer"
     run = airflow.trigger("sensing")
     airflow.wait_for("the sensor to defer", lambda: airflow.states(run)["wait"] == "deferred")
     airflow.lake.write("h.s.slow", id=[2])
