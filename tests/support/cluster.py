@@ -3,11 +3,14 @@ import time
 from datetime import datetime
 from textwrap import dedent
 
+import httpx
+
 from airflow_refresh_provider.demo.local_airflow import LocalAirflow
 from tests.support.lake import Lake
 from tests.support.versions import REFRESH_COMMAND
 from tests.support.warehouse import Warehouse
 
+SQLITE_LOCK_TIMEOUT = 5
 QUICK = {
     "dag_processor.refresh_interval": "2",
     "dag_processor.min_file_process_interval": "6",
@@ -33,6 +36,15 @@ class Cluster(LocalAirflow):
             settings = {"database.sql_alchemy_conn": url, **(settings or {})}
         super().__init__(home, settings={**QUICK, **(settings or {})})
         self.lake = Lake(self.lakehouse)
+
+    def api(self, path, method="GET", body=None, **query):
+        """On SQLite, a write to Airflow now and then waits out the lock timeout and is rolled back."""
+        try:
+            return super().api(path, method, body, **query)
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != 500 or error.response.elapsed.total_seconds() < SQLITE_LOCK_TIMEOUT:
+                raise
+        return super().api(path, method, body, **query)
 
     def add(self, name, text):
         path = self.dags / name
