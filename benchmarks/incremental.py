@@ -15,13 +15,12 @@ checkpoint. None of that grows with the source, so the lead does.
 """
 
 from functools import partial
-from statistics import median
 
 import duckdb
 from deltalake import write_deltalake
 
 from benchmarks.report import figure
-from benchmarks.tools import ORDERS, median_seconds, seconds, write_orders
+from benchmarks.tools import ORDERS, in_turns, median_seconds, write_orders
 from tests.support.lake import Lake
 from tests.support.servers import Postgres
 from tests.support.warehouse import Warehouse
@@ -40,22 +39,13 @@ def expecting(result, refresh, *arguments, **options):
     return run
 
 
-def in_turns(before, *calls):
-    """So that a slow spell of the machine falls on each."""
-    rounds = []
-    for _ in range(5):
-        before()
-        rounds.append([seconds(call) for call in calls])
-    return map(median, zip(*rounds, strict=True))
-
-
 def side_by_side(name, system, append, bare):
     system.refresh(VIEW)
     incremental, recompute, plain = in_turns(
-        append,
         expecting("incremental", system.refresh, VIEW),
         expecting("recomputed", system.refresh, VIEW, full=True),
         bare,
+        before=append,
     )
     yield figure(f"{name}: incremental refresh", 1000 * incremental, "ms")
     yield figure(f"{name}: recompute", 1000 * recompute, "ms")
@@ -68,7 +58,9 @@ def lead_over_native(pg, name, query, append):
     pg.refresh(view)
     pg.sql(f"CREATE MATERIALIZED VIEW native_{name} AS {query} WITH NO DATA")
     incremental, native = in_turns(
-        append, expecting("incremental", pg.refresh, view), lambda: pg.sql(f"REFRESH MATERIALIZED VIEW native_{name}")
+        expecting("incremental", pg.refresh, view),
+        lambda: pg.sql(f"REFRESH MATERIALIZED VIEW native_{name}"),
+        before=append,
     )
     return native / incremental
 

@@ -8,7 +8,6 @@ that are already in memory. The last row is the difference of `airflow version` 
 import os
 import subprocess
 import sys
-from statistics import median
 from unittest.mock import patch
 
 from airflow.sdk import DAG, Asset, AssetWatcher, BaseOperator, Param
@@ -16,7 +15,7 @@ from airflow.sdk import DAG, Asset, AssetWatcher, BaseOperator, Param
 from airflow_refresh_provider import load_dags
 from airflow_refresh_provider.triggers.watcher import UpdateWatcher
 from benchmarks.report import figure
-from benchmarks.tools import median_seconds, seconds
+from benchmarks.tools import in_turns, median_seconds, seconds
 
 TIME_AIRFLOW_VERSION = """
 import importlib.metadata as metadata, sys
@@ -57,8 +56,7 @@ def measure(folder):
         for dag, task in tasks
     ]
     del tasks
-    pairs = [(seconds(lambda: load_dags(many)), seconds(lambda: list(by_hand(values)))) for _ in range(5)]
-    ours, theirs = map(median, zip(*pairs, strict=True))
+    ours, theirs = in_turns(lambda: load_dags(many), lambda: list(by_hand(values)))
     yield figure("1,000 unchanged files", ours, "s")
     yield figure("Over the same DAGs by hand", ours / theirs, "times", at_most=1.5)
     load_dags(few)

@@ -27,12 +27,17 @@ def seconds(call):
     return time.perf_counter() - started
 
 
-def median_seconds(call, before=lambda: None, times=5):
-    samples = []
+def in_turns(*calls, before=lambda: None, times=5):
+    """Each call's median time. Taking turns lets a slow spell of the machine fall on all of them."""
+    rounds = []
     for _ in range(times):
         before()
-        samples.append(seconds(call))
-    return statistics.median(samples)
+        rounds.append([seconds(call) for call in calls])
+    return [statistics.median(samples) for samples in zip(*rounds, strict=True)]
+
+
+def median_seconds(call, before=lambda: None, times=5):
+    return in_turns(call, before=before, times=times)[0]
 
 
 def percentile(values, share):

@@ -80,7 +80,9 @@ class LocalAirflow:
         self._client.close()
 
     def cli(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        command = [sys.executable, "-m", "airflow", *arguments]
+        return self.run(sys.executable, "-m", "airflow", *arguments)
+
+    def run(self, *command: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(command, env=self.environ, cwd=self.home, capture_output=True, text=True, check=False)
 
     def create_database(self) -> None:

@@ -1,4 +1,3 @@
-import subprocess
 import time
 from datetime import datetime
 from textwrap import dedent
@@ -61,8 +60,7 @@ class Cluster(LocalAirflow):
 
     def command(self, *arguments):
         """Of ``airflow refresh``."""
-        full = [*REFRESH_COMMAND, *arguments]
-        return subprocess.run(full, env=self.environ, cwd=self.home, capture_output=True, text=True)
+        return self.run(*REFRESH_COMMAND, *arguments)
 
     def clear_dags(self):
         """Leave the two cores to the next test."""
