@@ -9,22 +9,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from airflow_refresh_provider.any_dag import schedule_on as schedule_on
     from airflow_refresh_provider.assets import table_asset as table_asset
-    from airflow_refresh_provider.changes import what_changed as what_changed
-    from airflow_refresh_provider.definitions.triggers import AssetUpdate as AssetUpdate
-    from airflow_refresh_provider.definitions.triggers import Continuous as Continuous
-    from airflow_refresh_provider.definitions.triggers import Cron as Cron
-    from airflow_refresh_provider.definitions.triggers import Every as Every
-    from airflow_refresh_provider.definitions.triggers import FileArrival as FileArrival
-    from airflow_refresh_provider.definitions.triggers import TableUpdate as TableUpdate
+    from airflow_refresh_provider.builders.any_dag import schedule_on as schedule_on
+    from airflow_refresh_provider.builders.jobs import load_job as load_job
+    from airflow_refresh_provider.builders.pipelines import load_dags as load_dags
     from airflow_refresh_provider.errors import RefreshError as RefreshError
-    from airflow_refresh_provider.job_loader import load_job as load_job
-    from airflow_refresh_provider.loader import load_dags as load_dags
+    from airflow_refresh_provider.model.triggers import AssetUpdate as AssetUpdate
+    from airflow_refresh_provider.model.triggers import Continuous as Continuous
+    from airflow_refresh_provider.model.triggers import Cron as Cron
+    from airflow_refresh_provider.model.triggers import Every as Every
+    from airflow_refresh_provider.model.triggers import FileArrival as FileArrival
+    from airflow_refresh_provider.model.triggers import TableUpdate as TableUpdate
     from airflow_refresh_provider.operators.conditions import ConditionOperator as ConditionOperator
     from airflow_refresh_provider.operators.conditions import HasNewRowsOperator as HasNewRowsOperator
     from airflow_refresh_provider.operators.conditions import TableChangedOperator as TableChangedOperator
     from airflow_refresh_provider.operators.refresh import RefreshOperator as RefreshOperator
+    from airflow_refresh_provider.runtime.changes import what_changed as what_changed
     from airflow_refresh_provider.sensors.changes import FileArrivalSensor as FileArrivalSensor
     from airflow_refresh_provider.sensors.changes import TableUpdateSensor as TableUpdateSensor
     from airflow_refresh_provider.timetables.ticks import EveryTimetable as EveryTimetable
@@ -34,13 +34,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
-    "AssetUpdate": "definitions.triggers",
+    "AssetUpdate": "model.triggers",
     "ConditionOperator": "operators.conditions",
-    "Continuous": "definitions.triggers",
-    "Cron": "definitions.triggers",
-    "Every": "definitions.triggers",
+    "Continuous": "model.triggers",
+    "Cron": "model.triggers",
+    "Every": "model.triggers",
     "EveryTimetable": "timetables.ticks",
-    "FileArrival": "definitions.triggers",
+    "FileArrival": "model.triggers",
     "FileArrivalSensor": "sensors.changes",
     "HasNewRowsOperator": "operators.conditions",
     "QuartzCron": "timing.cron",
@@ -48,13 +48,13 @@ _MODULES = {
     "RefreshError": "errors",
     "RefreshOperator": "operators.refresh",
     "TableChangedOperator": "operators.conditions",
-    "TableUpdate": "definitions.triggers",
+    "TableUpdate": "model.triggers",
     "TableUpdateSensor": "sensors.changes",
-    "load_dags": "loader",
-    "load_job": "job_loader",
-    "schedule_on": "any_dag",
+    "load_dags": "builders.pipelines",
+    "load_job": "builders.jobs",
+    "schedule_on": "builders.any_dag",
     "table_asset": "assets",
-    "what_changed": "changes",
+    "what_changed": "runtime.changes",
 }
 __all__ = sorted(_MODULES)
 

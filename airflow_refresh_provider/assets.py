@@ -10,8 +10,9 @@ import unicodedata
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from airflow_refresh_provider.definitions.model import Source, digest
-from airflow_refresh_provider.definitions.names import named_source
+from airflow_refresh_provider.model.naming import named_source
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import digest
 
 if TYPE_CHECKING:
     from airflow.sdk import Asset

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from airflow.plugins_manager import AirflowPlugin
 
 from airflow_refresh_provider import compat
-from airflow_refresh_provider.changes import MACROS
 from airflow_refresh_provider.performance import ManualFirst
+from airflow_refresh_provider.runtime.changes import MACROS
 from airflow_refresh_provider.timetables.ticks import EveryTimetable, QuartzTimetable, TicksTimetable
 from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
 from airflow_refresh_provider.ui import PREFIX, LazyApp

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any, TypeVar
 
 import msgspec
@@ -39,3 +40,8 @@ class Stored(msgspec.Struct, kw_only=True):
     @classmethod
     def from_json(cls: type[S], text: str) -> S:
         return cls.from_data(msgspec.json.decode(text))
+
+
+def digest(*values: object, length: int = 16) -> str:
+    """A hash of plain values. Checkpoints and asset names hold these, so the formula can never change."""
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:length]

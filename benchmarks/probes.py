@@ -7,8 +7,8 @@ row, in 100 folders.
 import shutil
 from contextlib import closing
 
-from airflow_refresh_provider.definitions.names import named_source
 from airflow_refresh_provider.engines.registry import open_probe
+from airflow_refresh_provider.model.naming import named_source
 from benchmarks.report import figure
 from benchmarks.tools import median_seconds, seconds
 from tests.support.definitions import pipeline_of

@@ -17,8 +17,8 @@ import time
 import psutil
 
 from airflow_refresh_provider.engines.registry import open_probe
-from airflow_refresh_provider.timing.watch import DEFINITION, Watch
-from airflow_refresh_provider.triggers.state import WatcherState, WatchSpec
+from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
+from airflow_refresh_provider.watching.watch import DEFINITION, Watch
 from benchmarks.report import figure
 from benchmarks.tools import airflow_on_postgres, cpu_seconds, percentile
 from tests.support.definitions import pipeline_of

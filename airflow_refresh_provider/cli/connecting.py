@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from airflow_refresh_provider import connections, settings
+from airflow_refresh_provider import settings
 from airflow_refresh_provider.assets import dag_id_for
 from airflow_refresh_provider.definitions.jobs import Job
-from airflow_refresh_provider.definitions.model import Pipeline, Place, Problem, Source
+from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project, is_watched
-from airflow_refresh_provider.definitions.triggers import DataTrigger
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import NoFilesYet, SourceMissing
+from airflow_refresh_provider.model.pipeline import Pipeline, Place
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.model.triggers import DataTrigger
 from airflow_refresh_provider.refresh.reading import try_plan
-from airflow_refresh_provider.timing.readings import Fault
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.watching.readings import Fault
 
 
 def check_connections(project: Project, jobs: Sequence[Job], conn_id: str | None) -> None:

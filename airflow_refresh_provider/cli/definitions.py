@@ -8,18 +8,20 @@ from typing import Any
 
 import msgspec
 
-from airflow_refresh_provider import connections, settings
-from airflow_refresh_provider.catalog import make_context
+from airflow_refresh_provider import settings
 from airflow_refresh_provider.cli.output import note, say, show
 from airflow_refresh_provider.definitions import jobs
 from airflow_refresh_provider.definitions.loading import find_files, load_project
-from airflow_refresh_provider.definitions.model import Pipeline, Problem
+from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project
-from airflow_refresh_provider.definitions.triggers import describe_trigger
 from airflow_refresh_provider.engines.base import Engine
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.triggers import describe_trigger
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.runtime.definition_folder import make_parser
 from airflow_refresh_provider.timing.durations import describe_duration
 from airflow_refresh_provider.timing.schedules import describe_schedule
 
@@ -38,7 +40,7 @@ def _job_files(paths: list[str]) -> list[str]:
 
 def _load(args: Namespace, job_files: Sequence[str] = ()) -> Project:
     paths = [path for path in args.paths if path not in job_files]
-    project = load_project(paths, make_context(args.conn_id, args.dialect, _variables(args))) if paths else Project()
+    project = load_project(paths, make_parser(args.conn_id, args.dialect, _variables(args))) if paths else Project()
     if not project.contents and not job_files:
         project.errors.append(Problem.at(args.paths[0], "There is no .sql file here. Check the path."))
     return project

@@ -9,18 +9,19 @@ from argparse import Namespace
 from difflib import unified_diff
 from pathlib import Path
 
-from airflow_refresh_provider import connections, settings
+from airflow_refresh_provider import settings
 from airflow_refresh_provider.cli import operate
 from airflow_refresh_provider.cli.output import note, say, show
 from airflow_refresh_provider.definitions.clauses import read_refresh
-from airflow_refresh_provider.definitions.cursor import Cursor
 from airflow_refresh_provider.definitions.editing import plan_edit, read_alter
-from airflow_refresh_provider.definitions.loading import Context
-from airflow_refresh_provider.definitions.names import LAKEHOUSE_DIALECT, Written, read_name
-from airflow_refresh_provider.definitions.tokens import split_statements
+from airflow_refresh_provider.definitions.loading import Parser
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.refresh.reading import select
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT, Written, read_name
+from airflow_refresh_provider.sql.tokens import split_statements
 from airflow_refresh_provider.status import details, overview
 
 
@@ -70,8 +71,8 @@ def _select(args: Namespace) -> None:
 def _alter(cursor: Cursor, output: str) -> bool:
     request = read_alter(cursor)
     definition = details.require_pipeline(overview.find(_dotted(request.name)))
-    context = Context(definition.pipeline.dialect, definition.conn_id is None, definition.variables)
-    edit = plan_edit(definition.pipeline, context, request)
+    parser = Parser(definition.pipeline.dialect, definition.conn_id is None, definition.variables)
+    edit = plan_edit(definition.pipeline, parser, request)
     lines = unified_diff(edit.before.splitlines(True), edit.after.splitlines(True), edit.file, edit.file)
     diff = "".join(line if line.endswith(("\n", "\r")) else f"{line}\n\\ No newline at end of file\n" for line in lines)
     is_written = bool(diff) and _write(Path(edit.file).resolve(), edit.data)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from airflow_refresh_provider import connections
 from airflow_refresh_provider.cli.output import say, show
-from airflow_refresh_provider.definitions.names import named_source
 from airflow_refresh_provider.engines import postgres
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.naming import named_source
+from airflow_refresh_provider.runtime import connections
 
 
 def track(args: Namespace) -> None:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
-from airflow_refresh_provider.definitions.model import digest
+from airflow_refresh_provider.stored import digest
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.model import Column, Expectation
-from airflow_refresh_provider.definitions.names import fold, read_name
-from airflow_refresh_provider.definitions.tokens import SPARK_DIALECTS, SyntaxProblem, quote_name
+from airflow_refresh_provider.model.pipeline import Column, Expectation
+from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.names import fold, read_name
+from airflow_refresh_provider.sql.tokens import SPARK_DIALECTS, SyntaxProblem, quote_name
 from airflow_refresh_provider.timing.cron import is_unix_cron, parse_cron
 from airflow_refresh_provider.timing.durations import parse_duration
 from airflow_refresh_provider.timing.schedules import (

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from airflow_refresh_provider.definitions.clauses import read_schedule_change
-from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.loading import Context
-from airflow_refresh_provider.definitions.model import Pipeline
-from airflow_refresh_provider.definitions.names import Written, read_name
+from airflow_refresh_provider.definitions.loading import Parser
 from airflow_refresh_provider.definitions.project import assemble
 from airflow_refresh_provider.definitions.text import LINE_BREAK, decode, detect_encoding, read_bytes
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.names import Written, read_name
 from airflow_refresh_provider.timing.schedules import Schedule, describe_schedule
 
 
@@ -35,7 +35,7 @@ def read_alter(cursor: Cursor) -> AlterRequest:
     return AlterRequest(kind, read_name(cursor), read_schedule_change(cursor)[1])
 
 
-def plan_edit(known: Pipeline, context: Context, request: AlterRequest) -> Edit:
+def plan_edit(known: Pipeline, parser: Parser, request: AlterRequest) -> Edit:
     """``known`` may be from an earlier parse, so its files are read again."""
     if known.kind != request.kind:
         raise InvalidValue(
@@ -45,7 +45,7 @@ def plan_edit(known: Pipeline, context: Context, request: AlterRequest) -> Edit:
     texts = {file: decode(data) for file, data in contents.items()}
 
     def parse(texts: dict[str, str]) -> Pipeline:
-        project = assemble([context.parse(file, text) for file, text in texts.items()], context.dialect)
+        project = assemble([parser.parse(file, text) for file, text in texts.items()], parser.dialect)
         if known.name not in project.pipelines:
             raise InvalidValue(
                 "\n".join([f"{known.name} wouldn't load, so nothing was changed.", *map(str, project.errors)])

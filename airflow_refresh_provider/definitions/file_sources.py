@@ -6,11 +6,11 @@ import codecs
 from collections.abc import Callable
 from typing import Any
 
-from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.model import FileOptions, Source
-from airflow_refresh_provider.definitions.names import Naming
 from airflow_refresh_provider.definitions.properties import parse_flag
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.model.source import FileOptions, Source
+from airflow_refresh_provider.sql.cursor import Cursor
 
 FORMATS = ("csv", "json", "parquet")
 _SUFFIXES = {"jsonl": "json", "ndjson": "json", "tsv": "csv"}

@@ -8,15 +8,17 @@ from typing import Any
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions import clauses
-from airflow_refresh_provider.definitions.batching import stream_obstacle
-from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.model import Clause, Kind, Options, Pipeline, Source
-from airflow_refresh_provider.definitions.names import Naming
 from airflow_refresh_provider.definitions.properties import read_properties
-from airflow_refresh_provider.definitions.query import parse_sql, read_query
+from airflow_refresh_provider.definitions.query import read_query
 from airflow_refresh_provider.definitions.streams import mark_streams
 from airflow_refresh_provider.definitions.text import Script
-from airflow_refresh_provider.definitions.tokens import SyntaxProblem
+from airflow_refresh_provider.incremental.analysis import stream_obstacle
+from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.model.pipeline import Clause, Kind, Options, Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.parsing import parse_sql
+from airflow_refresh_provider.sql.tokens import SyntaxProblem
 
 _QUERY_STARTS = ("SELECT", "WITH", "(", "VALUES", "FROM")
 

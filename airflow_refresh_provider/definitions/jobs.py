@@ -15,10 +15,11 @@ import msgspec
 import yaml
 
 from airflow_refresh_provider.definitions.comparisons import parse_comparison
-from airflow_refresh_provider.definitions.model import Place, Problem
+from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.text import LINE_BREAK, UnreadableFile, Variables, decode, read_bytes
-from airflow_refresh_provider.definitions.triggers import Continuous, Cron, Every, FileArrival, TableUpdate, Trigger
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.model.pipeline import Place
+from airflow_refresh_provider.model.triggers import Continuous, Cron, Every, FileArrival, TableUpdate, Trigger
 from airflow_refresh_provider.timing.durations import parse_duration
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ class Dependency(msgspec.Struct, forbid_unknown_fields=True):
     outcome: bool | None = None
 
 
-class Condition(msgspec.Struct, forbid_unknown_fields=True):
+class IfElse(msgspec.Struct, forbid_unknown_fields=True):
     op: str
     left: str | int | float | bool
     right: str | int | float | bool
@@ -52,7 +53,7 @@ class Task(msgspec.Struct):
     task_key: str
     depends_on: list[Dependency] = []
     run_if: RunIf = "ALL_SUCCESS"
-    condition_task: Condition | None = None
+    condition_task: IfElse | None = None
     description: str | None = None
     timeout_seconds: int = 0
     max_retries: int | None = None
@@ -246,7 +247,7 @@ class _JobReader:
             raise InvalidValue("Two tasks have this key. Rename one.")
         if condition := task.condition_task:
             comparison = parse_comparison(condition.op)
-            task.condition_task = Condition(
+            task.condition_task = IfElse(
                 comparison, operand_template(condition.left), operand_template(condition.right)
             )
         return task

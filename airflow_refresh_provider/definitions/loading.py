@@ -10,14 +10,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from airflow_refresh_provider.definitions.cache import Cache
-from airflow_refresh_provider.definitions.model import ParsedFile, Place, Problem, VariableValues
+from airflow_refresh_provider.definitions.parsed import ParsedFile, Problem
 from airflow_refresh_provider.definitions.project import Project, assemble
 from airflow_refresh_provider.definitions.text import UnreadableFile, decode, read_bytes
+from airflow_refresh_provider.model.pipeline import Place, VariableValues
 from airflow_refresh_provider.timing.schedules import Schedule
 
 
-class Context(Struct, frozen=True):
-    """All that a file's meaning depends on, apart from its path and content."""
+class Parser(Struct, frozen=True):
+    """Reads files of definitions. Its fields are all that a file's meaning depends on, beside its path and content."""
 
     dialect: str
     lakehouse: bool
@@ -55,7 +56,7 @@ def content_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def load_project(paths: Iterable[str | Path], context: Context, cache: Cache | None = None) -> Project:
+def load_project(paths: Iterable[str | Path], parser: Parser, cache: Cache | None = None) -> Project:
     known = (cache.read("files", dict[str, tuple[str, ParsedFile]]) if cache else None) or {}
     current: dict[str, tuple[str, ParsedFile]] = {}
     for file in sorted({os.path.normpath(file) for path in paths for file in find_files(path)}):
@@ -63,12 +64,12 @@ def load_project(paths: Iterable[str | Path], context: Context, cache: Cache | N
             data = read_bytes(file)
             content = content_hash(data)
             is_known = file in known and known[file][0] == content
-            current[file] = known[file] if is_known else (content, context.parse(file, decode(data)))
+            current[file] = known[file] if is_known else (content, parser.parse(file, decode(data)))
         except UnreadableFile as error:
             current[file] = ("", ParsedFile(errors=[Problem(Place(file, error.line, error.column), str(error))]))
     if cache and current != known:
         cache.write("files", current)
-    project = assemble([parsed for _, parsed in current.values()], context.dialect, context.default_schedule)
+    project = assemble([parsed for _, parsed in current.values()], parser.dialect, parser.default_schedule)
     project.contents = {file: content for file, (content, _) in current.items()}
     project.variables = {file: parsed.variables for file, (_, parsed) in current.items()}
     return project

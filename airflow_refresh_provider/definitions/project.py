@@ -10,21 +10,12 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from airflow_refresh_provider.definitions.model import (
-    Alteration,
-    ParsedFile,
-    Pipeline,
-    Place,
-    Problem,
-    Query,
-    Reference,
-    Source,
-    VariableValues,
-    View,
-    digest,
-)
+from airflow_refresh_provider.definitions.parsed import Alteration, ParsedFile, Problem, View
 from airflow_refresh_provider.definitions.streams import follow_every_file_change, map_references, mark_streams
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.model.pipeline import Pipeline, Place, Query, Reference, VariableValues
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import digest
 from airflow_refresh_provider.timing.schedules import OnUpdate, Schedule, describe_schedule
 
 _MOST_PIECES = 20_000
@@ -177,7 +168,7 @@ class _Assembler:
             pipeline = replace(pipeline, schedule=self._default_schedule)
         _check(pipeline)
         if any(reference.view and reference.stream for reference in query.references):
-            from airflow_refresh_provider.definitions.batching import stream_obstacle
+            from airflow_refresh_provider.incremental.analysis import stream_obstacle
 
             if obstacle := stream_obstacle(query, self._dialect):
                 raise InvalidValue(obstacle)

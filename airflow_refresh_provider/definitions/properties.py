@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from airflow_refresh_provider.definitions.clauses import read_time_schedule
-from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.model import Event, Source
-from airflow_refresh_provider.definitions.names import Naming, read_name
-from airflow_refresh_provider.definitions.tokens import SyntaxProblem, unquote
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.model.pipeline import Event
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.names import read_name
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, unquote
 from airflow_refresh_provider.timing.durations import parse_duration
 from airflow_refresh_provider.timing.pacing import parse_condition
 from airflow_refresh_provider.timing.schedules import TimeSchedule

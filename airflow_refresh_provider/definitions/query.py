@@ -6,24 +6,24 @@ import re
 from bisect import bisect_left
 from functools import cache
 
-import sqlglot
 from msgspec.structs import replace
 from sqlglot import exp
-from sqlglot.errors import ParseError, SqlglotError
 from sqlparse.lexer import Lexer
 from sqlparse.tokens import Name
 
 from airflow_refresh_provider.definitions.clauses import refusal
-from airflow_refresh_provider.definitions.cursor import Cursor
 from airflow_refresh_provider.definitions.file_sources import FORMATS, read_files_call
-from airflow_refresh_provider.definitions.model import FileOptions, Query, Reference, Source, digest
-from airflow_refresh_provider.definitions.names import Naming, read_name
-from airflow_refresh_provider.definitions.tokens import SyntaxProblem, Token, quote_name
-from airflow_refresh_provider.definitions.trees import QUOTES_KEEP_CASE, cte_of, first_tables, volatile_call
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.model.pipeline import Query, Reference
+from airflow_refresh_provider.model.source import FileOptions, Source
+from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.names import read_name
+from airflow_refresh_provider.sql.parsing import MAX_NESTING, TOO_DEEP, parse_sql
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, quote_name
+from airflow_refresh_provider.sql.trees import QUOTES_KEEP_CASE, cte_of, first_tables, volatile_call
+from airflow_refresh_provider.stored import digest
 
-MAX_NESTING = 40
-_TOO_DEEP = f"The query is nested too deeply to parse: the limit is {MAX_NESTING} levels. Split it into CTEs or views."
 _GENERATORS = re.compile(
     r"range|sequence|generate_(series|subscripts)|stack|unnest|(inline|(pos|variant_)?explode)(_outer)?|string_to_table"
     r"|jsonb?_(each|array_elements)(_text)?|jsonb?_(object_keys|tuple|tree|path_query|(to|populate)_record(set)?)"
@@ -33,26 +33,6 @@ _CLAUSES = {"SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "WINDOW", "QU
 _UNREADABLE_FORMATS = ("text", "avro", "orc", "binaryfile", "xml")
 _STREAM_ENDS = {"", ",", ")", ".", "AS", "WHERE", "JOIN", "ON", "USING", "GROUP", "ORDER", "LIMIT", "UNION", "HAVING"}
 _STREAM_ENDS |= {"LEFT", "RIGHT", "INNER", "FULL", "CROSS"}
-
-
-def parse_sql(text: str, dialect: str, offset: int = 0, into: type[exp.Expr] | None = None) -> exp.Expr:
-    """sqlglot's tree, or an error placed in a file in which ``text`` starts at ``offset``."""
-    try:
-        return sqlglot.parse_one(text, read=dialect, into=into) if into else sqlglot.parse_one(text, read=dialect)
-    except RecursionError:
-        raise SyntaxProblem(_TOO_DEEP, offset) from None
-    except SqlglotError as error:
-        detail = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
-        if "recursion" in str(detail.get("description")):
-            raise SyntaxProblem(_TOO_DEEP, offset) from None
-        near = detail.get("highlight") or ""
-        found = text.find(f"{detail.get('start_context') or ''}{near}{detail.get('end_context') or ''}")
-        cause = re.sub(r" but got <Token.*| for <class.*", "", detail.get("description") or str(error))
-        cause = "something is missing" if cause.startswith("Required keyword") else cause
-        message = (
-            f"The SQL doesn't parse near '{near}' ({cause}). Check its {dialect} syntax, and for a missing semicolon."
-        )
-        raise SyntaxProblem(message, offset + max(found, 0) + len(detail.get("start_context") or "")) from None
 
 
 def read_query(cursor: Cursor, naming: Naming) -> Query:
@@ -122,7 +102,7 @@ class _QueryReader:
             elif token.keyword in _CLAUSES and before != "DISTINCT":
                 clauses[-1] = token.keyword
             if len(clauses) - 1 > MAX_NESTING:
-                raise SyntaxProblem(_TOO_DEEP, token.start)
+                raise SyntaxProblem(TOO_DEEP, token.start)
             if (
                 token.keyword == "TABLE"
                 and before in ("", "(", "ALL", "UNION")

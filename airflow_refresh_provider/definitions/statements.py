@@ -13,14 +13,17 @@ from airflow_refresh_provider.definitions.clauses import (
     refusal,
     schedule_warnings,
 )
-from airflow_refresh_provider.definitions.cursor import Cursor
 from airflow_refresh_provider.definitions.header import HeaderReader
-from airflow_refresh_provider.definitions.model import Alteration, Clause, Kind, ParsedFile, Problem, Source, View
-from airflow_refresh_provider.definitions.names import Naming, read_name
+from airflow_refresh_provider.definitions.parsed import Alteration, ParsedFile, Problem, View
 from airflow_refresh_provider.definitions.query import read_query
 from airflow_refresh_provider.definitions.text import Script, Variables
-from airflow_refresh_provider.definitions.tokens import SyntaxProblem, Token, quote_name, split_statements
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.model.pipeline import Clause, Kind
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.names import read_name
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, quote_name, split_statements
 from airflow_refresh_provider.timing.durations import parse_duration
 
 _KINDS: dict[str, Kind] = {

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from airflow_refresh_provider.definitions.model import Query, Reference
+from airflow_refresh_provider.model.pipeline import Query, Reference
 
 
 def map_references(query: Query, change: Callable[[Reference], Reference]) -> Query:

@@ -8,9 +8,9 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from airflow_refresh_provider.definitions.model import Place, VariableValues
-from airflow_refresh_provider.definitions.tokens import SPARK_DIALECTS, SyntaxProblem, quote_string, tokenize
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.model.pipeline import Place, VariableValues
+from airflow_refresh_provider.sql.tokens import SPARK_DIALECTS, SyntaxProblem, quote_string, tokenize
 
 MAX_BYTES = 10 * 1024 * 1024
 

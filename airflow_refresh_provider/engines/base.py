@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.timing.readings import Reading
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.watching.readings import Reading
 
 
 @dataclass(frozen=True)

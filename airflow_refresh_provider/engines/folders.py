@@ -13,7 +13,7 @@ from airflow_refresh_provider.engines.base import Stores
 from airflow_refresh_provider.errors import SourceError
 
 
-class Entry(NamedTuple):
+class FileInfo(NamedTuple):
     path: str
     """Relative to the folder."""
     size: int
@@ -47,14 +47,14 @@ class Folder:
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> FileInfo | None:
         """None unless it is a file."""
         try:
             status = os.stat(f"{self.location}/{name}")
         except (FileNotFoundError, NotADirectoryError):
             return None
         # A copy may keep an old mtime, but nobody can set ctime.
-        found = Entry(name, status.st_size, status.st_ctime, f"{status.st_size}:{status.st_mtime_ns}")
+        found = FileInfo(name, status.st_size, status.st_ctime, f"{status.st_size}:{status.st_mtime_ns}")
         return found if stat.S_ISREG(status.st_mode) else None
 
     def names(self, subfolder: str = "") -> list[str]:
@@ -82,7 +82,7 @@ class Folder:
         with suppress(FileNotFoundError):
             os.remove(f"{self.location}/{name}")
 
-    def walk(self, skip: re.Pattern[str]) -> Iterator[Entry]:
+    def walk(self, skip: re.Pattern[str]) -> Iterator[FileInfo]:
         """Every file below, but for names that match ``skip``. Raises ``FileNotFoundError`` if there is no folder."""
         folders, visited = [""], set()
         for prefix in folders:
@@ -118,7 +118,7 @@ class RemoteFolder(Folder):
     def identity(self, name: str) -> object:
         return self.entry(name)
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> FileInfo | None:
         try:
             info = self._fresh().info(f"{self._path}/{name}")
         except FileNotFoundError:
@@ -144,7 +144,7 @@ class RemoteFolder(Folder):
         with suppress(FileNotFoundError):
             self.filesystem.rm_file(f"{self._path}/{name}")
 
-    def walk(self, skip: re.Pattern[str]) -> Iterator[Entry]:
+    def walk(self, skip: re.Pattern[str]) -> Iterator[FileInfo]:
         found = self._fresh().find(self._path, detail=True)
         if not found:  # An empty prefix is an empty folder, but a missing bucket or missing rights are errors.
             self.filesystem.ls(self._path.partition("/")[0])
@@ -154,10 +154,12 @@ class RemoteFolder(Folder):
                 yield self._entry(name, info)
 
     @staticmethod
-    def _entry(name: str, info: dict[str, Any]) -> Entry:
+    def _entry(name: str, info: dict[str, Any]) -> FileInfo:
         written = next((info[key] for key in ("LastModified", "last_modified", "mtime", "created") if key in info), 0)
         changed = written.timestamp() if hasattr(written, "timestamp") else float(written)
-        return Entry(name, info["size"], changed, f"{info['size']}:{info.get('ETag') or info.get('etag') or changed}")
+        return FileInfo(
+            name, info["size"], changed, f"{info['size']}:{info.get('ETag') or info.get('etag') or changed}"
+        )
 
 
 def open_folder(location: str, stores: Stores | None) -> Folder:

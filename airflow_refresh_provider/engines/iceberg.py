@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from airflow_refresh_provider.definitions.model import Source, digest
-from airflow_refresh_provider.definitions.names import split_name
 from airflow_refresh_provider.engines.base import Environment, System
 from airflow_refresh_provider.errors import InvalidValue, MissingExtra
-from airflow_refresh_provider.timing.readings import Fault, Reading, Version
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.names import split_name
+from airflow_refresh_provider.stored import digest
+from airflow_refresh_provider.watching.readings import Fault, Reading, Version
 
 if TYPE_CHECKING:
     from pyiceberg.table import Table

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache
 from importlib.metadata import entry_points
 
-from airflow_refresh_provider.definitions.model import Source
 from airflow_refresh_provider.engines.base import Engine, Environment, Probe, System
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.source import Source
 
 GROUP = "airflow_refresh_provider.systems"
 

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 from airflow.providers.standard.operators.branch import BaseBranchOperator
 from airflow.sdk import BaseOperator, TaskGroup
 
-from airflow_refresh_provider import compat, connections, settings
-from airflow_refresh_provider.changes import Changes
+from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.definitions.comparisons import compare, parse_comparison, to_number
-from airflow_refresh_provider.definitions.triggers import TableUpdate
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.model.triggers import TableUpdate
 from airflow_refresh_provider.operators.tracker import Tracker, with_inlets
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.runtime.changes import Changes
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

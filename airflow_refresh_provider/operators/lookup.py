@@ -4,35 +4,35 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from airflow_refresh_provider.catalog import Catalog, calling_file
 from airflow_refresh_provider.definitions.clauses import read_refresh
-from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.loading import Context
-from airflow_refresh_provider.definitions.model import Pipeline
+from airflow_refresh_provider.definitions.loading import Parser
 from airflow_refresh_provider.definitions.project import assemble
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.runtime.definition_folder import DefinitionFolder, calling_file
+from airflow_refresh_provider.sql.cursor import Cursor
 
 
-class Found(NamedTuple):
+class Lookup(NamedTuple):
     pipeline: Pipeline | None
     full: bool = False
     problem: str | None = None
 
 
-def find_pipeline(catalog: Catalog, context: Context, sql: str | None, name: str | None) -> Found:
+def find_pipeline(folder: DefinitionFolder, parser: Parser, sql: str | None, name: str | None) -> Lookup:
     full = False
-    if sql and (cursor := Cursor(sql, context.dialect)).at("REFRESH"):
+    if sql and (cursor := Cursor(sql, parser.dialect)).at("REFRESH"):
         statement = read_refresh(cursor)
         name, full, sql = ".".join(part for part, _ in statement.name), statement.full, None
-    project = assemble([context.parse(f"{calling_file()} (sql)", sql)], context.dialect) if sql else catalog.load()
+    project = assemble([parser.parse(f"{calling_file()} (sql)", sql)], parser.dialect) if sql else folder.load()
     try:
         if name:
-            return Found(project.find(name), full)
+            return Lookup(project.find(name), full)
         if len(project.pipelines) != 1 or project.errors:
-            where = "sql" if sql else catalog.path
+            where = "sql" if sql else folder.path
             raise InvalidValue(
                 f"{where} must define one pipeline and has {len(project.pipelines)} good ones. Pass name=."
             )
-        return Found(next(iter(project.pipelines.values())), full)
+        return Lookup(next(iter(project.pipelines.values())), full)
     except InvalidValue as error:
-        return Found(None, problem="\n".join([*map(str, project.errors), str(error)]))
+        return Lookup(None, problem="\n".join([*map(str, project.errors), str(error)]))

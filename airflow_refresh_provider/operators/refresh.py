@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from airflow.sdk import Asset, BaseOperator
 
-from airflow_refresh_provider import compat, connections, performance, settings
+from airflow_refresh_provider import compat, performance, settings
 from airflow_refresh_provider.assets import dag_asset_uri, source_asset, source_uri
-from airflow_refresh_provider.catalog import Catalog, make_context
-from airflow_refresh_provider.definitions.model import Pipeline
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import InvalidValue, SourceError, SourceMissing, TimedOut
-from airflow_refresh_provider.operators.delivery import Delivery
+from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.operators.lookup import find_pipeline
-from airflow_refresh_provider.triggers.state import HALT_KEY, WATCHER_KEY, Halt, WatcherState, load, save
-from airflow_refresh_provider.triggers.upstream import START_GRACE
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.runtime.definition_folder import DefinitionFolder, make_parser
+from airflow_refresh_provider.runtime.delivery import Delivery
+from airflow_refresh_provider.runtime.state import HALT_KEY, WATCHER_KEY, load, save
+from airflow_refresh_provider.watching.spec import Halt, WatcherState
+from airflow_refresh_provider.watching.upstream import START_GRACE
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -151,8 +153,8 @@ class RefreshOperator(BaseRefreshOperator):
     ) -> None:
         if sql and name:
             raise InvalidValue("Give sql or name, not both.")
-        context = make_context(conn_id, dialect, variables)
-        found = find_pipeline(Catalog(path, context), context, sql, name)
+        parser = make_parser(conn_id, dialect, variables)
+        found = find_pipeline(DefinitionFolder(path, parser), parser, sql, name)
         super().__init__(pipeline=found.pipeline, conn_id=conn_id, **kwargs)
         self.full = found.full or full
         self._problem = found.problem

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_refresh_provider.changes import triggering_payloads
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.runtime.changes import triggering_payloads
 from airflow_refresh_provider.triggers.health import lasting_outages
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ import asyncio
 from typing import TYPE_CHECKING, Any
 
 from airflow_refresh_provider.assets import source_asset, source_uri
-from airflow_refresh_provider.changes import Changes, from_signal
-from airflow_refresh_provider.definitions.triggers import DataTrigger
 from airflow_refresh_provider.errors import SourceError
-from airflow_refresh_provider.operators.delivery import Delivery
-from airflow_refresh_provider.timing.watch import Baseline, Watch
-from airflow_refresh_provider.triggers.state import watch_spec
-from airflow_refresh_provider.triggers.waiting import Found, Wait, wait_for_change
+from airflow_refresh_provider.model.triggers import DataTrigger
+from airflow_refresh_provider.runtime.changes import Changes, from_signal
+from airflow_refresh_provider.runtime.delivery import Delivery
+from airflow_refresh_provider.triggers.waiting import Detection, Wait, wait_for_change
+from airflow_refresh_provider.watching.spec import watch_spec
+from airflow_refresh_provider.watching.watch import Baseline, Watch
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -47,7 +47,7 @@ class Tracker:
         found = asyncio.run(wait_for_change(self.wait, patience, fault_after=fault_after))
         return self.claim(found) if found else None
 
-    def claim(self, found: Found) -> Changes:
+    def claim(self, found: Detection) -> Changes:
         """The change is used up only if this run goes on to succeed."""
         if found.signal.fault:
             raise SourceError(found.signal.fault)

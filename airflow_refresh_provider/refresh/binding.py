@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 import sqlglot
 from sqlglot import exp
 
-from airflow_refresh_provider.definitions.batching import Growing, fixed_branches
-from airflow_refresh_provider.definitions.model import Query, Reference
-from airflow_refresh_provider.definitions.tokens import quote_name
 from airflow_refresh_provider.engines.base import Session
+from airflow_refresh_provider.incremental.analysis import Growing, fixed_branches
+from airflow_refresh_provider.model.pipeline import Query, Reference
+from airflow_refresh_provider.sql.tokens import quote_name
 
 
 def whole_relation(session: Session, reference: Reference, dialect: str) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from airflow_refresh_provider.definitions.model import Kind
+from airflow_refresh_provider.model.pipeline import Kind
 from airflow_refresh_provider.stored import Stored
 
 Result = Literal["no_change", "recomputed", "incremental", "appended", "failed"]

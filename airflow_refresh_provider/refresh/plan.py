@@ -6,10 +6,11 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from airflow_refresh_provider.definitions.batching import view_obstacle
-from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.engines.base import Change, Target
 from airflow_refresh_provider.errors import InvalidValue, SourceError
+from airflow_refresh_provider.incremental.analysis import view_obstacle
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 
 FULL_REFRESH = "Run a full refresh, which rebuilds the table from what its sources hold now"

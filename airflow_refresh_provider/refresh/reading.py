@@ -5,25 +5,27 @@ from __future__ import annotations
 import os
 from typing import Any, NamedTuple
 
-from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.model import Pipeline, Source
-from airflow_refresh_provider.definitions.names import LAKEHOUSE_DIALECT, Naming
 from airflow_refresh_provider.definitions.query import read_query
-from airflow_refresh_provider.definitions.tokens import quote_name, split_statements
 from airflow_refresh_provider.engines.base import Environment, Field, Session
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.binding import over_all_rows
 from airflow_refresh_provider.refresh.shaping import with_declared_columns
+from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT
+from airflow_refresh_provider.sql.tokens import quote_name, split_statements
 
 
-class Result(NamedTuple):
+class Sample(NamedTuple):
     fields: list[Field]
     rows: list[tuple[Any, ...]]
 
 
-def select(environment: Environment, sql: str, *, limit: int, cancellation: Cancellation) -> Result:
+def select(environment: Environment, sql: str, *, limit: int, cancellation: Cancellation) -> Sample:
     """In the engine's own dialect, or in Databricks' for the lakehouse."""
     with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
         is_lakehouse = environment.connection is None
@@ -35,7 +37,7 @@ def select(environment: Environment, sql: str, *, limit: int, cancellation: Canc
         return _first_rows(session, over_all_rows(session, query, dialect), limit)
 
 
-def peek(environment: Environment, table: Source, *, limit: int, cancellation: Cancellation) -> Result:
+def peek(environment: Environment, table: Source, *, limit: int, cancellation: Cancellation) -> Sample:
     with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
         name = quote_name(*session.relation(table, stream=False), dialect=session.dialect)
         return _first_rows(session, f"SELECT * FROM {name}", limit)
@@ -49,5 +51,5 @@ def try_plan(environment: Environment, pipeline: Pipeline, cancellation: Cancell
         session.fields(f"SELECT * FROM ({sql}) AS _result WHERE {' AND '.join(conditions) or '1 = 1'}")
 
 
-def _first_rows(session: Session, sql: str, limit: int) -> Result:
-    return Result(session.fields(sql), session.fetch(f"SELECT * FROM ({sql}) AS _query LIMIT {limit}") if limit else [])
+def _first_rows(session: Session, sql: str, limit: int) -> Sample:
+    return Sample(session.fields(sql), session.fetch(f"SELECT * FROM ({sql}) AS _query LIMIT {limit}") if limit else [])

@@ -10,13 +10,14 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from airflow_refresh_provider.definitions.batching import NotBatchable, followed_sources, is_grouped, refuse_stream
-from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.engines.base import Change, Engine, Session
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import Conflict, HistoryLost, InvalidValue, NoFilesYet, SourceError
+from airflow_refresh_provider.incremental.aggregation import Aggregation
+from airflow_refresh_provider.incremental.analysis import NotBatchable, followed_sources, is_grouped, refuse_stream
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh import plan as planning
-from airflow_refresh_provider.refresh.aggregation import Aggregation
 from airflow_refresh_provider.refresh.binding import Batch, over_all_rows
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Outcome, Result
 from airflow_refresh_provider.refresh.shaping import Rows, fit_to_target, shape

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from airflow_refresh_provider.definitions.model import Pipeline
-from airflow_refresh_provider.definitions.tokens import quote_name
 from airflow_refresh_provider.engines.base import Session
 from airflow_refresh_provider.errors import InvalidValue, QueryError
+from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.refresh.plan import FULL_REFRESH
+from airflow_refresh_provider.sql.tokens import quote_name
 
 
 class Rows(NamedTuple):

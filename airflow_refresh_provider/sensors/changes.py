@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseSensorOperator, PokeReturnValue
 
-from airflow_refresh_provider.changes import Changes
-from airflow_refresh_provider.definitions.triggers import DataTrigger, Duration, FileArrival, TableUpdate
+from airflow_refresh_provider.model.triggers import DataTrigger, Duration, FileArrival, TableUpdate
 from airflow_refresh_provider.operators.tracker import Tracker, with_inlets
-from airflow_refresh_provider.triggers.waiting import ChangeTrigger, Found
+from airflow_refresh_provider.runtime.changes import Changes
+from airflow_refresh_provider.triggers.waiting import ChangeTrigger, Detection
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -35,7 +35,7 @@ class _ChangeSensor(BaseSensorOperator):
         return self.defer(trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout))
 
     def execute_complete(self, context: Context, event: str) -> Changes:
-        return Tracker(self._trigger, context).claim(Found.from_json(event))
+        return Tracker(self._trigger, context).claim(Detection.from_json(event))
 
     def poke(self, context: Context) -> PokeReturnValue:
         # While it holds a slot anyway, one long poke keeps its probe and notices at once.

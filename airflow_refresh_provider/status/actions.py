@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from airflow_refresh_provider.compat import metadata
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.runtime.state import HALT_KEY
 from airflow_refresh_provider.status.overview import PIPELINE_KINDS, Status
-from airflow_refresh_provider.triggers.state import HALT_KEY, Halt
+from airflow_refresh_provider.watching.spec import Halt
 
 
 def start(status: Status, *, full: bool, user: str, via: str) -> str:

@@ -15,14 +15,14 @@ from sqlglot.errors import SqlglotError
 
 from airflow_refresh_provider.assets import LAKEHOUSE, SCHEME, STAND_IN_PREFIX, TASK_ID, name_in
 from airflow_refresh_provider.compat import metadata, usage
-from airflow_refresh_provider.definitions.trees import cte_of
+from airflow_refresh_provider.sql.trees import cte_of
 from airflow_refresh_provider.status.savings import days_ago
 
 _DATES = r"(?:ds|ts)(?:_nodash\w*)?|logical_date|execution_date|(?:prev_)?data_interval_(?:start|end)\w*|prev_(?:start|end)_date_success"
 _TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _UNKNOWN = "_templated_"
 _FILE_SCHEMES = ("file", "s3", "gs", "gcs", "abfs", "abfss")
-Place = tuple[str | None, str]
+_TableOn = tuple[str | None, str]
 """A connection, or None for the lakehouse, and a table."""
 
 
@@ -35,14 +35,14 @@ def advise(days: float, limit: int) -> list[dict[str, Any]]:
 
 def _advice(load: usage.Load) -> dict[str, Any]:
     tasks = metadata.serialized_tasks(load.dag_id)
-    reads: set[Place] = set()
-    writes: set[Place] = set()
+    reads: set[_TableOn] = set()
+    writes: set[_TableOn] = set()
     others: set[str] = set()
     notes: list[str] = []
     for task in tasks:
         for uri in _uris(task.get("inlets")):
-            reads.add(_place(uri)) if uri.startswith(SCHEME) else others.add(uri)
-        writes |= {_place(uri) for uri in _uris(task.get("outlets")) if uri.startswith(SCHEME)}
+            reads.add(_table_on(uri)) if uri.startswith(SCHEME) else others.add(uri)
+        writes |= {_table_on(uri) for uri in _uris(task.get("outlets")) if uri.startswith(SCHEME)}
         notes += _read_sql(task, reads, writes)
     by_connection = defaultdict(list)
     for conn_id, table in sorted(reads - writes, key=str):
@@ -85,7 +85,7 @@ def _uris(serialized: object) -> Iterator[str]:
             yield from _uris(item)
 
 
-def _place(uri: str) -> Place:
+def _table_on(uri: str) -> _TableOn:
     owner = unquote(uri.removeprefix(SCHEME).partition("/")[0])
     return None if owner == LAKEHOUSE else owner, name_in(uri)
 
@@ -100,7 +100,7 @@ def _parse(sql: str) -> list[exp.Expr] | None:
     return None
 
 
-def _read_sql(task: dict[str, Any], reads: set[Place], writes: set[Place]) -> Iterator[str]:
+def _read_sql(task: dict[str, Any], reads: set[_TableOn], writes: set[_TableOn]) -> Iterator[str]:
     """Adds the task's tables, and yields what it couldn't work out."""
     conn_id = next((value for key, value in task.items() if key.endswith("conn_id") and isinstance(value, str)), None)
     given = task.get("sql") or []

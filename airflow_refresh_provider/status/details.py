@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from airflow_refresh_provider import connections
 from airflow_refresh_provider.assets import TASK_ID, name_in
-from airflow_refresh_provider.catalog import Published
 from airflow_refresh_provider.compat import metadata
 from airflow_refresh_provider.compat.metadata import Run
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import InvalidValue, RefreshError
-from airflow_refresh_provider.refresh.reading import Result, peek
+from airflow_refresh_provider.refresh.reading import Sample, peek
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.runtime.definition_folder import Published
 from airflow_refresh_provider.status.overview import PIPELINE_KINDS, Status, iso, outcome_of
 from airflow_refresh_provider.timing.schedules import describe_schedule
 
@@ -40,7 +40,7 @@ def require_pipeline(status: Status) -> Published:
     return found
 
 
-def sample(definition: Published, limit: int) -> Result:
+def sample(definition: Published, limit: int) -> Sample:
     environment = connections.environment(definition.conn_id, threads=1)
     return peek(environment, definition.pipeline.target, limit=limit, cancellation=Cancellation(_PEEK_TIMEOUT))
 

@@ -16,9 +16,10 @@ from airflow_refresh_provider.compat import metadata
 from airflow_refresh_provider.compat.metadata import Dag, Run
 from airflow_refresh_provider.definitions.project import match_name
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.runtime.state import WATCHER_KEY
 from airflow_refresh_provider.status.why import Answer, explain
 from airflow_refresh_provider.stored import NewerFormat
-from airflow_refresh_provider.triggers.state import WATCHER_KEY, WatcherState
+from airflow_refresh_provider.watching.spec import WatcherState
 
 PIPELINE_KINDS = ("materialized view", "streaming table")
 

@@ -10,8 +10,8 @@ import pendulum
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import STAND_IN_PREFIX
 from airflow_refresh_provider.compat.metadata import Dag, Run, Services
-from airflow_refresh_provider.timing.decision import decide
-from airflow_refresh_provider.triggers.state import WatcherState
+from airflow_refresh_provider.watching.decision import decide
+from airflow_refresh_provider.watching.spec import WatcherState
 
 
 class Answer(NamedTuple):

@@ -1,1 +1,1 @@
-"""Schedules and pacing. Everything here is pure: the time is an argument."""
+"""Cron, durations, schedules and pacing. The time is always an argument."""

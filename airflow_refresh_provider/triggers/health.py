@@ -13,8 +13,9 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.assets import dag_asset_uri
-from airflow_refresh_provider.timing.watch import Outage
-from airflow_refresh_provider.triggers.state import WATCHER_KEY, WatcherState, load
+from airflow_refresh_provider.runtime.state import WATCHER_KEY, load
+from airflow_refresh_provider.watching.spec import WatcherState
+from airflow_refresh_provider.watching.watch import Outage
 
 
 def health_asset(health_dag_id: str, watched_dag_id: str) -> Asset:

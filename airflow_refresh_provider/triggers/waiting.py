@@ -11,11 +11,12 @@ import msgspec
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from airflow_refresh_provider import compat, settings
+from airflow_refresh_provider.runtime.polling import Subscription
+from airflow_refresh_provider.runtime.state import load, save
 from airflow_refresh_provider.stored import Stored
-from airflow_refresh_provider.timing.decision import decide
-from airflow_refresh_provider.timing.watch import Baseline, Runs, Signal, Watch
-from airflow_refresh_provider.triggers.polling import Subscription
-from airflow_refresh_provider.triggers.state import WatchSpec, load, save
+from airflow_refresh_provider.watching.decision import decide
+from airflow_refresh_provider.watching.spec import WatchSpec
+from airflow_refresh_provider.watching.watch import Baseline, Runs, Signal, Watch
 
 
 class Timers(Stored):
@@ -30,14 +31,14 @@ class Wait(Stored):
     key: str
 
 
-class Found(Stored):
+class Detection(Stored):
     signal: Signal
     baseline: Baseline
 
 
 async def wait_for_change(
     wait: Wait, patience: float | None = None, *, fault_after: float | None = None
-) -> Found | None:
+) -> Detection | None:
     """None once ``patience`` has run out. With 0 it takes one exact look."""
     stored = await compat.ask_airflow(partial(load, Timers, wait.asset, wait.key))
     watch = stored.watch if stored and stored.watch.accepted_at == wait.start.accepted_at else wait.start
@@ -56,7 +57,7 @@ async def wait_for_change(
                 await compat.ask_airflow(partial(save, Timers(watch), wait.asset, wait.key))
             decision = decide(wait.spec.rules, watch, now, fault_after=fault_after)
             if decision.state == "due":
-                return Found(*watch.request_run(list(decision.triggers), decision.fault, readings, Runs(), now))
+                return Detection(*watch.request_run(list(decision.triggers), decision.fault, readings, Runs(), now))
             if deadline is not None and now >= deadline:
                 return None
             wake = min((moment for moment in (decision.until, deadline) if moment is not None), default=None)

@@ -15,12 +15,13 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.assets import dag_asset_uri
-from airflow_refresh_provider.timing.decision import Decision, decide
-from airflow_refresh_provider.timing.readings import Version
-from airflow_refresh_provider.timing.watch import DEFINITION, Runs, Signal, Watch
-from airflow_refresh_provider.triggers.polling import Subscription
-from airflow_refresh_provider.triggers.state import HALT_KEY, WATCHER_KEY, Halt, WatcherState, WatchSpec, load, save
-from airflow_refresh_provider.triggers.upstream import UpstreamWait
+from airflow_refresh_provider.runtime.polling import Subscription
+from airflow_refresh_provider.runtime.state import HALT_KEY, WATCHER_KEY, load, save
+from airflow_refresh_provider.watching.decision import Decision, decide
+from airflow_refresh_provider.watching.readings import Version
+from airflow_refresh_provider.watching.spec import Halt, WatcherState, WatchSpec
+from airflow_refresh_provider.watching.upstream import UpstreamWait
+from airflow_refresh_provider.watching.watch import DEFINITION, Runs, Signal, Watch
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import msgspec
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
-from airflow_refresh_provider import connections
 from airflow_refresh_provider.compat.access import Right, current_user, may, visible_dag_ids
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.status import actions, details, overview, savings
 from airflow_refresh_provider.status.overview import Status
 

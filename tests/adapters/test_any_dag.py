@@ -7,7 +7,7 @@ import pytest
 
 from airflow_refresh_provider.definitions.comparisons import compare, parse_comparison
 from airflow_refresh_provider.definitions.jobs import read_jobs
-from airflow_refresh_provider.triggers.state import WatchSpec
+from airflow_refresh_provider.watching.spec import WatchSpec
 from tests.support.dag_folder import dags_of, import_error, serialized
 from tests.support.definitions import shared_file
 

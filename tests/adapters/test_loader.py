@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from airflow_refresh_provider import table_asset
-from airflow_refresh_provider.definitions.loading import Context
+from airflow_refresh_provider.definitions.loading import Parser
 from tests.support.dag_folder import dags_of, import_error, serialized
 
 TRIGGERED = (
@@ -96,7 +96,7 @@ def test_a_task_loads_only_its_own_pipeline_and_sees_its_edits(tmp_path, monkeyp
     dags_of(tmp_path, "load_dags('sql')", a=view("a"), b=view("b"))
     monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", "main.default.a")
     with monkeypatch.context() as patch:
-        patch.delattr(Context, "parse")
+        patch.delattr(Parser, "parse")
         assert list(dags_of(tmp_path, "load_dags('sql')", b=view("b", "COMMENT 'edited'"))) == ["main.default.a"]
     [dag] = dags_of(tmp_path, "load_dags('sql')", a=view("a", "COMMENT 'edited'")).values()
     assert dag.description == "edited"

@@ -6,8 +6,8 @@ import pytest
 
 from airflow_refresh_provider.compat.metadata import Dag, Run, Services
 from airflow_refresh_provider.status.why import explain
-from airflow_refresh_provider.timing.watch import Pending, Rule, Signal, Watch
-from airflow_refresh_provider.triggers.state import WatcherState, WatchSpec
+from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
+from airflow_refresh_provider.watching.watch import Pending, Rule, Signal, Watch
 
 DAG = Dag("d", False, False, None, None, None, [], [], [], is_watched=True, has_trigger=True, triggerer_id=1)
 QUEUED = Run("d", "r", "queued", "manual", datetime.fromtimestamp(60, timezone.utc), None, None, {})

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 
 import airflow_refresh_provider
-from airflow_refresh_provider.catalog import Published
 from airflow_refresh_provider.cli.commands import get_cli_commands
 from airflow_refresh_provider.errors import RefreshError
-from airflow_refresh_provider.operators.delivery import Receipts
 from airflow_refresh_provider.provider import SETTINGS
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
-from airflow_refresh_provider.timing.decision import decide
-from airflow_refresh_provider.triggers.state import WatcherState
+from airflow_refresh_provider.runtime.definition_folder import Published
+from airflow_refresh_provider.runtime.delivery import Receipts
 from airflow_refresh_provider.triggers.waiting import Wait
+from airflow_refresh_provider.watching.decision import decide
+from airflow_refresh_provider.watching.spec import WatcherState
 from tests.support.lake import Lake
 
 HERE = Path(__file__).parent

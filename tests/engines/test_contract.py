@@ -10,13 +10,13 @@ from contextlib import closing
 import pyarrow as pa
 import pytest
 
-from airflow_refresh_provider import connections
-from airflow_refresh_provider.definitions.model import FileOptions, Source
-from airflow_refresh_provider.definitions.names import named_source
 from airflow_refresh_provider.engines.registry import open_engine, open_probe
 from airflow_refresh_provider.errors import RefreshError, TimedOut
+from airflow_refresh_provider.model.naming import named_source
+from airflow_refresh_provider.model.source import FileOptions, Source
 from airflow_refresh_provider.refresh.run import refresh
-from airflow_refresh_provider.timing.readings import Fault, Version
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.watching.readings import Fault, Version
 from tests.support import servers
 from tests.support.definitions import pipeline_of
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_refresh_provider.definitions.model import FileOptions, Source
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.model.source import FileOptions, Source
 from tests.support.servers import until
 
 CLEAN = 'id,note,day\n1,"a, ""b""",2027-01-02\n2,é,\n'

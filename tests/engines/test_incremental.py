@@ -235,8 +235,8 @@ def test_rows_that_having_hides_still_count_later(lake):
 
 
 def test_an_early_cut_off_rewrites_no_file_and_wakes_nobody(lake):
-    from airflow_refresh_provider.definitions.names import named_source
     from airflow_refresh_provider.engines.registry import open_probe
+    from airflow_refresh_provider.model.naming import named_source
 
     probe, target = open_probe(lake.environment, source := named_source("v", None)), []
     for n in (5, 1):

@@ -4,9 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from airflow_refresh_provider.definitions.names import named_source
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.model.naming import named_source
 
 STREAM = "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"
 

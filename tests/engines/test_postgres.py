@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from airflow_refresh_provider.definitions.names import named_source
 from airflow_refresh_provider.engines.postgres import probe as probing
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import RefreshError, TimedOut
+from airflow_refresh_provider.model.naming import named_source
 from tests.support.servers import until
 
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT * FROM t"

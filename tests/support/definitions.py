@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from airflow_refresh_provider.definitions.loading import Context
+from airflow_refresh_provider.definitions.loading import Parser
 from airflow_refresh_provider.definitions.project import assemble
 
 
 def project_of(*texts, dialect="databricks", lakehouse=None, **variables):
-    context = Context(dialect, dialect == "databricks" if lakehouse is None else lakehouse, variables)
-    return assemble([context.parse(f"/defs/{n}.sql", text) for n, text in enumerate(texts)], dialect)
+    parser = Parser(dialect, dialect == "databricks" if lakehouse is None else lakehouse, variables)
+    return assemble([parser.parse(f"/defs/{n}.sql", text) for n, text in enumerate(texts)], dialect)
 
 
 def pipeline_of(*texts, **options):

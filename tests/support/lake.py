@@ -3,9 +3,9 @@ from collections import Counter
 import pyarrow as pa
 from deltalake import DeltaTable, write_deltalake
 
-from airflow_refresh_provider.definitions.names import Naming
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.refresh.run import refresh
 from tests.support.definitions import pipeline_of
 

@@ -1,10 +1,10 @@
 from collections import Counter
 
-from airflow_refresh_provider.definitions.names import named_source
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.model.naming import named_source
 from airflow_refresh_provider.refresh.run import refresh
 from tests.support.definitions import pipeline_of
 

@@ -4,12 +4,12 @@ import re
 import pytest
 
 from airflow_refresh_provider.definitions.cache import Cache
-from airflow_refresh_provider.definitions.loading import Context, load_project
-from airflow_refresh_provider.definitions.model import Column, Expectation
+from airflow_refresh_provider.definitions.loading import Parser, load_project
+from airflow_refresh_provider.model.pipeline import Column, Expectation
 from airflow_refresh_provider.timing.schedules import CronSchedule, EverySchedule, OnUpdate
 from tests.support.definitions import pipeline_of, project_of
 
-LAKEHOUSE = Context("databricks", True, {})
+LAKEHOUSE = Parser("databricks", True, {})
 
 
 def view(header="", query="SELECT * FROM t", name="v"):
@@ -316,7 +316,7 @@ def test_the_cache_follows_content_and_survives_damage(tmp_path, monkeypatch):
     file.write_text(view(name="a"))
     first = load_project([file], LAKEHOUSE, cache)
     with monkeypatch.context() as patch:
-        patch.delattr(Context, "parse")
+        patch.delattr(Parser, "parse")
         assert load_project([file], LAKEHOUSE, cache) == first
     file.write_text(view(name="b"))
     assert list(load_project([file], LAKEHOUSE, cache).pipelines) == ["main.default.b"]

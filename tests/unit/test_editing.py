@@ -1,9 +1,9 @@
 import pytest
 
-from airflow_refresh_provider.definitions.cursor import Cursor
 from airflow_refresh_provider.definitions.editing import plan_edit, read_alter
-from airflow_refresh_provider.definitions.loading import Context, load_project
+from airflow_refresh_provider.definitions.loading import Parser, load_project
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.sql.cursor import Cursor
 
 HEAD, TAIL = "-- é ${x}\r\ncreate materialized view ${s}.v", "as select 1 from t; -- schedule every 9 days"
 HOURLY = "ALTER SCHEDULE EVERY 1 HOUR"
@@ -11,9 +11,9 @@ HOURLY = "ALTER SCHEDULE EVERY 1 HOUR"
 
 def edit(tmp_path, text, change, kind="MATERIALIZED VIEW"):
     (file := tmp_path / "a.sql").write_bytes(text.encode("utf-16"))
-    context = Context("databricks", True, {"s": "a_long_schema"})
-    [pipeline] = load_project([file], context).pipelines.values()
-    return plan_edit(pipeline, context, read_alter(Cursor(f"{kind} v {change}", "databricks")))
+    parser = Parser("databricks", True, {"s": "a_long_schema"})
+    [pipeline] = load_project([file], parser).pipelines.values()
+    return plan_edit(pipeline, parser, read_alter(Cursor(f"{kind} v {change}", "databricks")))
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_refresh_provider.timing.decision import decide
 from airflow_refresh_provider.timing.pacing import Pacing, due_at, retry_delay
-from airflow_refresh_provider.timing.readings import Fault, Version
 from airflow_refresh_provider.timing.schedules import EverySchedule
-from airflow_refresh_provider.timing.watch import DEFINITION, Rule, Runs, Watch
+from airflow_refresh_provider.watching.decision import decide
+from airflow_refresh_provider.watching.readings import Fault, Version
+from airflow_refresh_provider.watching.watch import DEFINITION, Rule, Runs, Watch
 
 
 class World:

@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from airflow_refresh_provider.definitions.model import FileOptions, Source
 from airflow_refresh_provider.engines.base import Environment
-from airflow_refresh_provider.engines.folders import Entry, is_remote, open_folder
+from airflow_refresh_provider.engines.folders import FileInfo, is_remote, open_folder
 from airflow_refresh_provider.errors import SourceError, SourceMissing
+from airflow_refresh_provider.model.source import FileOptions, Source
 
 _IGNORED = re.compile(
     r"^(\.|~\$|_[^=]*$)|(~|\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|_copying_))$", re.IGNORECASE
@@ -20,8 +20,8 @@ _WILDCARD = re.compile(r"\*\*/?|[*?]|\[[^\]/]+\]|\{[^{}]*,[^{}]*\}")
 
 
 class Listing(NamedTuple):
-    settled: dict[str, Entry]
-    unsettled: list[Entry]
+    settled: dict[str, FileInfo]
+    unsettled: list[FileInfo]
     """Written to so lately that more may be coming."""
 
 
@@ -35,7 +35,7 @@ def _regex(pattern: str) -> str:
     return "".join(re.escape(literal) + following for literal, following in zip(literals, wildcards, strict=True))
 
 
-def fingerprint(entries: Iterable[Entry], *, contents: bool) -> str:
+def fingerprint(entries: Iterable[FileInfo], *, contents: bool) -> str:
     lines = sorted(f"{entry.path}\0{entry.identity}" if contents else entry.path for entry in entries)
     return f"{len(lines)}:{hashlib.sha256(chr(0).join(lines).encode(errors='surrogateescape')).hexdigest()[:16]}"
 
@@ -72,7 +72,7 @@ class FileSet:
             raise SourceError(f"Can't list {self._location}: {error}. Check the access to it.") from None
         return listing
 
-    def _entries(self) -> Iterable[Entry]:
+    def _entries(self) -> Iterable[FileInfo]:
         self.folder = open_folder(self._location, self._stores)
         parent, _, name = self._location.rpartition("/")
         if self._pattern is None and not parent.endswith(":/"):
@@ -82,5 +82,5 @@ class FileSet:
                 return [single]
         return self.folder.walk(_IGNORED)
 
-    def url(self, entry: Entry) -> str:
+    def url(self, entry: FileInfo) -> str:
         return f"{self.folder.location}/{entry.path}"

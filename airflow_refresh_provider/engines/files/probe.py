@@ -6,12 +6,13 @@ import heapq
 import time
 from collections.abc import Sequence
 
-from airflow_refresh_provider.definitions.model import Source, digest
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.files.listing import FileSet, fingerprint
-from airflow_refresh_provider.engines.folders import Entry, is_remote
+from airflow_refresh_provider.engines.folders import FileInfo, is_remote
 from airflow_refresh_provider.errors import RefreshError
-from airflow_refresh_provider.timing.readings import MEMBERS, MOST_ARRIVALS, Arrival, Fault, Reading, Version
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import digest
+from airflow_refresh_provider.watching.readings import MEMBERS, MOST_ARRIVALS, Arrival, Fault, Reading, Version
 
 _REMOTE_INTERVAL = 30
 _LISTING_SHARE = 0.1
@@ -21,7 +22,7 @@ _MOST_ALIASES = 100
 class _Arrivals:
     def __init__(self, files: FileSet) -> None:
         self._files = files
-        self._known: dict[str, Entry] = {}
+        self._known: dict[str, FileInfo] = {}
         self._arrived: dict[str, float] = {}
         self._version: Version | None = None
 
@@ -55,7 +56,7 @@ class _Arrivals:
         self._version = Version(token, same_as, arrivals, ignores_removals=not options.removals)
         return self._version
 
-    def _arrival(self, at: float, entry: Entry) -> Arrival:
+    def _arrival(self, at: float, entry: FileInfo) -> Arrival:
         mark = digest(entry.path, self._files.options.overwrites and entry.identity, length=12)
         return Arrival(at, self._files.url(entry), mark)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from contextlib import closing, suppress
 from typing import Any
 
-from airflow_refresh_provider.definitions.model import Source, digest
-from airflow_refresh_provider.definitions.names import check_dialect, table_parts
-from airflow_refresh_provider.definitions.tokens import quote_name, quote_string
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.errors import InvalidValue, QueryError, SourceError
+from airflow_refresh_provider.model.naming import table_parts
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.names import check_dialect
+from airflow_refresh_provider.sql.tokens import quote_name, quote_string
+from airflow_refresh_provider.stored import digest
 
 _DIALECTS = {"gcpbigquery": "bigquery", "mssql": "tsql", "spark_sql": "spark"}
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from airflow_refresh_provider.definitions.model import Source
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.generic.client import Client
 from airflow_refresh_provider.errors import RefreshError
-from airflow_refresh_provider.timing.readings import Fault, Reading, Version
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.watching.readings import Fault, Reading, Version
 
 _INTERVALS = {"sqlite": 1, "duckdb": 1, "mysql": 5}
 _PAID_INTERVAL = 300

@@ -11,13 +11,15 @@ from contextlib import closing, contextmanager, suppress
 from itertools import count
 from typing import Any
 
-from airflow_refresh_provider.definitions.model import Pipeline, Source, digest
-from airflow_refresh_provider.definitions.names import table_parts
 from airflow_refresh_provider.engines.base import Change, Environment, Field, Session, Target
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.dialects import translate
 from airflow_refresh_provider.engines.generic.client import Client
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+from airflow_refresh_provider.model.naming import table_parts
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.translation import translate
+from airflow_refresh_provider.stored import digest
 
 _TRANSACTIONAL = ("sqlite", "mysql", "duckdb", "snowflake", "redshift", "postgres")
 _LONG_TEXT = {

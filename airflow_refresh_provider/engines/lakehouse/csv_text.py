@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TextIO
 
-from airflow_refresh_provider.definitions.model import FileOptions
 from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.model.source import FileOptions
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 20

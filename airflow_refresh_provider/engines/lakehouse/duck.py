@@ -13,10 +13,10 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from airflow_refresh_provider.definitions.tokens import quote_name, quote_string
 from airflow_refresh_provider.engines.base import Environment, Field
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.sql.tokens import quote_name, quote_string
 
 DIALECT = "duckdb"
 BATCH_ROWS = 65_536

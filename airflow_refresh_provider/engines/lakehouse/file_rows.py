@@ -16,13 +16,13 @@ from urllib.parse import unquote
 import pyarrow as pa
 from sqlglot import exp
 
-from airflow_refresh_provider.definitions.query import parse_sql
 from airflow_refresh_provider.definitions.text import detect_encoding
 from airflow_refresh_provider.engines.files.listing import FileSet
-from airflow_refresh_provider.engines.folders import Entry
+from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.csv_text import CsvFile
 from airflow_refresh_provider.engines.lakehouse.duck import BATCH_ROWS, Duck, literal, name, path_list
 from airflow_refresh_provider.errors import InvalidValue, QueryError, SourceError
+from airflow_refresh_provider.sql.parsing import parse_sql
 
 METADATA = "_metadata"
 _FILE = "_refresh_file"
@@ -58,7 +58,7 @@ class FileRows:
     """``remembered`` are the columns of earlier batches, so that a stream's types don't vary with its values."""
 
     def __init__(
-        self, duck: Duck, files: FileSet, entries: list[Entry], remembered: Types, warnings: list[str]
+        self, duck: Duck, files: FileSet, entries: list[FileInfo], remembered: Types, warnings: list[str]
     ) -> None:
         self._duck, self._files, self._entries, self._warnings = duck, files, entries, warnings
         self._declared = declared_types(files.options.schema)
@@ -103,7 +103,7 @@ class FileRows:
         return view, {key: f"nullif(about.p{n}, '__HIVE_DEFAULT_PARTITION__')" for n, key in enumerate(keys)}
 
     @contextmanager
-    def _text(self, entry: Entry) -> Iterator[TextIO]:
+    def _text(self, entry: FileInfo) -> Iterator[TextIO]:
         self._duck.cancellation.check()
         url, encoding = self._files.url(entry), self._files.options.encoding or "utf-8"
         try:
@@ -162,7 +162,7 @@ class FileRows:
                     self._warn_if_not_quite_text(table, column, text_value)
         return table, {column: self._checked(table, column, text_value) for column, text_value in texts.items()}
 
-    def _admit_columns(self, entry: Entry, columns: list[str], spellings: dict[str, str]) -> None:
+    def _admit_columns(self, entry: FileInfo, columns: list[str], spellings: dict[str, str]) -> None:
         have = {column.lower() for column in columns} | set(re.findall(r"([^/=]+)=", entry.path.lower()))
         lacking = ", ".join(spelling for column, spelling in spellings.items() if column not in have)
         unknown = [column for column in columns if column.lower() not in spellings]
@@ -294,7 +294,7 @@ class FileRows:
         """These formats carry their types. Whether they fit the target is checked when the rows are appended."""
         self.types[next((known for known in self.types if known.lower() == column.lower()), column)] = type_
 
-    def _local_copy(self, entry: Entry) -> str:
+    def _local_copy(self, entry: FileInfo) -> str:
         if self._files.folder.filesystem is None:
             return self._files.url(entry)
         self._duck.cancellation.check()

@@ -8,13 +8,14 @@ from collections.abc import Callable
 
 import msgspec
 
-from airflow_refresh_provider.definitions.model import Source, digest
 from airflow_refresh_provider.engines.base import Change, Environment
 from airflow_refresh_provider.engines.files.listing import FileSet, fingerprint
-from airflow_refresh_provider.engines.folders import Entry
+from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
 from airflow_refresh_provider.engines.lakehouse.file_rows import FileRows, Types
 from airflow_refresh_provider.errors import Conflict, NoFilesYet
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import digest
 
 
 class Ledger(msgspec.Struct):
@@ -63,7 +64,7 @@ class Ingest:
             f"has {count} new file{'s' * (count != 1)}",
         )
 
-    def _is_new(self, entry: Entry) -> bool:
+    def _is_new(self, entry: FileInfo) -> bool:
         known = self._ledger.files.get(entry.path)
         if known is None or (known != entry.identity and self._files.options.overwrites):
             return True

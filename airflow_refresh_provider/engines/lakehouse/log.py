@@ -7,10 +7,10 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from airflow_refresh_provider.definitions.model import Source
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.folders import Folder, open_folder
 from airflow_refresh_provider.errors import SourceError, SourceMissing
+from airflow_refresh_provider.model.source import Source
 
 _COMMIT_NAME = re.compile(r"\d{20}\.json")
 # These write the table's metadata again without touching its columns.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from airflow_refresh_provider.definitions.model import Source
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.folders import is_remote
 from airflow_refresh_provider.engines.lakehouse.log import Commit, DeltaLog
 from airflow_refresh_provider.errors import RefreshError
-from airflow_refresh_provider.timing.readings import Fault, Reading, Version
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.watching.readings import Fault, Reading, Version
 
 REMOTE_INTERVAL = 10
 _SHORTEST_INTERVAL = 0.2

@@ -11,18 +11,20 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from airflow_refresh_provider.definitions.model import Pipeline, Source
-from airflow_refresh_provider.definitions.tokens import SPARK_DIALECTS
 from airflow_refresh_provider.engines.base import Change, Environment, Field, Session, Target
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.dialects import translate
-from airflow_refresh_provider.engines.lakehouse import spark, upkeep
+from airflow_refresh_provider.engines.lakehouse import upkeep
 from airflow_refresh_provider.engines.lakehouse.duck import DIALECT, Duck, name, open_duck
 from airflow_refresh_provider.engines.lakehouse.file_rows import METADATA
 from airflow_refresh_provider.engines.lakehouse.ingest import Ingest
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.errors import InvalidValue, QueryError, did_you_mean
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql import spark
+from airflow_refresh_provider.sql.tokens import SPARK_DIALECTS
+from airflow_refresh_provider.sql.translation import translate
 
 _STORED_AS = {
     "HUGEINT": "BIGINT",

@@ -10,12 +10,12 @@ import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from airflow_refresh_provider.definitions.model import Source
 from airflow_refresh_provider.engines.base import Change, Environment
 from airflow_refresh_provider.engines.folders import is_remote
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name, path_list
 from airflow_refresh_provider.engines.lakehouse.log import Commit, DeltaLog
 from airflow_refresh_provider.errors import HistoryLost, SourceError
+from airflow_refresh_provider.model.source import Source
 
 _PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _SCANNED_FEATURES = {"deletionVectors", "columnMapping"}

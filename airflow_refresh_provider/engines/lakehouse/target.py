@@ -16,12 +16,12 @@ import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Transaction, write_deltalake
 from deltalake.exceptions import DeltaError
 
-from airflow_refresh_provider.definitions.model import Pipeline
 from airflow_refresh_provider.engines.base import Environment, Target
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.lakehouse.log import DeltaLog
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, storage_options
 from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError, SourceMissing
+from airflow_refresh_provider.model.pipeline import Pipeline
 
 APP_ID = "airflow-refresh"
 SIDE_FOLDER = "_refresh"

@@ -10,13 +10,13 @@ import time
 
 import msgspec
 
-from airflow_refresh_provider.definitions.model import digest
 from airflow_refresh_provider.engines.base import Change
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.postgres.catalog import SCHEMA, Resolved
 from airflow_refresh_provider.engines.postgres.database import Database, literal, name
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
 from airflow_refresh_provider.engines.postgres.tracking import Log
 from airflow_refresh_provider.errors import Conflict, HistoryLost
+from airflow_refresh_provider.stored import digest
 
 _WRITERS = """
     SELECT DISTINCT virtualtransaction FROM pg_locks

@@ -9,11 +9,11 @@ from typing import Any
 import psycopg
 from psycopg import errors, pq
 
-from airflow_refresh_provider.definitions.model import Source
-from airflow_refresh_provider.definitions.names import table_parts
-from airflow_refresh_provider.definitions.tokens import quote_name
 from airflow_refresh_provider.engines.base import Environment, Field
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError, SourceError
+from airflow_refresh_provider.model.naming import table_parts
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.tokens import quote_name
 
 DIALECT = "postgres"
 _OLDEST_SERVER = 130_000

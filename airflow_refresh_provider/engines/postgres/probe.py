@@ -12,13 +12,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from airflow_refresh_provider.definitions.model import Source, digest
 from airflow_refresh_provider.engines.base import Environment
 from airflow_refresh_provider.engines.postgres import tracking
-from airflow_refresh_provider.engines.postgres.catalog import Resolved, resolve, scan
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
+from airflow_refresh_provider.engines.postgres.relations import Resolved, resolve, scan
 from airflow_refresh_provider.errors import QueryError, RefreshError
-from airflow_refresh_provider.timing.readings import Fault, Reading, Version
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import digest
+from airflow_refresh_provider.watching.readings import Fault, Reading, Version
 
 _REST_PER_SCAN = 10
 """A table rests ten times as long as its last scan took."""

@@ -7,17 +7,18 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 
-from airflow_refresh_provider.definitions.batching import followed_sources
-from airflow_refresh_provider.definitions.model import Pipeline, Source
 from airflow_refresh_provider.engines.base import Change, Environment, Field, Session, Target
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.dialects import translate
-from airflow_refresh_provider.engines.postgres import catalog, tracking
+from airflow_refresh_provider.engines.postgres import relations, tracking
 from airflow_refresh_provider.engines.postgres.capture import Consumer, Position, load_new_rows
-from airflow_refresh_provider.engines.postgres.catalog import Resolved
 from airflow_refresh_provider.engines.postgres.database import DIALECT, Database
+from airflow_refresh_provider.engines.postgres.relations import Resolved
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget, is_ours
 from airflow_refresh_provider.errors import Conflict, HistoryLost, InvalidValue, QueryError, RefreshError
+from airflow_refresh_provider.incremental.analysis import followed_sources
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.translation import translate
 
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 _CHECKS_FOR_DEAD_CLIENTS = 140_000
@@ -86,14 +87,14 @@ class _Session:
         self._resolved = self._resolve(sources)
         if any(self._resolved[key].head.oid != found.head.oid for key, found in before.items()):
             raise Conflict("A source was replaced as the refresh began.")
-        self._unsteady = catalog.unsteady_function(database, pipeline)
+        self._unsteady = relations.unsteady_function(database, pipeline)
         self._logs = tracking.read_logs(database, self._resolved.values())
         self._read_up_to = self._consumer.positions() if tracking.is_installed(database) else {}
 
     def _resolve(self, sources: list[Source]) -> dict[str, Resolved]:
         resolved = {}
         self._database.fetch("SET jit = off")
-        for key, found in catalog.resolve(self._database, sources).items():
+        for key, found in relations.resolve(self._database, sources).items():
             if not isinstance(found, Resolved):
                 raise found
             resolved[key] = found
@@ -141,20 +142,20 @@ class _Session:
         obstacle = self._obstacle(source, resolved)
         if self._unsteady and not stream:
             return Change("unknown", None, f"is read with {self._unsteady}(), which isn't IMMUTABLE", obstacle)
-        if resolved.has_foreign_data or catalog.changes_by_itself(self._database, resolved):
+        if resolved.has_foreign_data or relations.changes_by_itself(self._database, resolved):
             return Change("unknown", None, "can change without a commit here", obstacle)
         if resolved.tables and all(table.oid in self._logs for table in resolved.tables):
             snapshot = self._snapshot if resolved.head.oid in self._followed else None
-            columns = catalog.column_numbers(self._database, resolved.head.oid)
+            columns = relations.column_numbers(self._database, resolved.head.oid)
             position = Position.of(resolved, [self._logs[table.oid] for table in resolved.tables], snapshot, columns)
             return position.change_since(Position.parse(since), self._read_up_to.get(resolved.head.oid), obstacle)
         if stream:
             return Change("unknown", None, "is not tracked", obstacle)
-        version = catalog.scan(self._database, resolved)
+        version = relations.scan(self._database, resolved)
         return Change("none" if version == since else "lost", version, "changed, and is not tracked", obstacle)
 
     def relation(self, source: Source, *, stream: bool) -> tuple[str, ...]:
-        head = (self._resolved.get(source.key) or catalog.resolve_one(self._database, source)).head
+        head = (self._resolved.get(source.key) or relations.resolve_one(self._database, source)).head
         return head.schema, head.name
 
     def new_rows(self, source: Source, since: str) -> tuple[str, ...]:

@@ -6,10 +6,11 @@ writes, and our own transaction clears the mark. The trigger is also how we know
 
 from __future__ import annotations
 
-from airflow_refresh_provider.definitions.model import Pipeline, digest
 from airflow_refresh_provider.engines.base import Field, Target
 from airflow_refresh_provider.engines.postgres.database import Database, literal, name
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.stored import digest
 
 GUARD = "airflow_refresh_guard"
 _CHECKPOINTS = "_airflow_refresh"

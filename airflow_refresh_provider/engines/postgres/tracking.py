@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
-from airflow_refresh_provider.definitions.model import Source
-from airflow_refresh_provider.engines.postgres.catalog import (
+from airflow_refresh_provider.engines.postgres.database import Database, Denied, TooSlow, literal, name
+from airflow_refresh_provider.engines.postgres.relations import (
     SCHEMA,
     SEAL,
     TRIGGER_PREFIX,
@@ -15,8 +15,8 @@ from airflow_refresh_provider.engines.postgres.catalog import (
     Resolved,
     resolve_one,
 )
-from airflow_refresh_provider.engines.postgres.database import Database, Denied, TooSlow, literal, name
 from airflow_refresh_provider.errors import InvalidValue, QueryError
+from airflow_refresh_provider.model.source import Source
 
 _EVENTS = {"insert": "NEW", "update": "NEW", "delete": "OLD", "truncate": None}
 _LOCK_TIMEOUT = "5s"

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from airflow_refresh_provider.definitions.model import Pipeline, Source, digest
-from airflow_refresh_provider.definitions.tokens import code_tokens
 from airflow_refresh_provider.engines.postgres.database import Database, name
 from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceError, SourceMissing
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.tokens import code_tokens
+from airflow_refresh_provider.stored import digest
 
 SCHEMA = "airflow_refresh"
 TRIGGER_PREFIX = "airflow_refresh_log_"

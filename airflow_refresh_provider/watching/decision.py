@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from typing import Literal, NamedTuple
 
 from airflow_refresh_provider.timing.pacing import due_at, retry_delay, still_awaited
-from airflow_refresh_provider.timing.watch import DEFINITION, Rule, Signal, Watch
+from airflow_refresh_provider.watching.watch import DEFINITION, Rule, Signal, Watch
 
 State = Literal[
     "due",

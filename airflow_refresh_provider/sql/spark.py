@@ -8,7 +8,7 @@ from functools import cache
 import sqlglot
 from sqlglot import exp
 
-from airflow_refresh_provider.definitions.trees import from_items
+from airflow_refresh_provider.sql.trees import from_items
 
 MACROS = {
     # Arrays count from 0 in Spark and from 1 here; a map's key stays as it is.

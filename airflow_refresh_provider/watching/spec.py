@@ -1,25 +1,16 @@
-"""What a watcher is told, and what it and the tasks leave for each other in Airflow's state store."""
+"""What a watcher is told to watch, and the state that it keeps between restarts."""
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypeVar
 
-from msgspec import Struct, ValidationError
+from msgspec import Struct
 
-from airflow_refresh_provider import compat
-from airflow_refresh_provider.definitions.model import Source
-from airflow_refresh_provider.definitions.triggers import DataTrigger
-from airflow_refresh_provider.stored import NewerFormat, Stored
-from airflow_refresh_provider.timing.watch import Rule, Watch
-
-log = logging.getLogger(__name__)
-S = TypeVar("S", bound=Stored)
-
-WATCHER_KEY = "watcher"
-HALT_KEY = "halt"
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.model.triggers import DataTrigger
+from airflow_refresh_provider.stored import Stored
+from airflow_refresh_provider.watching.watch import Rule, Watch
 
 
 class Watched(Struct, frozen=True, omit_defaults=True):
@@ -69,17 +60,3 @@ def watch_spec(dag_id: str, triggers: Sequence[DataTrigger]) -> WatchSpec:
         name = trigger.kind if counts[trigger.kind] == 1 else f"{trigger.kind}_{counts[trigger.kind]}"
         spec.rules.append(Rule(name, groups, trigger.pacing, trigger.at, trigger.retry))
     return spec
-
-
-def load(shape: type[S], asset: str | None, key: str) -> S | None:
-    """State is only a cache, so what can't be read counts as missing. That costs a run, never a change."""
-    data = compat.read_state(asset, key)
-    try:
-        return None if data is None else shape.from_data(data)
-    except (ValidationError, NewerFormat) as error:
-        log.warning("Starting afresh, since the state '%s' of %s can't be read: %s", key, asset, error)
-        return None
-
-
-def save(value: Stored, asset: str | None, key: str) -> None:
-    compat.write_state(asset, key, value.to_data())

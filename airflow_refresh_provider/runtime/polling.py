@@ -11,12 +11,13 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
-from airflow_refresh_provider import compat, connections, settings
-from airflow_refresh_provider.definitions.model import Source
+from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.errors import SourceError
-from airflow_refresh_provider.timing.readings import Fault, Reading
-from airflow_refresh_provider.triggers.probe_thread import ProbeThread
-from airflow_refresh_provider.triggers.state import Watched
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.runtime.probe_thread import ProbeThread
+from airflow_refresh_provider.watching.readings import Fault, Reading
+from airflow_refresh_provider.watching.spec import Watched
 
 _LONGEST_BACK_OFF = 60
 _SHORTEST_PAUSE = 0.05

@@ -9,10 +9,10 @@ from airflow.timetables.base import Timetable
 
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.definitions.clauses import read_schedule, read_time_schedule
-from airflow_refresh_provider.definitions.cursor import Cursor
-from airflow_refresh_provider.definitions.model import Pipeline
 from airflow_refresh_provider.definitions.project import is_watched
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.timetables.ticks import (
     EveryTimetable,
     QuartzTimetable,
@@ -30,9 +30,9 @@ from airflow_refresh_provider.timing.schedules import (
     cron_schedule,
     every_schedule,
 )
-from airflow_refresh_provider.timing.watch import Rule
-from airflow_refresh_provider.triggers.state import Upstream, Watched, WatchSpec
 from airflow_refresh_provider.triggers.watcher import watched_asset
+from airflow_refresh_provider.watching.spec import Upstream, Watched, WatchSpec
+from airflow_refresh_provider.watching.watch import Rule
 
 
 def read_default_schedule(given: Any) -> Schedule | None:

@@ -10,16 +10,16 @@ from airflow.timetables.base import Timetable
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import HEALTH_PREFIX, TAG, dag_id_for
-from airflow_refresh_provider.definitions.triggers import AssetUpdate, Continuous, DataTrigger, TimeTrigger, Trigger
+from airflow_refresh_provider.builders.notifications import Audience, notify
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.notifications import Audience, notify
+from airflow_refresh_provider.model.triggers import AssetUpdate, Continuous, DataTrigger, TimeTrigger, Trigger
 from airflow_refresh_provider.operators.report import FaultReportOperator
 from airflow_refresh_provider.timetables.ticks import TicksTimetable, summarize
 from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
-from airflow_refresh_provider.timing.watch import Rule
 from airflow_refresh_provider.triggers.health import health_asset
-from airflow_refresh_provider.triggers.state import watch_spec
 from airflow_refresh_provider.triggers.watcher import watched_asset
+from airflow_refresh_provider.watching.spec import watch_spec
+from airflow_refresh_provider.watching.watch import Rule
 
 
 def schedule_on(dag_id: str, *triggers: Any) -> Timetable:

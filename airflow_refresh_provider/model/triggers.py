@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from airflow_refresh_provider.definitions.model import FileOptions, Source
-from airflow_refresh_provider.definitions.names import Naming, named_source
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.naming import Naming, named_source
+from airflow_refresh_provider.model.source import FileOptions, Source
 from airflow_refresh_provider.timing.durations import to_seconds
 from airflow_refresh_provider.timing.pacing import Pacing, parse_condition
 from airflow_refresh_provider.timing.schedules import TimeSchedule, cron_schedule, every_schedule

@@ -12,19 +12,19 @@ from msgspec import Struct
 
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.definitions.cache import Cache
-from airflow_refresh_provider.definitions.loading import Context, content_hash, load_project
-from airflow_refresh_provider.definitions.model import Pipeline, VariableValues
-from airflow_refresh_provider.definitions.names import check_dialect
+from airflow_refresh_provider.definitions.loading import Parser, content_hash, load_project
 from airflow_refresh_provider.definitions.project import Project, is_watched
 from airflow_refresh_provider.definitions.text import UnreadableFile, Variables, read_bytes
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.pipeline import Pipeline, VariableValues
+from airflow_refresh_provider.sql.names import check_dialect
 from airflow_refresh_provider.stored import Stored
 
 _INDEX_LIFE = 300
 """A pipeline's own files are always checked. This bounds how late a task learns that another file now bears on it."""
 
 
-class Entry(Struct):
+class Blueprint(Struct):
     """All that it takes to build one pipeline's DAG."""
 
     pipeline: Pipeline
@@ -59,16 +59,16 @@ def calling_file() -> Path:
     return Path(frame.f_code.co_filename).absolute()
 
 
-def make_context(conn_id: str | None, dialect: str | None, variables: Variables | None) -> Context:
+def make_parser(conn_id: str | None, dialect: str | None, variables: Variables | None) -> Parser:
     for name, value in (variables or {}).items():
         if not isinstance(value, str | int | float):
             raise InvalidValue(f"variables['{name}'] must be a string, a number or a boolean, not {value!r}.")
-    return Context(check_dialect(conn_id, dialect), conn_id is None, dict(sorted((variables or {}).items())))
+    return Parser(check_dialect(conn_id, dialect), conn_id is None, dict(sorted((variables or {}).items())))
 
 
-def entries(project: Project, names: Iterable[str]) -> list[Entry]:
+def blueprints(project: Project, names: Iterable[str]) -> list[Blueprint]:
     return [
-        Entry(
+        Blueprint(
             project.pipelines[name],
             [(ancestor, is_watched(project.pipelines[ancestor])) for ancestor in project.ancestors(name)],
             {file: project.contents[file] for file in project.pipelines[name].files},
@@ -78,36 +78,36 @@ def entries(project: Project, names: Iterable[str]) -> list[Entry]:
     ]
 
 
-class Catalog:
-    def __init__(self, path: str | os.PathLike[str], context: Context, *key: object) -> None:
+class DefinitionFolder:
+    def __init__(self, path: str | os.PathLike[str], parser: Parser, *key: object) -> None:
         self.path = Path(os.path.normpath(calling_file().parent / Path(path).expanduser()))
-        self._context = context
-        self._cache = Cache(settings.cache_folder(), str(self.path), context)
-        self._index = Cache(settings.cache_folder(), str(self.path), context, "index", *key)
+        self._parser = parser
+        self._cache = Cache(settings.cache_folder(), str(self.path), parser)
+        self._index = Cache(settings.cache_folder(), str(self.path), parser, "index", *key)
 
     def load(self) -> Project:
-        return load_project([self.path], self._context, self._cache)
+        return load_project([self.path], self._parser, self._cache)
 
-    def remember(self, project: Project, by_dag_id: dict[str, Entry]) -> None:
+    def remember(self, project: Project, by_dag_id: dict[str, Blueprint]) -> None:
         """Write the index that lets a task load its own pipeline alone."""
         fingerprint = content_hash(repr(project.contents).encode())
         index = self._index.read("", _Index)
         if index is None or index.fingerprint != fingerprint:
-            for dag_id, entry in by_dag_id.items():
-                if self._index.read(dag_id, Entry) != entry:
-                    self._index.write(dag_id, entry)
+            for dag_id, blueprint in by_dag_id.items():
+                if self._index.read(dag_id, Blueprint) != blueprint:
+                    self._index.write(dag_id, blueprint)
             self._index.keep_only(by_dag_id)
         self._index.write("", _Index(time.time(), fingerprint))
 
-    def recall(self, dag_id: str) -> Entry | None:
+    def recall(self, dag_id: str) -> Blueprint | None:
         """None if the index can't say, as for another loader's DAG."""
         index = self._index.read("", _Index)
         if index is None or not 0 <= time.time() - index.written_at < _INDEX_LIFE:
             return None
-        if (entry := self._index.read(dag_id, Entry)) is None:
+        if (blueprint := self._index.read(dag_id, Blueprint)) is None:
             return None
         try:
-            is_current = all(content_hash(read_bytes(file)) == content for file, content in entry.contents.items())
+            is_current = all(content_hash(read_bytes(file)) == content for file, content in blueprint.contents.items())
         except UnreadableFile:
             return None
-        return entry if is_current else None
+        return blueprint if is_current else None

@@ -14,8 +14,8 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from airflow_refresh_provider.timing.pacing import Pacing
-from airflow_refresh_provider.timing.readings import MOST_ARRIVALS, Fault, Reading, Version
 from airflow_refresh_provider.timing.schedules import TimeSchedule
+from airflow_refresh_provider.watching.readings import MOST_ARRIVALS, Fault, Reading, Version
 
 DEFINITION = "(definition)"
 """The key under which a pipeline's fingerprint is watched like a source."""

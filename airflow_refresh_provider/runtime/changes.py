@@ -10,8 +10,9 @@ import msgspec
 import pendulum
 
 from airflow_refresh_provider.assets import dag_asset_uri
-from airflow_refresh_provider.timing.watch import Signal
-from airflow_refresh_provider.triggers.state import WATCHER_KEY, WatcherState, load
+from airflow_refresh_provider.runtime.state import WATCHER_KEY, load
+from airflow_refresh_provider.watching.spec import WatcherState
+from airflow_refresh_provider.watching.watch import Signal
 
 
 class Changes(TypedDict):

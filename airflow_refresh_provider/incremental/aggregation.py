@@ -11,11 +11,11 @@ from typing import cast
 import sqlglot
 from sqlglot import exp
 
-from airflow_refresh_provider.definitions.batching import NotBatchable, aggregate_calls
-from airflow_refresh_provider.definitions.tokens import quote_name
-from airflow_refresh_provider.definitions.trees import from_items
 from airflow_refresh_provider.engines.base import Field, Session
 from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.incremental.analysis import NotBatchable, aggregate_calls
+from airflow_refresh_provider.sql.tokens import quote_name
+from airflow_refresh_provider.sql.trees import from_items
 
 _MERGED_BY = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}
 _AVERAGE_TYPES = ("double", "double precision", "numeric")

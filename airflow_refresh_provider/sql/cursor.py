@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from airflow_refresh_provider.definitions.tokens import SyntaxProblem, Token, code_tokens, unquote
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, code_tokens, unquote
 
 
 class Cursor:

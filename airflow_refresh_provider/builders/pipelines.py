@@ -16,19 +16,27 @@ from msgspec.structs import replace
 
 from airflow_refresh_provider import performance, settings
 from airflow_refresh_provider.assets import STAND_IN_PREFIX, TAG, TASK_ID, dag_id_for
-from airflow_refresh_provider.catalog import Catalog, Entry, Published, calling_file, entries, make_context
-from airflow_refresh_provider.definitions.model import Pipeline, Problem
+from airflow_refresh_provider.builders.notifications import Audience, notify
+from airflow_refresh_provider.builders.scheduling import pipeline_schedule, read_default_schedule
+from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import is_watched
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.notifications import Audience, notify
+from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.operators.refresh import PipelineOperator
 from airflow_refresh_provider.operators.report import ReportOperator
-from airflow_refresh_provider.scheduling import pipeline_schedule, read_default_schedule
+from airflow_refresh_provider.runtime.definition_folder import (
+    Blueprint,
+    DefinitionFolder,
+    Published,
+    blueprints,
+    calling_file,
+    make_parser,
+)
 from airflow_refresh_provider.timetables.ticks import EveryTimetable
 from airflow_refresh_provider.timing.durations import describe_duration, parse_duration, to_seconds
 from airflow_refresh_provider.timing.schedules import describe_schedule
-from airflow_refresh_provider.triggers.state import Upstream
+from airflow_refresh_provider.watching.spec import Upstream
 
 _STAND_IN_ARGUMENTS = ("default_args", "access_control", "on_failure_callback", "owner_links")
 _FIXED_ARGUMENTS = {
@@ -71,11 +79,9 @@ def load_dags(
     for argument in sorted(_FIXED_ARGUMENTS.keys() & dag_kwargs.keys()):
         if (argument, dag_kwargs.pop(argument)) not in (("max_active_runs", 1), ("catchup", False)):
             raise InvalidValue(f"load_dags doesn't take {argument}. {_FIXED_ARGUMENTS[argument]}")
-    context = replace(
-        make_context(conn_id, dialect, variables), default_schedule=read_default_schedule(default_schedule)
-    )
+    parser = replace(make_parser(conn_id, dialect, variables), default_schedule=read_default_schedule(default_schedule))
     is_mine = _shard_test(shard)
-    catalog = Catalog(path, context, dag_id_prefix, shard)
+    folder = DefinitionFolder(path, parser, dag_id_prefix, shard)
     builder = _Builder(
         conn_id, dag_id_prefix, asset_uri_prefix, _timeout(statement_timeout), customize, notifiers, dag_kwargs
     )
@@ -84,20 +90,20 @@ def load_dags(
     only = get_parsing_context().dag_id
     if only and not is_mine(only):
         return {}
-    if only and (entry := catalog.recall(only)):
-        chosen, errors = {only: entry}, []
+    if only and (blueprint := folder.recall(only)):
+        chosen, errors = {only: blueprint}, []
     else:
-        project = catalog.load()
+        project = folder.load()
         ids = {name: dag_id for name in project.pipelines if is_mine(dag_id := dag_id_for(name, dag_id_prefix))}
-        chosen, errors = dict(zip(ids.values(), entries(project, ids), strict=True)), list(project.errors)
-        catalog.remember(project, chosen)
+        chosen, errors = dict(zip(ids.values(), blueprints(project, ids), strict=True)), list(project.errors)
+        folder.remember(project, chosen)
         if not project.contents:
-            errors.append(
-                Problem.at(catalog.path, "There is no .sql file here. Add one, or fix the path in load_dags.")
-            )
+            errors.append(Problem.at(folder.path, "There is no .sql file here. Add one, or fix the path in load_dags."))
     with settings.read_once():
         dags = {
-            dag_id: builder.pipeline_dag(dag_id, entry) for dag_id, entry in chosen.items() if only in (None, dag_id)
+            dag_id: builder.pipeline_dag(dag_id, blueprint)
+            for dag_id, blueprint in chosen.items()
+            if only in (None, dag_id)
         }
     for dag_id, problems in _by_stand_in(errors, dag_id_prefix).items():
         if is_mine(dag_id) and only in (None, dag_id):
@@ -156,9 +162,9 @@ class _Builder:
     notifiers: Any
     dag_kwargs: dict[str, Any]
 
-    def pipeline_dag(self, dag_id: str, entry: Entry) -> DAG:
-        pipeline = replace(entry.pipeline, timeout=entry.pipeline.timeout or self.timeout)
-        upstream = [Upstream(dag_id_for(name, self.prefix), has_watcher) for name, has_watcher in entry.upstream]
+    def pipeline_dag(self, dag_id: str, blueprint: Blueprint) -> DAG:
+        pipeline = replace(blueprint.pipeline, timeout=blueprint.pipeline.timeout or self.timeout)
+        upstream = [Upstream(dag_id_for(name, self.prefix), has_watcher) for name, has_watcher in blueprint.upstream]
         full = Param(
             False, type="boolean", title="Full refresh", description="Rebuild the target even if nothing changed."
         )
@@ -178,7 +184,7 @@ class _Builder:
                 asset_uri_prefix=self.asset_uri_prefix,
                 has_watcher=is_watched(pipeline),
                 upstream_dag_ids=[parent.dag_id for parent in upstream],
-                doc_json=Published(pipeline, self.conn_id, entry.variables).to_json(),
+                doc_json=Published(pipeline, self.conn_id, blueprint.variables).to_json(),
                 **self._task_arguments(pipeline.options.performance_optimized),
             )
             if self.customize:

@@ -12,15 +12,15 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, BaseOperator
 
 from airflow_refresh_provider import performance
-from airflow_refresh_provider.any_dag import schedule_on
 from airflow_refresh_provider.assets import dag_id_for
-from airflow_refresh_provider.catalog import calling_file
+from airflow_refresh_provider.builders.any_dag import schedule_on
+from airflow_refresh_provider.builders.notifications import Audience, notify, notify_of_task
 from airflow_refresh_provider.definitions.jobs import Emails, Job, Task, read_jobs
-from airflow_refresh_provider.definitions.model import Event
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.notifications import Audience, notify, notify_of_task
+from airflow_refresh_provider.model.pipeline import Event
 from airflow_refresh_provider.operators.conditions import ConditionOperator
+from airflow_refresh_provider.runtime.definition_folder import calling_file
 
 _TRIGGER_RULES = {
     "ALL_SUCCESS": "all_success",

@@ -7,9 +7,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from airflow_refresh_provider import compat
-from airflow_refresh_provider.definitions.model import digest
-from airflow_refresh_provider.stored import Stored
-from airflow_refresh_provider.triggers.state import load, save
+from airflow_refresh_provider.runtime.state import load, save
+from airflow_refresh_provider.stored import Stored, digest
 
 T = TypeVar("T")
 

@@ -8,9 +8,10 @@ from functools import partial
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import dag_asset_uri
-from airflow_refresh_provider.timing.decision import decide
-from airflow_refresh_provider.triggers.polling import Subscription
-from airflow_refresh_provider.triggers.state import WATCHER_KEY, WatcherState, WatchSpec, load
+from airflow_refresh_provider.runtime.polling import Subscription
+from airflow_refresh_provider.runtime.state import WATCHER_KEY, load
+from airflow_refresh_provider.watching.decision import decide
+from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
 
 START_GRACE = 30
 """How long an upstream that is due may take to start. One that is paused never does."""

@@ -11,11 +11,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from airflow_refresh_provider import compat, connections, settings
-from airflow_refresh_provider.definitions.model import Event, digest
+from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.definitions.properties import is_address
-from airflow_refresh_provider.stored import Stored
-from airflow_refresh_provider.triggers.state import load, save
+from airflow_refresh_provider.model.pipeline import Event
+from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.runtime.state import load, save
+from airflow_refresh_provider.stored import Stored, digest
 
 if TYPE_CHECKING:
     from airflow.sdk import DAG

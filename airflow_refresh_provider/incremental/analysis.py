@@ -11,9 +11,10 @@ from collections.abc import Callable, Collection, Iterator
 import sqlglot
 from sqlglot import exp
 
-from airflow_refresh_provider.definitions.model import Pipeline, Query, Reference, Source
-from airflow_refresh_provider.definitions.trees import cte_of, from_items, function_name, reads
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.model.pipeline import Pipeline, Query, Reference
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.trees import cte_of, from_items, function_name, reads
 
 Growing = Callable[[exp.Table], bool]
 

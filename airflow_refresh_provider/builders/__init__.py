@@ -1,0 +1,1 @@
+"""Pipelines, ``schedule_on`` and Databricks jobs as DAGs."""

@@ -1,0 +1,50 @@
+"""What one file of definitions holds, before it is put together with the others."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from airflow_refresh_provider.model.pipeline import Clause, Kind, Pipeline, Place, Query, VariableValues
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.timing.schedules import Schedule
+
+
+class Problem(Struct, frozen=True, order=True):
+    place: Place
+    message: str
+
+    @classmethod
+    def at(cls, file: object, message: str) -> Problem:
+        return cls(Place(str(file)), message)
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+class View(Struct, frozen=True):
+    target: Source
+    query: Query
+    place: Place
+    columns: tuple[str, ...] = ()
+    """Quoted in the file's dialect."""
+
+
+class Alteration(Struct, frozen=True):
+    target: Source
+    kind: Kind
+    verb: str
+    schedule: Schedule | None
+    place: Place
+    clause: Clause
+
+
+class ParsedFile(Struct, omit_defaults=True):
+    pipelines: list[Pipeline] = []
+    views: list[View] = []
+    alterations: list[Alteration] = []
+    variables: VariableValues = {}
+    broken: list[str] = []
+    """Names whose statement has an error."""
+    broken_views: dict[str, Place] = {}
+    errors: list[Problem] = []
+    warnings: list[Problem] = []

@@ -1,0 +1,1 @@
+"""What definitions say, as frozen values: pipelines, sources and triggers."""

@@ -1,0 +1,157 @@
+"""What a definition says, as plain values that can be cached and serialized."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import digest
+from airflow_refresh_provider.timing.durations import Seconds
+from airflow_refresh_provider.timing.pacing import Condition
+from airflow_refresh_provider.timing.schedules import Schedule, TimeSchedule
+
+Kind = Literal["materialized_view", "streaming_table"]
+Policy = Literal["auto", "incremental", "incremental_strict", "full"]
+VariableValues = dict[str, str | int | float | bool]
+Event = Literal["start", "success", "failure"]
+
+
+class Place(Struct, frozen=True, order=True):
+    file: str
+    line: int = 1
+    column: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class Reference(Struct, frozen=True, omit_defaults=True):
+    """One place where a query reads a source."""
+
+    source: Source
+    alias: str = ""
+    """The alias to add, so that columns still resolve when another relation stands in. Empty if it has one."""
+    stream: bool = False
+    skip_change_commits: bool = False
+    first: bool = False
+    """Whether it is the first table in FROM."""
+    view: str | None = None
+    """The declared view through which it is read."""
+
+
+class Query(Struct, frozen=True, omit_defaults=True):
+    text: str
+    """As written, for people."""
+    pieces: tuple[str | Reference, ...]
+    """The text cut at its references, so that it runs as written with any relation in their place."""
+    fingerprint: str
+    volatile: str | None = None
+    """A function that makes the result differ over the same data."""
+
+    @property
+    def references(self) -> list[Reference]:
+        return [piece for piece in self.pieces if isinstance(piece, Reference)]
+
+    def render(self, relation: Callable[[Reference], str]) -> str:
+        return "".join(
+            piece if isinstance(piece, str) else relation(piece) + (f" AS {piece.alias}" if piece.alias else "")
+            for piece in self.pieces
+        )
+
+
+class Column(Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: str | None = None
+    comment: str | None = None
+    generated: str | None = None
+
+
+class Expectation(Struct, frozen=True):
+    name: str
+    condition: str
+    action: Literal["warn", "drop", "fail"] = "warn"
+
+
+class Options(Struct, frozen=True, omit_defaults=True):
+    """The ``refresh.*`` table properties."""
+
+    wait_after_last_change: Seconds = 0
+    max_wait: Seconds | None = None
+    condition: Condition = "ANY_UPDATED"
+    backup_schedule: TimeSchedule | None = None
+    only_if_changed: bool = False
+    sources: tuple[Source, ...] = ()
+    notify_on: tuple[Event, ...] = ("failure",)
+    notify_email: tuple[str, ...] = ()
+    performance_optimized: bool = False
+    adopt: bool = False
+
+
+class Clause(Struct, frozen=True):
+    """Where the schedule in force is written, as offsets into the decoded file. Empty where one would go."""
+
+    file: str
+    start: int
+    end: int
+    in_alter: bool = False
+
+
+class Pipeline(Struct, frozen=True, omit_defaults=True):
+    target: Source
+    kind: Kind
+    query: Query
+    dialect: str
+    place: Place
+    clause: Clause
+    schedule: Schedule | None = None
+    timeout: Seconds | None = None
+    columns: tuple[Column, ...] = ()
+    expectations: tuple[Expectation, ...] = ()
+    comment: str | None = None
+    partitioned_by: tuple[str, ...] = ()
+    policy: Policy = "auto"
+    properties: dict[str, str] = {}
+    options: Options = Options()
+    files: tuple[str, ...] = ()
+    """Every file that has a part in it."""
+
+    @property
+    def name(self) -> str:
+        return self.target.name
+
+    @property
+    def sources(self) -> list[Source]:
+        found = [reference.source for reference in self.query.references] + list(self.options.sources)
+        return sorted({source.key: source for source in found}.values(), key=lambda source: source.key)
+
+    @property
+    def source_names(self) -> list[str]:
+        return sorted({source.name for source in self.sources})
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that shapes the target, and not with comments, layout or schedule."""
+        return digest(
+            self.kind,
+            self.query.fingerprint,
+            [reference.source.key for reference in self.query.references],
+            [(column.name, column.type, column.comment, column.generated) for column in self.columns],
+            [(rule.name, "".join(rule.condition.split()), rule.action) for rule in self.expectations],
+            self.partitioned_by,
+            self.comment,
+            sorted(self.properties.items()),
+        )
+
+    @property
+    def trigger_groups(self) -> dict[str, list[Source]]:
+        """What a change starts a run for, by the name in the query. A streaming table ignores its lookups."""
+        groups: dict[str, list[Source]] = {}
+        for reference in self.query.references:
+            if reference.stream or self.kind == "materialized_view":
+                groups.setdefault(reference.view or reference.source.name, []).append(reference.source)
+        for source in self.options.sources:
+            groups.setdefault(source.name, []).append(source)
+        return groups

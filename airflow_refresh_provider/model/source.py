@@ -1,0 +1,40 @@
+"""Something that a query reads or a trigger watches."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from airflow_refresh_provider.stored import digest
+
+
+class FileOptions(Struct, frozen=True, omit_defaults=True):
+    """How files are picked and read."""
+
+    format: str | None = None
+    header: bool = True
+    sep: str | None = None
+    encoding: str | None = None
+    schema: str | None = None
+    glob: str | None = None
+    overwrites: bool = False
+    """Whether a new version of a known file is a change."""
+    removals: bool = False
+    """Whether a file that goes away is a change."""
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["table", "delta", "files", "unknown"]
+    name: str
+    parts: tuple[str, ...] = ()
+    """A table's folded name. Empty where the dialect wasn't known, and ``name`` is as the user wrote it."""
+    location: str = ""
+    files: FileOptions | None = None
+
+    @property
+    def key(self) -> str:
+        """Its name in checkpoints. Files that are picked differently from one folder are different sources."""
+        if self.files is None:
+            return self.name
+        return f"{self.name}#{digest(self.files.glob, self.files.overwrites, self.files.removals, length=6)}"

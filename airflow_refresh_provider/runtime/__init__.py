@@ -1,0 +1,1 @@
+"""What Airflow gives a task or a watcher: connections, stored state, polling, and what changed."""

@@ -1,0 +1,31 @@
+"""What watchers and tasks leave for each other in Airflow's state store."""
+
+from __future__ import annotations
+
+import logging
+from typing import TypeVar
+
+from msgspec import ValidationError
+
+from airflow_refresh_provider import compat
+from airflow_refresh_provider.stored import NewerFormat, Stored
+
+log = logging.getLogger(__name__)
+S = TypeVar("S", bound=Stored)
+
+WATCHER_KEY = "watcher"
+HALT_KEY = "halt"
+
+
+def load(shape: type[S], asset: str | None, key: str) -> S | None:
+    """State is only a cache, so what can't be read counts as missing. That costs a run, never a change."""
+    data = compat.read_state(asset, key)
+    try:
+        return None if data is None else shape.from_data(data)
+    except (ValidationError, NewerFormat) as error:
+        log.warning("Starting afresh, since the state '%s' of %s can't be read: %s", key, asset, error)
+        return None
+
+
+def save(value: Stored, asset: str | None, key: str) -> None:
+    compat.write_state(asset, key, value.to_data())

@@ -1,0 +1,47 @@
+"""What a probe says about a source."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+MOST_ARRIVALS = 200
+MEMBERS = "|"
+"""The token of a small set of files lists their marks after this, so that what is new shows without any other memory."""
+
+
+class Arrival(NamedTuple):
+    at: float
+    url: str
+    mark: str
+
+
+class Version(Struct, frozen=True):
+    token: str
+    """Differs whenever the source's committed data differs."""
+    same_as: tuple[str, ...] = ()
+    """Earlier tokens from which nothing that counts has changed, as when files were only removed."""
+    arrivals: tuple[Arrival, ...] | None = None
+    """For files, the newest: up to one more than ``MOST_ARRIVALS``, to show an overflow."""
+    ignores_removals: bool = False
+
+    def adds_nothing_to(self, earlier: str) -> bool:
+        if earlier in self.same_as:
+            return True
+        if not self.ignores_removals or MEMBERS not in self.token:
+            return False
+        return not self.arrivals or (MEMBERS in earlier and not self.arrived_since(earlier, 0))
+
+    def arrived_since(self, earlier: str, newest_then: float) -> list[str]:
+        if MEMBERS in earlier:
+            return [file.url for file in self.arrivals or () if file.mark not in earlier]
+        return [file.url for file in self.arrivals or () if file.at > newest_then]
+
+
+class Fault(Struct, frozen=True):
+    message: str
+    """Why the source can't be read, and the remedy."""
+
+
+Reading = Version | Fault
