@@ -2,14 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick lint soak test-matrix bench
+.PHONY: demo test test-slow test-full quick lint soak test-matrix bench
 
 demo: $(VENV)/.lakehouse
 	$(BIN)/airflow refresh demo $(ARGS)
 
 # Tests that start an Airflow share one worker, so there is only ever one.
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow $(ARGS)
+
+test-full:
+	$(MAKE) test
+	$(MAKE) test-slow
+	$(MAKE) test-matrix
 
 quick: $(VENV)/.dev
 	$(BIN)/pytest tests/unit $(ARGS)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+FULL_REFRESH = "Run a full refresh, which rebuilds the table from what its sources hold now"
+
 
 class RefreshError(Exception):
     """Base of every error of this provider."""

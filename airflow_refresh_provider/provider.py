@@ -1,8 +1,10 @@
-"""What Airflow learns about this provider. Every Airflow process imports it, so it imports nothing."""
+"""What Airflow learns about this provider. Every Airflow process imports it, so it imports next to nothing."""
 
 from __future__ import annotations
 
 from typing import Any
+
+from pluggy import HookimplMarker
 
 # Name: default, description.
 SETTINGS = {
@@ -52,3 +54,10 @@ def get_provider_info() -> dict[str, Any]:
         "cli": ["airflow_refresh_provider.cli.commands.get_cli_commands"],
         "config": {"refresh": {"description": "Times are seconds, or words such as '5 minutes'.", "options": options}},
     }
+
+
+@HookimplMarker("airflow.policy")
+def dag_policy(dag: Any) -> None:
+    """A cluster policy is Airflow's one way to show us a finished DAG. It leaves alone those without our timetable."""
+    if complete := getattr(dag.timetable, "complete_refresh_dag", None):
+        complete(dag)

@@ -45,6 +45,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in ("e2e", "resilience"):
             item.add_marker(pytest.mark.xdist_group("airflow"))
+        if item.path.parent.name == "resilience":
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_unconfigure():

@@ -1,8 +1,9 @@
 """``make test-matrix``: installs the wheel into each supported Airflow, and runs the tests that depend on Airflow.
 
-Usage: ``matrix.py [AIRFLOW_MINOR ...] [-- PYTEST_ARGUMENT ...]``
+Usage: ``matrix.py [AIRFLOW_MINOR ...] [--python PYTHON] [-- PYTEST_ARGUMENT ...]``
 """
 
+import argparse
 import subprocess
 import sys
 from pathlib import Path
@@ -23,8 +24,8 @@ def run(*command):
     return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def install(airflow, wheel):
-    python, pins = MATRIX[airflow]
+def install(airflow, python, wheel):
+    pins = MATRIX[airflow][1]
     venv, wanted = ROOT / f".venv-airflow-{airflow}", [f"apache-airflow=={airflow}.*", *pins]
     run(*UV, "venv", "--clear", "--seed", "--python", python, venv)
     run(*UV, "pip", "install", "--compile-bytecode", "--python", venv, *wanted)
@@ -39,7 +40,11 @@ def install(airflow, wheel):
 
 def main(arguments):
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    versions, selection = arguments[:split] or list(MATRIX), arguments[split + 1 :] or TESTS
+    parser = argparse.ArgumentParser()
+    parser.add_argument("versions", nargs="*")
+    parser.add_argument("--python", help="In place of each Airflow's own")
+    given = parser.parse_args(arguments[:split])
+    versions, selection = given.versions or list(MATRIX), arguments[split + 1 :] or TESTS
     if unknown := set(versions) - set(MATRIX):
         sys.exit(f"Unknown Airflow {', '.join(unknown)}. Choose from: {', '.join(MATRIX)}.")
     failed = []
@@ -47,8 +52,9 @@ def main(arguments):
         run(*UV, "build", "--wheel", "--out-dir", folder)
         [wheel] = Path(folder).glob("*.whl")
         for airflow in versions:
-            print(f"Airflow {airflow} on Python {MATRIX[airflow][0]}", flush=True)
-            if subprocess.run([install(airflow, wheel) / "bin/pytest", *selection], cwd=ROOT).returncode:
+            python = given.python or MATRIX[airflow][0]
+            print(f"Airflow {airflow} on Python {python}", flush=True)
+            if subprocess.run([install(airflow, python, wheel) / "bin/pytest", *selection], cwd=ROOT).returncode:
                 failed.append(airflow)
     sys.exit(f"Failed on Airflow {', '.join(failed)}." if failed else 0)
 

@@ -88,9 +88,10 @@ def notify_of_task(task: Any, audience: Audience, about: str) -> None:
         if audience.hears(event):
             _add_callback(task, attribute, partial(_tell, audience, about, event))
     if audience.addresses.get("failure"):  # Or Airflow would write too, and at each retry.
-        arguments = getattr(task, "partial_kwargs", None)
-        for flag in ("email_on_failure", "email_on_retry"):
-            arguments.update({flag: False}) if arguments is not None else setattr(task, flag, False)
+        if hasattr(task, "partial_kwargs"):  # A mapped task.
+            task.partial_kwargs.update(email_on_failure=False, email_on_retry=False)
+        else:
+            task.email_on_failure = task.email_on_retry = False
 
 
 def _tell(audience: Audience, about: str, event: Event, context: Any) -> None:
@@ -107,7 +108,7 @@ def _tell(audience: Audience, about: str, event: Event, context: Any) -> None:
     key, told = f"told.{dag_id}.{digest(getattr(task_instance, 'task_id', ''), addresses, length=8)}", None
     try:
         if cause and task_instance:
-            # The same words, numbers aside, with no success in between.
+            # It is the same failure if only the numbers in it differ, and the task hasn't succeeded since.
             successes = compat.count_tasks(dag_id, task_instance.task_id, None, "success", "skipped")
             told = Told(digest(re.sub(r"\d+", "", cause), successes))
             if load(Told, None, key) == told:

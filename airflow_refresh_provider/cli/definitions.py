@@ -14,12 +14,13 @@ from airflow_refresh_provider.definitions import jobs
 from airflow_refresh_provider.definitions.loading import find_files, load_project
 from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project
-from airflow_refresh_provider.engines.base import Engine
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.protocols import Engine
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.triggers import describe_trigger
+from airflow_refresh_provider.refresh.outcome import failure_report
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.definition_folder import make_parser
 from airflow_refresh_provider.timing.durations import describe_duration
@@ -151,7 +152,7 @@ def apply(args: Namespace) -> bool:
 
 
 def _failure(name: str, error: str) -> dict[str, Any]:
-    return {"name": name, "outcome": "failed", "rows_written": 0, "error": error, "reason": None, "violations": {}}
+    return {"name": name, **failure_report(None), "error": error}
 
 
 def _apply(pipeline: Pipeline, engine: Engine, full: bool) -> dict[str, Any]:
@@ -163,11 +164,4 @@ def _apply(pipeline: Pipeline, engine: Engine, full: bool) -> dict[str, Any]:
         return _failure(pipeline.name, connections.describe_error(error))
     for warning in outcome.warnings:
         note(f"{pipeline.name}: warning: {warning}")
-    return {
-        "name": pipeline.name,
-        "outcome": outcome.result,
-        "rows_written": outcome.rows_written,
-        "error": None,
-        "reason": outcome.reason,
-        "violations": outcome.violations,
-    }
+    return {"name": pipeline.name, **outcome.report(), "error": None}

@@ -15,12 +15,11 @@ def advise(args: Namespace) -> None:
     show(ranked, args.output, [{column: row[column] for column in columns} for row in ranked])
     if not ranked:
         note(f"No DAG had a scheduled run in the last {args.days:g} days.")
-    for row in ranked if args.output == "table" else ():
-        say(
-            "\n  ".join(
-                [f"\n{row['dag_id']}", *filter(None, [row["suggestion"]]), *(f"# {line}" for line in row["notes"])]
-            )
-        )
+    if args.output == "table":
+        for row in ranked:
+            say(f"\n{row['dag_id']}")
+            for line in filter(None, [row["suggestion"], *(f"# {remark}" for remark in row["notes"])]):
+                say(f"  {line}")
 
 
 def savings(args: Namespace) -> None:

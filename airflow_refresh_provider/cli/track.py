@@ -18,10 +18,12 @@ def track(args: Namespace) -> None:
     postgres.require_extra()
     from airflow_refresh_provider.engines.postgres import tracking
     from airflow_refresh_provider.engines.postgres.database import Database
+    from airflow_refresh_provider.engines.postgres.log import upgrade_scripts
 
     sources = [named_source(table, args.conn_id) for table in args.tables]
     with Database(environment) as database:
-        statements = (tracking.plan_remove if args.remove else tracking.plan_track)(database, sources)
+        plan = tracking.plan_remove if args.remove else tracking.plan_track
+        statements = [*upgrade_scripts(database), *plan(database, sources)]
         if not args.dry_run:
             tracking.carry_out(database, statements)
     if args.dry_run and args.output == "table":

@@ -5,18 +5,13 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
 from importlib import import_module
-from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
-
-if TYPE_CHECKING:
-    from airflow.sdk import DAG
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -42,15 +37,6 @@ def redact(text: str) -> str:
     from airflow.sdk._shared.secrets_masker import redact
 
     return str(redact(text))
-
-
-def dag_being_validated(timetable: object) -> DAG | None:
-    """Airflow doesn't tell a timetable which DAG it belongs to, but that DAG is what calls ``validate``."""
-    frame: FrameType | None = sys._getframe()
-    while frame and getattr(frame.f_locals.get("self"), "timetable", None) is not timetable:
-        frame = frame.f_back
-    dag: DAG | None = frame.f_locals["self"] if frame else None
-    return dag
 
 
 def is_asset(value: object) -> bool:

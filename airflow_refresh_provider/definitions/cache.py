@@ -23,7 +23,12 @@ def _parser_version() -> str:
     from importlib.util import find_spec
 
     sqlglot = find_spec("sqlglot")
-    files = [*Path(__file__).parent.glob("*.py"), *([Path(sqlglot.origin)] if sqlglot and sqlglot.origin else [])]
+    package = Path(__file__).parents[1]
+    files = [
+        file for folder in ("definitions", "incremental", "model", "sql") for file in package.glob(f"{folder}/*.py")
+    ]
+    if sqlglot and sqlglot.origin:
+        files.append(Path(sqlglot.origin))
     return digest(sorted((file.name, file.stat().st_mtime_ns) for file in files))
 
 

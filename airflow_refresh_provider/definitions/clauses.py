@@ -6,8 +6,10 @@ from typing import Literal, NamedTuple
 
 from airflow_refresh_provider.model.pipeline import Column, Expectation
 from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.names import fold, read_name
-from airflow_refresh_provider.sql.tokens import SPARK_DIALECTS, SyntaxProblem, quote_name
+from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.tokens import SyntaxProblem
 from airflow_refresh_provider.timing.cron import is_unix_cron, parse_cron
 from airflow_refresh_provider.timing.durations import parse_duration
 from airflow_refresh_provider.timing.schedules import (
@@ -182,7 +184,7 @@ def _read_constraint(cursor: Cursor, found: ColumnList) -> None:
         while not cursor.done and not any(
             cursor.at(word) for word in (",", "COMMENT", "MASK", "NOT NULL", "CONSTRAINT")
         ):
-            cursor.group() if cursor.at("(") else cursor.take()
+            cursor.skip()
         return
     condition = cursor.group().rest()
     action: Literal["warn", "drop", "fail"] = "warn"

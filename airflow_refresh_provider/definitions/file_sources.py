@@ -50,7 +50,8 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], object]]] = {
 
 def read_files_call(arguments: Cursor, naming: Naming) -> Source:
     with arguments.blaming_next():
-        location = naming.location(arguments.string("a path"))
+        path = arguments.string("a path")
+        location = naming.location(path)
     given: dict[str, Any] = {}
     while not arguments.done:
         arguments.expect(",")
@@ -71,4 +72,4 @@ def read_files_call(arguments: Cursor, naming: Naming) -> Source:
             raise InvalidValue(
                 "read_files can't tell the format from this path. Add format => 'csv', 'json' or 'parquet'."
             )
-    return Source("files", location, location=location, files=FileOptions(**given))
+    return naming.files(path, FileOptions(**given))

@@ -51,7 +51,8 @@ class HeaderReader:
         seen: set[Callable[[], None]] = set()
         while not cursor.at("AS"):
             if (reader := readers.get(cursor.peek().keyword)) is None:
-                cursor.accept("WITH") if cursor.at("WITH ROW") else None
+                if cursor.at("WITH ROW"):
+                    cursor.take()
                 clauses.refuse_if_at(cursor, "ROW FILTER", "FLOW", "DEFAULT COLLATION", "LOCATION")
                 if cursor.done or cursor.peek().keyword in _QUERY_STARTS:
                     raise cursor.expected("AS and a query")
@@ -85,7 +86,7 @@ class HeaderReader:
         except SyntaxProblem as error:
             cursor.index = max(cursor.index, first + 1)
             while not cursor.done and cursor.peek().keyword not in clause_starts:
-                cursor.group() if cursor.at("(") else cursor.take()
+                cursor.skip()
             if cursor.done:
                 raise
             self._errors.append(error)
@@ -134,7 +135,8 @@ class HeaderReader:
     def _clustering(self) -> None:
         self._warn("CLUSTER BY is a layout hint that has no effect here.", self._cursor.peek().start)
         self._cursor.expect("CLUSTER BY")
-        self._cursor.accept("AUTO", "NONE") or self._cursor.group()
+        if not self._cursor.accept("AUTO", "NONE"):
+            self._cursor.group()
 
     def _policy(self) -> None:
         self._cursor.expect("REFRESH POLICY")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -107,8 +107,10 @@ class _Assembler:
         for item in items:
             by_name[self._identity(item.target.name)].append(item)
         for identity, twins in by_name.items():
-            for twin in twins if len(twins) > 1 else ():
-                places = _list_places(twins)
+            if len(twins) == 1:
+                continue
+            places = _list_places(twins)
+            for twin in twins:
                 self._fail(identity, twin.place, f"{twin.target.name} is defined more than once: {places}. Keep one.")
         return {identity: twins[0] for identity, twins in by_name.items()}
 
@@ -162,7 +164,8 @@ class _Assembler:
             return
         query = mark_streams(query) if item.kind == "streaming_table" else query
         query = map_references(query, follow_every_file_change)
-        options = replace(item.options, sources=self._base_tables(item.options.sources))
+        query, more_sources = _with_clear_bases(query, self._base_tables(item.options.sources))
+        options = replace(item.options, sources=more_sources)
         pipeline = replace(item, query=query, options=options, files=tuple(sorted({*files, *item.files})))
         if pipeline.schedule is None and not pipeline.clause.in_alter:  # After DROP SCHEDULE it stays manual.
             pipeline = replace(pipeline, schedule=self._default_schedule)
@@ -172,7 +175,7 @@ class _Assembler:
 
             if obstacle := stream_obstacle(query, self._dialect):
                 raise InvalidValue(obstacle)
-        self.project.warnings += [Problem(pipeline.place, message) for message in _unused_options(pipeline)]
+        self.project.warnings += [Problem(pipeline.place, message) for message in _option_warnings(pipeline)]
         self.project.pipelines[pipeline.name] = pipeline
         self.project.parents[pipeline.name] = [
             self._targets[parent] for parent in map(self._identity, pipeline.source_names) if parent in self._targets
@@ -188,7 +191,7 @@ class _Assembler:
 
     def _inline_views(self, query: Query, files: set[str]) -> Query:
         pieces: list[str | Reference] = []
-        fingerprint, volatile = query.fingerprint, query.volatile
+        fingerprint, former, volatile = query.fingerprint, query.fingerprint_in_format_1, query.volatile
         for piece in query.pieces:
             identity = "" if isinstance(piece, str) else self._identity(piece.source.name)
             if isinstance(piece, str) or identity not in self._view_places:
@@ -200,13 +203,12 @@ class _Assembler:
             view, view_files = self._views[identity]
             files |= view_files
             pieces += _view_pieces(view, piece)
-            fingerprint, volatile = (
-                digest(fingerprint, view.query.fingerprint, view.columns),
-                volatile or view.query.volatile,
-            )
+            fingerprint = digest(fingerprint, view.query.fingerprint, view.columns)
+            former = digest(former, view.query.fingerprint_in_format_1, view.columns)
+            volatile = volatile or view.query.volatile
             if len(pieces) > _MOST_PIECES:
                 raise InvalidValue(f"Its views expand past the limit of {_MOST_PIECES // 2} tables. Materialize one.")
-        return Query(query.text, tuple(pieces), fingerprint, volatile)
+        return Query(query.text, tuple(pieces), fingerprint, volatile, former)
 
 
 def _view_pieces(view: View, outer: Reference) -> list[str | Reference]:
@@ -218,6 +220,21 @@ def _view_pieces(view: View, outer: Reference) -> list[str | Reference]:
     if view.columns:
         body = ("SELECT * FROM (", *body, f") AS _view ({', '.join(view.columns)})")
     return ["(", *body, f") AS {outer.alias}" if outer.alias else ")"]
+
+
+def _with_clear_bases(query: Query, more: tuple[Source, ...]) -> tuple[Query, tuple[Source, ...]]:
+    """Give each location one portable key, and each key one location. Views in other folders have other bases."""
+    sources = [*more, *(reference.source for reference in query.references)]
+    if not any(source.base for source in sources):
+        return query, more
+    by_key = {source.key: source for source in sources}
+    uses = Counter(source.portable_key for source in by_key.values())
+
+    def cleared(source: Source) -> Source:
+        chosen = by_key[source.key]
+        return replace(source, base=chosen.base if uses[chosen.portable_key] == 1 else "")
+
+    return map_references(query, lambda it: replace(it, source=cleared(it.source))), tuple(map(cleared, more))
 
 
 def _list_places(items: Iterable[Pipeline | View]) -> str:
@@ -254,7 +271,7 @@ def _check(pipeline: Pipeline) -> None:
                 raise InvalidValue(f"{source.name} can't be probed for updates. {remedy}")
 
 
-def _unused_options(pipeline: Pipeline) -> list[str]:
+def _option_warnings(pipeline: Pipeline) -> list[str]:
     options = pipeline.options
     given: Mapping[str, object] = {}
     if not is_watched(pipeline):
@@ -264,4 +281,9 @@ def _unused_options(pipeline: Pipeline) -> list[str]:
             "condition": options.condition != "ANY_UPDATED",
             "backup_schedule": options.backup_schedule,
         }
-    return [f"'refresh.{name}' has no effect without TRIGGER ON UPDATE." for name, value in given.items() if value]
+    warnings = [f"'refresh.{name}' has no effect without TRIGGER ON UPDATE." for name, value in given.items() if value]
+    if options.moved_source:
+        warnings.append(
+            "'refresh.moved_source' would decide later moves too. Remove it once the pipeline has refreshed."
+        )
+    return warnings

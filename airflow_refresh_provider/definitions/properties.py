@@ -9,11 +9,11 @@ from typing import Any, get_args
 from airflow_refresh_provider.definitions.clauses import read_time_schedule
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 from airflow_refresh_provider.model.naming import Naming
-from airflow_refresh_provider.model.pipeline import Event
+from airflow_refresh_provider.model.pipeline import Event, MovedSource
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.sql.names import read_name
-from airflow_refresh_provider.sql.tokens import SyntaxProblem, unquote
+from airflow_refresh_provider.sql.tokens import SyntaxProblem
 from airflow_refresh_provider.timing.durations import parse_duration
 from airflow_refresh_provider.timing.pacing import parse_condition
 from airflow_refresh_provider.timing.schedules import TimeSchedule
@@ -37,6 +37,12 @@ def _events(text: str) -> tuple[str, ...]:
         if event not in get_args(Event):
             raise InvalidValue(f"'{event}' is not an event. Choose from start, success and failure, or write 'none'.")
     return events
+
+
+def _moved_source(text: str) -> str:
+    if text.strip().lower() not in get_args(MovedSource):
+        raise InvalidValue(f"Write 'same' or 'new', not '{text}'.")
+    return text.strip().lower()
 
 
 def _addresses(text: str) -> tuple[str, ...]:
@@ -77,16 +83,13 @@ def read_properties(
         "notify_email": _addresses,
         "performance_optimized": parse_flag,
         "adopt": parse_flag,
+        "moved_source": _moved_source,
     }
     options: dict[str, Any] = {}
     properties: dict[str, str] = {}
     for item in cursor.items():
         key_start = item.peek().start
-        key = (
-            unquote(item.take(), item.dialect)
-            if item.peek().kind == "string"
-            else ".".join(part for part, _ in read_name(item))
-        )
+        key = item.take().value if item.peek().kind == "string" else ".".join(part for part, _ in read_name(item))
         item.accept("=")
         value_start, value = item.peek().start, item.value(f"a value for '{key}'")
         option = key.lower().removeprefix(_PREFIX)

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from functools import cache
 
 from msgspec.structs import replace
 from sqlglot import exp
-from sqlparse.lexer import Lexer
-from sqlparse.tokens import Name
 
 from airflow_refresh_provider.definitions.clauses import refusal
 from airflow_refresh_provider.definitions.file_sources import FORMATS, read_files_call
@@ -18,11 +15,13 @@ from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import Query, Reference
 from airflow_refresh_provider.model.source import FileOptions, Source
 from airflow_refresh_provider.sql.cursor import Cursor
-from airflow_refresh_provider.sql.names import read_name
+from airflow_refresh_provider.sql.fingerprint import fingerprint_of
+from airflow_refresh_provider.sql.lexicon import lexicon_of, lexicon_of_format_1
+from airflow_refresh_provider.sql.names import quotes_keep_case, read_name
 from airflow_refresh_provider.sql.parsing import MAX_NESTING, TOO_DEEP, parse_sql
-from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, quote_name
+from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, statements_in, tokenize
 from airflow_refresh_provider.sql.trees import QUOTES_KEEP_CASE, cte_of, first_tables, volatile_call
-from airflow_refresh_provider.stored import digest
 
 _GENERATORS = re.compile(
     r"range|sequence|generate_(series|subscripts)|stack|unnest|(inline|(pos|variant_)?explode)(_outer)?|string_to_table"
@@ -39,11 +38,28 @@ def read_query(cursor: Cursor, naming: Naming) -> Query:
     """The rest of the statement, as a query."""
     if cursor.done:
         raise cursor.expected("a query")
-    tokens = cursor.tokens[cursor.index :]
-    for ending in (["WITH", "DATA"], ["WITH", "NO", "DATA"]):  # PostgreSQL's. A pipeline always loads.
+    tokens = _without_data_clause(cursor.tokens[cursor.index :])
+    query = _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming).read()
+    return replace(query, fingerprint_in_format_1=_fingerprint_in_format_1(cursor, query))
+
+
+def _without_data_clause(tokens: list[Token]) -> list[Token]:
+    """PostgreSQL's ``WITH [NO] DATA`` means nothing here, since a pipeline always loads."""
+    for ending in (["WITH", "DATA"], ["WITH", "NO", "DATA"]):
         if len(tokens) > len(ending) and [token.keyword for token in tokens[-len(ending) :]] == ending:
-            tokens = tokens[: -len(ending)]
-    return _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming).read()
+            return tokens[: -len(ending)]
+    return tokens
+
+
+def _fingerprint_in_format_1(cursor: Cursor, query: Query) -> str:
+    """Format 1 knew fewer kinds of comments and quotes. If that cut the query short, its target was wrong."""
+    lexicon = lexicon_of_format_1(cursor.dialect)
+    if lexicon == lexicon_of(cursor.dialect):
+        return query.fingerprint
+    start = cursor.previous.end if cursor.index else 0
+    tokens = next(statements_in(tokenize(cursor.text, lexicon, start)), [])
+    is_whole = tokens and tokens[-1].end >= cursor.tokens[-1].end
+    return fingerprint_of(_without_data_clause(tokens)) if is_whole else query.fingerprint
 
 
 class _QueryReader:
@@ -63,7 +79,7 @@ class _QueryReader:
             raise SyntaxProblem("Expected a query that only reads. Start it with SELECT or WITH.", self._start)
         if any(not select.expressions for select in tree.find_all(exp.Select)):
             raise SyntaxProblem("A SELECT in this query has no columns. List some, or write *.", self._start)
-        tree.meta[QUOTES_KEEP_CASE] = self._naming.dialect == "postgres"
+        tree.meta[QUOTES_KEEP_CASE] = quotes_keep_case(self._naming.dialect)
         tables = [table for table in tree.find_all(exp.Table) if not table.find_ancestor(exp.Hint, exp.Lock)]
         leading = {id(table) for table in first_tables(tree)}
         spans = sorted(filter(None, (self._span(table, id(table) in leading) for table in tables)), key=lambda s: s[0])
@@ -81,7 +97,7 @@ class _QueryReader:
             copied = end
         pieces.append(self._slice(copied, len(self._cursor.text)))
         text = re.sub(r"\r\n?", "\n", self._written)
-        return Query(text, tuple(pieces), _fingerprint(self._cursor.tokens), volatile_call(tree))
+        return Query(text, tuple(pieces), fingerprint_of(self._cursor.tokens), volatile_call(tree))
 
     def _slice(self, start: int, end: int) -> str:
         return re.sub(r"\r\n?", "\n", "".join(self._plain[start - self._start : end - self._start]))
@@ -156,8 +172,7 @@ class _QueryReader:
             if prefix in _UNREADABLE_FORMATS:
                 raise InvalidValue(f"The format '{prefix}' can't be read. Choose from: delta, {', '.join(FORMATS)}.")
             if prefix in FORMATS:
-                location = self._naming.location(path)
-                return Source("files", location, location=location, files=FileOptions(prefix, header=prefix != "csv"))
+                return self._naming.files(path, FileOptions(prefix, header=prefix != "csv"))
         return self._naming.source(written)
 
     def _function(self, written: list[tuple[str, bool]], start: int) -> Source | None:
@@ -172,7 +187,8 @@ class _QueryReader:
             raise InvalidValue("cloud_files is not supported. Write STREAM read_files(path, format => '...').")
         if name == "table_changes":
             raise InvalidValue("table_changes is not supported. Read the table itself, with STREAM for its new rows.")
-        cursor.accept("( )") or cursor.group()
+        if not cursor.accept("( )"):
+            cursor.group()
         return Source("unknown", f"{name}()", location=cursor.text[start : cursor.previous.end])
 
     def _blank_long_qualifiers(self, tree: exp.Expr, references: list[Reference]) -> None:
@@ -184,23 +200,3 @@ class _QueryReader:
                 if len(names) > size and any([p.lower() for p in parts[-size:]] == names[:size] for parts in aliased):
                     self._blank(*(self._start + column.parts[n].meta["start"] for n in (0, size - 1)))
                     break
-
-
-@cache
-def _keywords() -> Lexer:
-    lexer = Lexer()
-    lexer.default_initialization()
-    return lexer
-
-
-def _fingerprint(tokens: list[Token]) -> str:
-    """Blind to comments, layout and the case of keywords and functions; a column's name keeps its case."""
-    spelled = []
-    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
-        is_name = before is not None and before.keyword in ("AS", ":")
-        is_call = after is not None and after.keyword == "("
-        folds = token.kind == "word" and (
-            is_call or (not is_name and _keywords().is_keyword(token.text)[0] is not Name)
-        )
-        spelled.append(token.keyword if folds else token.text.replace("\r\n", "\n"))
-    return digest(spelled)

@@ -23,7 +23,8 @@ from airflow_refresh_provider.model.pipeline import Clause, Kind
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.sql.names import read_name
-from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, quote_name, split_statements
+from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, split_statements
 from airflow_refresh_provider.timing.durations import parse_duration
 
 _KINDS: dict[str, Kind] = {
@@ -153,8 +154,9 @@ class _FileReader:
         declared = read_columns(cursor.group()) if cursor.at("(") else None
         if declared and (declared.expectations or any(column.type for column in declared.columns)):
             raise cursor.problem("A view's column list takes only names. Put types and expectations on a pipeline.")
-        while (clause := cursor.expect("AS", "COMMENT", "TBLPROPERTIES", "WITH SCHEMA")) != "AS":
-            cursor.group() if clause == "TBLPROPERTIES" else cursor.accept("TYPE EVOLUTION") or cursor.take()
+        while cursor.expect("AS", "COMMENT", "TBLPROPERTIES", "WITH SCHEMA") != "AS":
+            if not cursor.accept("TYPE EVOLUTION"):
+                cursor.skip()
         names = (
             tuple(quote_name(column.name, dialect=cursor.dialect) for column in declared.columns) if declared else ()
         )
@@ -172,10 +174,11 @@ class _FileReader:
                     raise refusal(feature, cursor.tokens[index].start)
         start = cursor.peek().start
         verb, schedule = read_schedule_change(cursor)
-        for message in schedule_warnings(schedule) if schedule else ():
-            self._warn(message, start)
-        offsets = map(self._script.original_offset, (start, cursor.previous.end))
-        clause = Clause(self._script.file, next(offsets), next(offsets), in_alter=True)
+        if schedule:
+            for message in schedule_warnings(schedule):
+                self._warn(message, start)
+        original = self._script.original_offset
+        clause = Clause(self._script.file, original(start), original(cursor.previous.end), in_alter=True)
         place = self._script.place(cursor.tokens[0].start)
         self._parsed.alterations.append(Alteration(target, kind, verb, schedule, place, clause))
 

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 from airflow_refresh_provider.model.pipeline import Place, VariableValues
-from airflow_refresh_provider.sql.tokens import SPARK_DIALECTS, SyntaxProblem, quote_string, tokenize
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS, lexicon_of
+from airflow_refresh_provider.sql.quoting import quote_string
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, tokenize
 
 MAX_BYTES = 10 * 1024 * 1024
 
@@ -104,7 +106,7 @@ class Script:
 
 def _placeholders(text: str, dialect: str, variables: Variables) -> Iterator[re.Match[str]]:
     candidates = list(_PLACEHOLDER.finditer(text))
-    tokens = tokenize(text, dialect)
+    tokens = tokenize(text, lexicon_of(dialect))
     token = next(tokens, None) if candidates else None
     for found in candidates:
         while token and token.end <= found.start():

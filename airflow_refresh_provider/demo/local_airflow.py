@@ -102,7 +102,8 @@ class LocalAirflow:
         command = list(arguments or [name])
         if {"scheduler", "triggerer", "worker"} & set(command):  # Their log servers listen on every interface.
             command.append("--skip-serve-logs")
-        (launcher := self.home / "airflow_service.py").exists() or launcher.write_text(_LAUNCHER)
+        if not (launcher := self.home / "airflow_service.py").exists():
+            launcher.write_text(_LAUNCHER)
         with open(self.home / f"{name}.log", "ab") as log:
             self.processes[name] = subprocess.Popen(
                 [sys.executable, str(launcher), *command],

@@ -1,71 +1,23 @@
-"""What a system implements. A probe says whether sources changed; an engine rebuilds targets."""
+"""The interface that 0.1.0 gave third parties, in which one ``Session`` has every role. It stays as it is.
+
+``sessions`` runs an engine of this kind. A new system implements ``protocols`` instead.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.model.pipeline import Pipeline
-from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.watching.readings import Reading
-
-
-@dataclass(frozen=True)
-class Connection:
-    """An Airflow connection, without Airflow."""
-
-    conn_id: str
-    conn_type: str
-    host: str | None = None
-    port: int | None = None
-    schema: str | None = None
-    login: str | None = None
-    password: str | None = field(default=None, repr=False)
-    extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    connect: Callable[[], Any] | None = None
-    """Opens a DB-API connection through the connection's hook."""
-
-
-class Stores(Protocol):
-    """Credentials for object stores."""
-
-    def filesystem(self, url: str) -> tuple[Any, str]:
-        """An fsspec filesystem, and the URL's path in it."""
-
-    def delta_options(self, url: str) -> dict[str, str]:
-        """The ``storage_options`` that deltalake needs for this URL."""
-
-
-@dataclass(frozen=True)
-class Environment:
-    """What a probe or an engine is built from. The ``[refresh]`` settings describe the fields."""
-
-    lakehouse: str = ""
-    connection: Connection | None = None
-    stores: Stores | None = None
-    threads: int | None = None
-    memory_limit: str = "400MB"
-    file_settle_time: float = 2
-    exact_check_interval: float = 300
-    retention: float = 7 * 86_400
-
-
-class Probe(Protocol):
-    """Used by one thread at a time, and kept between polls, so it may remember what it saw."""
-
-    interval: float
-    """The default number of seconds between polls."""
-
-    def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:
-        """Readings by ``Source.key``. A source may be left out until it is known, unless ``exact`` is set.
-
-        With ``exact`` a version covers every commit so far; without, it may lag by a bounded time.
-        """
-
-    def close(self) -> None: ...
+from airflow_refresh_provider.engines.cancellation import Cancellation as Cancellation
+from airflow_refresh_provider.engines.environment import Connection as Connection
+from airflow_refresh_provider.engines.environment import Environment as Environment
+from airflow_refresh_provider.engines.environment import Stores as Stores
+from airflow_refresh_provider.engines.protocols import Probe as Probe
+from airflow_refresh_provider.engines.protocols import System as System
+from airflow_refresh_provider.model.pipeline import Pipeline as Pipeline
+from airflow_refresh_provider.model.source import Source as Source
+from airflow_refresh_provider.sql.fields import Field as Field
+from airflow_refresh_provider.watching.readings import Reading as Reading
 
 
 class Target(NamedTuple):
@@ -86,11 +38,6 @@ class Change(NamedTuple):
     """Follows the source's name: "had deletes"."""
     no_new_rows: str | None = None
     """Why this source's new rows can't be read on their own, with the remedy."""
-
-
-class Field(NamedTuple):
-    name: str
-    type: str
 
 
 class Session(Protocol):
@@ -145,10 +92,3 @@ class Engine(Protocol):
 
     def reader(self, cancellation: Cancellation) -> AbstractContextManager[Session]:
         """A session with no target, for looking at data."""
-
-
-class System(NamedTuple):
-    """What an entry point in ``airflow_refresh_provider.systems`` names, under its connection type."""
-
-    probe: Callable[[Environment], Probe]
-    engine: Callable[[Environment], Engine] | None = None

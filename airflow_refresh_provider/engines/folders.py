@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import stat
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, NamedTuple, cast
 
-from airflow_refresh_provider.engines.base import Stores
+from airflow_refresh_provider.engines.environment import Stores
 from airflow_refresh_provider.errors import SourceError
 
 
@@ -69,6 +70,16 @@ class Folder:
     def read(self, name: str) -> bytes:
         with self.open(name) as stream:
             return stream.read()
+
+    def content_hash(self, name: str) -> str:
+        checksum = hashlib.sha256()
+        try:
+            with self.open(name) as file:
+                while block := file.read(2**20):
+                    checksum.update(block)
+        except OSError as error:
+            raise SourceError(f"Can't read {self.location}/{name}: {error}. Mend or remove the file.") from None
+        return checksum.hexdigest()[:16]
 
     def write(self, name: str, data: bytes) -> None:
         path = f"{self.location}/{name}"

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from airflow_refresh_provider.engines.base import Environment, System
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.protocols import System
 from airflow_refresh_provider.errors import InvalidValue, MissingExtra
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.names import split_name

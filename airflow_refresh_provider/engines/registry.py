@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from functools import cache
 from importlib.metadata import entry_points
+from typing import Any, cast
 
-from airflow_refresh_provider.engines.base import Engine, Environment, Probe, System
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.protocols import Engine, Probe, System
+from airflow_refresh_provider.engines.sessions import SessionEngine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.source import Source
 
@@ -25,13 +28,13 @@ def _system_for(environment: Environment) -> System:
 
 def open_probe(environment: Environment, source: Source) -> Probe:
     """A probe for this source and others of its kind."""
-    return (
-        _system("files").probe(environment) if source.kind == "files" else _system_for(environment).probe(environment)
-    )
+    system = _system("files") if source.kind == "files" else _system_for(environment)
+    return system.probe(environment)
 
 
 def open_engine(environment: Environment) -> Engine:
-    if engine := _system_for(environment).engine:
-        return engine(environment)
+    if make_engine := _system_for(environment).engine:
+        engine: Any = make_engine(environment)
+        return cast("Engine", engine) if hasattr(engine, "capabilities") else SessionEngine(engine)
     kind = environment.connection.conn_type if environment.connection else "lakehouse"
     raise InvalidValue(f"A '{kind}' connection can be watched but can't run queries. Use it with TableUpdate.")

@@ -6,26 +6,29 @@ It works on sqlglot's tree in the engine's dialect, and asks the engine for ever
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import cast
 
 import sqlglot
 from sqlglot import exp
 
-from airflow_refresh_provider.engines.base import Field, Session
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.incremental.analysis import NotBatchable, aggregate_calls
-from airflow_refresh_provider.sql.tokens import quote_name
-from airflow_refresh_provider.sql.trees import from_items
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.names import quotes_keep_case
+from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.trees import from_items, parse_type
 
 _MERGED_BY = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}
-_AVERAGE_TYPES = ("double", "double precision", "numeric")
 
 
 class Aggregation:
     """Raises ``NotBatchable`` unless the rewritten query has exactly the original's types."""
 
-    def __init__(self, session: Session, query: exp.Expr) -> None:
-        self._session, self._dialect = session, session.dialect
+    def __init__(
+        self, query: exp.Expr, dialect: str, describe: Callable[[str], list[Field]], *, keeps_type_sizes: bool
+    ) -> None:
+        self._describe, self._dialect = describe, dialect
         select = self._select = cast("exp.Select", query.unnest())
         self._tables = {item.alias_or_name.lower() for item in from_items(select)}
         self._aliases = {
@@ -34,7 +37,7 @@ class Aggregation:
         self._inputs: set[str] | None = None
         self._parts: dict[str, tuple[str, exp.Expr]] = {}
         try:
-            wanted = session.fields(select.sql(self._dialect))
+            wanted = describe(select.sql(self._dialect))
             self._keys = self._group_keys()
             self._names = [field.name for field in wanted]
             self._outputs = [self._over_state(item.unalias()) for item in select.expressions]
@@ -42,11 +45,11 @@ class Aggregation:
             self.partial = self._over_rows(
                 [*self._named_keys(), *(exp.alias_(call, name) for name, call in self._parts.values())]
             )
-            self._fields = session.fields(self.partial)
-            rewritten = session.fields(self.result(f"({self.partial}) AS _state"))
+            self._fields = describe(self.partial)
+            rewritten = describe(self.result(f"({self.partial}) AS _state"))
         except QueryError as error:
             raise NotBatchable(f"its aggregates can't be taken apart ({str(error).splitlines()[0]})") from None
-        if list(map(_base_type, rewritten)) != list(map(_base_type, wanted)):
+        if _types(rewritten, keeps_type_sizes) != _types(wanted, keeps_type_sizes):
             raise NotBatchable("its aggregates would change their types")
 
     def merged(self, state: str) -> str:
@@ -72,7 +75,7 @@ class Aggregation:
         )
 
     def _fold(self, identifier: exp.Expr) -> str:
-        is_exact = self._dialect == "postgres" and identifier.args.get("quoted")
+        is_exact = quotes_keep_case(self._dialect) and identifier.args.get("quoted")
         return identifier.name if is_exact else identifier.name.lower()
 
     def _named_keys(self) -> list[exp.Expr]:
@@ -92,8 +95,8 @@ class Aggregation:
         if not isinstance(node, exp.Column) or node.table or (name := self._fold(node.this)) not in self._aliases:
             return None
         if self._inputs is None:
-            names = [field.name for field in self._session.fields(self._over_rows([exp.Star()], grouped=False))]
-            self._inputs = set(names if self._dialect == "postgres" else map(str.lower, names))
+            names = [field.name for field in self._describe(self._over_rows([exp.Star()], grouped=False))]
+            self._inputs = set(names if quotes_keep_case(self._dialect) else map(str.lower, names))
         return None if name in self._inputs else cast("exp.Expr", self._aliases[name])
 
     def _group_keys(self) -> list[exp.Expr]:
@@ -104,7 +107,7 @@ class Aggregation:
         return [(projections[int(key.name) - 1] if key.is_int else self._aliased(key) or key).unnest() for key in keys]
 
     def _is_same(self, one: object, other: object, *, loosely: bool) -> bool:
-        """Loosely, ``o.id`` is ``id``."""
+        """Whether two trees are one expression. Loosely compared, ``o.id`` is ``id``."""
         if isinstance(one, list) and isinstance(other, list):
             return len(one) == len(other) and all(
                 self._is_same(a, b, loosely=loosely) for a, b in zip(one, other, strict=True)
@@ -122,14 +125,19 @@ class Aggregation:
                 arguments -= {"table"}
         return all(self._is_same(one.args.get(name), other.args.get(name), loosely=loosely) for name in arguments)
 
+    def _index_among_keys(self, node: exp.Expr) -> int | None:
+        for loosely in (False, True):
+            for index, key in enumerate(self._keys):
+                if self._is_same(node, key, loosely=loosely):
+                    return index
+        return None
+
     def _over_state(self, expression: exp.Expr) -> exp.Expr:
         def replace(node: exp.Expr) -> exp.Expr:
             if isinstance(node, exp.AggFunc | exp.Filter):
                 return self._from_parts(node)
-            for loosely in (False, True) if node.find(exp.Column) else ():
-                for index, key in enumerate(self._keys):
-                    if self._is_same(node, key, loosely=loosely):
-                        return exp.column(f"_key_{index}")
+            if node.find(exp.Column) and (index := self._index_among_keys(node)) is not None:
+                return exp.column(f"_key_{index}")
             if (aliased := self._aliased(node)) is not None:
                 return exp.Paren(this=self._over_state(aliased))
             if isinstance(node, exp.Column | exp.Star):
@@ -153,19 +161,31 @@ class Aggregation:
         types = self._over_rows(
             [exp.alias_(call.copy(), "a"), exp.alias_(exp.Sum(this=value.copy()), "s")], grouped=False
         )
-        average, total = (field.type.lower() for field in self._session.fields(types))
-        if average not in _AVERAGE_TYPES:
-            raise NotBatchable(f"an average of the type {average}")
-        if total == "real":  # PostgreSQL sums these in single precision, and averages them in double.
+        average, total = (field.type for field in self._describe(types))
+        if not _divides_exactly(parse_type(average, self._dialect)):
+            raise NotBatchable(f"an average of the type {average.lower()}")
+        total_type = parse_type(total, self._dialect)
+        if total_type.is_type(exp.DType.FLOAT):  # The sum is in single precision, where the average isn't.
             value = exp.cast(value.copy(), exp.DType.DOUBLE)
         # Whole numbers divide as the engine's own average does: 0.6 / 3 is not quite 0.2, and 6 / 30 is.
-        scale = 10 ** int(found[1]) if (found := re.fullmatch(r"decimal\(\d+,(\d)\)", total)) else 1
+        scale = _to_whole_numbers(total_type)
         sum_, count = self._part(node, exp.Sum, value), self._part(node, exp.Count, call.this)
         scaled = f" * {scale}" if scale > 1 else ""
         text = f"(CAST({sum_}{scaled} AS {average}) / NULLIF({count}{scaled}, 0))"
         return sqlglot.parse_one(text, read=self._dialect)
 
 
-def _base_type(field: Field) -> str:
-    """PostgreSQL drops a type's length or precision in some expressions, which changes no value."""
-    return re.sub(r"\(.*\)", "", field.type) if field.type.islower() else field.type
+def _divides_exactly(average: exp.DataType) -> bool:
+    """Whether a sum in this type, divided by the count, is the engine's own average. A fixed scale would round first."""
+    return average.is_type(exp.DType.DOUBLE) or (average.is_type(exp.DType.DECIMAL) and not average.expressions)
+
+
+def _to_whole_numbers(total: exp.DataType) -> int:
+    """The factor that makes a decimal whole. It is 1 for other types, and for scales at which it might overflow."""
+    is_scaled = total.is_type(exp.DType.DECIMAL) and len(total.expressions) == 2
+    digits = int(total.expressions[1].name) if is_scaled else 0
+    return int(10**digits) if digits < 10 else 1
+
+
+def _types(fields: list[Field], with_sizes: bool) -> list[str]:
+    return [field.type if with_sizes else re.sub(r"\(.*\)", "", field.type) for field in fields]

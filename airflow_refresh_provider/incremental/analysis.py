@@ -167,9 +167,9 @@ def view_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None
 
 def followed_sources(pipeline: Pipeline) -> list[Source]:
     """The sources whose new rows a refresh can use on their own."""
+    if pipeline.streams:
+        return pipeline.streams
     references = pipeline.query.references
-    if pipeline.kind == "streaming_table":
-        return list(dict.fromkeys(reference.source for reference in references if reference.stream))
     tables = dict.fromkeys(reference.source for reference in references if reference.source.kind in ("table", "delta"))
     return [source for source in tables if view_obstacle(pipeline, [source]) is None]
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT, Written, fold, split_name
-from airflow_refresh_provider.sql.tokens import SPARK_DIALECTS
+from airflow_refresh_provider.model.checkouts import locate
+from airflow_refresh_provider.model.source import FileOptions, Source
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
+from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT, Written, check_name, fold, split_name
 
 
 def table_parts(source: Source, dialect: str) -> tuple[str, ...]:
@@ -21,6 +21,10 @@ def table_parts(source: Source, dialect: str) -> tuple[str, ...]:
 def table(parts: Sequence[str]) -> Source:
     # A dot inside a part must not read as a separator, or two tables would share a name.
     return Source("table", ".".join(f"`{part}`" if "." in part else part for part in parts), tuple(parts))
+
+
+def _can_name_a_folder(part: str) -> bool:
+    return part not in (".", "..") and not re.search(r"[/\\\x00-\x1f]", part) and len(part.encode()) <= 255
 
 
 class Naming(Struct, frozen=True):
@@ -37,6 +41,13 @@ class Naming(Struct, frozen=True):
         return [fold(part, quoted, LAKEHOUSE_DIALECT if self.lakehouse else self.dialect) for part, quoted in written]
 
     def location(self, path: str) -> str:
+        return self._locate(path)[0]
+
+    def files(self, path: str, options: FileOptions) -> Source:
+        location, base = self._locate(path)
+        return Source("files", location, location=location, files=options, base=base)
+
+    def _locate(self, path: str) -> tuple[str, str]:
         path = re.sub(r"^file:(//)?(?=/)", "", path)
         if re.match(r"\w+://[^/]*:[^/]*@", path):
             raise InvalidValue(
@@ -44,12 +55,12 @@ class Naming(Struct, frozen=True):
             )
         if not path.strip():
             raise InvalidValue("The location is empty. Write a path or a URL.")
-        return path.rstrip("/") if "://" in path else os.path.abspath(os.path.join(self.folder, path))
+        return (path.rstrip("/"), "") if "://" in path else locate(path, self.folder)
 
     def source(self, written: Written) -> Source:
         if self.lakehouse and len(written) == 2 and written[0][0].lower() == "delta" and "/" in written[1][0]:
-            location = self.location(written[1][0])
-            return Source("delta", f"delta.`{location}`", location=location)
+            location, base = self._locate(written[1][0])
+            return Source("delta", f"delta.`{location}`", location=location, base=base)
         parts = self.fold(written)
         if len(parts) == 2 and parts[0] == "live" and self.dialect in SPARK_DIALECTS:
             del parts[0]
@@ -61,8 +72,8 @@ class Naming(Struct, frozen=True):
             parts.insert(0, schema)
         if len(parts) == 2 and catalog:
             parts.insert(0, catalog)
-        for part in parts if self.lakehouse else ():
-            if part in (".", "..") or re.search(r"[/\\\x00-\x1f]", part) or len(part.encode()) > 255:
+        for part in parts:
+            if self.lakehouse and not _can_name_a_folder(part):
                 raise InvalidValue(f"'{part}' can't name a folder of the lakehouse. Use a short name with no slashes.")
         return table(parts)
 
@@ -76,5 +87,5 @@ def named_source(name: str, conn_id: str | None) -> Source:
         raise InvalidValue(f"A table's name must be a non-empty string, not {name!r}.")
     if conn_id is None:
         return Naming().parse(name)
-    split_name(name, "postgres")
+    check_name(name)
     return Source("table", name.strip())

@@ -16,6 +16,8 @@ from airflow_refresh_provider.timing.schedules import Schedule, TimeSchedule
 Kind = Literal["materialized_view", "streaming_table"]
 Policy = Literal["auto", "incremental", "incremental_strict", "full"]
 VariableValues = dict[str, str | int | float | bool]
+MovedSource = Literal["same", "new"]
+"""The user's word on a stream's source that may be one that it has read before."""
 Event = Literal["start", "success", "failure"]
 
 
@@ -50,6 +52,7 @@ class Query(Struct, frozen=True, omit_defaults=True):
     fingerprint: str
     volatile: str | None = None
     """A function that makes the result differ over the same data."""
+    fingerprint_in_format_1: str = ""
 
     @property
     def references(self) -> list[Reference]:
@@ -88,6 +91,7 @@ class Options(Struct, frozen=True, omit_defaults=True):
     notify_email: tuple[str, ...] = ()
     performance_optimized: bool = False
     adopt: bool = False
+    moved_source: MovedSource | None = None
 
 
 class Clause(Struct, frozen=True):
@@ -128,16 +132,31 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         return sorted({source.key: source for source in found}.values(), key=lambda source: source.key)
 
     @property
+    def streams(self) -> list[Source]:
+        return list(dict.fromkeys(reference.source for reference in self.query.references if reference.stream))
+
+    @property
     def source_names(self) -> list[str]:
         return sorted({source.name for source in self.sources})
 
     @property
     def fingerprint(self) -> str:
         """Changes with anything that shapes the target, and not with comments, layout or schedule."""
+        sources = [reference.source for reference in self.query.references]
+        # A file's path can be part of the result, and then it matters where the files lie.
+        reads_paths = any(isinstance(piece, str) and "_metadata" in piece.lower() for piece in self.query.pieces)
+        return self._fingerprint(self.query.fingerprint, [s.key if reads_paths else s.portable_key for s in sources])
+
+    @property
+    def fingerprint_in_format_1(self) -> str:
+        keys = [reference.source.key for reference in self.query.references]
+        return self._fingerprint(self.query.fingerprint_in_format_1, keys)
+
+    def _fingerprint(self, query_fingerprint: str, source_keys: list[str]) -> str:
         return digest(
             self.kind,
-            self.query.fingerprint,
-            [reference.source.key for reference in self.query.references],
+            query_fingerprint,
+            source_keys,
             [(column.name, column.type, column.comment, column.generated) for column in self.columns],
             [(rule.name, "".join(rule.condition.split()), rule.action) for rule in self.expectations],
             self.partitioned_by,

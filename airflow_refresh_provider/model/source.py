@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Literal
 
 from msgspec import Struct
@@ -31,10 +32,19 @@ class Source(Struct, frozen=True, omit_defaults=True):
     """A table's folded name. Empty where the dialect wasn't known, and ``name`` is as the user wrote it."""
     location: str = ""
     files: FileOptions | None = None
+    base: str = ""
+    """For a location that moves with its definition, the folder that both move with: a checkout, or the file's own."""
 
     @property
     def key(self) -> str:
-        """Its name in checkpoints. Files that are picked differently from one folder are different sources."""
+        """Its name among a watcher's readings. Files that are picked differently from one folder are different sources."""
         if self.files is None:
             return self.name
         return f"{self.name}#{digest(self.files.glob, self.files.overwrites, self.files.removals, length=6)}"
+
+    @property
+    def portable_key(self) -> str:
+        """Its name in checkpoints: the key, but the same wherever the definitions are deployed."""
+        if not self.base:
+            return self.key
+        return self.key.replace(self.location, f"./{os.path.relpath(self.location, self.base)}", 1)

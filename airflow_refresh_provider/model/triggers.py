@@ -160,9 +160,8 @@ class FileArrival(DataTrigger):
         if "://" not in text and not os.path.isabs(text):
             raise InvalidValue(f"url must be an absolute path or a URL such as s3://bucket/folder, not {text!r}.")
         location = Naming().location(text)
-        if (conn_id := conn_id or getattr(url, "conn_id", None)) and "@" not in location.partition("://")[2].split("/")[
-            0
-        ]:
+        conn_id, bucket = conn_id or getattr(url, "conn_id", None), location.partition("://")[2].partition("/")[0]
+        if conn_id and "@" not in bucket:
             location = location.replace("://", f"://{conn_id}@", 1)
         options = FileOptions(glob=pattern, overwrites=allow_overwrites)
         self.sources = [Source("files", location, location=location, files=options)]

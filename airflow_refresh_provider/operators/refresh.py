@@ -17,6 +17,7 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import InvalidValue, SourceError, SourceMissing, TimedOut
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.operators.lookup import find_pipeline
+from airflow_refresh_provider.refresh.outcome import failure_report
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.definition_folder import DefinitionFolder, make_parser
 from airflow_refresh_provider.runtime.delivery import Delivery
@@ -27,7 +28,7 @@ from airflow_refresh_provider.watching.upstream import START_GRACE
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_refresh_provider.refresh.checkpoint import Outcome
+    from airflow_refresh_provider.refresh.outcome import Outcome
 
 
 class _Delivered(msgspec.Struct):
@@ -70,7 +71,7 @@ class BaseRefreshOperator(BaseOperator):
             outcome = self._refresh(pipeline, context)
         except Exception as error:
             cause = connections.describe_error(error)
-            context["ti"].xcom_push("return_value", {"outcome": "failed", "reason": cause})
+            context["ti"].xcom_push("return_value", failure_report(cause))
             if isinstance(error, TimedOut):  # Another try would only take as long again.
                 raise compat.exception("AirflowFailException")(cause) from None
             raise
@@ -111,12 +112,9 @@ class BaseRefreshOperator(BaseOperator):
             counted = before.rows_ever_written if before and before.life_id == checkpoint.life_id else 0
             new_rows = min(checkpoint.rows_ever_written - counted, checkpoint.rows)
         report = {
-            "outcome": outcome.result,
-            "reason": outcome.reason,
+            **outcome.report(),
             "new_rows": new_rows,
-            "rows_written": outcome.rows_written,
             "rows": checkpoint.rows if checkpoint else 0,
-            "violations": outcome.violations,
             "warnings": outcome.warnings,
         }
         task_instance.xcom_push("new_rows", new_rows)

@@ -1,21 +1,32 @@
-"""What a target was last built from, and what a refresh reports."""
+"""What a target was last built from."""
 
 from __future__ import annotations
 
 from typing import Literal
 
-import msgspec
-
-from airflow_refresh_provider.model.pipeline import Kind
-from airflow_refresh_provider.stored import Stored
+from airflow_refresh_provider.model.pipeline import Kind, Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import Data, Stored
 
 Result = Literal["no_change", "recomputed", "incremental", "appended", "failed"]
 
 
+def _from_format_1(data: Data) -> Data:
+    """Its positions and its fingerprint are still understood, and the next refresh stores them in today's form."""
+    positions = dict(data["versions"])
+    for key, position in positions.items():
+        if position.startswith("files-"):  # A ledger of that format doesn't say which folder it lists.
+            positions[key] = f"{position.partition(':')[0]}:{key.rpartition('#')[0]}"
+    return {**data, "positions": positions, "is_from_format_1": True}
+
+
 class Checkpoint(Stored):
+    MIGRATIONS = (_from_format_1,)
+
     kind: Kind
     fingerprint: str
-    versions: dict[str, str]
+    positions: dict[str, str]
+    """How far each source was read, by ``Source.portable_key``. Only the source's reader knows what is in one."""
     life_id: str
     """The same for as long as the target exists."""
     data_id: str
@@ -25,14 +36,11 @@ class Checkpoint(Stored):
     at: float
     result: Result
     violations: dict[str, int] = {}
+    is_from_format_1: bool = False
 
+    def is_of(self, pipeline: Pipeline) -> bool:
+        """Whether the target was built from this very definition."""
+        return self.fingerprint == (pipeline.fingerprint_in_format_1 if self.is_from_format_1 else pipeline.fingerprint)
 
-class Outcome(msgspec.Struct, frozen=True):
-    result: Result
-    reason: str
-    checkpoint: Checkpoint | None
-    """None while there is no target, since its only source has had no file yet."""
-    rows_written: int = 0
-    violations: dict[str, int] = {}
-    """By expectation, among the rows that this refresh computed."""
-    warnings: list[str] = []
+    def key_of(self, source: Source) -> str:
+        return source.key if self.is_from_format_1 else source.portable_key

@@ -6,18 +6,20 @@ import os
 from typing import Any, NamedTuple
 
 from airflow_refresh_provider.definitions.query import read_query
-from airflow_refresh_provider.engines.base import Environment, Field, Session
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.protocols import Compute, Workspace
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.naming import Naming
-from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.pipeline import Pipeline, Query
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.refresh.binding import over_all_rows
-from airflow_refresh_provider.refresh.shaping import with_declared_columns
+from airflow_refresh_provider.refresh.shaping import bind, with_declared_columns
 from airflow_refresh_provider.sql.cursor import Cursor
+from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT
-from airflow_refresh_provider.sql.tokens import quote_name, split_statements
+from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.tokens import split_statements
 
 
 class Sample(NamedTuple):
@@ -26,30 +28,35 @@ class Sample(NamedTuple):
 
 
 def select(environment: Environment, sql: str, *, limit: int, cancellation: Cancellation) -> Sample:
-    """In the engine's own dialect, or in Databricks' for the lakehouse."""
-    with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
+    """A query's first rows. It is written in the engine's own dialect, or in Databricks' for the lakehouse."""
+    with cancellation.timing(), open_engine(environment).workspace(cancellation) as workspace:
         is_lakehouse = environment.connection is None
-        dialect = LAKEHOUSE_DIALECT if is_lakehouse else session.dialect
+        dialect = LAKEHOUSE_DIALECT if is_lakehouse else workspace.compute.dialect
         statements = list(split_statements(sql, dialect))
         if len(statements) != 1:
             raise InvalidValue(f"Give one query, not {len(statements)}.")
         query = read_query(Cursor(sql, dialect, statements[0]), Naming(dialect, is_lakehouse, os.getcwd()))
-        return _first_rows(session, over_all_rows(session, query, dialect), limit)
+        return _first_rows(workspace.compute, _over_all_rows(workspace, query, dialect), limit)
 
 
 def peek(environment: Environment, table: Source, *, limit: int, cancellation: Cancellation) -> Sample:
-    with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
-        name = quote_name(*session.relation(table, stream=False), dialect=session.dialect)
-        return _first_rows(session, f"SELECT * FROM {name}", limit)
+    with cancellation.timing(), open_engine(environment).workspace(cancellation) as (compute, rows):
+        return _first_rows(compute, f"SELECT * FROM {quote_name(*rows(table), dialect=compute.dialect)}", limit)
 
 
 def try_plan(environment: Environment, pipeline: Pipeline, cancellation: Cancellation) -> None:
     """Raises what a refresh would, short of running the query."""
-    with cancellation.timing(), open_engine(environment).reader(cancellation) as session:
-        sql = with_declared_columns(session, pipeline, over_all_rows(session, pipeline.query, pipeline.dialect))
-        conditions = [f"({session.translate(rule.condition, pipeline.dialect)})" for rule in pipeline.expectations]
-        session.fields(f"SELECT * FROM ({sql}) AS _result WHERE {' AND '.join(conditions) or '1 = 1'}")
+    with cancellation.timing(), open_engine(environment).workspace(cancellation) as workspace:
+        compute = workspace.compute
+        sql = with_declared_columns(compute, pipeline, _over_all_rows(workspace, pipeline.query, pipeline.dialect))
+        conditions = [f"({compute.translate(rule.condition, pipeline.dialect)})" for rule in pipeline.expectations]
+        compute.describe(f"SELECT * FROM ({sql}) AS _result WHERE {' AND '.join(conditions) or '1 = 1'}")
 
 
-def _first_rows(session: Session, sql: str, limit: int) -> Sample:
-    return Sample(session.fields(sql), session.fetch(f"SELECT * FROM ({sql}) AS _query LIMIT {limit}") if limit else [])
+def _over_all_rows(workspace: Workspace, query: Query, dialect: str) -> str:
+    return bind(workspace.compute, query, dialect, lambda reference: workspace.rows(reference.source))
+
+
+def _first_rows(compute: Compute, sql: str, limit: int) -> Sample:
+    fields = compute.describe(sql)
+    return Sample(fields, compute.fetch(f"SELECT * FROM ({sql}) AS _query LIMIT {limit}") if limit else [])

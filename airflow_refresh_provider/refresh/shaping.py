@@ -1,32 +1,49 @@
-"""From a query's rows to the target's: declared columns, expectations, and the types that the target already has."""
+"""From a definition's query to the target's rows: its sources, declared columns, expectations and stored types."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
-from airflow_refresh_provider.engines.base import Session
-from airflow_refresh_provider.errors import InvalidValue, QueryError
-from airflow_refresh_provider.model.pipeline import Pipeline
-from airflow_refresh_provider.refresh.plan import FULL_REFRESH
-from airflow_refresh_provider.sql.tokens import quote_name
+from sqlglot import exp
+
+from airflow_refresh_provider.engines.protocols import Compute, Name
+from airflow_refresh_provider.errors import FULL_REFRESH, InvalidValue, QueryError
+from airflow_refresh_provider.model.pipeline import Pipeline, Query, Reference
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.trees import parse_type
 
 
-class Rows(NamedTuple):
+class Shaped(NamedTuple):
+    """A staged result that has passed its expectations."""
+
     sql: str
     total: int
     violations: dict[str, int]
 
 
-def shape(session: Session, pipeline: Pipeline, sql: str) -> Rows:
+def bind(compute: Compute, query: Query, dialect: str, rows: Callable[[Reference], Name]) -> str:
+    """The query in the compute's dialect, reading these rows in place of its sources."""
+
+    def relation(reference: Reference) -> str:
+        if reference.source.kind == "unknown":  # A table function, which stays as it is written.
+            return reference.source.location
+        return quote_name(*rows(reference), dialect=dialect)
+
+    return compute.translate(query.render(relation), dialect)
+
+
+def shape(compute: Compute, pipeline: Pipeline, sql: str) -> Shaped:
     """Run the query, and enforce the expectations on its result."""
-    staged = session.stage(with_declared_columns(session, pipeline, sql))
-    conditions = {rule: session.translate(rule.condition, pipeline.dialect) for rule in pipeline.expectations}
+    staged = compute.stage(with_declared_columns(compute, pipeline, sql))
+    conditions = {rule: compute.translate(rule.condition, pipeline.dialect) for rule in pipeline.expectations}
     kept = " AND ".join(f"({condition})" for rule, condition in conditions.items() if rule.action == "drop") or "1 = 1"
     # A condition that is NULL is not met.
     counts = [f"count(CASE WHEN {kept} THEN 1 END)"]
     counts += [f"count(CASE WHEN {condition} THEN NULL ELSE 1 END)" for condition in conditions.values()]
-    total, *failing = session.fetch(f"SELECT {', '.join(counts)} FROM {staged}")[0]
+    total, *failing = compute.fetch(f"SELECT {', '.join(counts)} FROM {staged}")[0]
     for rule, count in zip(conditions, failing, strict=True):
         if count and rule.action == "fail":
             raise QueryError(
@@ -34,11 +51,11 @@ def shape(session: Session, pipeline: Pipeline, sql: str) -> Rows:
                 "was written. Mend the data, or use ON VIOLATION DROP ROW."
             )
     violations = {rule.name: count for rule, count in zip(conditions, failing, strict=True)}
-    return Rows(f"SELECT * FROM {staged} WHERE {kept}", total, violations)
+    return Shaped(f"SELECT * FROM {staged} WHERE {kept}", total, violations)
 
 
-def with_declared_columns(session: Session, pipeline: Pipeline, sql: str) -> str:
-    names = [field.name for field in session.fields(sql)]
+def with_declared_columns(compute: Compute, pipeline: Pipeline, sql: str) -> str:
+    names = [field.name for field in compute.describe(sql)]
     if not pipeline.columns:
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise InvalidValue(f"The query gives two columns named '{twice[0]}'. Give one an alias.")
@@ -56,19 +73,19 @@ def with_declared_columns(session: Session, pipeline: Pipeline, sql: str) -> str
     outputs = []
     for column in pipeline.columns:
         value = column.generated or quote_name(column.name, dialect=pipeline.dialect)
-        value = session.translate(f"CAST({value} AS {column.type})" if column.type else value, pipeline.dialect)
-        outputs.append(f"{value} AS {quote_name(column.name, dialect=session.dialect)}")
-    inputs = ", ".join(quote_name(column.name, dialect=session.dialect) for column in given)
+        value = compute.translate(f"CAST({value} AS {column.type})" if column.type else value, pipeline.dialect)
+        outputs.append(f"{value} AS {quote_name(column.name, dialect=compute.dialect)}")
+    inputs = ", ".join(quote_name(column.name, dialect=compute.dialect) for column in given)
     return f"WITH _refresh_query ({inputs}) AS ({sql}) SELECT {', '.join(outputs)} FROM _refresh_query"
 
 
-def fit_to_target(session: Session, pipeline: Pipeline, sql: str) -> str:
+def fit_to_target(compute: Compute, pipeline: Pipeline, sql: str, target_fields: list[Field]) -> str:
     """Rows to append, in the target's types. A value that doesn't survive the cast is an error."""
-    given = {field.name.lower(): field for field in session.fields(sql)}
+    given = {field.name.lower(): field for field in compute.describe(sql)}
     outputs = []
-    for stored in session.target_fields():
+    for stored in target_fields:
         field = given.pop(stored.name.lower(), None)
-        value = quote_name(field.name, dialect=session.dialect) if field else "NULL"
+        value = quote_name(field.name, dialect=compute.dialect) if field else "NULL"
         cast = value if field and field.type == stored.type else f"CAST({value} AS {stored.type})"
         if field and cast != value:
             mismatch = (
@@ -76,14 +93,20 @@ def fit_to_target(session: Session, pipeline: Pipeline, sql: str) -> str:
             )
             remedy = f"Cast it in the query. Or: {FULL_REFRESH.lower()}."
             differs = f"CAST({cast} AS {field.type}) IS DISTINCT FROM {value}"
-            if "STRUCT" in field.type and "STRUCT" not in stored.type:  # It would pass, as its text.
+            if _has_struct(field, compute.dialect) and not _has_struct(
+                stored, compute.dialect
+            ):  # It would pass, as its text.
                 raise QueryError(f"{mismatch}. {remedy}")
             try:
-                lost = session.fetch(f"SELECT {value} FROM ({sql}) AS _new WHERE {differs} LIMIT 1")
+                lost = compute.fetch(f"SELECT {value} FROM ({sql}) AS _new WHERE {differs} LIMIT 1")
             except QueryError as error:
                 raise QueryError(f"{mismatch} ({error}). {remedy}") from None
             if lost:
                 raise QueryError(f"{mismatch}, such as {lost[0][0]}. {remedy}")
-        outputs.append(f"{cast} AS {quote_name(stored.name, dialect=session.dialect)}")
-    outputs += [quote_name(field.name, dialect=session.dialect) for field in given.values()]
+        outputs.append(f"{cast} AS {quote_name(stored.name, dialect=compute.dialect)}")
+    outputs += [quote_name(field.name, dialect=compute.dialect) for field in given.values()]
     return f"SELECT {', '.join(outputs)} FROM ({sql}) AS _new"
+
+
+def _has_struct(field: Field, dialect: str) -> bool:
+    return any(part.is_type(exp.DType.STRUCT) for part in parse_type(field.type, dialect).find_all(exp.DataType))

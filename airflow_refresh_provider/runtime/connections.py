@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from airflow_refresh_provider import compat, settings
-from airflow_refresh_provider.engines.base import Connection, Environment
+from airflow_refresh_provider.engines.environment import Connection, Environment
 from airflow_refresh_provider.errors import RefreshError, SourceError
 from airflow_refresh_provider.timing.durations import parse_duration
 

@@ -16,7 +16,7 @@ from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.probe_thread import ProbeThread
-from airflow_refresh_provider.watching.readings import Fault, Reading
+from airflow_refresh_provider.watching.readings import Fault, Reading, Version
 from airflow_refresh_provider.watching.spec import Watched
 
 _LONGEST_BACK_OFF = 60
@@ -166,7 +166,11 @@ class Subscription:
         lanes = _lanes.setdefault(asyncio.get_running_loop(), {})
         self._changed = asyncio.Event()
         self._entries = []
+        self._deployed: dict[str, Reading] = {}
         for key, watched in sources.items():
+            if watched.deployed_version:
+                self._deployed[key] = Version(watched.deployed_version, arrivals=() if watched.source.files else None)
+                continue
             if (lane_key := _lane_key(watched)) not in lanes:
                 lanes[lane_key] = _Lane(lane_key)
             self._entries.append((key, watched.source, lanes[lane_key]))
@@ -181,7 +185,8 @@ class Subscription:
             lane.remove(source, self._changed)
 
     def readings(self) -> dict[str, Reading]:
-        return {key: lane.readings[source.key] for key, source, lane in self._entries if source.key in lane.readings}
+        polled = {key: lane.readings[source.key] for key, source, lane in self._entries if source.key in lane.readings}
+        return polled | self._deployed
 
     async def changed(self, timeout: float | None) -> None:
         await wait_for_event(self._changed, timeout)

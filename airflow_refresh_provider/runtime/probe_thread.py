@@ -15,7 +15,8 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from airflow_refresh_provider import compat
-from airflow_refresh_provider.engines.base import Environment, Probe
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.protocols import Probe
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.watching.readings import Reading

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
-from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, code_tokens, unquote
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, code_tokens
 
 
 class Cursor:
@@ -80,7 +80,7 @@ class Cursor:
             raise self.expected(f"{what} in single quotes")
         value = ""
         while self.peek().kind == "string":
-            value += unquote(self.take(), self.dialect)
+            value += self.take().value
         return value
 
     def value(self, what: str) -> str:
@@ -94,7 +94,7 @@ class Cursor:
     def identifier(self, what: str) -> tuple[str, bool]:
         """One part of a name, and whether it was quoted."""
         if self.peek().kind == "quoted":
-            return unquote(self.take(), self.dialect), True
+            return self.take().value, True
         if self.peek().kind != "word":
             raise self.expected(what)
         return self.take().text, False
@@ -110,6 +110,13 @@ class Cursor:
         if first == self.index - 1:
             raise SyntaxProblem("These parentheses are empty. Fill or remove them.", opening.start)
         return Cursor(self.text, self.dialect, self.tokens[first : self.index - 1])
+
+    def skip(self) -> None:
+        """Pass over the next token, or over the whole of the parentheses that it opens."""
+        if self.at("("):
+            self.group()
+        else:
+            self.take()
 
     def items(self) -> Iterator[Cursor]:
         """Go through a comma-separated list: the caller reads one item at each turn."""

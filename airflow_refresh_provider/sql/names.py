@@ -5,14 +5,19 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 from airflow_refresh_provider.sql.cursor import Cursor
-from airflow_refresh_provider.sql.tokens import SPARK_DIALECTS
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 
 LAKEHOUSE_DIALECT = "databricks"
 Written = Sequence[tuple[str, bool]]
 """The parts of a name, each with whether it was quoted."""
+
+
+_DEFAULT_SCHEMAS = {"snowflake": "PUBLIC", "tsql": "dbo", "fabric": "dbo"}
+"""What ``database..table`` leaves out, in the dialects that allow it."""
 
 
 def check_dialect(conn_id: str | None, dialect: str | None) -> str:
@@ -44,6 +49,11 @@ def fold(part: str, quoted: bool, dialect: str) -> str:
     return Dialect.get_or_raise(dialect).normalize_identifier(exp.Identifier(this=part, quoted=quoted)).name
 
 
+def quotes_keep_case(dialect: str) -> bool:
+    """Whether ``"Total"`` and ``total`` are two names for a column or a CTE."""
+    return dialect == "postgres"
+
+
 def read_name(cursor: Cursor) -> list[tuple[str, bool]]:
     if cursor.at("IDENTIFIER ("):
         cursor.take()
@@ -54,10 +64,26 @@ def read_name(cursor: Cursor) -> list[tuple[str, bool]]:
                 text += inner.string("a name")
             inner.expect_end()
             return split_name(text, cursor.dialect)
-    parts = [cursor.identifier("a name")]
+    parts = _read_part(cursor, "a name")
     while cursor.accept("."):
-        parts.append(cursor.identifier("a name after the dot"))
+        if cursor.dialect in _DEFAULT_SCHEMAS and cursor.accept("."):
+            parts.append((_DEFAULT_SCHEMAS[cursor.dialect], False))
+        parts += _read_part(cursor, "a name after the dot")
     return parts
+
+
+def _read_part(cursor: Cursor, what: str) -> list[tuple[str, bool]]:
+    """One part of a name. In BigQuery a bare one may hold dashes, and a quoted one may hold several parts."""
+    text, quoted = cursor.identifier(what)
+    if cursor.dialect != "bigquery":
+        return [(text, quoted)]
+    if quoted:
+        return [(part, True) for part in text.split(".")]
+    while (
+        cursor.at("-") and cursor.peek(1).kind in ("word", "number") and cursor.peek(1).start == cursor.previous.end + 1
+    ):
+        text += cursor.take().text + cursor.take().text
+    return [(text, False)]
 
 
 def split_name(text: str, dialect: str) -> list[tuple[str, bool]]:
@@ -70,3 +96,12 @@ def split_name(text: str, dialect: str) -> list[tuple[str, bool]]:
             f"'{text}' is not a table name. Write catalog.schema.table, and quote unusual parts."
         ) from None
     return parts
+
+
+def check_name(text: str) -> None:
+    """Raise unless this is a table's name in some dialect, for when a connection's own isn't known yet."""
+    for dialect in ("postgres", "bigquery"):
+        with suppress(InvalidValue):
+            split_name(text, dialect)
+            return
+    split_name(text, "tsql")

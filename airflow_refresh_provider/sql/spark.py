@@ -38,10 +38,8 @@ _MOST_COPIED_NODES = 2000
 
 
 def keep_spark_meaning(tree: exp.Expr) -> exp.Expr:
-    for projection in tree.selects if isinstance(tree, exp.Query) else ():
-        if not isinstance(projection, _KEEPS_ITS_NAME):
-            name = projection.sql("databricks", normalize_functions="lower")
-            projection.replace(exp.alias_(projection.copy(), name, quoted=True))
+    if isinstance(tree, exp.Query):
+        _name_columns(tree)
     holder = exp.Paren(this=tree)
     for node in reversed(list(tree.walk())):
         if (better := _cast(node) if isinstance(node, exp.Cast) else _time(node) or _other(node)) is not None:
@@ -50,11 +48,21 @@ def keep_spark_meaning(tree: exp.Expr) -> exp.Expr:
     return adjusted
 
 
+def _name_columns(query: exp.Query) -> None:
+    """A column with no alias is named after its expression as it was written, not as it is translated."""
+    for projection in query.selects:
+        if not isinstance(projection, _KEEPS_ITS_NAME):
+            name = projection.sql("databricks", normalize_functions="lower")
+            projection.replace(exp.alias_(projection.copy(), name, quoted=True))
+
+
 def hide_from_stars(tree: exp.Expr, column: str, tables: set[str]) -> None:
     """Make ``column`` of these tables one that a query gets only by naming it."""
     for select in tree.find_all(exp.Select):
         aliases = {item.alias_or_name.lower() for item in from_items(select) if item.name in tables}
-        for projection in select.expressions if aliases else ():
+        if not aliases:
+            continue
+        for projection in select.expressions:
             is_qualified = isinstance(projection, exp.Column) and projection.table.lower() in aliases
             if isinstance(star := projection.this if is_qualified else projection, exp.Star):
                 star.append("except_", exp.column(column))

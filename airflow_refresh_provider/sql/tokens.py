@@ -1,18 +1,18 @@
-"""A lexer that knows only what the header grammar needs: where words, strings and comments end."""
+"""The tokenizer: SQL text to words, strings, names and comments, each with its offset. It accepts any text."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.sql.lexicon import Lexicon, Quote, lexicon_of
 
-SPARK_DIALECTS = frozenset({"databricks", "spark", "spark2", "hive"})
-_BACKSLASH_DIALECTS = SPARK_DIALECTS | {"mysql", "bigquery", "snowflake", "clickhouse", "redshift"}
-_DOUBLE_QUOTED_STRINGS = SPARK_DIALECTS | {"mysql", "bigquery"}
-_FLAT_COMMENTS = frozenset({"mysql", "sqlite", "bigquery", "snowflake", "oracle"})
+TokenKind = Literal["word", "number", "string", "quoted", "symbol", "comment", "cell", "unclosed", "end"]
+"""A cell is the line that separates two cells of an exported notebook."""
+
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
@@ -26,10 +26,10 @@ class SyntaxProblem(InvalidValue):
 
 
 class Token(NamedTuple):
-    kind: str
-    """word, number, string, quoted, symbol, comment, cell (a notebook's separator), unclosed or end."""
+    kind: TokenKind
     text: str
     start: int
+    quote: Quote | None = None
 
     @property
     def end(self) -> int:
@@ -40,64 +40,105 @@ class Token(NamedTuple):
         """The text to match against the grammar; a string or quoted name matches nothing."""
         return self.text.upper() if self.kind in ("word", "symbol") else ""
 
+    @property
+    def value(self) -> str:
+        """The text without its quotes and escapes."""
+        if self.quote is None:
+            return self.text
+        body, closing = self.text[len(self.quote.opening) : -len(self.quote.closing)], self.quote.closing
+        if self.quote.raw:
+            return body
+        if not self.quote.backslash:
+            return body.replace(closing * 2, closing)
+        escape = rf"\\(.)|{closing}({closing})"
+        return re.sub(escape, lambda found: found[2] or _ESCAPES.get(found[1], found[1]), body)
 
-def _enclosed(quote: str, *, backslash: bool) -> str:
-    plain = f"[^{quote}\\\\]" if backslash else f"[^{quote}]"
-    escape = f"{quote}{quote}|\\\\." if backslash else quote * 2
-    return f"{quote}{plain}*(?:(?:{escape}){plain}*)*{quote}"
+
+def _any_of(marks: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(marks, key=len, reverse=True)))
 
 
 @cache
-def _pattern(dialect: str) -> re.Pattern[str]:
-    backslash = dialect in _BACKSLASH_DIALECTS
-    strings = [_enclosed("'", backslash=backslash)]
-    quoted = [_enclosed("`", backslash=False)]
-    if dialect in _DOUBLE_QUOTED_STRINGS:
-        strings += [_enclosed('"', backslash=True), "[rR]'[^']*'", '[rR]"[^"]*"']
-    else:
-        strings.append("[eE]" + _enclosed("'", backslash=True))
-        quoted.append(_enclosed('"', backslash=False))
+def _starts(lexicon: Lexicon) -> re.Pattern[str]:
+    """Matches the next token, or only its opening if it is quoted or a block comment."""
+    # `--note` isn't a comment in MySQL either, but files have those between their statements.
+    subtraction = r"(?!(?<=[\w)])--\S|--[\d(])" if lexicon.double_minus else ""
     rules = {
         "cell": r"--[ \t]*COMMAND[ \t]+-{5,}[^\r\n]*",
-        "comment": r"--[^\r\n]*|/\*",
-        "string": "|".join([*strings, r"\$(?P<tag>[A-Za-z_]*)\$.*?\$(?P=tag)\$"]),
-        "quoted": "|".join(quoted),
+        "comment": rf"{subtraction}(?:{_any_of(lexicon.line_comments)})[^\r\n]*",
+        "block": r"/\*",
+        "dollars": r"(?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?P=tag)",
+        "opening": _any_of(quote.opening for quote in lexicon.strings | lexicon.names),
         "number": r"[0-9]+(?:\.[0-9]+)?(?!\w)",
         "word": r"(?:\w|[^\x00-\x7f\s])(?:\w|[^\x00-\x7f\s]|\$(?!\{))*",
-        "unclosed": r"""['"`].*""",
         "symbol": r"::|=>|\|\||\S",
     }
     return re.compile("|".join(f"(?P<{kind}>{rule})" for kind, rule in rules.items()), re.DOTALL)
 
 
-def tokenize(text: str, dialect: str) -> Iterator[Token]:
-    search = _pattern(dialect).search
-    position = 0
-    while match := search(text, position):
-        kind, position = str(match.lastgroup), match.end()
-        if match[0] == "/*":
-            end = _comment_end(text, position, nested=dialect not in _FLAT_COMMENTS)
-            kind, position = ("comment", end) if end else ("unclosed", len(text))
-        yield Token(kind, text[match.start() : position], match.start())
+@cache
+def _quotes(lexicon: Lexicon) -> dict[str, Quote]:
+    return {quote.opening: quote for quote in lexicon.strings | lexicon.names}
 
 
-def code_tokens(text: str, dialect: str) -> list[Token]:
-    return [token for token in tokenize(text, dialect) if token.kind not in ("comment", "cell")]
+@cache
+def _stops(quote: Quote) -> re.Pattern[str]:
+    """Matches the closing mark, and the escapes that look like it."""
+    closing = re.escape(quote.closing)
+    escapes = [r"\\."] if quote.backslash else []
+    if not quote.raw and len(quote.closing) == 1:
+        escapes.append(closing * 2)
+    return re.compile("|".join([*escapes, f"(?P<closing>{closing})"]), re.DOTALL)
+
+
+def _quote_end(text: str, position: int, quote: Quote) -> int | None:
+    return next((stop.end() for stop in _stops(quote).finditer(text, position) if stop["closing"]), None)
 
 
 def _comment_end(text: str, position: int, *, nested: bool) -> int | None:
     depth = 1
     for edge in _COMMENT_EDGE.finditer(text, position):
-        depth += -1 if edge[0] == "*/" else nested
+        if edge[0] == "*/":
+            depth -= 1
+        elif nested:
+            depth += 1
         if depth == 0:
             return edge.end()
     return None
 
 
+def tokenize(text: str, lexicon: Lexicon, position: int = 0) -> Iterator[Token]:
+    """A quote or comment that is never closed takes the rest of the text, as one ``unclosed`` token."""
+    search, quotes = _starts(lexicon).search, _quotes(lexicon)
+    while found := search(text, position):
+        kind, quote = cast("TokenKind", found.lastgroup), None
+        end: int | None = found.end()
+        if found["block"]:
+            kind, end = "comment", _comment_end(text, found.end(), nested=lexicon.nested_comments)
+        elif found["dollars"]:
+            kind, quote = "string", Quote(found["tag"], found["tag"], raw=True)
+        elif found["opening"]:
+            quote = quotes[found[0]]
+            kind, end = "quoted" if quote in lexicon.names else "string", _quote_end(text, found.end(), quote)
+        if end is None:
+            yield Token("unclosed", text[found.start() :], found.start())
+            return
+        yield Token(kind, text[found.start() : end], found.start(), quote)
+        position = end
+
+
+def code_tokens(text: str, dialect: str) -> list[Token]:
+    return [token for token in tokenize(text, lexicon_of(dialect)) if token.kind not in ("comment", "cell")]
+
+
 def split_statements(text: str, dialect: str) -> Iterator[list[Token]]:
+    return statements_in(tokenize(text, lexicon_of(dialect)))
+
+
+def statements_in(tokens: Iterable[Token]) -> Iterator[list[Token]]:
     """The tokens of each statement, without comments. A notebook's cell ends one as a semicolon does."""
     statement: list[Token] = []
-    for token in tokenize(text, dialect):
+    for token in tokens:
         if token.kind == "cell" or token.text == ";":
             if statement:
                 yield statement
@@ -106,29 +147,3 @@ def split_statements(text: str, dialect: str) -> Iterator[list[Token]]:
             statement.append(token)
     if statement:
         yield statement
-
-
-def unquote(token: Token, dialect: str) -> str:
-    """The value of a string or a quoted name."""
-    text = token.text
-    if text[0] in "rR":
-        return text[2:-1]
-    if text[0] == "$":
-        tag = text.index("$", 1) + 1
-        return text[tag:-tag]
-    escapes = token.kind == "string" and (dialect in _BACKSLASH_DIALECTS or text[0] in "eE")
-    quote, body = text[-1], text[text.index(text[-1]) + 1 : -1]
-    if not escapes:
-        return body.replace(quote * 2, quote)
-    return re.sub(rf"\\(.)|{quote}({quote})", lambda found: found[2] or _ESCAPES.get(found[1], found[1]), body)
-
-
-def quote_string(value: str, dialect: str) -> str:
-    if dialect in _BACKSLASH_DIALECTS:
-        return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
-    return "'" + value.replace("'", "''") + "'"
-
-
-def quote_name(*parts: str, dialect: str) -> str:
-    quote = "`" if dialect in _DOUBLE_QUOTED_STRINGS else '"'
-    return ".".join(quote + part.replace(quote, quote * 2) + quote for part in parts)

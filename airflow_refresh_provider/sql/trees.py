@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from sqlglot import exp
+from sqlglot.errors import SqlglotError
 
 QUOTES_KEEP_CASE = "quotes_keep_case"
 """A key in a tree's ``meta``."""
@@ -103,3 +105,12 @@ def reads(node: exp.Expr, wanted: Callable[[exp.Table], bool]) -> bool:
                 followed.add(id(cte))
                 queue.append(cte.this)
     return False
+
+
+@cache
+def parse_type(text: str, dialect: str) -> exp.DataType:
+    """An engine's type as sqlglot's. One that sqlglot doesn't know is UNKNOWN."""
+    try:
+        return exp.DataType.build(text, dialect=dialect)
+    except SqlglotError:
+        return exp.DataType(this=exp.DType.UNKNOWN)

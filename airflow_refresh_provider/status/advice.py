@@ -41,7 +41,10 @@ def _advice(load: usage.Load) -> dict[str, Any]:
     notes: list[str] = []
     for task in tasks:
         for uri in _uris(task.get("inlets")):
-            reads.add(_table_on(uri)) if uri.startswith(SCHEME) else others.add(uri)
+            if uri.startswith(SCHEME):
+                reads.add(_table_on(uri))
+            else:
+                others.add(uri)
         writes |= {_table_on(uri) for uri in _uris(task.get("outlets")) if uri.startswith(SCHEME)}
         notes += _read_sql(task, reads, writes)
     by_connection = defaultdict(list)

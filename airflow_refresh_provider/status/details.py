@@ -102,8 +102,7 @@ def run_summary(run: Run) -> dict[str, Any]:
         "seconds": round((run.end - run.start).total_seconds(), 1) if run.start and run.end else None,
         "state": run.state,
         "outcome": outcome_of(run),
-        "rows_written": run.report.get("rows_written"),
-        "reason": run.report.get("reason"),
+        **{key: run.report.get(key) for key in ("method", "rows_written", "rows_inserted", "rows_deleted", "reason")},
     }
 
 

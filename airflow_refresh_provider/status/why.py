@@ -20,7 +20,7 @@ class Answer(NamedTuple):
     until: float | None = None
 
 
-def clock(moment: float) -> str:
+def _show_time(moment: float) -> str:
     """In the deployment's zone, with the date unless it is today."""
     zone = compat.default_timezone()
     local = pendulum.from_timestamp(moment, zone)
@@ -28,7 +28,7 @@ def clock(moment: float) -> str:
 
 
 def _at(moment: datetime | None) -> str:
-    return clock(moment.timestamp()) if moment else "now"
+    return _show_time(moment.timestamp()) if moment else "now"
 
 
 def explain(
@@ -74,5 +74,5 @@ def _watched(dag: Dag, state: WatcherState | None, services: Services, now: floa
         return Answer("upstream", state.held)
     if state.watch.busy:
         return Answer("running", "a run has just ended")
-    decision = decide(state.spec.rules, state.watch, now, clock=clock)
+    decision = decide(state.spec.rules, state.watch, now, show_time=_show_time)
     return Answer(decision.state, decision.why, decision.until)

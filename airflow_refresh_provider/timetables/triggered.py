@@ -8,8 +8,6 @@ from typing import Any
 from airflow.timetables.assets import AssetOrTimeSchedule
 from airflow.timetables.base import Timetable
 
-from airflow_refresh_provider import compat
-
 
 class TriggeredTimetable(AssetOrTimeSchedule):
     """Assets or ticks, one run at a time, with a summary that names the triggers."""
@@ -27,9 +25,9 @@ class TriggeredTimetable(AssetOrTimeSchedule):
     def summary(self) -> str:
         return self.description
 
-    def validate(self) -> None:
-        super().validate()
-        if self._check and (dag := compat.dag_being_validated(self)):
+    def complete_refresh_dag(self, dag: Any) -> None:
+        """Called by ``provider.dag_policy``, once the DAG has all of its tasks."""
+        if self._check:
             self._check(dag)
 
     def serialize(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ State = Literal[
     "starting",
     "fresh",
 ]
-Clock = Callable[[float], str]
+ShowTime = Callable[[float], str]
 
 _FIRST_REPEAT = 15
 _SLOWEST_REPEAT = 120
@@ -41,22 +41,22 @@ class Decision(NamedTuple):
 _STARTING = Decision("starting", "reading the sources for the first time")
 
 
-def utc_clock(moment: float) -> str:
+def in_utc(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, timezone.utc):%H:%M:%S} UTC"
 
 
 def decide(
-    rules: Sequence[Rule], watch: Watch, now: float, *, fault_after: float | None = None, clock: Clock = utc_clock
+    rules: Sequence[Rule], watch: Watch, now: float, *, fault_after: float | None = None, show_time: ShowTime = in_utc
 ) -> Decision:
     """With ``fault_after``, a probe fault that lasts that long asks for one run, whose task reports it."""
     if watch.busy:
         return Decision("running", "a run is in progress")
     if watch.signal:
-        return _follow_up(watch.signal, now, clock)
+        return _follow_up(watch.signal, now, show_time)
     unread = (key for rule in rules for key in rule.keys if key not in watch.seen and key not in watch.outages)
     if watch.accepted is None and any(unread):  # Or the first run would be followed by one for the late source.
         return _STARTING
-    verdicts = [_decide_rule(rule, watch, now, clock) for rule in rules]
+    verdicts = [_decide_rule(rule, watch, now, show_time) for rule in rules]
     if due := [verdict for verdict in verdicts if verdict.state == "due"]:
         return Decision("due", due[0].why, triggers=tuple(name for verdict in due for name in verdict.triggers))
     times = [verdict.until for verdict in verdicts if verdict.until is not None]
@@ -71,17 +71,17 @@ def decide(
     return min(verdicts, key=lambda verdict: (verdict.until is None, verdict.until, verdict.state == "fresh"))
 
 
-def _follow_up(signal: Signal, now: float, clock: Clock) -> Decision:
+def _follow_up(signal: Signal, now: float, show_time: ShowTime) -> Decision:
     """Airflow drops events, for instance while the DAG is paused, so ask until a run shows up."""
     again = signal.at + min(_FIRST_REPEAT << min(signal.repeats, 4), _SLOWEST_REPEAT)
     if now >= again:
         return Decision("due", "no run has started yet", triggers=tuple(signal.triggers), fault=signal.fault)
-    return Decision("signalled", f"asked for a run at {clock(signal.at)}; waiting for the scheduler", again)
+    return Decision("signalled", f"asked for a run at {show_time(signal.at)}; waiting for the scheduler", again)
 
 
-def _decide_rule(rule: Rule, watch: Watch, now: float, clock: Clock) -> Decision:
+def _decide_rule(rule: Rule, watch: Watch, now: float, show_time: ShowTime) -> Decision:
     if rule.continuous:
-        return _after_timers(rule, watch, now, clock, "continuous", [])
+        return _after_timers(rule, watch, now, show_time, "continuous", [])
     if watch.accepted is None and any(key not in watch.seen for key in rule.keys):
         return _STARTING
     changes = {key: watch.pending[key] for key in (*rule.keys, DEFINITION) if key in watch.pending}
@@ -89,11 +89,11 @@ def _decide_rule(rule: Rule, watch: Watch, now: float, clock: Clock) -> Decision
         return Decision("fresh", "nothing has changed since the last successful run")
     last = max(change.last for change in changes.values())
     names = [name for name, keys in rule.groups.items() if any(key in changes for key in keys)]
-    what = f"{', '.join(names) or 'the definition'} changed at {clock(last)}"
+    what = f"{', '.join(names) or 'the definition'} changed at {show_time(last)}"
     if watch.parked is not None and all(watch.parked.get(key) == watch.seen[key] for key in changes):
         return Decision("parked", "the last run timed out, was stopped or may not be retried; waiting for a new change")
     if watch.accepted is None:
-        return _after_timers(rule, watch, now, clock, "no run has succeeded yet", _cooldown_only(rule, watch))
+        return _after_timers(rule, watch, now, show_time, "no run has succeeded yet", _cooldown_only(rule, watch))
     if DEFINITION not in changes and (awaited := still_awaited(rule.pacing.condition, rule.groups, changes)):
         return Decision("partial", f"{what}; waiting for {', '.join(awaited)} (ALL_UPDATED)")
     first = min(change.first for change in changes.values())
@@ -105,7 +105,7 @@ def _decide_rule(rule: Rule, watch: Watch, now: float, clock: Clock) -> Decision
         if (tick := rule.at.tick_after(met)) is None:
             return Decision("tick", f"{what}; the schedule has no more ticks")
         timers.append((tick, "tick"))
-    return _after_timers(rule, watch, now, clock, what, timers)
+    return _after_timers(rule, watch, now, show_time, what, timers)
 
 
 def _cooldown_only(rule: Rule, watch: Watch) -> list[tuple[float, State]]:
@@ -115,7 +115,7 @@ def _cooldown_only(rule: Rule, watch: Watch) -> list[tuple[float, State]]:
 
 
 def _after_timers(
-    rule: Rule, watch: Watch, now: float, clock: Clock, what: str, timers: list[tuple[float, State]]
+    rule: Rule, watch: Watch, now: float, show_time: ShowTime, what: str, timers: list[tuple[float, State]]
 ) -> Decision:
     if watch.failures and watch.last_end is not None:
         timers = [*timers, (watch.last_end + retry_delay(watch.failures), "retry")]
@@ -128,4 +128,4 @@ def _after_timers(
         "tick": "waiting for the tick at",
         "retry": "the last run failed; trying again at",
     }
-    return Decision(state, f"{what}; {waiting[state]} {clock(until)}", until)
+    return Decision(state, f"{what}; {waiting[state]} {show_time(until)}", until)

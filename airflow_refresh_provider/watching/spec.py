@@ -16,6 +16,8 @@ from airflow_refresh_provider.watching.watch import Rule, Watch
 class Watched(Struct, frozen=True, omit_defaults=True):
     source: Source
     conn_id: str | None = None
+    deployed_version: str | None = None
+    """For a source that comes with the definitions, its version when they were parsed. It isn't polled."""
 
 
 class Upstream(Struct, frozen=True):

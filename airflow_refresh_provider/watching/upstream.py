@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
-from functools import partial
+from collections.abc import Mapping
 
-from airflow_refresh_provider import compat
-from airflow_refresh_provider.assets import dag_asset_uri
-from airflow_refresh_provider.runtime.polling import Subscription
-from airflow_refresh_provider.runtime.state import WATCHER_KEY, load
 from airflow_refresh_provider.watching.decision import decide
+from airflow_refresh_provider.watching.readings import Reading
 from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
+from airflow_refresh_provider.watching.surroundings import Clock, Deployment
 
 START_GRACE = 30
 """How long an upstream that is due may take to start. One that is paused never does."""
@@ -22,47 +19,51 @@ MOST_RUNS = 2
 class UpstreamWait:
     """One wait, from when a run falls due until it may start."""
 
-    def __init__(self, spec: WatchSpec, longest: float) -> None:
-        self._spec = spec
-        self.since = self._last_activity = time.time()
-        self._deadline = self.since + longest
+    def __init__(self, spec: WatchSpec, deployment: Deployment, clock: Clock, longest: float) -> None:
+        self._spec, self._deployment, self._clock = spec, deployment, clock
+        self._since = self._last_activity = clock()
+        self._deadline = self._since + longest
         self._ends_seen: dict[str, set[float | None]] = defaultdict(set)
 
-    async def obstacle(self) -> str | None:
-        """Why to wait, or None. In that case the DAG's own sources have just been polled."""
-        if time.time() >= self._deadline:
+    def next_look(self, now: float) -> float:
+        """When to ask again: often at first, and less as the wait goes on."""
+        return now + min(max((now - self._since) / 10, 1), 10)
+
+    async def reason_to_wait(self) -> str | None:
+        if self._clock() >= self._deadline:
             return None
         idle: dict[str, WatcherState | None] = {}
         for upstream in reversed(self._spec.upstream):
             dag_id, state = upstream.dag_id, None
             if upstream.has_watcher:
-                state = await compat.ask_airflow(partial(load, WatcherState, dag_asset_uri(dag_id), WATCHER_KEY))
+                state = await self._deployment.load_state(dag_id)
                 self._ends_seen[dag_id].add(state.watch.last_end if state else None)
-            is_active = await compat.ask_airflow(partial(compat.count_runs, dag_id, "queued", "running"))
+            is_active = await self._deployment.has_active_run(dag_id)
             if is_active:
-                self._last_activity = time.time()
+                self._last_activity = self._clock()
             if len(self._ends_seen[dag_id]) > MOST_RUNS:
                 continue
             if is_active:
                 return f"waiting for {dag_id} upstream, which is running"
             if upstream.has_watcher:
                 idle[dag_id] = state
-        return await self._one_that_is_due(idle)
+        return await self._reason_among_idle(idle)
 
-    async def _one_that_is_due(self, idle: dict[str, WatcherState | None]) -> str | None:
+    async def _reason_among_idle(self, idle: dict[str, WatcherState | None]) -> str | None:
         # Poll after reading the states. A run that they show as done has committed, so the poll sees whatever
         # it made due further down, even if that pipeline's own watcher hasn't noticed yet.
         sources = dict(self._spec.sources)
         for known in filter(None, idle.values()):
             sources |= known.spec.sources
-        with Subscription(sources) as subscription:
-            await subscription.poll_now()
-            readings, now = subscription.readings(), time.time()
+        readings, now = await self._deployment.poll_once(sources), self._clock()
         if now - self._last_activity > START_GRACE:
             return None
         for dag_id, state in idle.items():
-            if state:
-                state.watch.observe({key: readings[key] for key in state.spec.sources if key in readings}, now)
-            if not state or decide(state.spec.rules, state.watch, now).state in ("due", "signalled", "running"):
+            if state is None or _is_about_to_run(state, readings, now):
                 return f"waiting for {dag_id} upstream, which is due"
         return None
+
+
+def _is_about_to_run(state: WatcherState, readings: Mapping[str, Reading], now: float) -> bool:
+    state.watch.observe({key: readings[key] for key in state.spec.sources if key in readings}, now)
+    return decide(state.spec.rules, state.watch, now).state in ("due", "signalled", "running")

@@ -197,7 +197,10 @@ class Watch(Struct, omit_defaults=True):
             self.failures = 0
 
     def _rename_versions(self, key: str, version: Version) -> None:
-        for versions in self._version_maps() if version.same_as or version.ignores_removals else ():
+        """Where nothing that counts has changed since a remembered version, remember this one in its place."""
+        if not version.same_as and not version.ignores_removals:
+            return
+        for versions in self._version_maps():
             if key in versions and version.adds_nothing_to(versions[key]):
                 versions[key] = version.token
 

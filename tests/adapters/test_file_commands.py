@@ -70,6 +70,9 @@ def test_apply_goes_upstream_first_and_past_failures(command, lake):
         "after_bad": ("failed", 0),
     }
 
+    work = [(row["method"], row["rows_inserted"], row["rows_deleted"]) for row in json.loads(result.stdout)]
+    assert sorted(work) == [("none", 0, 0)] * 2 + [("recompute", 2, 0)] * 2
+
     again = command("apply", "a.sql", "--select", "tip", "--output", "yaml")
     assert (again.returncode, [row["outcome"] for row in yaml.safe_load(again.stdout)]) == (0, ["no_change"])
 

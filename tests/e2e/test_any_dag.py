@@ -74,13 +74,13 @@ with make("embedded"):
     refresh >> HasNewRowsOperator(task_id="gate")
 
 with make("changed"):
-    TableChangedOperator(task_id="gate", tables="h.s.a") >> EmptyOperator(task_id="after")
+    TableChangedOperator(task_id="gate", tables="h.s.gated") >> EmptyOperator(task_id="after")
 """
 
 
 @pytest.fixture(scope="module", autouse=True)
 def dags(airflow):
-    for name in ("a", "b", "c", "slow", "tick"):
+    for name in ("a", "b", "c", "slow", "tick", "gated"):
         airflow.lake.write(f"h.s.{name}", id=[1])
     for folder in ("inbox", "drop", "empty"):
         (airflow.home / folder).mkdir()
@@ -90,6 +90,7 @@ def dags(airflow):
     (airflow.home / "fail-retried").unlink()
 
 
+@pytest.mark.smoke
 def test_any_one_trigger_starts_a_run_and_tasks_learn_which(airflow):
     def next_run(number):
         return airflow.xcom(airflow.finished("mixed", number)[number - 1], "work")
@@ -156,17 +157,19 @@ def test_a_refresh_in_any_dag_feeds_the_short_circuit(airflow):
 def test_table_changed_passes_once_for_each_change(airflow):
     for number, expected in enumerate(["success", "skipped", "success"], start=1):
         if number == 3:
-            airflow.lake.write("h.s.a", id=[3])
+            airflow.lake.write("h.s.gated", id=[3])
         airflow.trigger("changed")
         assert airflow.states(airflow.finished("changed", number)[-1])["after"] == expected
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_tried_again(airflow):
     first, second = airflow.finished("retried", 2)
     assert (first["state"], second["state"]) == ("failed", "success")
     assert moment(second["start_date"]) - moment(first["end_date"]) >= 60
 
 
+@pytest.mark.slow
 def test_timers_survive_a_restart_in_the_middle_of_a_debounce(airflow):
     airflow.finished("debounced")
     airflow.trigger("sensing")
@@ -189,6 +192,7 @@ def test_timers_survive_a_restart_in_the_middle_of_a_debounce(airflow):
         assert 35 <= moment(changes["until"]) - committed < 46
 
 
+@pytest.mark.smoke
 def test_a_run_that_fails_after_the_sensor_does_not_use_up_the_change(airflow):
     (airflow.home / "fail-file_sensing").touch()
     airflow.trigger("file_sensing")
@@ -208,7 +212,7 @@ def test_a_databricks_job_runs_on_its_trigger_and_follows_its_condition(airflow)
     airflow.lake.write("shop.raw.orders", id=[1])
     for name in ("jobs/orders.yml", "from_databricks.py"):
         airflow.add(name, (Path(__file__).parents[2] / "dags" / name).read_text())
-    airflow.wait_for("the DAG", lambda: airflow.api("dags/orders_job"))
+    airflow.parsed("orders_job")
     airflow.pause("orders_job", False)
     [run] = airflow.finished("orders_job")
     assert run["run_type"] == "asset_triggered"

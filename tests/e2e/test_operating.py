@@ -125,20 +125,30 @@ def test_why(says, name, answer):
 
 def test_the_commands_agree_with_the_page(airflow, command, says):
     assert airflow.command("why", "cooling").stdout == says("o.s.cooling", "cooling down") + "\n"
+    says("converted", "^nothing has changed")
     listed = {row["name"]: row for row in command("list")}
     assert (listed["converted"]["kind"], listed["converted"]["sources"]) == ("dag", ["o.s.customers"])
     assert "legacy" not in listed
     assert "Did you mean 'o.s.cooling'" in command("why", "coolnig", code=1)
 
 
-def test_run_describe_and_history(command):
-    assert command("run", "by_hand")["outcome"] == "recomputed"
-    assert command("sql", "REFRESH MATERIALIZED VIEW o.s.by_hand")["outcome"] == "no_change"
+@pytest.fixture(scope="module")
+def runs_by_hand(command):
+    return [command("run", "by_hand"), command("sql", "REFRESH MATERIALIZED VIEW o.s.by_hand")]
+
+
+def test_run_describe_and_history(command, runs_by_hand):
+    assert [run["outcome"] for run in runs_by_hand] == ["recomputed", "no_change"]
     described = command("sql", "DESCRIBE TABLE EXTENDED o.s.by_hand")
     assert described["columns"][0] == {"name": "id", "type": "BIGINT", "comment": HOSTILE}
     assert (described["schedule"], described["timeout_seconds"], described["rows"]) == ("MANUAL", 172_800, 1)
     assert (described["last_refresh_type"], described["expectations"][0]["violations"]) == ("no_change", 1)
-    assert [run["outcome"] for run in command("history", "by_hand")] == ["no_change", "recomputed"]
+    history = command("history", "by_hand")
+    assert [run["outcome"] for run in history] == ["no_change", "recomputed"]
+    assert [(run["method"], run["rows_inserted"], run["rows_deleted"]) for run in history] == [
+        ("none", 0, 0),
+        ("recompute", 1, 0),
+    ]
     assert "nope" in command("run", "failing", code=1)["reason"]
     assert command("sql", "SELECT max(id) AS id FROM o.s.orders;") == [{"id": 2}]
 
@@ -147,7 +157,7 @@ def test_why_upstream_and_running_and_stop_cancels_the_query(airflow, warehouse,
     def sleepers():
         return warehouse.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'")[0][0]
 
-    airflow.finished("after_sleeper")
+    airflow.fresh("sleeper", "after_sleeper")
     warehouse.sql("UPDATE naps SET n = 600")
     until(sleepers, "the query")
     says("sleeper", f"^running since {TIME}$")
@@ -162,8 +172,7 @@ def test_why_paused_and_waiting_for_the_next_parse(airflow, command, says):
     command("pause", "quiet")
     assert says("o.s.quiet", "paused") == "DAG is paused"
     assert "Resume it first" in command("run", "quiet", code=1)
-    parsed = airflow.api("dags/o.s.quiet")["last_parsed_time"]
-    airflow.wait_for("a parse", lambda: airflow.api("dags/o.s.quiet")["last_parsed_time"] != parsed)
+    airflow.parsed("o.s.quiet", again=True)
     airflow.stop("dag-processor")
     try:
         command("resume", "quiet")
@@ -191,6 +200,7 @@ def test_check_connect(airflow, command):
     assert [(error["line"], "nope" in error["message"]) for error in report["errors"]] == [(9, True)]
 
 
+@pytest.mark.usefixtures("runs_by_hand")
 def test_advise_and_savings(airflow, command):
     airflow.finished("legacy")
     [advice] = [row for row in command("advise", "--days", "3650") if row["dag_id"] == "legacy"]
@@ -199,11 +209,12 @@ def test_advise_and_savings(airflow, command):
         advice["suggestion"]
         == "schedule=schedule_on('legacy', TableUpdate(['sales.orders'], conn_id='ops')), max_active_runs=1"
     )
-    saved = {row["name"]: row for row in command("savings", "--cron", "*/10 * * * * ?", "--days", "1")["pipelines"]}
+    saved = {row["name"]: row for row in command("savings", "--cron", "*/2 * * * * ?", "--days", "1")["pipelines"]}
     assert (saved["o.s.by_hand"]["no_change_runs"], saved["o.s.by_hand"]["rows_spared"]) == (1, 1)
     assert saved["o.s.quiet"]["estimated_runs_avoided"] > 3
 
 
+@pytest.mark.usefixtures("runs_by_hand")
 def test_the_routes_need_a_login_a_right_and_the_page_s_own_origin(airflow):
     one = "api/pipelines/o.s.by_hand"
     for path in (
@@ -218,6 +229,7 @@ def test_the_routes_need_a_login_a_right_and_the_page_s_own_origin(airflow):
     ):
         assert httpx.get(f"{airflow.url}/refresh/{path}", trust_env=False).status_code == 401
         assert airflow.page(path, user="viewer").status_code == (403 if path.endswith("sample") else 200)
+    airflow.finished("sleeper")
     assert airflow.page("api/pipelines/sleeper/sample").json() == {"columns": ["n", "slept"], "rows": [["0", ""]]}
     runs = len(airflow.runs("o.s.by_hand"))
     for action in ("refresh", "full-refresh", "stop", "pause"):
@@ -231,6 +243,7 @@ def test_the_routes_need_a_login_a_right_and_the_page_s_own_origin(airflow):
     assert len(airflow.runs("o.s.by_hand")) == runs
 
 
+@pytest.mark.usefixtures("runs_by_hand")
 @pytest.mark.parametrize("user", ["admin", "viewer"])
 def test_the_page_in_a_browser(airflow, user, tmp_path):
     quiet = [
@@ -285,6 +298,7 @@ def test_the_page_in_a_browser(airflow, user, tmp_path):
         page.wait_for_url(re.compile("/dags/o.s.by_hand/runs/manual"))
 
 
+@pytest.mark.slow
 def test_why_without_a_triggerer_with_a_full_one_and_without_a_scheduler(airflow, command):
     def answers():
         return {row["why"].partition(":")[0] for row in command("list")}

@@ -63,6 +63,7 @@ def pipelines(airflow):
     airflow.add_sql("main", DEFINITIONS, "customize=customize", HOOKS)
 
 
+@pytest.mark.smoke
 def test_first_load_and_then_no_run_while_quiet(airflow):
     names = ["p.s.burst", "p.s.slow", "p.s.paused", "p.s.outage"]
     for name in names:
@@ -99,6 +100,7 @@ def test_a_debounced_burst_is_one_run(airflow):
     assert airflow.lake.column("p.s.burst", "id") == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.smoke
 def test_a_commit_during_a_run_is_not_lost(airflow):
     airflow.finished("p.s.slow")
     (airflow.home / "linger").touch()
@@ -121,15 +123,17 @@ def test_a_commit_during_a_short_pause_is_not_lost(airflow):
 
 
 def test_a_commit_while_the_triggerer_is_dead_is_not_lost(airflow):
-    airflow.finished("p.s.outage")
+    airflow.fresh("p.s.outage", "p.s.burst")
     quiet_runs = len(airflow.runs("p.s.burst"))
     airflow.restart("triggerer", meanwhile=lambda: airflow.lake.write("p.s.outage_source", id=[2]))
     airflow.holds("p.s.outage", [1, 2])
     assert len(airflow.runs("p.s.burst")) == quiet_runs
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(AIRFLOW < (3, 3), reason="There is no state store to carry it to")
 def test_state_that_an_older_airflow_kept_in_a_variable_is_carried_over(airflow):
+    airflow.fresh("p.s.burst")
     asset = dag_asset_uri("p.s.burst")
     [found] = [it for it in airflow.api("assets", uri_pattern=asset)["assets"] if it["uri"] == asset]
     entry, variable = f"assets/{found['id']}/state-store/watcher", state_variable(asset, "watcher")
@@ -147,7 +151,7 @@ def test_state_that_an_older_airflow_kept_in_a_variable_is_carried_over(airflow)
 
 
 def test_a_task_that_dies_after_its_commit_still_delivers(airflow):
-    airflow.wait_for("the DAG", lambda: airflow.api("dags/p.s.dying"))
+    airflow.parsed("p.s.dying")
     (airflow.home / "die").touch()
     airflow.trigger("p.s.dying")
     assert airflow.finished("p.s.dying")[0]["state"] == "failed"
@@ -164,6 +168,7 @@ def test_a_task_that_dies_after_its_commit_still_delivers(airflow):
     assert airflow.outcome(airflow.finished("p.s.dying", 3)[2]) == "recomputed"
 
 
+@pytest.mark.smoke
 def test_a_lasting_fault_fails_one_task_and_heals(airflow):
     [run] = airflow.finished("p.s.orphan")
     assert "p.s.not_there_yet doesn't exist" in airflow.xcom(run, "refresh")["reason"]
@@ -171,16 +176,18 @@ def test_a_lasting_fault_fails_one_task_and_heals(airflow):
     assert [run["state"] for run in airflow.finished("p.s.orphan", 2)] == ["failed", "success"]
 
 
+@pytest.mark.slow
 def test_a_timeout_is_not_tried_again_until_a_new_change(airflow):
     [run] = airflow.finished("p.s.endless")
     assert "timed out after 1 second" in airflow.xcom(run, "refresh")["reason"]
-    # A retry would come a minute after the failure, and the tests above have used most of that.
+    # A retry would come a minute after the failure.
     airflow.stays_quiet("p.s.endless", seconds=max(moment(run["end_date"]) + 70 - time.time(), 0))
     airflow.lake.write("p.s.burst_source2", id=[2])
     assert len(airflow.finished("p.s.endless", 2, timeout=30)) == 2
 
 
 def test_parsing_again_makes_no_new_version(airflow):
+    airflow.parsed("p.s.burst", again=True)
     assert airflow.api("dags/p.s.burst/dagVersions")["total_entries"] == 1
 
 

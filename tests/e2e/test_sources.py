@@ -64,6 +64,7 @@ def warehouse(airflow, postgres):
 @pytest.fixture(scope="module", autouse=True)
 def pipelines(airflow, warehouse):
     (inbox := airflow.home / "arrivals").mkdir()
+    (airflow.home / "notes").touch()
     for name in ("source", "feed", "flood"):
         airflow.lake.write(f"d.s.{name}", id=[1])
     arguments = "default_args={'email': 'owner@example.com'}, notifiers=note"
@@ -96,6 +97,7 @@ def test_a_folder_of_arriving_files(airflow):
 
 def test_one_commit_under_a_diamond_is_one_run_of_each(airflow):
     airflow.holds("d.s.tip", [1])
+    airflow.fresh(*DIAMOND)
     before = {name: len(airflow.finished(name, len(airflow.runs(name)))) for name in DIAMOND}
     airflow.lake.write("d.s.source", id=[2])
     assert airflow.outcome(airflow.finished("d.s.tip", before["d.s.tip"] + 1)[-1]) == "recomputed"
@@ -109,8 +111,9 @@ def test_one_commit_under_a_diamond_is_one_run_of_each(airflow):
     assert [len(airflow.runs(name)) - before[name] for name in DIAMOND] == [2, 1, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_paused_failing_cooling_or_never_idle_upstream_holds_nothing_for_long(airflow):
-    for name in ("d.s.below_stuck", "d.s.below_busy"):
+    for name in ("d.s.up_paused", "d.s.up_cooling", "d.s.up_failing", "d.s.below_stuck", "d.s.below_busy"):
         airflow.holds(name, [1])
     airflow.pause("d.s.up_paused")
     airflow.lake.write("d.s.feed", id=[2])

@@ -1,6 +1,7 @@
 """What every probe and every engine must do. Each system is reached through an Airflow connection, as users do."""
 
 import json
+import os
 import sqlite3
 import threading
 import time
@@ -24,7 +25,7 @@ VIEW = "CREATE MATERIALIZED VIEW v AS SELECT id FROM t"
 
 
 class System:
-    conn_id, dialect = "under_test", None
+    conn_id, dialect, has_new_rows = "under_test", None, True
 
     def __init__(self, request):
         self.fixture, self.folder = request.getfixturevalue, request.getfixturevalue("tmp_path")
@@ -34,6 +35,10 @@ class System:
 
     def define(self, **connection):
         self.setenv("AIRFLOW_CONN_UNDER_TEST", json.dumps(connection))
+
+    @property
+    def capabilities(self):
+        return open_engine(self.environment).capabilities
 
     def source(self, table):
         return named_source(table, self.conn_id)
@@ -49,6 +54,10 @@ class Lakehouse(System):
     def set_up(self):
         self.root = str(self.folder)
         self.setenv("AIRFLOW__REFRESH__LAKEHOUSE", self.root)
+
+    @property
+    def other_name(self):
+        return f"delta.`{self.environment.lakehouse}/main/default/t`"
 
     def table(self, table):
         from deltalake import DeltaTable
@@ -174,6 +183,7 @@ class SqlSystem(System):
 
 class Postgres(SqlSystem):
     dialect, endless = "postgres", "SELECT id FROM t, pg_sleep(600)"
+    has_new_rows, other_name = False, "public.t"
 
     def set_up(self):
         self.pg = self.fixture("pg")
@@ -182,6 +192,8 @@ class Postgres(SqlSystem):
 
 
 class TrackedPostgres(Postgres):
+    has_new_rows = True
+
     def insert(self, table, *ids):
         super().insert(table, *ids)
         self.pg.track(table)
@@ -295,6 +307,41 @@ def test_an_equal_result_is_no_change(engine):
     assert engine.refresh(sql).reason == "no source changed"
 
 
+def work_of(outcome):
+    return outcome.method, outcome.rows_inserted, outcome.rows_deleted
+
+
+def test_results_say_what_was_done_and_count_the_rows_that_differ(engine):
+    sql = "CREATE MATERIALIZED VIEW g AS SELECT id % 2 AS id, count(*) AS n FROM t WHERE id < 9 GROUP BY id % 2"
+    grown = "incremental" if engine.capabilities.appends and engine.has_new_rows else "recompute"
+    assert [work_of(engine.refresh(sql)) for _ in range(2)] == [("recompute", 2, 0), ("none", 0, 0)]
+    engine.insert("t", 3)
+    assert work_of(engine.refresh(sql)) == (grown, 1, 1)
+    engine.insert("t", 9)
+    assert work_of(engine.refresh(sql)) == (grown, 0, 0)
+    engine.delete("t", 2)
+    assert work_of(engine.refresh(sql)) == ("recompute", 0, 1)
+    assert work_of(engine.refresh(sql, full=True)) == ("recompute", 1, 1)
+
+
+def test_a_stream_takes_each_row_once_or_is_refused(engine):
+    sql = "CREATE STREAMING TABLE s AS SELECT id FROM STREAM {}"
+    if not (engine.capabilities.appends and engine.has_new_rows):
+        with pytest.raises(RefreshError, match="t can't be streamed"):
+            engine.refresh(sql.format("t"))
+        return
+    engine.refresh(sql.format("t"))
+    engine.insert("t", 3)
+    respelled = engine.other_name if engine.capabilities.recognizes_sources else "t"
+    assert (work_of(engine.refresh(sql.format(respelled))), engine.ids("s")) == (("incremental", 1, 0), [1, 2, 3])
+
+
+def test_someone_else_s_write_is_noticed_where_that_is_claimed(engine):
+    engine.delete("v", 1)
+    engine.refresh(VIEW)
+    assert engine.ids("v") == ([1, 2] if engine.capabilities.notices_edits else [2])
+
+
 def test_expectations(engine):
     engine.insert("t", 3)
     header = "CREATE MATERIALIZED VIEW v (CONSTRAINT odd EXPECT (id % 2 = 1), CONSTRAINT small EXPECT (nullif(id, 1) < 3) ON VIOLATION"
@@ -341,6 +388,8 @@ def test_a_warehouse_without_transactions_replaces_the_table(request):
         system.insert("t", ids[-1])
         assert (system.refresh(VIEW).result, system.ids("v")) == ("recomputed", ids)
     assert system.refresh(VIEW).result == "no_change"
+    system.insert("t", 3)
+    assert (system.capabilities.compares_up_to < 0, work_of(system.refresh(VIEW))) == (True, ("recompute", 3, 2))
 
 
 def test_a_warehouse_without_a_version_query_is_never_skipped_and_can_t_be_watched(request):
@@ -365,6 +414,23 @@ def test_streams_from_tables_and_files_on_s3(request):
         system.client.put_object(Bucket=bucket, Key=f"in/{n}.csv", Body=f"id\n{n}0\n".encode())
         assert system.refresh(sql).rows_written == 2
     assert (system.refresh(sql).result, system.ids("s")) == ("no_change", [1, 2, 10, 20])
+
+
+def test_files_on_s3_are_the_same_through_another_connection(request):
+    system = LakehouseOnS3(request)
+    bucket = system.root.split("/")[2]
+    system.setenv("AIRFLOW_CONN_OTHER", os.environ["AIRFLOW_CONN_UNDER_TEST"])
+    for n, path in enumerate([f"s3://under_test@{bucket}/in/a/*.csv", f"s3://other@{bucket}/in/*/*.csv"]):
+        system.client.put_object(Bucket=bucket, Key=f"in/a/{n}.csv", Body=f"id\n{n}\n".encode())
+        system.refresh(f"CREATE STREAMING TABLE s AS SELECT id FROM STREAM read_files('{path}')")
+    assert system.ids("s") == [0, 1]
+
+
+def test_mysql_s_comments_reach_the_server_as_comments(request):
+    system = MariaDB(request)
+    system.insert("t", 1)
+    system.refresh("# it's a view\nCREATE MATERIALIZED VIEW v AS SELECT id--1 AS id # it's; plus one\nFROM t # done")
+    assert system.ids("v") == [2]
 
 
 def test_iceberg_compaction_is_no_change(request):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.source import FileOptions, Source

@@ -15,6 +15,7 @@ QUICK = {
     "dag_processor.min_file_process_interval": "6",
     "triggerer.triggerer_health_check_threshold": "12",
     "triggerer.job_heartbeat_sec": "2",
+    "scheduler.scheduler_idle_sleep_time": "0.4",
     "workers.min_heartbeat_interval": "2",
     "refresh.default_cooldown": "0",
     "refresh.fault_after": "8",
@@ -74,13 +75,29 @@ class Cluster(LocalAirflow):
         self.api("connections", "POST", {"connection_id": conn_id, "conn_type": "postgres", **where})
 
     def page(self, path, method="GET", user="admin"):
-        return self._client.request(method, f"/refresh/{path}", headers={"Authorization": f"Bearer {self.token(user)}"})
+        headers = {} if user == "admin" else {"Authorization": f"Bearer {self.token(user)}"}
+        return self._client.request(method, f"/refresh/{path}", headers=headers)
 
     def pause(self, dag_id, paused=True):
         self.api(f"dags/{dag_id}", "PATCH", {"is_paused": paused})
 
     def trigger(self, dag_id, **conf):
+        self.parsed(dag_id)
         return self.api(f"dags/{dag_id}/dagRuns", "POST", {"logical_date": None, "conf": conf})
+
+    def parsed(self, dag_id, again=False):
+        """Waits for the DAG to be there, or for its next parse."""
+        first = self.wait_for(f"the DAG {dag_id}", lambda: self.api(f"dags/{dag_id}"))["last_parsed_time"]
+        if again:
+            self.wait_for(f"a parse of {dag_id}", lambda: self.api(f"dags/{dag_id}")["last_parsed_time"] != first)
+
+    def fresh(self, *dag_ids):
+        """Waits until these watchers have stored that they have nothing left to do."""
+
+        def are_fresh():
+            return {row["name"] for row in self.page("api/pipelines").json() if row["state"] == "fresh"} >= {*dag_ids}
+
+        self.wait_for(f"{', '.join(dag_ids)} to be fresh", are_fresh)
 
     def finished(self, dag_id, count=1, timeout=120):
         """The DAG's runs, once it has this many and all have ended."""

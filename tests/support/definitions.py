@@ -6,9 +6,9 @@ from airflow_refresh_provider.definitions.loading import Parser
 from airflow_refresh_provider.definitions.project import assemble
 
 
-def project_of(*texts, dialect="databricks", lakehouse=None, **variables):
+def project_of(*texts, dialect="databricks", lakehouse=None, folder="/defs", **variables):
     parser = Parser(dialect, dialect == "databricks" if lakehouse is None else lakehouse, variables)
-    return assemble([parser.parse(f"/defs/{n}.sql", text) for n, text in enumerate(texts)], dialect)
+    return assemble([parser.parse(f"{folder}/{n}.sql", text) for n, text in enumerate(texts)], dialect)
 
 
 def pipeline_of(*texts, **options):

@@ -3,7 +3,7 @@ from collections import Counter
 import pyarrow as pa
 from deltalake import DeltaTable, write_deltalake
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.refresh.run import refresh
@@ -38,5 +38,5 @@ class Lake:
     def bag(self, name):
         return Counter(self.rows(name))
 
-    def refresh(self, sql, **options):
-        return refresh(pipeline_of(sql), open_engine(self.environment), **options)
+    def refresh(self, sql, folder="/defs", **options):
+        return refresh(pipeline_of(sql, folder=folder), open_engine(self.environment), **options)

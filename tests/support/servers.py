@@ -17,7 +17,7 @@ import psycopg
 import pytest
 
 from airflow_refresh_provider.demo.local_airflow import free_port
-from airflow_refresh_provider.engines.base import Connection
+from airflow_refresh_provider.engines.environment import Connection
 
 IS_ROOT = os.geteuid() == 0
 

@@ -1,8 +1,9 @@
 from collections import Counter
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.log import upgrade_scripts
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.model.naming import named_source
 from airflow_refresh_provider.refresh.run import refresh
@@ -42,7 +43,9 @@ class Warehouse:
     def track(self, *tables, remove=False):
         with Database(self.environment) as database:
             plan = tracking.plan_remove if remove else tracking.plan_track
-            tracking.carry_out(database, plan(database, [named_source(table, "pg") for table in tables]))
+            tracking.carry_out(
+                database, [*upgrade_scripts(database), *plan(database, [named_source(table, "pg") for table in tables])]
+            )
 
     def refresh(self, sql, **options):
         return refresh(pipeline_of(sql, dialect="postgres"), open_engine(self.environment), **options)

@@ -1,6 +1,6 @@
 """Files in a folder or an object store."""
 
-from airflow_refresh_provider.engines.base import System
 from airflow_refresh_provider.engines.files.probe import FileProbe
+from airflow_refresh_provider.engines.protocols import System
 
 SYSTEM = System(FileProbe)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import FileInfo, is_remote, open_folder
 from airflow_refresh_provider.errors import SourceError, SourceMissing
 from airflow_refresh_provider.model.source import FileOptions, Source
@@ -35,6 +35,13 @@ def _regex(pattern: str) -> str:
     return "".join(re.escape(literal) + following for literal, following in zip(literals, wildcards, strict=True))
 
 
+def split_pattern(location: str) -> tuple[str, str]:
+    """The folder that comes before any wildcard, and the rest."""
+    wildcard = _WILDCARD.search(location)
+    cut = location.rindex("/", 0, wildcard.start()) if wildcard else len(location)
+    return location[:cut], location[cut + 1 :]
+
+
 def fingerprint(entries: Iterable[FileInfo], *, contents: bool) -> str:
     lines = sorted(f"{entry.path}\0{entry.identity}" if contents else entry.path for entry in entries)
     return f"{len(lines)}:{hashlib.sha256(chr(0).join(lines).encode(errors='surrogateescape')).hexdigest()[:16]}"
@@ -48,12 +55,11 @@ class FileSet:
         self._stores = environment.stores
         # An object appears whole, so there is nothing to wait for.
         self.settle_time = 0 if is_remote(source.location) else environment.file_settle_time
-        wildcard = _WILDCARD.search(source.location)
-        cut = source.location.rindex("/", 0, wildcard.start()) if wildcard else len(source.location)
-        self._location, pattern = source.location[:cut], source.location[cut + 1 :]
+        self._location, pattern = split_pattern(source.location)
         self._pattern = re.compile(f"{_regex(pattern)}(/.*)?", re.DOTALL) if pattern else None
         self._glob = re.compile(f"(.*/)?{_regex(self.options.glob)}", re.DOTALL) if self.options.glob else None
-        self.folder = open_folder(self._location, self._stores)
+        # Where the paths of the listed files start. For a single file, listing moves both to its parent.
+        self.root, self.folder = self._location, open_folder(self._location, self._stores)
 
     def list(self) -> Listing:
         horizon, listing = time.time() - self.settle_time, Listing({}, [])
@@ -73,14 +79,20 @@ class FileSet:
         return listing
 
     def _entries(self) -> Iterable[FileInfo]:
-        self.folder = open_folder(self._location, self._stores)
+        self.root, self.folder = self._location, open_folder(self._location, self._stores)
         parent, _, name = self._location.rpartition("/")
         if self._pattern is None and not parent.endswith(":/"):
             above = open_folder(parent, self._stores)
             if single := above.entry(name):
-                self.folder = above
+                self.root, self.folder = parent, above
                 return [single]
         return self.folder.walk(_IGNORED)
+
+    def content_version(self, entries: Iterable[FileInfo]) -> str:
+        """A version that is the same in each checkout of a repository, where modification times are not."""
+        return fingerprint(
+            (entry._replace(identity=self.folder.content_hash(entry.path)) for entry in entries), contents=True
+        )
 
     def url(self, entry: FileInfo) -> str:
         return f"{self.folder.location}/{entry.path}"

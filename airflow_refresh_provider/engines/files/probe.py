@@ -6,7 +6,7 @@ import heapq
 import time
 from collections.abc import Sequence
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.files.listing import FileSet, fingerprint
 from airflow_refresh_provider.engines.folders import FileInfo, is_remote
 from airflow_refresh_provider.errors import RefreshError

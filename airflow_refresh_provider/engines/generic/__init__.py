@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.base import Engine, Environment, System
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.generic.probe import QueryProbe
+from airflow_refresh_provider.engines.protocols import Engine, System
 
 
 def _engine(environment: Environment) -> Engine:
-    from airflow_refresh_provider.engines.generic.session import Warehouse
+    from airflow_refresh_provider.engines.generic.engine import Warehouse
 
     return Warehouse(environment)
 

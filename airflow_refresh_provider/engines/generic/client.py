@@ -5,15 +5,28 @@ from __future__ import annotations
 from contextlib import closing, suppress
 from typing import Any
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Connection, Environment
 from airflow_refresh_provider.errors import InvalidValue, QueryError, SourceError
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.names import check_dialect
-from airflow_refresh_provider.sql.tokens import quote_name, quote_string
+from airflow_refresh_provider.sql.quoting import quote_name, quote_string
 from airflow_refresh_provider.stored import digest
 
 _DIALECTS = {"gcpbigquery": "bigquery", "mssql": "tsql", "spark_sql": "spark"}
+_TRANSACTIONAL = ("sqlite", "mysql", "duckdb", "snowflake", "redshift", "postgres")
+
+
+def _dialect_of(connection: Connection) -> str:
+    given = connection.extra.get("refresh_dialect") or _DIALECTS.get(connection.conn_type, connection.conn_type)
+    try:
+        return check_dialect(connection.conn_id, given)
+    except InvalidValue as error:
+        raise InvalidValue(f"Set refresh_dialect in the extra of '{connection.conn_id}'. {error}") from None
+
+
+def has_transactions(connection: Connection) -> bool:
+    return bool(connection.extra.get("refresh_transactions", _dialect_of(connection) in _TRANSACTIONAL))
 
 
 class Client:
@@ -22,12 +35,7 @@ class Client:
         if given is None or given.connect is None:
             raise InvalidValue("A warehouse needs a conn_id whose type has a SQL hook.")
         self.conn_id, self.extra, self._connect = given.conn_id, given.extra, given.connect
-        try:
-            self.dialect = check_dialect(
-                given.conn_id, self.extra.get("refresh_dialect") or _DIALECTS.get(given.conn_type, given.conn_type)
-            )
-        except InvalidValue as error:
-            raise InvalidValue(f"Set refresh_dialect in the extra of '{given.conn_id}'. {error}") from None
+        self.dialect, self.has_transactions = _dialect_of(given), has_transactions(given)
         try:
             self.connection = self._connect()
         except Exception as error:

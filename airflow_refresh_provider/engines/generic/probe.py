@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.generic.client import Client
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.source import Source

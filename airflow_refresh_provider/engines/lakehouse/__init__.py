@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from airflow_refresh_provider.engines.base import Engine, Environment, System
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.lakehouse.probe import DeltaProbe
+from airflow_refresh_provider.engines.protocols import Engine, System
 from airflow_refresh_provider.errors import MissingExtra
 
 
@@ -16,7 +17,7 @@ def require_extra() -> None:
 
 def _engine(environment: Environment) -> Engine:
     require_extra()
-    from airflow_refresh_provider.engines.lakehouse.session import Lakehouse
+    from airflow_refresh_provider.engines.lakehouse.engine import Lakehouse
 
     return Lakehouse(environment)
 

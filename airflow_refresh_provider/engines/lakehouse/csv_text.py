@@ -31,7 +31,9 @@ def _choose_separator(sample: list[str], given: str | None, url: str) -> str:
         return first > 1 and all(width == first for width in rest[:-1] or rest), first
 
     chosen = given or max(_SEPARATORS, key=fit)
-    for other in _SEPARATORS if widths[chosen][0] == 1 else ():
+    if widths[chosen][0] > 1:
+        return chosen
+    for other in _SEPARATORS:
         if other != chosen and widths[other][0] > 1:
             raise SourceError(f"{url} is separated by {other!r}, and sep is {chosen!r}. Change sep, or leave it out.")
         if not given and len(body := widths[other][1:]) > 1 and body[-1] > 1 and body[-1] == body[-2]:

@@ -13,10 +13,11 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from airflow_refresh_provider.engines.base import Environment, Field
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.errors import QueryError
-from airflow_refresh_provider.sql.tokens import quote_name, quote_string
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.quoting import quote_name, quote_string
 
 DIALECT = "duckdb"
 BATCH_ROWS = 65_536
@@ -39,6 +40,8 @@ class Duck:
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path, cancellation: Cancellation) -> None:
         self.scratch = scratch
         self.cancellation = cancellation
+        self.file_views: set[str] = set()
+        """The views over files, which have a column of metadata that ``*`` must leave out."""
         self._connection = connection
         self._numbers = count()
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions.text import detect_encoding
+from airflow_refresh_provider.engines.files.ledger import Types
 from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.csv_text import CsvFile
@@ -36,7 +37,6 @@ _INFERRED = {
     "TIMESTAMP WITH TIME ZONE": r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d(:?\d\d)?)?)?",
 }
 _FIGURE = r"\W{0,2}\pN[\pN\pZ.,/:-]*\W?"
-Types = dict[str, str]
 
 
 def _is_integer(type_: str) -> bool:
@@ -245,9 +245,11 @@ class FileRows:
             self._refuse_what_has_no_type(table)
         [(structure,)] = self._duck.fetch(f"SELECT json_group_structure(line::JSON) FROM {table}")
         shapes = json.loads(re.sub(r'(?<=[:\[])"(UBIGINT|HUGEINT)"', '"BIGINT"', structure or "{}"))
+        if not isinstance(shapes, dict):  # No line has a key.
+            return table, {}
         wanted = {column.lower(): column for column in self._declared}
         values: dict[str, str] = {}
-        for key, shape in shapes.items() if isinstance(shapes, dict) else ():
+        for key, shape in shapes.items():
             pointer = literal("/" + key.replace("~", "~0").replace("/", "~1"))
             if twin := next((column for column in values if column.lower() == key.lower()), None):
                 raise SourceError(
@@ -281,8 +283,9 @@ class FileRows:
             fields = self._duck.fields(f"FROM {scan}")
         except QueryError as error:
             raise SourceError(f"{error}. Mend the file, or leave it out with pathGlobFilter.") from None
-        for field in () if self._declared else fields:
-            self._learn(field.name, field.type)
+        if not self._declared:
+            for field in fields:
+                self._learn(field.name, field.type)
         table = f"(SELECT *, CAST(file_index AS BIGINT) AS {_FILE} FROM {scan})"
         values = {field.name.lower(): f"data.{name(field.name)}" for field in fields}
         for column, type_ in self._declared.items():

@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import Folder, open_folder
 from airflow_refresh_provider.errors import SourceError, SourceMissing
 from airflow_refresh_provider.model.source import Source

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import is_remote
 from airflow_refresh_provider.engines.lakehouse.log import Commit, DeltaLog
 from airflow_refresh_provider.errors import RefreshError

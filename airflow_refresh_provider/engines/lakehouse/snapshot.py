@@ -10,7 +10,7 @@ import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from airflow_refresh_provider.engines.base import Change, Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import is_remote
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name, path_list
 from airflow_refresh_provider.engines.lakehouse.log import Commit, DeltaLog
@@ -19,7 +19,6 @@ from airflow_refresh_provider.model.source import Source
 
 _PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _SCANNED_FEATURES = {"deletionVectors", "columnMapping"}
-_REWRITES = {"DELETE": "had deletes", "UPDATE": "had updates", "MERGE": "had a merge", "RESTORE": "was restored"}
 _PATH = "_refresh_path"
 
 
@@ -56,48 +55,22 @@ class Snapshot:
                 f"{source.name} uses Delta features that can't be read here: {', '.join(sorted(unknown))}. "
                 "Drop them from the table, or run the query on an engine that has them, with conn_id."
             )
-        self._mapped = self.metadata.configuration.get("delta.columnMapping.mode", "none").lower() != "none"
-        self._commits: dict[str, list[Commit] | None] = {}
+        self.maps_columns = self.metadata.configuration.get("delta.columnMapping.mode", "none").lower() != "none"
 
     @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema(self.table.schema().to_arrow())
 
-    def change(self, since: str | None) -> Change:
-        version = f"{self.metadata.id}:{self.table.version()}"
-        obstacle = "uses column mapping. Read it in a materialized view" if self._mapped else None
-        if since is None:
-            return Change("lost", version, "is new", obstacle)
-        table_id, _, position = since.rpartition(":")
-        if table_id != str(self.metadata.id) or int(position) > self.table.version():
-            return Change("lost", version, "was created again", obstacle)
-        if (commits := self._commits_since(since)) is None:
-            return Change("lost", version, "lost commits to log cleanup before they were read", obstacle)
-        for commit in commits:
-            if commit.removes_rows or (commit.operation == "RESTORE" and commit.added):
-                return Change("rewritten", version, _REWRITES.get(commit.operation, "was overwritten"), obstacle)
-        if any(commit.alters for commit in commits):
-            return Change("altered", version, "changed its columns", obstacle)
-        if any(commit.added for commit in commits):
-            return Change("appended", version, "has new rows", obstacle)
-        return Change("none", version, "", obstacle)
-
-    def _commits_since(self, since: str) -> list[Commit] | None:
-        if since not in self._commits:
-            self._commits[since] = self.log.commits(int(since.rpartition(":")[2]), self.table.version())
-        return self._commits[since]
-
     def all_rows(self, duck: Duck) -> str:
-        if self._mapped or "deletionVectors" in self._features or self._options is not None:
+        if self.maps_columns or "deletionVectors" in self._features or self._options is not None:
             return duck.register(_Scans(self.table))
         if not self.metadata.partition_columns:
             return self._read_files(duck, {path: {} for path in self.table.file_uris()})
         added = pa.table(self.table.get_add_actions()).select(["path", "partition"]).to_pylist()
         return self._read_files(duck, {self._local_path(add["path"]): add["partition"] for add in added})
 
-    def new_rows(self, duck: Duck, since: str) -> str:
+    def rows_added_by(self, duck: Duck, commits: list[Commit]) -> str:
         """Commits that take rows away are passed over whole: their files hold old rows too."""
-        commits = self._commits_since(since) or []
         added = [add for c in commits if not c.removes_rows and c.operation != "RESTORE" for add in c.added]
         if any(add.get("deletionVector") for add in added):
             raise SourceError(f"{self.log.name} got new files with deletion vectors. Run a full refresh.")

@@ -6,33 +6,36 @@ immutable file, ``_refresh/<id>.json``, and the commit names that id as its app 
 
 from __future__ import annotations
 
+import json
 import random
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Transaction, write_deltalake
 from deltalake.exceptions import DeltaError
 
-from airflow_refresh_provider.engines.base import Environment, Target
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.lakehouse.log import DeltaLog
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, storage_options
+from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError, SourceMissing
 from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.stored import Stored
 
 APP_ID = "airflow-refresh"
 SIDE_FOLDER = "_refresh"
 _FILE_BYTES = 64 * 1024 * 1024
 
 
-class Record(msgspec.Struct):
+class Record(Stored):
     version: int
     """Of the commit that names this record."""
     rows: int
-    checkpoint: msgspec.Raw
+    checkpoint: dict[str, Any]
     attachments: dict[str, str] = {}
     """Files beside it, by purpose: partial aggregates, and the lists of ingested files."""
 
@@ -56,7 +59,7 @@ class DeltaTarget:
         if self.last_id is None:
             return None
         try:
-            return msgspec.json.decode(self.log.folder.read(f"{SIDE_FOLDER}/{self.last_id}.json"), type=Record)
+            return Record.from_json(self.log.folder.read(f"{SIDE_FOLDER}/{self.last_id}.json"))
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
@@ -71,7 +74,7 @@ class DeltaTarget:
         edited = (
             self.snapshot.row_count() != self.record.rows if commits is None else any(c.changes_data for c in commits)
         )
-        return Target(True, True, bytes(self.record.checkpoint).decode(), edited)
+        return Target(True, True, json.dumps(self.record.checkpoint), edited)
 
     def attachment(self, purpose: str) -> bytes | None:
         try:
@@ -94,8 +97,8 @@ class DeltaTarget:
     ) -> DeltaTable:
         table = self.snapshot.table if self.snapshot else None
         version = table.version() + 1 if table else 0
-        record = Record(version, total_rows, msgspec.Raw(checkpoint), self.attachments)
-        self.log.folder.write(f"{SIDE_FOLDER}/{self._id}.json", msgspec.json.encode(record))
+        record = Record(version, total_rows, json.loads(checkpoint), self.attachments)
+        self.log.folder.write(f"{SIDE_FOLDER}/{self._id}.json", record.to_json().encode())
 
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in rows:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from airflow_refresh_provider.engines.base import Engine, Environment, Probe, System
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.protocols import Engine, Probe, System
 from airflow_refresh_provider.errors import MissingExtra
 
 
@@ -22,7 +23,7 @@ def _probe(environment: Environment) -> Probe:
 
 def _engine(environment: Environment) -> Engine:
     require_extra()
-    from airflow_refresh_provider.engines.postgres.session import Postgres
+    from airflow_refresh_provider.engines.postgres.engine import Postgres
 
     return Postgres(environment)
 

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import time
 
-import msgspec
-
-from airflow_refresh_provider.engines.base import Change
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.postgres.database import Database, literal, name
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
-from airflow_refresh_provider.engines.postgres.tracking import Log
+from airflow_refresh_provider.engines.postgres.tracking import LogTotals
+from airflow_refresh_provider.engines.protocols import ChangeKind
 from airflow_refresh_provider.errors import Conflict, HistoryLost
-from airflow_refresh_provider.stored import digest
+from airflow_refresh_provider.stored import Stored, digest
 
 _WRITERS = """
     SELECT DISTINCT virtualtransaction FROM pg_locks
@@ -24,7 +22,7 @@ _WRITERS = """
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
-class Position(msgspec.Struct):
+class LogPosition(Stored):
     members: list[int]
     layout: str
     inserts: int
@@ -34,35 +32,32 @@ class Position(msgspec.Struct):
     columns: dict[str, int]
 
     @classmethod
-    def of(cls, source: Resolved, logs: list[Log], snapshot: str | None, columns: dict[str, int]) -> Position:
+    def of(cls, source: Resolved, logs: list[LogTotals], snapshot: str | None, columns: dict[str, int]) -> LogPosition:
         layout = digest(source.shape, [relation.file for relation in source.relations])
         inserts, rewrites, gaps = (sum(log[field] for log in logs) for field in range(3))
         return cls([relation.oid for relation in source.relations], layout, inserts, rewrites, gaps, snapshot, columns)
 
     @classmethod
-    def parse(cls, version: str | None) -> Position | None:
-        return msgspec.json.decode(version, type=cls) if version and version.startswith("{") else None
+    def parse(cls, version: str | None) -> LogPosition | None:
+        return cls.from_json(version) if version and version.startswith("{") else None
 
-    def change_since(self, before: Position | None, read_up_to: str | None, obstacle: str | None) -> Change:
-        """``read_up_to`` is the snapshot for which the log has kept this consumer's rows."""
-        version = msgspec.json.encode(self).decode()
+    def change_since(self, before: LogPosition | None, read_up_to: str | None) -> tuple[ChangeKind, str]:
+        """The kind of change and its reason. ``read_up_to`` is the snapshot from which the log has kept our rows."""
         if before is None:
-            return Change("lost", version, "wasn't tracked before", obstacle)
+            return "lost", "wasn't tracked before"
         if before.members[0] != self.members[0]:
-            return Change("lost", version, "was created again", obstacle)
-        rows_were_kept = before.snapshot is not None and before.snapshot == read_up_to
-        if before.gaps != self.gaps or (before.inserts != self.inserts and not rows_were_kept):
-            return Change(
-                "lost", version, "changed while its rows weren't captured" if self.snapshot else "changed", obstacle
-            )
+            return "lost", "was created again"
+        has_inserts, rows_were_kept = before.inserts != self.inserts, before.snapshot and before.snapshot == read_up_to
+        if before.gaps != self.gaps or (has_inserts and not rows_were_kept):
+            return "lost", "changed while its rows weren't captured" if self.snapshot else "changed"
         # Captured rows are read by their columns' names.
-        if before.inserts != self.inserts and any(self.columns.get(name, n) != n for name, n in before.columns.items()):
-            return Change("lost", version, "gave a column's name to another while rows were unread", obstacle)
+        if has_inserts and any(self.columns.get(name, n) != n for name, n in before.columns.items()):
+            return "lost", "gave a column's name to another while rows were unread"
         if before.rewrites != self.rewrites or set(before.members) - set(self.members):
-            return Change("rewritten", version, "had updates or deletes", obstacle)
+            return "rewritten", "had updates or deletes"
         if before.layout != self.layout:
-            return Change("altered", version, "changed its columns or its storage", obstacle)
-        return Change("appended" if before.inserts != self.inserts else "none", version, "has new rows", obstacle)
+            return "altered", "changed its columns or its storage"
+        return "appended" if has_inserts else "none", "has new rows"
 
 
 class Consumer:
@@ -105,7 +100,7 @@ class Consumer:
         )
 
 
-def load_new_rows(database: Database, source: Resolved, since: Position, table: str) -> None:
+def load_new_rows(database: Database, source: Resolved, since: LogPosition, table: str) -> None:
     """Into a temporary table with the source's columns."""
     head = source.head
     database.fetch(f"CREATE TEMPORARY TABLE {table} ON COMMIT DROP AS SELECT * FROM {head.sql} WITH NO DATA")

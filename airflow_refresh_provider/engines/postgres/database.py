@@ -9,11 +9,12 @@ from typing import Any
 import psycopg
 from psycopg import errors, pq
 
-from airflow_refresh_provider.engines.base import Environment, Field
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError, SourceError
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.sql.tokens import quote_name
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.quoting import quote_name
 
 DIALECT = "postgres"
 _OLDEST_SERVER = 130_000
@@ -74,7 +75,7 @@ class Database:
             raise SourceError(
                 f"Can't connect to '{given.conn_id}': {cause} Check the server and the connection."
             ) from None
-        info = self._connection.info
+        info, self.conn_id = self._connection.info, given.conn_id
         self.user, self.version, self._database = info.user, info.server_version, info.dbname
         if self.version < _OLDEST_SERVER:
             self.close()
@@ -128,8 +129,11 @@ class Database:
     def fields(self, sql: str) -> list[Field]:
         with self.transaction():
             result = self._connection.execute(f"SELECT * FROM ({sql}) AS _query LIMIT 0".encode()).pgresult
-        columns = range(result.nfields) if result else ()
-        described = [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in columns if result]
+        if result is None:
+            return []
+        described = [
+            ((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)
+        ]
         types = self.fetch(
             "SELECT format_type(type, modifier) FROM unnest(%s::oid[], %s::int[]) AS _ (type, modifier)",
             [[column[1] for column in described], [column[2] for column in described]],

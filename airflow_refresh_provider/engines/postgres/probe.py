@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from airflow_refresh_provider.engines.base import Environment
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
 from airflow_refresh_provider.engines.postgres.relations import Resolved, resolve, scan

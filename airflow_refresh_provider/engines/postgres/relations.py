@@ -1,4 +1,4 @@
-"""What PostgreSQL's catalog says about sources, in one query that takes no lock on any of them."""
+"""What PostgreSQL's system tables say about sources, in one query that takes no lock on any of them."""
 
 from __future__ import annotations
 
@@ -78,8 +78,12 @@ class Relation(NamedTuple):
     """Changes whenever our triggers on it, or its place in a partitioned table, are touched. None without triggers."""
 
     @property
+    def parts(self) -> tuple[str, str]:
+        return self.schema, self.name
+
+    @property
     def sql(self) -> str:
-        return name(self.schema, self.name)
+        return name(*self.parts)
 
 
 class Resolved(NamedTuple):
@@ -154,7 +158,7 @@ def unsteady_function(database: Database, pipeline: Pipeline) -> str | None:
     """A function in the query that may read tables or the clock. ``refresh.sources`` vouches for a STABLE one."""
     tokens = code_tokens(pipeline.query.render(lambda reference: reference.source.location or "_"), pipeline.dialect)
     called = [
-        token.text[1:-1] if token.kind == "quoted" else token.text.lower()
+        token.value if token.kind == "quoted" else token.text.lower()
         for token, after in pairwise(tokens)
         if after.text == "("
     ]
@@ -182,3 +186,7 @@ def changes_by_itself(database: Database, source: Resolved) -> bool:
                 pronamespace <> 'pg_catalog'::regnamespace OR pronargs = 0 OR proname = 'age'))))
         FROM pg_rewrite WHERE ev_class = ANY(%s::oid[])"""
     return bool(views and database.value(query, [views]))
+
+
+def has_row_security(database: Database, source: Resolved) -> bool:
+    return bool(database.value("SELECT row_security_active(%s::oid)", [source.head.oid]))

@@ -6,10 +6,11 @@ writes, and our own transaction clears the mark. The trigger is also how we know
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.base import Field, Target
 from airflow_refresh_provider.engines.postgres.database import Database, literal, name
+from airflow_refresh_provider.engines.protocols import Counts, Replace, Target
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.stored import digest
 
 GUARD = "airflow_refresh_guard"
@@ -33,7 +34,6 @@ class PostgresTarget:
         self.sql = name(self._schema, self._name)
         self._checkpoints = name(self._schema, _CHECKPOINTS)
         self._state = name(self._schema, f"{_CHECKPOINTS}_state_{digest(self._name, length=12)}")
-        self._exists = self._ours = False
 
     def lock(self) -> None:
         """Held until the connection closes, and taken before the snapshot, so that we see the last holder's work."""
@@ -68,39 +68,38 @@ class PostgresTarget:
             return Target()
         if self._database.value("SELECT relkind::text FROM pg_class WHERE oid = %s::oid", [oid]) not in ("r", "p"):
             raise InvalidValue(f"{self._pipeline.name} exists and is not a table. Drop it, or choose another name.")
-        self._exists, self._ours = True, is_ours(self._database, oid)
+        ours = is_ours(self._database, oid)
         rows = self._database.fetch(
             f"SELECT checkpoint, edited FROM {self._checkpoints.replace('%', '%%')} WHERE target = %s AND relation = %s::oid",
             [self._name, oid],
         )
-        return Target(True, self._ours, *rows[0]) if rows and self._ours else Target(True, self._ours, edited=True)
+        checkpoint, edited = rows[0] if rows and ours else (None, True)
+        return Target(True, ours, checkpoint, edited, self.fields, self.state)
 
     def fields(self) -> list[Field]:
-        return self._database.fields(f"SELECT * FROM {self.sql}") if self._exists else []
+        return self._database.fields(f"SELECT * FROM {self.sql}")
 
-    def replace(self, sql: str) -> bool:
-        """Write only the difference, and return whether there was one."""
-        database = self._database
-        if not self._exists:
+    def replace(self, write: Replace) -> Counts | None:
+        """Write only the difference. None if there was none, and the write asks to compare."""
+        database, sql = self._database, write.sql
+        if not self._oid(self.sql):
             database.fetch(f"CREATE TABLE {self.sql} AS {sql}")
-            self._exists = True
-            return True
+            return Counts(write.rows, 0)
         wanted, current = database.fields(sql), self.fields()
         columns = ", ".join(name(field.name) for field in wanted)
         if set(wanted) != set(current):
-            database.fetch(f"DELETE FROM {self.sql}")
+            deleted = database.value(f"WITH _gone AS (DELETE FROM {self.sql} RETURNING 1) SELECT count(*) FROM _gone")
             self._alter(current, wanted)
             database.fetch(f"INSERT INTO {self.sql} ({columns}) {sql}")
-            return True
+            return Counts(write.rows, deleted)
         # By each row's text, since some types have no equality, and 1.0 and 1.00 don't look the same.
         line = f'ROW({columns})::text COLLATE "C"'
         # The insert waits for the delete's count, or a unique index would meet both versions of a row.
-        return bool(
-            database.value(f"""
+        [(inserted, deleted)] = database.fetch(f"""
                 WITH _new AS MATERIALIZED (SELECT *, {line} AS _line FROM ({sql}) AS _result),
                 _old AS MATERIALIZED (SELECT tableoid AS _table, ctid AS _place, {line} AS _line FROM {self.sql}),
                 _differing AS MATERIALIZED (
-                    SELECT _line, max(_n) > 0 AS _is_new, min(_n) < 0 AS _is_old
+                    SELECT _line, sum(_n) AS _net, max(_n) > 0 AS _is_new, min(_n) < 0 AS _is_old
                     FROM (SELECT _line, 1 AS _n FROM _new UNION ALL SELECT _line, -1 FROM _old) AS _both
                     GROUP BY _line HAVING sum(_n) <> 0),
                 _deleted AS (
@@ -110,8 +109,11 @@ class PostgresTarget:
                 _inserted AS (
                     INSERT INTO {self.sql} ({columns}) SELECT {columns} FROM _new JOIN _differing USING (_line)
                     WHERE _is_new AND (SELECT count(*) FROM _deleted) >= 0)
-                SELECT EXISTS (SELECT FROM _differing)""")
-        )
+                SELECT coalesce(sum(greatest(_net, 0)), 0)::bigint, coalesce(sum(greatest(-_net, 0)), 0)::bigint
+                FROM _differing""")
+        if not write.compare:
+            return Counts(write.rows, write.rows - inserted + deleted)
+        return Counts(inserted, deleted) if inserted or deleted else None
 
     def append(self, sql: str) -> None:
         wanted, current = self._database.fields(sql), self.fields()
@@ -140,7 +142,7 @@ class PostgresTarget:
 
     def record(self, checkpoint: str) -> None:
         database, pipeline = self._database, self._pipeline
-        if not self._ours:
+        if not is_ours(database, self._oid(self.sql) or 0):
             database.fetch(
                 f"CREATE TRIGGER {GUARD} AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {self.sql} "
                 f"FOR EACH STATEMENT EXECUTE FUNCTION {name(self._schema, GUARD)}()"

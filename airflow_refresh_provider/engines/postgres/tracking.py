@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from importlib.resources import files
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, TooSlow, literal, name
+from airflow_refresh_provider.engines.postgres.log import install_script, log_format
 from airflow_refresh_provider.engines.postgres.relations import (
     SCHEMA,
     SEAL,
@@ -20,12 +20,9 @@ from airflow_refresh_provider.model.source import Source
 
 _EVENTS = {"insert": "NEW", "update": "NEW", "delete": "OLD", "truncate": None}
 _LOCK_TIMEOUT = "5s"
-_IS_INSTALLED = f"""
-    SELECT has_schema_privilege(relnamespace, 'USAGE') FROM pg_class
-    WHERE relname = 'tracked' AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = '{SCHEMA}')"""
 
 
-class Log(NamedTuple):
+class LogTotals(NamedTuple):
     inserts: int
     rewrites: int
     gaps: int
@@ -33,18 +30,14 @@ class Log(NamedTuple):
     length: int
 
 
-def is_installed(database: Database) -> bool:
-    return bool(database.value(_IS_INSTALLED))
-
-
-def read_logs(database: Database, sources: Iterable[Resolved]) -> dict[int, Log]:
+def read_logs(database: Database, sources: Iterable[Resolved]) -> dict[int, LogTotals]:
     """By table, for those whose every partition has had our triggers without a break since ``track``."""
     members: dict[int, set[tuple[int, str | None]]] = {}
     for source in sources:
         for relation in source.relations:
             members.setdefault(relation.base, set()).add((relation.oid, relation.seal))
     sealed = [base for base, found in members.items() if all(seal for _, seal in found)]
-    if not sealed or not is_installed(database):
+    if not sealed or not log_format(database):
         return {}
     vouched = database.fetch(f"SELECT relid, member, seal FROM {SCHEMA}.tracked WHERE relid = ANY(%s::oid[])", [sealed])
     for base, member, seal in vouched:
@@ -53,7 +46,8 @@ def read_logs(database: Database, sources: Iterable[Resolved]) -> dict[int, Log]
         SELECT relid, sum(inserts)::bigint, sum(rewrites)::bigint, sum(gaps)::bigint, count(*)
         FROM {SCHEMA}.changes WHERE relid = ANY(%s::oid[]) GROUP BY relid"""
     return {
-        row[0]: Log._make(row[1:]) for row in database.fetch(sums, [[base for base in sealed if not members[base]]])
+        row[0]: LogTotals._make(row[1:])
+        for row in database.fetch(sums, [[base for base in sealed if not members[base]]])
     }
 
 
@@ -120,7 +114,7 @@ def _vouch(tree: list[Relation], unvouched: list[Relation], known: set[int]) -> 
 
 def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
     """The statements that complete the tracking of these tables. There are none for a table that is fully tracked."""
-    installed, statements = is_installed(database), []
+    installed, statements = log_format(database), []
     for tree in _trees(database, sources):
         _check_trackable(database, tree)
         query = f"SELECT member, seal FROM {SCHEMA}.tracked WHERE relid = %s::oid"
@@ -129,13 +123,15 @@ def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
             statements += [statement for member in unvouched for statement in _create_triggers(member)]
             statements += _vouch(tree, unvouched, set(known))
     if statements and not installed:
-        statements.insert(0, files(__package__).joinpath("tracking.sql").read_text().strip().rstrip(";"))
+        statements.insert(0, install_script())
     return statements
 
 
 def plan_remove(database: Database, sources: Sequence[Source]) -> list[str]:
     statements: list[str] = []
-    for tree in _trees(database, sources) if is_installed(database) else ():
+    if not log_format(database):
+        return statements
+    for tree in _trees(database, sources):
         statements += [statement for member in tree for statement in _drop_triggers(member)]
         root = f"{literal(tree[0].sql)}::regclass"
         statements += [

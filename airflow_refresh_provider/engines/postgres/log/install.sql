@@ -1,10 +1,10 @@
--- The trigger log of airflow-refresh-provider, format 1. Rows are keyed by the table, or by a partition's root.
+-- The trigger log of airflow-refresh-provider, format 2. Rows are keyed by the table, or by a partition's root.
 CREATE SCHEMA IF NOT EXISTS airflow_refresh;
 GRANT USAGE ON SCHEMA airflow_refresh TO PUBLIC;
 
 -- The partitions, and the state of their triggers, that `track` last vouched for.
 CREATE TABLE airflow_refresh.tracked (relid oid, member oid, seal text NOT NULL, PRIMARY KEY (relid, member));
-COMMENT ON TABLE airflow_refresh.tracked IS 'format 1';
+COMMENT ON TABLE airflow_refresh.tracked IS 'format 2';
 
 -- A row for each statement, so writers never wait for each other. Read as sums: a maximum would miss late commits.
 CREATE TABLE airflow_refresh.changes (relid oid NOT NULL, inserts bigint, rewrites bigint, gaps bigint);
@@ -24,6 +24,10 @@ CREATE TABLE airflow_refresh.consumers (
 -- Inserted rows in their text form, which every type survives, until all consumers have read them.
 CREATE TABLE airflow_refresh.captured (relid oid NOT NULL, xid xid8 NOT NULL, columns name[], rows text[]);
 CREATE INDEX ON airflow_refresh.captured (relid, xid);
+
+-- A publication FOR ALL TABLES refuses deletes from a table that has no replica identity.
+ALTER TABLE airflow_refresh.changes REPLICA IDENTITY FULL;
+ALTER TABLE airflow_refresh.captured REPLICA IDENTITY FULL;
 
 GRANT SELECT ON airflow_refresh.tracked, airflow_refresh.changes, airflow_refresh.captured TO PUBLIC;
 GRANT SELECT, INSERT, UPDATE, DELETE ON airflow_refresh.consumers TO PUBLIC;

@@ -1,0 +1,47 @@
+"""What a probe or an engine is built from: settings, a connection and credentials, with nothing of Airflow in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+
+@dataclass(frozen=True)
+class Connection:
+    """An Airflow connection, without Airflow."""
+
+    conn_id: str
+    conn_type: str
+    host: str | None = None
+    port: int | None = None
+    schema: str | None = None
+    login: str | None = None
+    password: str | None = field(default=None, repr=False)
+    extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    connect: Callable[[], Any] | None = None
+    """Opens a DB-API connection through the connection's hook."""
+
+
+class Stores(Protocol):
+    """Credentials for object stores."""
+
+    def filesystem(self, url: str) -> tuple[Any, str]:
+        """An fsspec filesystem, and the URL's path in it."""
+
+    def delta_options(self, url: str) -> dict[str, str]:
+        """The ``storage_options`` that deltalake needs for this URL."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What a probe or an engine is built from. The ``[refresh]`` settings describe the fields."""
+
+    lakehouse: str = ""
+    connection: Connection | None = None
+    stores: Stores | None = None
+    threads: int | None = None
+    memory_limit: str = "400MB"
+    file_settle_time: float = 2
+    exact_check_interval: float = 300
+    retention: float = 7 * 86_400

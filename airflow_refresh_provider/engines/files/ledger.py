@@ -1,0 +1,67 @@
+"""A stream's record of the files that it has ingested. It is stored with the rows of those files."""
+
+from __future__ import annotations
+
+import os
+import re
+import zlib
+
+import msgspec
+from msgspec import Struct
+
+from airflow_refresh_provider.engines.files.listing import split_pattern
+from airflow_refresh_provider.engines.folders import is_remote
+from airflow_refresh_provider.model.checkouts import checkout_of
+from airflow_refresh_provider.stored import Data, Stored
+
+Types = dict[str, str]
+
+
+class Intake(Struct, omit_defaults=True):
+    """The files that were ingested from below one folder."""
+
+    location: str
+    """The folder as the definition gave it."""
+    real: str
+    """The same, with links resolved."""
+    base: str = ""
+    """The source's ``Source.base``."""
+    files: dict[str, str] = {}
+    """Each file's stamp by its path: ``FileInfo.identity``, then ``#`` and its hash if it has a ``base``.
+
+    One that is removed stays listed, so that it isn't read twice.
+    """
+    types: Types = {}
+    """The columns so far, so that a stream's types don't vary with its values."""
+    is_unrelated: bool = False
+    """Whether the user said that later files which look like these are new."""
+
+    @classmethod
+    def at(cls, location: str, base: str) -> Intake:
+        real = re.sub(r"^s3[an]:", "s3:", location) if is_remote(location) else os.path.realpath(location)
+        return cls(location, real, base)
+
+
+def _from_format_1(data: Data) -> Data:
+    """It listed the files of one source, whose path only the checkpoint held."""
+    folder, pattern = split_pattern(data.get("source", ""))
+    parent, _, name = folder.rpartition("/")
+    if not pattern and list(data["files"]) == [name] and not os.path.isdir(folder):
+        folder = parent
+    intake = Intake.at(folder, checkout_of(folder) or "")
+    return {"intakes": [{**msgspec.to_builtins(intake), "files": data["files"], "types": data["types"]}]}
+
+
+class Ledger(Stored):
+    MIGRATIONS = (_from_format_1,)
+
+    intakes: list[Intake]
+    """The source's present folder comes first."""
+
+    def pack(self) -> bytes:
+        return zlib.compress(msgspec.json.encode(self), 1)
+
+    @classmethod
+    def unpack(cls, packed: bytes, source: str = "") -> Ledger:
+        """``source`` is the path that a ledger of format 1 was kept for."""
+        return cls.from_data({**msgspec.json.decode(zlib.decompress(packed)), "source": source})

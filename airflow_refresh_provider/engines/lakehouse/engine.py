@@ -1,0 +1,68 @@
+"""The lakehouse's roles, put together around one in-memory DuckDB."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.lakehouse.compute import DuckCompute
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, open_duck
+from airflow_refresh_provider.engines.lakehouse.file_readers import FileSnapshot, FileStream
+from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
+from airflow_refresh_provider.engines.lakehouse.table_reader import DeltaReader
+from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
+from airflow_refresh_provider.engines.lakehouse.writer import DeltaWriter
+from airflow_refresh_provider.engines.protocols import Capabilities, Name, Reader, Transaction, Workspace
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+
+
+class Lakehouse:
+    capabilities = Capabilities(appends=True, recognizes_sources=True, notices_edits=True)
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    @contextmanager
+    def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
+        with open_duck(self._environment, cancellation) as duck:
+            target, warnings = DeltaTarget(pipeline, self._environment), list[str]()
+            snapshots = _Snapshots(duck, self._environment, warnings, target.attachment)
+            file_readers: list[FileStream | FileSnapshot] = []
+
+            def reader(source: Source) -> Reader:
+                if source.files is None:
+                    return snapshots.of_table(source)
+                if source in pipeline.streams:
+                    choice = pipeline.options.moved_source
+                    file_readers.append(FileStream(snapshots.of_files(source), choice))
+                else:
+                    file_readers.append(snapshots.of_files(source))
+                return file_readers[-1]
+
+            def ledgers() -> dict[str, bytes]:
+                return {name: data for files in file_readers for name, data in files.ledgers_to_store().items()}
+
+            writer = DeltaWriter(duck, pipeline, target, ledgers, self._environment.retention, warnings)
+            yield Transaction(Workspace(DuckCompute(duck), snapshots.rows), reader, writer, warnings)
+
+    @contextmanager
+    def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
+        with open_duck(self._environment, cancellation) as duck:
+            yield Workspace(DuckCompute(duck), _Snapshots(duck, self._environment, [], lambda name: None).rows)
+
+
+class _Snapshots:
+    """Opens each source once, so that all of a query's references to it see the same rows."""
+
+    def __init__(
+        self, duck: Duck, environment: Environment, warnings: list[str], stored: Callable[[str], bytes | None]
+    ) -> None:
+        self.of_table = cache(lambda source: DeltaReader(duck, Snapshot(source, environment)))
+        self.of_files = cache(lambda source: FileSnapshot(duck, source, environment, stored, warnings))
+
+    def rows(self, source: Source) -> Name:
+        return self.of_files(source).rows() if source.files else self.of_table(source).rows()

@@ -1,0 +1,168 @@
+"""Files as a source: as they stand for a view or a lookup, and each one once for a stream."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.files.ledger import Intake, Ledger, Types
+from airflow_refresh_provider.engines.files.listing import FileSet, fingerprint
+from airflow_refresh_provider.engines.files.recognition import Recognizer
+from airflow_refresh_provider.engines.folders import FileInfo
+from airflow_refresh_provider.engines.lakehouse.duck import Duck
+from airflow_refresh_provider.engines.lakehouse.file_rows import FileRows
+from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, Since
+from airflow_refresh_provider.errors import Conflict, HistoryLost, NoFilesYet
+from airflow_refresh_provider.model.checkouts import is_checked_out
+from airflow_refresh_provider.model.pipeline import MovedSource
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import digest
+
+_MOST_WARNINGS = 10
+
+
+class FileSnapshot:
+    """``stored`` reads what was kept beside the target's checkpoint."""
+
+    def __init__(
+        self,
+        duck: Duck,
+        source: Source,
+        environment: Environment,
+        stored: Callable[[str], bytes | None],
+        warnings: list[str],
+    ) -> None:
+        self.source, self.stored, self.warnings, self.files = source, stored, warnings, FileSet(source, environment)
+        self._duck = duck
+        listing = self.files.list()
+        if any(entry.size for entry in listing.unsettled):  # Likely whole already, and a moment's wait shows it.
+            time.sleep(self.files.settle_time)
+            listing = self.files.list()
+        self.entries = sorted(listing.settled.values())
+        self._loaded: tuple[Name, Types] | None = None
+
+    def recognizes(self, position: str) -> bool:
+        return False
+
+    def compare(self, since: Since) -> Change:
+        if is_checked_out(self.files.root, self.source.base):
+            version = self.files.content_version(self.entries)
+        else:
+            version = fingerprint(self.entries, contents=True)
+        kind: ChangeKind = "none" if version == since.first else "rewritten"
+        return Change(kind, version, "has other files", Obstacle("is a set of files"))
+
+    def rows(self) -> Name:
+        # Once the last file has gone, only the columns that it had make an empty result possible.
+        self._loaded = self._loaded or self.load(self.entries, {} if self.entries else self._stored_types())
+        return self._loaded[0]
+
+    def ledgers_to_store(self) -> dict[str, bytes]:
+        types = self._loaded[1] if self._loaded else self._stored_types()
+        if self._loaded:
+            self.check_unchanged(self.entries)
+        return {_ledger_name("files", self.source.portable_key): Ledger([Intake("", "", types=types)]).pack()}
+
+    def load(self, entries: list[FileInfo], known_types: Types) -> tuple[Name, Types]:
+        rows = FileRows(self._duck, self.files, entries, known_types, self.warnings)
+        view = rows.load()
+        if not rows.types:
+            raise NoFilesYet(f"{self.files.name} has no files with columns yet. Add one, or give read_files a schema.")
+        self._duck.file_views.add(view)
+        return (view,), rows.types
+
+    def check_unchanged(self, entries: list[FileInfo]) -> None:
+        if self.files.folder.filesystem is not None:  # An object is read whole or not at all.
+            return
+        for entry in entries:
+            if (now := self.files.folder.entry(entry.path)) and now.identity != entry.identity:
+                raise Conflict(f"{self.files.url(entry)} changed while it was read.")
+
+    def _stored_types(self) -> Types:
+        for key in (self.source.portable_key, self.source.key):
+            if packed := self.stored(_ledger_name("files", key)):
+                return Ledger.unpack(packed).intakes[0].types
+        return {}
+
+
+def _ledger_name(prefix: str, key: str) -> str:
+    return f"{prefix}-{digest(key, length=8)}.json.z"
+
+
+@dataclass
+class _NewFiles:
+    """The files that one refresh ingests, and the ledger as it will be once they are."""
+
+    snapshot: FileSnapshot
+    entries: list[FileInfo]
+    ledger: Ledger
+    name: Name | None = None
+
+    def rows(self) -> Name:
+        if self.name is None:
+            here = self.ledger.intakes[0]
+            self.name, here.types = self.snapshot.load(self.entries, here.types)
+        return self.name
+
+
+class FileStream:
+    """Its position is the name of its ledger. In format 1 the source's path follows, after a colon."""
+
+    def __init__(self, snapshot: FileSnapshot, choice: MovedSource | None) -> None:
+        self._snapshot, self._choice = snapshot, choice
+        self._ledger_name = _ledger_name("ledger", snapshot.source.portable_key)
+        self._new: _NewFiles | None = None
+
+    def recognizes(self, position: str) -> bool:
+        """Any ledger may list some of this source's files."""
+        return position.startswith(("ledger-", "files-"))
+
+    def compare(self, since: Since) -> Change:
+        snapshot = self._snapshot
+        recognizer = Recognizer(snapshot.files, snapshot.source.base, snapshot.entries, self._choice)
+        try:
+            recognizer.recall(self._intakes(since.own), self._intakes(since.shared))
+        except HistoryLost as error:
+            return Change("lost", None, str(error), self.rows)
+        entries = [entry for entry in snapshot.entries if self._is_new(recognizer, entry)]
+        recognizer.here.files |= {entry.path: recognizer.stamp(entry) for entry in entries}
+        self._new = _NewFiles(snapshot, entries, Ledger([recognizer.here, *recognizer.elsewhere]))
+        # The user's choice is stored at once, so that they can take the property away again.
+        is_quiet = since.first is not None and not entries and not recognizer.used_the_choice
+        reason = f"has {len(entries)} new file{'s' * (len(entries) != 1)}"
+        return Change("none" if is_quiet else "appended", self._ledger_name, reason, self._new.rows)
+
+    def rows(self) -> Name:
+        is_all = self._new and len(self._new.entries) == len(self._snapshot.entries)
+        return self._new.rows() if self._new and is_all else self._snapshot.rows()
+
+    def ledgers_to_store(self) -> dict[str, bytes]:
+        if self._new is None:
+            return {}
+        self._snapshot.check_unchanged(self._new.entries)
+        return {self._ledger_name: self._new.ledger.pack()}
+
+    def _intakes(self, positions: Sequence[str]) -> list[Intake]:
+        intakes = []
+        for position in positions:
+            name, _, source = position.partition(":")
+            if (packed := self._snapshot.stored(name)) is None:
+                raise HistoryLost("lost its list of ingested files")
+            intakes += Ledger.unpack(packed, source).intakes
+        return intakes
+
+    def _is_new(self, recognizer: Recognizer, entry: FileInfo) -> bool:
+        files, warnings, stamp = self._snapshot.files, self._snapshot.warnings, recognizer.here.files.get(entry.path)
+        if stamp is None:
+            return True
+        if stamp == entry.identity or stamp.partition("#")[0] == entry.identity:
+            return False
+        if files.options.overwrites:
+            return not recognizer.is_equal(recognizer.here, entry.path, entry)
+        if stamp.partition(":")[0] != str(entry.size) and len(warnings) < _MOST_WARNINGS:
+            warnings.append(
+                f"{files.url(entry)} changed size after it was ingested, which is ignored without allowOverwrites."
+            )
+        return False

@@ -1,0 +1,68 @@
+"""A Delta table as a source.
+
+Its position is ``<table id>:<version>:<hash of that commit>``. The id follows the table to any name or folder, and the
+hash shows when a restored folder has given the version to another commit. Format 1 has no hash.
+"""
+
+from __future__ import annotations
+
+from airflow_refresh_provider.engines.lakehouse.duck import Duck
+from airflow_refresh_provider.engines.lakehouse.log import Commit
+from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
+from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, Since
+
+_REWRITES = {"DELETE": "had deletes", "UPDATE": "had updates", "MERGE": "had a merge", "RESTORE": "was restored"}
+
+
+class DeltaReader:
+    def __init__(self, duck: Duck, snapshot: Snapshot) -> None:
+        self._duck, self._snapshot = duck, snapshot
+        self._all_rows: Name | None = None
+
+    def recognizes(self, position: str) -> bool:
+        return position.partition(":")[0] == str(self._snapshot.metadata.id)
+
+    def rows(self) -> Name:
+        self._all_rows = self._all_rows or (self._snapshot.all_rows(self._duck),)
+        return self._all_rows
+
+    def compare(self, since: Since) -> Change:
+        snapshot = self._snapshot
+        version = snapshot.table.version()
+        position = f"{snapshot.metadata.id}:{version}:{self._hash_of(version)}"
+        commits = "is new" if since.first is None else self._commits_after(since.first)
+        if isinstance(commits, str):
+            change = Change("lost", position, commits, self.rows)
+        else:
+            kind, reason = _summarize(commits)
+            change = Change(kind, position, reason, lambda: (snapshot.rows_added_by(self._duck, commits),))
+        if snapshot.maps_columns:
+            return change._replace(new_rows=Obstacle("uses column mapping. Read it in a materialized view"))
+        return change
+
+    def _hash_of(self, version: int) -> str:
+        """Empty once log cleanup has removed the commit."""
+        commit = self._snapshot.log.commit(version)
+        return commit.digest if commit else ""
+
+    def _commits_after(self, position: str) -> list[Commit] | str:
+        """The commits since a position, or why there is no way from there to here."""
+        if not self.recognizes(position):
+            return "was created again"
+        _, read_up_to, hash_then = [*position.split(":"), ""][:3]
+        latest, hash_now = self._snapshot.table.version(), self._hash_of(int(read_up_to))
+        if int(read_up_to) > latest or (hash_then and hash_now and hash_then != hash_now):
+            return "no longer has commits that were read, as after its folder is restored from a backup"
+        commits = self._snapshot.log.commits(int(read_up_to), latest)
+        return "lost commits to log cleanup before they were read" if commits is None else commits
+
+
+def _summarize(commits: list[Commit]) -> tuple[ChangeKind, str]:
+    for commit in commits:
+        if commit.removes_rows or (commit.operation == "RESTORE" and commit.added):
+            return "rewritten", _REWRITES.get(commit.operation, "was overwritten")
+    if any(commit.alters for commit in commits):
+        return "altered", "changed its columns"
+    if any(commit.added for commit in commits):
+        return "appended", "has new rows"
+    return "none", ""

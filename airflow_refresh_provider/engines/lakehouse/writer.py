@@ -1,0 +1,157 @@
+"""Writing a staged result, its state and its checkpoint to a Delta table, in one commit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from airflow_refresh_provider.engines.lakehouse import upkeep
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
+from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
+from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Replace, Target, Write
+from airflow_refresh_provider.errors import InvalidValue, QueryError, did_you_mean
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.sql.fields import Field
+
+_STORED_AS = {
+    "HUGEINT": "BIGINT",
+    "UHUGEINT": "DECIMAL(38,0)",
+    "UBIGINT": "DECIMAL(20,0)",
+    "UINTEGER": "BIGINT",
+    "USMALLINT": "INTEGER",
+    "UTINYINT": "SMALLINT",
+    "TIMESTAMP_S": "TIMESTAMP",
+    "TIMESTAMP_MS": "TIMESTAMP",
+    "TIMESTAMP_NS": "TIMESTAMP",
+    "UUID": "VARCHAR",
+    "JSON": "VARCHAR",
+    '"NULL"': "VARCHAR",
+}
+_TYPE_WORD = r'(?<![\w"])({})(?=$|[\[,)])'
+_STATE = "state.arrow"
+
+
+@dataclass
+class DeltaWriter:
+    duck: Duck
+    pipeline: Pipeline
+    target: DeltaTarget
+    ledgers: Callable[[], dict[str, bytes]]
+    """The readers' lists of files, which are too large for the checkpoint and are stored beside it."""
+    retention: float
+    warnings: list[str]
+
+    def inspect(self) -> Target:
+        return self.target.describe()._replace(fields=self._stored_fields, state=self._stored_state)
+
+    def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
+        target, counts = self.target, None
+        if write:
+            write = write._replace(sql=self._storable(write.sql))
+            counts = self._count(write)
+        if isinstance(write, Replace):
+            self._keep_state(write.state)
+        text = checkpoint(counts)
+        self._keep_ledgers(text)
+        rows_before = target.record.rows if target.record else 0
+        appends = not (counts and isinstance(write, Replace))
+        if write and counts:
+            partitions, total = self._partition_columns(write.sql), write.rows + (rows_before if appends else 0)
+            rows = self.duck.batches(write.sql)
+        elif target.snapshot:  # An empty append commits the checkpoint alone.
+            partitions, total = target.snapshot.metadata.partition_columns, rows_before
+            rows = pa.RecordBatchReader.from_batches(target.snapshot.schema, [])
+        else:
+            raise QueryError(f"Nothing was written to {self.pipeline.name}, so it can't take a checkpoint.")
+        table = target.commit(
+            rows, "append" if appends else "overwrite", total, text, partitions, self.duck.cancellation
+        )
+        try:
+            upkeep.describe_table(table, self.pipeline)
+            upkeep.keep_up(table, target, self.retention, appended=appends)
+        except Exception as error:  # The refresh is committed, and the next round does the same work.
+            self.warnings.append(f"Upkeep of {self.pipeline.name} failed: {error}")
+
+    def _stored_fields(self) -> list[Field]:
+        snapshot = self.target.snapshot
+        return self.duck.fields(f"FROM {self.duck.register(snapshot.schema.empty_table())}") if snapshot else []
+
+    def _stored_state(self) -> str | None:
+        data = self.target.attachment(_STATE)
+        return self.duck.register(pa.ipc.open_stream(data).read_all()) if data else None
+
+    def _keep_state(self, staged: str | None) -> None:
+        if staged is None:
+            self.target.attachments.pop(_STATE, None)
+            return
+        rows, sink = self.duck.arrow(f"FROM {staged}"), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+            writer.write_table(rows)
+        self.target.attach(_STATE, sink.getvalue().to_pybytes())
+
+    def _keep_ledgers(self, checkpoint: str) -> None:
+        """A stored ledger stays for as long as a position names it."""
+        ledgers = self.ledgers()
+        for purpose in [it for it in self.target.attachments if it != _STATE and it not in checkpoint]:
+            del self.target.attachments[purpose]
+        for purpose, data in ledgers.items():
+            self.target.attach(purpose, data)
+
+    def _storable(self, sql: str) -> str:
+        """The query, with each column cast to a type that Delta has."""
+        columns = []
+        for field in self.duck.fields(sql):
+            if unfit := re.search(_TYPE_WORD.format("INTERVAL|TIME|TIME WITH TIME ZONE|BIT|VARIANT"), field.type):
+                raise QueryError(
+                    f"Delta has no {unfit[1]} type for the column '{field.name}'. Cast it to a string or a number."
+                )
+            type_ = re.sub(_TYPE_WORD.format("|".join(_STORED_AS)), lambda found: _STORED_AS[found[1]], field.type)
+            columns.append(
+                f"CAST({name(field.name)} AS {'VARCHAR' if type_.startswith('ENUM') else type_}) AS {name(field.name)}"
+            )
+        return f"SELECT {', '.join(columns)} FROM ({sql})"
+
+    def _partition_columns(self, sql: str) -> list[str]:
+        if not self.pipeline.partitioned_by:
+            return []
+        names = {field.name.lower(): field.name for field in self.duck.fields(sql)}
+        for column in self.pipeline.partitioned_by:
+            if column.lower() not in names:
+                raise InvalidValue(
+                    f"PARTITIONED BY names '{column}', which the query doesn't give.{did_you_mean(column, names)}"
+                )
+        return [names[column.lower()] for column in self.pipeline.partitioned_by]
+
+    def _count(self, write: Write) -> Counts | None:
+        """How the write would change the target. None if not at all."""
+        snapshot, partitions = self.target.snapshot, self._partition_columns(write.sql)
+        if snapshot is None:
+            return Counts(write.rows, 0)
+        if isinstance(write, Append):
+            if snapshot.metadata.partition_columns != partitions:
+                raise InvalidValue(
+                    f"PARTITIONED BY of {self.pipeline.name} changed. Run a full refresh to lay it out anew."
+                )
+            return Counts(write.rows, 0)
+        if write.compare and (fields := self.duck.fields(write.sql)) == self._stored_fields():
+            with suppress(QueryError):  # Old files that can't be read are no reason not to replace them.
+                counts = self._difference(write.sql, snapshot.all_rows(self.duck), fields)
+                return counts if any(counts) or not self.target.has_layout(partitions) else None
+        return Counts(write.rows, snapshot.row_count() or 0)
+
+    def _difference(self, new: str, old: str, fields: list[Field]) -> Counts:
+        """By each row's hash, which takes little memory. Only the values themselves can show that none differs."""
+        columns = ", ".join(name(field.name) for field in fields)
+        for row in (f"hash({columns})", f"row({columns})"):
+            both = f"SELECT {row} AS row, 1 AS sign FROM ({new}) UNION ALL SELECT {row}, -1 FROM {old}"
+            net = f"SELECT sum(sign) AS n FROM ({both}) GROUP BY row HAVING n <> 0"
+            [counts] = self.duck.fetch(
+                f"SELECT coalesce(sum(greatest(n, 0)), 0), coalesce(sum(greatest(-n, 0)), 0) FROM ({net})"
+            )
+            if any(counts):
+                break
+        return Counts(*counts)

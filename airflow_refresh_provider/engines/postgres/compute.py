@@ -1,0 +1,42 @@
+"""Running queries in PostgreSQL, with results staged in temporary tables."""
+
+from __future__ import annotations
+
+from itertools import count
+from typing import Any
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.postgres.database import DIALECT, Database
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.translation import translate
+
+
+class PostgresCompute:
+    dialect = DIALECT
+
+    def __init__(self, database: Database, cancellation: Cancellation) -> None:
+        self.database, self.cancellation = database, cancellation
+        self._numbers = count()
+
+    def translate(self, sql: str, dialect: str) -> str:
+        return translate(sql, dialect, DIALECT)
+
+    def describe(self, sql: str) -> list[Field]:
+        return self.database.fields(sql)
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        self.cancellation.check()
+        return self.database.fetch(sql)
+
+    def stage(self, sql: str) -> str:
+        self.fetch(f"CREATE TEMPORARY TABLE {(table := self.new_name())} ON COMMIT DROP AS {sql}")
+        return f"pg_temp.{table}"
+
+    def new_name(self) -> str:
+        return f"_refresh_{next(self._numbers)}"
+
+    def make_room_for_hashing(self) -> None:
+        """A few thousand groups outgrow the default of 4 MB, and sorting them instead is twice as slow."""
+        self.fetch(
+            "SELECT set_config('work_mem', '32MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < 2 ^ 25"
+        )

@@ -1,0 +1,63 @@
+"""A refresh in PostgreSQL: one REPEATABLE READ transaction, so positions and rows come from the same snapshot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.postgres.capture import Consumer
+from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
+from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.reader import PostgresReader
+from airflow_refresh_provider.engines.postgres.relations import resolve_one
+from airflow_refresh_provider.engines.postgres.snapshot import begin_snapshot
+from airflow_refresh_provider.engines.postgres.target import PostgresTarget
+from airflow_refresh_provider.engines.postgres.writer import PostgresWriter
+from airflow_refresh_provider.engines.protocols import Capabilities, Transaction, Workspace
+from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.model.pipeline import Pipeline
+
+_LONGEST_TIMEOUT_MS = 2**31 - 1
+_CHECKS_FOR_DEAD_CLIENTS = 140_000
+
+
+class Postgres:
+    capabilities = Capabilities(appends=True, recognizes_sources=True, notices_edits=True, keeps_type_sizes=False)
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    @contextmanager
+    def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
+        with self._connect(cancellation) as database:
+            compute, target = PostgresCompute(database, cancellation), PostgresTarget(database, pipeline)
+            target.lock()
+            target.prepare_schema()
+            sources, warnings = begin_snapshot(compute, pipeline, Consumer(database, target.sql)), list[str]()
+            workspace = Workspace(compute, lambda source: PostgresReader(sources, source).rows())
+            writer = PostgresWriter(compute, target, sources, warnings)
+            yield Transaction(workspace, partial(PostgresReader, sources), writer, warnings)
+
+    @contextmanager
+    def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
+        with self._connect(cancellation) as database:
+            database.fetch("BEGIN READ ONLY")
+            yield Workspace(
+                PostgresCompute(database, cancellation), lambda source: resolve_one(database, source).head.parts
+            )
+
+    @contextmanager
+    def _connect(self, cancellation: Cancellation) -> Iterator[Database]:
+        with Database(self._environment) as database, cancellation.interrupting(database.cancel):
+            # The server's own limits end the statement even if this process is killed outright.
+            timeout = min(int((cancellation.timeout + 5) * 1000), _LONGEST_TIMEOUT_MS) if cancellation.timeout else 0
+            database.fetch(
+                f"SET statement_timeout = {timeout}; SET extra_float_digits = 3; SET client_min_messages = error"
+            )
+            if database.version >= _CHECKS_FOR_DEAD_CLIENTS:
+                with suppress(QueryError):  # Not on every platform.
+                    database.fetch("SET client_connection_check_interval = '1s'")
+            yield database

@@ -1,0 +1,209 @@
+"""What a system implements.
+
+A probe tells watchers whether sources changed. An engine runs refreshes, in three roles: readers say what is new in
+the sources, the compute runs SQL, and the writer commits the result. All SQL here is in the compute's dialect.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.watching.readings import Reading
+
+if TYPE_CHECKING:
+    from airflow_refresh_provider.engines import base
+
+Name = tuple[str, ...]
+"""The parts of the name under which a query finds some rows."""
+
+
+class Probe(Protocol):
+    """Used by one thread at a time, and kept between polls, so it may remember what it saw."""
+
+    interval: float
+    """The default number of seconds between polls."""
+
+    def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:
+        """Readings by ``Source.key``. A source may be left out until it is known, unless ``exact`` is set.
+
+        With ``exact`` a version covers every commit so far; without, it may lag by a bounded time.
+        """
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What an engine can do. The planner asks for nothing else, and the contract suite tests all that is claimed."""
+
+    appends: bool = False
+    """Whether it can read new rows alone, and take an ``Append`` and state. Streams and incremental views need this."""
+    recognizes_sources: bool = False
+    """Whether its readers know their positions by more than a source's name."""
+    notices_edits: bool = False
+    """Whether it can tell that someone else has written to a target."""
+    compares_up_to: float = math.inf
+    """The most rows that it compares with the target's, to count the difference and to cut off early."""
+    keeps_type_sizes: bool = True
+    """Whether a length or precision stays on a type through an expression, so that another one means other values."""
+
+
+class Obstacle(NamedTuple):
+    """Why something can't be done incrementally."""
+
+    why: str
+
+
+class Since(NamedTuple):
+    """The stored positions that bear on one source. There are none in a first load or a full refresh."""
+
+    own: tuple[str, ...] = ()
+    """Where it was read up to, under its present spelling or under those that the query had before. Latest first."""
+    shared: tuple[str, ...] = ()
+    """For a source that is new to the query, the positions of other sources in it that may hold the same rows."""
+
+    @property
+    def first(self) -> str | None:
+        return next(iter(self.own + self.shared), None)
+
+
+ChangeKind = Literal["none", "appended", "altered", "rewritten", "lost", "unknown"]
+"""altered: other columns, but no row touched. rewritten: updates or deletes. lost: no way to tell what is new."""
+
+
+class Change(NamedTuple):
+    """How a source differs from a stored position."""
+
+    kind: ChangeKind
+    position: str | None
+    """What to store once the source is read. None if it has no version."""
+    reason: str
+    """Follows the source's name, as "had deletes" does."""
+    new_rows: Callable[[], Name] | Obstacle
+    """Reads the appended rows, or all rows if there was no position. An obstacle follows the source's name too."""
+
+
+class Reader(Protocol):
+    """One snapshot of one source."""
+
+    def recognizes(self, position: str) -> bool:
+        """Whether a stored position is of this source, whatever name it was stored under."""
+
+    def compare(self, since: Since) -> Change: ...
+
+    def rows(self) -> Name:
+        """All of its rows, which are never older than the position that ``compare`` gives."""
+
+
+class Compute(Protocol):
+    """Runs SQL, and raises ``QueryError`` if that fails."""
+
+    dialect: str
+
+    def translate(self, sql: str, dialect: str) -> str:
+        """A query or an expression that is written in ``dialect``, in this compute's own."""
+
+    def describe(self, sql: str) -> list[Field]:
+        """A query's columns, without running it. The refresh can go on after an error from here."""
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]: ...
+
+    def stage(self, sql: str) -> str:
+        """Run a query once, and return what to write in FROM to read its result."""
+
+
+class Target(NamedTuple):
+    """A pipeline's table as the refresh finds it."""
+
+    exists: bool = False
+    ours: bool = False
+    checkpoint: str | None = None
+    edited: bool = False
+    """Whether someone else has changed its rows since the checkpoint."""
+    fields: Callable[[], list[Field]] = list
+    """Reads its columns."""
+    state: Callable[[], str | None] = lambda: None
+    """Reads what to write in FROM for the ``state`` of the last ``Replace``, if that had any."""
+
+
+class Replace(NamedTuple):
+    """Make a query's rows the target's contents."""
+
+    sql: str
+    rows: int
+    compare: bool
+    """Whether to compare them with the target's, and leave it alone if they are equal."""
+    state: str | None = None
+    """Staged partial aggregates, to store in place of any that there are."""
+
+
+class Append(NamedTuple):
+    """Add a query's rows by column name. The target gains the columns that it lacks."""
+
+    sql: str
+    rows: int
+
+
+Write = Replace | Append
+
+
+class Counts(NamedTuple):
+    """The rows by which a write changed the target. Where nothing was compared, every old row counts as deleted."""
+
+    inserted: int
+    deleted: int
+
+
+MakeCheckpoint = Callable[[Counts | None], str]
+"""Gives the checkpoint to store, once it is known how the target changes. None stands for no change."""
+
+
+class Writer(Protocol):
+    def inspect(self) -> Target: ...
+
+    def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
+        """Publish the write and the checkpoint together, or raise ``Conflict`` and publish nothing."""
+
+
+class Workspace(NamedTuple):
+    """All that it takes to run a query."""
+
+    compute: Compute
+    rows: Callable[[Source], Name]
+    """A source's rows as they stand, for one whose position isn't kept."""
+
+
+class Transaction(NamedTuple):
+    """One refresh: a consistent view of the sources, and one atomic write."""
+
+    workspace: Workspace
+    reader: Callable[[Source], Reader]
+    writer: Writer
+    warnings: list[str]
+    """What the roles want the user to know, which they add to as they work."""
+
+
+class Engine(Protocol):
+    capabilities: Capabilities
+
+    def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> AbstractContextManager[Transaction]:
+        """Leaving it without a commit changes nothing."""
+
+    def workspace(self, cancellation: Cancellation) -> AbstractContextManager[Workspace]:
+        """For looking at data."""
+
+
+class System(NamedTuple):
+    """What an entry point in ``airflow_refresh_provider.systems`` names, under its connection type."""
+
+    probe: Callable[[Environment], Probe]
+    engine: Callable[[Environment], Engine | base.Engine] | None = None

@@ -1,0 +1,59 @@
+"""A query over new rows, rewritten so that it gives only what they add to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import sqlglot
+from sqlglot import exp
+
+from airflow_refresh_provider.incremental.analysis import Growing, fixed_branches
+
+
+class Batch:
+    """``sql`` reads new rows under the table names in ``growing``. The methods raise ``NotBatchable``."""
+
+    def __init__(self, sql: str, dialect: str, growing: Collection[str]) -> None:
+        self._sql, self._dialect = sql, dialect
+        self._is_growing: Growing = lambda table: table.name in growing
+
+    def _parse(self) -> exp.Expr:
+        return sqlglot.parse_one(self._sql, read=self._dialect)
+
+    def added_rows(self) -> str:
+        """SQL for the rows that the new rows add to the result."""
+        tree = self._parse()
+        return tree.sql(self._dialect) if _silence_fixed_branches(tree, self._is_growing) else self._sql
+
+    def grouped_rows(self) -> exp.Expr:
+        """The tree of the same, where the outermost SELECT may aggregate."""
+        tree = self._parse()
+        _silence_fixed_branches(tree, self._is_growing, may_group=True)
+        return tree
+
+    def calls_unknown_function(self) -> bool:
+        return self._parse().find(exp.Anonymous) is not None
+
+    def over_no_rows(self) -> str:
+        """SQL for ``added_rows`` as if no rows were new. It gives no rows, unless something in it aggregates."""
+        tree = self._parse()
+        _silence_fixed_branches(tree, self._is_growing)
+        for table in [table for table in tree.find_all(exp.Table) if self._is_growing(table)]:
+            bare = exp.Table(this=table.this.copy(), db=table.args.get("db"), catalog=table.args.get("catalog"))
+            table.replace(exp.Subquery(this=exp.select("*").from_(bare).where("1 = 0"), alias=table.args.get("alias")))
+        return tree.sql(self._dialect)
+
+
+def _silence_fixed_branches(tree: exp.Expr, growing: Growing, *, may_group: bool = False) -> bool:
+    """Make a union's other branches give no rows. They stay, since they have a say in its names and types."""
+    branches = fixed_branches(tree, growing, may_group=may_group)
+    for branch in branches:
+        branch.replace(_emptied(branch.copy()))
+    return bool(branches)
+
+
+def _emptied(query: exp.Expr) -> exp.Expr:
+    # Not wrapped in a subquery, where PostgreSQL would settle a bare NULL's type as text.
+    if isinstance(query, exp.Query):
+        return exp.Subquery(this=query.unnest().limit(0))  # type: ignore[attr-defined]
+    return exp.select("*").from_(exp.Subquery(this=query, alias="_fixed")).where("1 = 0")

@@ -1,0 +1,57 @@
+"""Run the query over the new rows alone, and add its result to the target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from airflow_refresh_provider.engines.protocols import Append, Name, Obstacle
+from airflow_refresh_provider.errors import FULL_REFRESH, HistoryLost, InvalidValue, SourceError
+from airflow_refresh_provider.incremental.analysis import NotBatchable, refuse_stream
+from airflow_refresh_provider.incremental.batch import Batch
+from airflow_refresh_provider.model.pipeline import Reference
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.refresh.plan import Refresh, SourceChanges, Work
+from airflow_refresh_provider.refresh.shaping import bind, fit_to_target, shape
+
+
+def append_batch(refresh: Refresh, changes: SourceChanges) -> Work:
+    return append_rows(refresh, batch_query(refresh, changes))
+
+
+def append_rows(refresh: Refresh, sql: str) -> Work:
+    rows = shape(refresh.compute, refresh.pipeline, sql)
+    if rows.total == 0:
+        return Work("incremental", None, rows.violations)
+    fitted = fit_to_target(refresh.compute, refresh.pipeline, rows.sql, refresh.target.fields())
+    return Work("incremental", Append(fitted, rows.total), rows.violations)
+
+
+def batch_query(refresh: Refresh, changes: SourceChanges) -> str:
+    """A streaming table's query over the new rows of its streams."""
+    try:
+        batch = batch_of(refresh, changes, lambda reference: reference.stream)
+        # Only the engine knows whether a function that sqlglot doesn't know is an aggregate, which gives a row for none.
+        if batch.calls_unknown_function() and refresh.compute.fetch(batch.over_no_rows()):
+            raise NotBatchable("an aggregate")
+        return batch.added_rows()
+    except NotBatchable as obstacle:
+        raise InvalidValue(refuse_stream(str(obstacle))) from None
+    except HistoryLost as error:
+        raise SourceError(f"{error}. {FULL_REFRESH}.") from None
+
+
+def batch_of(refresh: Refresh, changes: SourceChanges, grows: Callable[[Reference], bool]) -> Batch:
+    """The query with new rows in place of the references that grow, and all rows in place of the others."""
+    new_rows: dict[Source, Name] = {}
+
+    def rows(reference: Reference) -> Name:
+        if not grows(reference):
+            return refresh.all_rows(reference)
+        if (source := reference.source) not in new_rows:
+            if isinstance(read := changes[source].new_rows, Obstacle):
+                raise NotBatchable(f"{source.name} {read.why}")
+            new_rows[source] = read()
+        return new_rows[source]
+
+    sql = bind(refresh.compute, refresh.pipeline.query, refresh.pipeline.dialect, rows)
+    return Batch(sql, refresh.compute.dialect, {name[-1] for name in new_rows.values()})

@@ -1,0 +1,71 @@
+"""Planning a materialized view's refresh: skip it, maintain it from new rows, or recompute it."""
+
+from __future__ import annotations
+
+from airflow_refresh_provider.engines.protocols import Change, Obstacle, Since
+from airflow_refresh_provider.errors import InvalidValue, SourceError
+from airflow_refresh_provider.incremental.analysis import view_obstacle
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint
+from airflow_refresh_provider.refresh.plan import (
+    NOTHING_NEW,
+    Plan,
+    Refresh,
+    SourceChanges,
+    Work,
+    describe_changes,
+    positions_of,
+)
+from airflow_refresh_provider.refresh.strategies.maintain import maintain, source_obstacle
+from airflow_refresh_provider.refresh.strategies.recompute import recompute
+
+_FUNCTION = Change("unknown", None, "has no known version", Obstacle("is a function"))
+
+
+def plan_view(refresh: Refresh) -> Plan:
+    pipeline, previous = refresh.pipeline, refresh.previous
+    if (reason := refresh.reason_to_rebuild()) or not (previous and previous.is_of(pipeline)):
+        changes = _compare(refresh, None)
+        _check_policy(pipeline, changes)
+        return Plan(
+            "recomputed", reason or "the definition changed", positions_of(changes), recompute(refresh, changes)
+        )
+
+    changes = _compare(refresh, previous)
+    positions = positions_of(changes)
+    if not pipeline.query.volatile and all(change.kind == "none" for change in changes.values()):
+        return Plan("no_change", NOTHING_NEW, positions)
+    maintained = maintain(refresh, changes)
+    if isinstance(maintained, Work):
+        return Plan("incremental", describe_changes(changes), positions, maintained)
+    if pipeline.policy == "incremental_strict":
+        raise SourceError(
+            f"{pipeline.name} is INCREMENTAL STRICT and would have to be recomputed: {maintained.why}. "
+            "Run a full refresh, or take STRICT away."
+        )
+    return Plan("recomputed", maintained.why, positions, recompute(refresh, changes))
+
+
+def _compare(refresh: Refresh, checkpoint: Checkpoint | None) -> SourceChanges:
+    """A view goes by names alone: if another table takes a name, the result changes, whatever that table was before."""
+    changes = {}
+    for source in refresh.pipeline.sources:
+        if source in refresh.readers:
+            position = checkpoint.positions.get(checkpoint.key_of(source)) if checkpoint else None
+            changes[source] = refresh.readers[source].compare(Since() if position is None else Since((position,)))
+        elif not refresh.pipeline.options.sources:  # Naming a function's tables there vouches for its version.
+            changes[source] = _FUNCTION
+    return changes
+
+
+def _check_policy(pipeline: Pipeline, changes: SourceChanges) -> None:
+    """A view that asks to be incremental and never could be is refused when it is built."""
+    if pipeline.policy not in ("incremental", "incremental_strict"):
+        return
+    obstacles = [
+        view_obstacle(pipeline, [source]) or source_obstacle(source, change) for source, change in changes.items()
+    ]
+    if obstacles and all(obstacles):
+        raise InvalidValue(
+            f"{pipeline.name} can't be refreshed incrementally: {obstacles[0]}. Or use REFRESH POLICY AUTO."
+        )

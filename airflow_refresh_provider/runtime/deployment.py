@@ -1,0 +1,42 @@
+"""What a watcher asks of Airflow. Each request is made on a thread, so that none blocks the triggerer's loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from airflow_refresh_provider import compat
+from airflow_refresh_provider.assets import dag_asset_uri
+from airflow_refresh_provider.runtime.polling import Subscription
+from airflow_refresh_provider.runtime.state import HALT_KEY, WATCHER_KEY, load, save
+from airflow_refresh_provider.watching.readings import Reading
+from airflow_refresh_provider.watching.spec import Halt, Watched, WatcherState
+from airflow_refresh_provider.watching.watch import Runs
+
+
+class AirflowDeployment:
+    async def count_runs(self, dag_id: str, *, is_known_to_run: bool) -> Runs:
+        def count() -> Runs:
+            if active := compat.count_runs(dag_id, "queued", "running"):
+                running = active if is_known_to_run else compat.count_runs(dag_id, "running")
+                return Runs(queued=max(active - running, 0), running=running)
+            return Runs(succeeded=compat.count_runs(dag_id, "success"), failed=compat.count_runs(dag_id, "failed"))
+
+        return await compat.ask_airflow(count)
+
+    async def has_active_run(self, dag_id: str) -> bool:
+        return bool(await compat.ask_airflow(partial(compat.count_runs, dag_id, "queued", "running")))
+
+    async def load_state(self, dag_id: str) -> WatcherState | None:
+        return await compat.ask_airflow(partial(load, WatcherState, dag_asset_uri(dag_id), WATCHER_KEY))
+
+    async def save_state(self, state: WatcherState) -> None:
+        await compat.ask_airflow(partial(save, state, dag_asset_uri(state.spec.dag_id), WATCHER_KEY))
+
+    async def load_halt(self, dag_id: str) -> Halt | None:
+        return await compat.ask_airflow(partial(load, Halt, dag_asset_uri(dag_id), HALT_KEY))
+
+    async def poll_once(self, sources: Mapping[str, Watched]) -> dict[str, Reading]:
+        with Subscription(sources) as subscription:
+            await subscription.poll_now()
+            return subscription.readings()

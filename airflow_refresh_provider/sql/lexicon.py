@@ -1,0 +1,82 @@
+"""How each dialect writes its comments, strings and quoted names. The tokenizer and the quoting both go by this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+SPARK_DIALECTS = frozenset({"databricks", "spark", "spark2", "hive"})
+
+
+class Quote(NamedTuple):
+    opening: str
+    closing: str
+    backslash: bool = False
+    """Whether a backslash keeps the next character from closing it."""
+    raw: bool = False
+    """Whether its content is its value, with no escapes to undo."""
+
+
+class Lexicon(NamedTuple):
+    strings: frozenset[Quote]
+    names: frozenset[Quote]
+    line_comments: frozenset[str] = frozenset({"--"})
+    nested_comments: bool = True
+    double_minus: bool = False
+    """Whether ``5--1`` is a subtraction."""
+
+
+_BACKTICK = Quote("`", "`")
+_ESCAPE_STRINGS = frozenset(Quote(f"{prefix}'", "'", backslash=True) for prefix in "eE")
+_RAW_STRINGS = frozenset(Quote(prefix + mark, mark, raw=True) for prefix in "rR" for mark in "'\"")
+
+# Written out, so that a DAG file with these dialects needn't import sqlglot. A test holds them equal to sqlglot's.
+_BUILT_IN = {
+    "databricks": Lexicon(_RAW_STRINGS | {Quote(mark, mark, backslash=True) for mark in "'\""}, frozenset({_BACKTICK})),
+    "postgres": Lexicon(_ESCAPE_STRINGS | {Quote("'", "'")}, frozenset({_BACKTICK, Quote('"', '"')})),
+}
+
+
+@cache
+def lexicon_of(dialect: str) -> Lexicon:
+    return _BUILT_IN.get(dialect) or from_sqlglot(dialect)
+
+
+def from_sqlglot(dialect: str) -> Lexicon:
+    """The rules of sqlglot's own tokenizer, so that we end a statement where the parser of its query would."""
+    from sqlglot import Dialect
+
+    # sqlglot's Athena mixes in the rules of its DDL, which is Hive's. Its queries are Trino's.
+    rules = Dialect.get_or_raise("trino" if dialect == "athena" else dialect).tokenizer_class
+    backslash = "\\" in rules.STRING_ESCAPES
+    names = {Quote(*marks, "\\" in rules.IDENTIFIER_ESCAPES) for marks in _pairs(rules.IDENTIFIERS)}
+    strings = {Quote(*marks, backslash) for marks in _pairs(rules.QUOTES) if marks not in _pairs(rules.IDENTIFIERS)}
+    strings |= {
+        Quote(*marks, "\\" in (rules.BYTE_STRING_ESCAPES or rules.STRING_ESCAPES))
+        for marks in _pairs(rules.BYTE_STRINGS)
+    }
+    strings |= {
+        Quote(*marks, backslash and rules.STRING_ESCAPES_ALLOWED_IN_RAW_STRINGS, raw=True)
+        for marks in _pairs(rules.RAW_STRINGS)
+        if marks != ("$$", "$$")  # The tokenizer reads these in every dialect.
+    }
+    if not any(quote.opening == "`" for quote in names):  # Headers are in Databricks' grammar, whatever the query's.
+        names.add(_BACKTICK)
+    line_comments = frozenset(mark for mark in rules.COMMENTS if isinstance(mark, str))
+    return Lexicon(
+        frozenset(strings), frozenset(names), line_comments, rules.NESTED_COMMENTS, rules.DASH_COMMENT_REQUIRES_BOUNDARY
+    )
+
+
+def _pairs(marks: Iterable[str | tuple[str, str]]) -> list[tuple[str, str]]:
+    return [(mark, mark) if isinstance(mark, str) else mark for mark in marks]
+
+
+def lexicon_of_format_1(dialect: str) -> Lexicon:
+    """The rules under which the fingerprints in checkpoints of format 1 were made."""
+    nested = dialect not in ("mysql", "sqlite", "bigquery", "snowflake", "oracle")
+    if dialect in (*SPARK_DIALECTS, "mysql", "bigquery"):
+        return _BUILT_IN["databricks"]._replace(nested_comments=nested)
+    string = Quote("'", "'", backslash=dialect in ("snowflake", "clickhouse", "redshift"))
+    return _BUILT_IN["postgres"]._replace(strings=_ESCAPE_STRINGS | {string}, nested_comments=nested)

@@ -1,0 +1,163 @@
+"""A watcher's loop: it asks for a run for as long as the sources differ from those of the last successful one."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from math import inf
+
+from airflow_refresh_provider.watching.decision import Decision, decide
+from airflow_refresh_provider.watching.readings import Reading, Version
+from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
+from airflow_refresh_provider.watching.surroundings import Clock, Deployment, Patience, Sources
+from airflow_refresh_provider.watching.upstream import UpstreamWait
+from airflow_refresh_provider.watching.watch import DEFINITION, Runs, Signal, Watch
+
+log = logging.getLogger(__name__)
+
+_COUNT_WHILE_WAITING = 30
+"""A manual or scheduled run can deal with a change that is still waiting."""
+_SAVE_SPACING = 3
+
+
+class Watcher:
+    def __init__(
+        self,
+        spec: WatchSpec,
+        stored: WatcherState | None,
+        sources: Sources,
+        deployment: Deployment,
+        clock: Clock,
+        patience: Patience,
+    ) -> None:
+        self._spec, self._sources, self._deployment, self._clock, self._patience = (
+            spec,
+            sources,
+            deployment,
+            clock,
+            patience,
+        )
+        self._watch = stored.watch if stored else Watch()
+        self._state = WatcherState(spec, self._watch)
+        self._saved = self._essence() if stored and stored.spec == spec and not stored.held else b""
+        self._watch.keep_only({*spec.sources, DEFINITION} if spec.fingerprint else {*spec.sources})
+        self._counted_at = self._idle_at = 0.0
+        self._upstream: UpstreamWait | None = None
+        self._tick = self._next_tick(0)
+
+    async def next_signal(self) -> Signal:
+        """Watch until a run should be asked for."""
+        while True:
+            await self._poll_at_a_tick()
+            decision = await self._look_and_ask_upstream()
+            if self._may_run(decision) or self._clock() >= self._next_count():
+                readings, runs = self._sources.readings(), await self._count_runs()
+                decision = self._decide()
+                if self._may_run(decision):
+                    return await self._signal(decision, readings, runs)
+            await self._save_if_due(decision)
+            await self._rest(decision)
+
+    async def _poll_at_a_tick(self) -> None:
+        """What a tick misses waits for the next one, so it doesn't rely on statistics that lag."""
+        if (now := self._clock()) >= self._tick:
+            self._tick = self._next_tick(now)
+            await self._sources.poll_now(exact=True)
+
+    async def _look_and_ask_upstream(self) -> Decision:
+        decision = self._look()
+        if decision.state != "due":
+            self._upstream = self._state.held = None
+        elif self._spec.upstream:
+            self._upstream = self._upstream or UpstreamWait(
+                self._spec, self._deployment, self._clock, self._patience.upstream_wait
+            )
+            self._state.held = await self._upstream.reason_to_wait()
+            if self._state.held is None:  # Asking polled the sources again.
+                decision = self._look()
+        return decision
+
+    def _look(self) -> Decision:
+        readings = self._sources.readings()
+        if self._spec.fingerprint:
+            readings[DEFINITION] = Version(self._spec.fingerprint)
+        self._watch.observe(readings, self._clock())
+        return self._decide()
+
+    def _decide(self) -> Decision:
+        # Only a pipeline has a task of ours, which can report a lasting fault.
+        fault_after = self._patience.fault_after if self._spec.fingerprint else None
+        return decide(self._spec.rules, self._watch, self._clock(), fault_after=fault_after)
+
+    def _may_run(self, decision: Decision) -> bool:
+        # A run can fall due during a count, before upstream was asked.
+        is_upstream_clear = not self._spec.upstream or (self._upstream is not None and not self._state.held)
+        return decision.state == "due" and is_upstream_clear
+
+    async def _signal(self, decision: Decision, readings: Mapping[str, Reading], runs: Runs) -> Signal:
+        signal, _ = self._watch.request_run(list(decision.triggers), decision.fault, readings, runs, self._clock())
+        self._upstream = None
+        log.info("Asking for a run of %s: %s", self._spec.dag_id, decision.why)
+        await self._save()
+        return signal
+
+    async def _count_runs(self) -> Runs:
+        watch = self._watch
+        runs = await self._deployment.count_runs(self._spec.dag_id, is_known_to_run=watch.start_seen)
+        retry = not watch.shows_failure(runs) or await self._may_retry()
+        self._counted_at = self._clock()
+        watch.count(runs, self._counted_at, retry=retry)
+        if not watch.busy and not watch.signal:
+            self._idle_at = self._counted_at
+        return runs
+
+    async def _may_retry(self) -> bool:
+        signal, baseline = self._watch.signal, self._watch.baseline
+        if not signal or not baseline:
+            return True
+        if any(rule.name in signal.triggers and not rule.retry for rule in self._spec.rules):
+            return False
+        halt = await self._deployment.load_halt(self._spec.dag_id)
+        return halt is None or halt.failed_before != baseline.runs.failed
+
+    def _next_count(self) -> float:
+        if self._watch.signal or self._watch.busy:  # Often at first, and less as a run goes on.
+            longest = 10 if self._idle_at else 2
+            return self._counted_at + min(max((self._counted_at - self._idle_at) / 10, 1), longest)
+        return self._counted_at + _COUNT_WHILE_WAITING if self._watch.pending else inf
+
+    def _next_tick(self, now: float) -> float:
+        ticks = (rule.at.tick_after(now) for rule in self._spec.rules if rule.at)
+        return min((tick for tick in ticks if tick is not None), default=inf)
+
+    def _essence(self) -> bytes:
+        return self._watch.essence() + (self._state.held or "").encode()
+
+    def _next_save(self, decision: Decision) -> float:
+        if (
+            decision.state == "starting"
+        ):  # There is nothing to tell yet, and a first load shouldn't queue behind a save.
+            return inf
+        if self._essence() != self._saved:
+            return self._state.saved_at + _SAVE_SPACING
+        # A lasting fault is saved again and again, which shows its reporter that this watcher is alive.
+        return self._state.saved_at + self._patience.fault_after / 2 if self._watch.outages else inf
+
+    async def _save_if_due(self, decision: Decision) -> None:
+        if self._next_save(decision) <= self._clock():
+            await self._save()
+
+    async def _save(self) -> None:
+        self._state.saved_at, essence = self._clock(), self._essence()
+        await self._deployment.save_state(self._state)
+        self._saved = essence
+
+    async def _rest(self, decision: Decision) -> None:
+        """Until a source changes, or the next thing falls due."""
+        now = self._clock()
+        wake = min(
+            self._tick, self._next_count(), self._next_save(decision), inf if decision.until is None else decision.until
+        )
+        if decision.state == "due":
+            wake = min(wake, self._upstream.next_look(now) if self._upstream and self._state.held else now)
+        await self._sources.changed(None if wake == inf else wake - now)

@@ -1,0 +1,46 @@
+"""All that a watcher needs from outside. In the triggerer that is Airflow and the probes, and in tests a simulation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from airflow_refresh_provider.watching.readings import Reading
+from airflow_refresh_provider.watching.spec import Halt, Watched, WatcherState
+from airflow_refresh_provider.watching.watch import Runs
+
+Clock = Callable[[], float]
+
+
+class Sources(Protocol):
+    """The latest readings of one watcher's sources."""
+
+    def readings(self) -> dict[str, Reading]: ...
+
+    async def poll_now(self, *, exact: bool = False) -> None: ...
+
+    async def changed(self, timeout: float | None) -> None:
+        """Return when a reading has changed, or after ``timeout`` seconds."""
+
+
+class Deployment(Protocol):
+    async def count_runs(self, dag_id: str, *, is_known_to_run: bool) -> Runs:
+        """With ``is_known_to_run``, active runs count as running, which saves a request."""
+
+    async def has_active_run(self, dag_id: str) -> bool: ...
+
+    async def load_state(self, dag_id: str) -> WatcherState | None: ...
+
+    async def save_state(self, state: WatcherState) -> None: ...
+
+    async def load_halt(self, dag_id: str) -> Halt | None: ...
+
+    async def poll_once(self, sources: Mapping[str, Watched]) -> dict[str, Reading]:
+        """Readings from a poll that starts after this call."""
+
+
+class Patience(NamedTuple):
+    """The ``[refresh]`` settings of these names."""
+
+    fault_after: float
+    upstream_wait: float

@@ -1,0 +1,66 @@
+"""Runs an earlier release's own code, from the repository's history."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+RELEASES = ["625edb6"]
+# It reads one request from each line, with only what that release's own tests used.
+_SERVER = """
+import json, os, sys
+import airflow_refresh_provider
+from airflow_refresh_provider.definitions.loading import Context
+from airflow_refresh_provider.definitions.names import named_source
+from airflow_refresh_provider.definitions.project import assemble
+from airflow_refresh_provider.engines.base import Connection, Environment
+from airflow_refresh_provider.engines.postgres import tracking
+from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.refresh.run import refresh
+
+assert airflow_refresh_provider.__file__.startswith(os.getcwd())
+for given, sql, folder in map(json.loads, sys.stdin):
+    environment = Environment(**{**given, "connection": given["connection"] and Connection(**given["connection"])})
+    dialect, answer = "postgres" if environment.connection else "databricks", "tracked"
+    try:
+        if folder is None:
+            with Database(environment) as database:
+                tracking.carry_out(database, tracking.plan_track(database, [named_source(sql, "pg")]))
+        else:
+            parsed = Context(dialect, not environment.connection, {}).parse(f"{folder}/0.sql", sql)
+            [pipeline] = assemble([parsed], dialect).pipelines.values()
+            answer = refresh(pipeline, open_engine(environment)).result
+    except airflow_refresh_provider.RefreshError as error:
+        answer = str(error)
+    print(json.dumps(answer), flush=True)
+"""
+
+
+class Release:
+    def __init__(self, commit, folder):
+        archive = subprocess.run(
+            ["git", "archive", commit, "airflow_refresh_provider"], cwd=Path(__file__).parents[2], capture_output=True
+        )
+        if archive.returncode:
+            pytest.skip(f"{commit} isn't in this clone's history")
+        subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _SERVER], cwd=folder, env={**os.environ, "PYTHONPATH": str(folder)}, **pipes
+        )
+
+    def close(self):
+        self._process.communicate()
+
+    def refresh(self, system, sql, folder="/defs"):
+        """The outcome, or the error."""
+        print(json.dumps([asdict(system.environment), sql, folder], default=str), file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
+
+    def track(self, pg, table):
+        assert self.refresh(pg, table, None) == "tracked"

@@ -1,0 +1,131 @@
+"""An Airflow on a fake clock, in which the real watchers' loops run. Each run copies its sources' versions to its target."""
+
+from collections import Counter, defaultdict
+from math import inf
+
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.timing.pacing import Pacing
+from airflow_refresh_provider.watching.loop import Watcher
+from airflow_refresh_provider.watching.readings import Fault, Version
+from airflow_refresh_provider.watching.spec import Upstream, Watched, WatcherState, WatchSpec
+from airflow_refresh_provider.watching.surroundings import Patience
+from airflow_refresh_provider.watching.watch import Rule, Runs
+
+STEP = 0.25
+
+
+class _Sleep:
+    def __init__(self, is_over):
+        self.is_over = is_over
+
+    def __await__(self):
+        yield self
+
+
+class _Sources:
+    def __init__(self, simulation, keys):
+        self._simulation, self._keys, self._seen = simulation, keys, {}
+
+    def readings(self):
+        self._seen = self._current()
+        return dict(self._seen)
+
+    def _current(self):
+        return {key: self._simulation.tables[key] for key in self._keys}
+
+    async def poll_now(self, *, exact=False):
+        self._simulation.requests["exact poll" if exact else "poll"] += 1
+
+    async def changed(self, timeout):
+        end = self._simulation.now + (inf if timeout is None else timeout)
+        await _Sleep(lambda: self._simulation.now >= end or self._current() != self._seen)
+
+
+class Simulation:
+    def __init__(self, patience=(300, 600)):
+        self.now, self.patience = 1000.0, Patience(*patience)
+        self.tables = defaultdict(lambda: Version("0"))
+        self.specs, self.states, self.halts, self.active = {}, {}, {}, {}
+        self.durations, self.paused, self.failing = defaultdict(lambda: 2), set(), set()
+        self.starts, self.ended, self.requests = defaultdict(list), Counter(), Counter()
+        self._loops, self._requested = {}, set()
+
+    def add(self, name, reads, pacing=None, **rule):
+        """A pipeline, below those that were added before it and that it reads."""
+        above = [
+            it.dag_id for key in reads if key in self.specs for it in [Upstream(key, True), *self.specs[key].upstream]
+        ]
+        rules = [Rule("table_update", {key: [key] for key in reads}, pacing or Pacing(), **rule)]
+        sources = {key: Watched(Source("table", key)) for key in reads}
+        self.specs[name] = WatchSpec(name, rules, sources, "query", [Upstream(it, True) for it in dict.fromkeys(above)])
+        self.restart(name)
+        return self
+
+    def restart(self, name):
+        if name in self._loops:
+            self._loops[name][0].close()
+        self._loops[name] = (self._watch(name), _Sleep(lambda: True))
+
+    def commit(self, table):
+        self.tables[table] = Version(str(self.now))
+
+    def advance(self, seconds):
+        """Returns when each DAG's runs started in this time, in seconds from its beginning."""
+        began = self.now
+        while self.now < began + seconds:
+            for name in self.specs:
+                self._schedule(name)
+            for name, (loop, sleep) in self._loops.items():
+                if sleep.is_over():
+                    self._loops[name] = (loop, loop.send(None))
+            self.now += STEP
+        started = {name: [at - began for at in starts if at >= began] for name, starts in self.starts.items()}
+        return {name: starts for name, starts in started.items() if starts}
+
+    def _schedule(self, name):
+        if name in self.active and self.now >= self.starts[name][-1] + self.durations[name]:
+            read = self.active.pop(name)
+            fails = name in self.failing or any(isinstance(reading, Fault) for reading in read)
+            self.ended[name, "failed" if fails else "success"] += 1
+            if not fails:
+                self.tables[name] = Version(repr(read))
+        if name in self._requested and name not in self.active:
+            self._requested.remove(name)
+            self.active[name] = [self.tables[key] for key in self.specs[name].sources]
+            self.starts[name].append(self.now)
+
+    async def _watch(self, name):
+        spec = self.specs[name]
+        watcher = Watcher(
+            spec, await self.load_state(name), _Sources(self, spec.sources), self, lambda: self.now, self.patience
+        )
+        while True:
+            await watcher.next_signal()
+            if name not in self.paused:  # Airflow drops the events of a paused DAG.
+                self._requested.add(name)
+
+    async def count_runs(self, dag_id, *, is_known_to_run):
+        if await self.has_active_run(dag_id):
+            return Runs(running=1)
+        return Runs(succeeded=self.ended[dag_id, "success"], failed=self.ended[dag_id, "failed"])
+
+    async def has_active_run(self, dag_id):
+        self.requests["count"] += 1
+        return dag_id in self.active
+
+    async def load_state(self, dag_id):
+        self.requests["load"] += 1
+        return WatcherState.from_json(self.states[dag_id]) if dag_id in self.states else None
+
+    async def save_state(self, state):
+        self.requests["save"] += 1
+        self.states[state.spec.dag_id] = state.to_json()
+
+    async def load_halt(self, dag_id):
+        return self.halts.get(dag_id)
+
+    async def poll_once(self, sources):
+        return {key: self.tables[key] for key in sources}
+
+    def held(self, name):
+        return WatcherState.from_json(self.states[name]).held

@@ -1,0 +1,116 @@
+"""Stories of the watcher's loop and its wait for upstream, on a fake clock."""
+
+import pytest
+
+from airflow_refresh_provider.timing.pacing import Pacing
+from airflow_refresh_provider.timing.schedules import EverySchedule
+from airflow_refresh_provider.watching.readings import Fault
+from airflow_refresh_provider.watching.spec import Halt
+from tests.support.simulation import Simulation
+
+
+def settled(simulation):
+    simulation.advance(100)
+    simulation.requests.clear()
+    return simulation
+
+
+def chain(**upstream):
+    return settled(Simulation().add("up", ["t"], **upstream).add("down", ["t", "up"]))
+
+
+def test_a_commit_is_one_run_and_a_quiet_watcher_asks_nothing():
+    airflow = settled(Simulation().add("v", ["t"]))
+    assert (airflow.advance(1000), airflow.requests) == ({}, {})
+    airflow.commit("t")
+    assert airflow.advance(100) == {"v": [0.25]}
+
+
+def test_a_commit_during_a_run_is_a_second_run():
+    airflow = settled(Simulation().add("v", ["t"]))
+    airflow.durations["v"] = 20
+    airflow.commit("t")
+    airflow.advance(5)
+    airflow.commit("t")
+    [start] = airflow.advance(500)["v"]
+    assert 15 < start < 30
+
+
+def test_a_signal_that_a_pause_drops_is_repeated():
+    airflow = settled(Simulation().add("v", ["t"]))
+    airflow.paused.add("v")
+    airflow.commit("t")
+    assert airflow.advance(20) == {}
+    airflow.paused.clear()
+    assert airflow.advance(500) == {"v": [25.25]}
+
+
+def test_a_restart_in_a_debounce_keeps_the_timer_and_starts_nothing_more():
+    airflow = settled(Simulation().add("v", ["t"], Pacing(debounce=60)))
+    airflow.commit("t")
+    airflow.advance(20)
+    airflow.restart("v")
+    assert airflow.advance(100) == {"v": [40.25]}
+    airflow.restart("v")
+    assert airflow.advance(500) == {}
+
+
+def test_a_failure_is_tried_again_unless_it_was_a_stop():
+    airflow = settled(Simulation().add("v", ["t"]).add("stopped", ["t"]))
+    airflow.failing, airflow.halts["stopped"] = {"v", "stopped"}, Halt(failed_before=0)
+    airflow.commit("t")
+    assert airflow.advance(100) == {"v": [0.25, 63.25], "stopped": [0.25]}
+
+
+def test_a_tick_polls_exactly_and_runs_only_after_a_change():
+    airflow = settled(Simulation().add("v", ["t"], at=EverySchedule(400)))
+    assert (airflow.advance(200), airflow.requests) == ({}, {"exact poll": 1})
+    airflow.commit("t")
+    assert airflow.advance(1000) == {"v": [300.25]}
+
+
+def test_a_lasting_fault_is_one_run_and_is_saved_again_and_again():
+    airflow = settled(Simulation().add("v", ["t"]))
+    airflow.tables["t"] = Fault("no SELECT on t")
+    assert airflow.advance(400) == {"v": [300.25]}
+    airflow.requests.clear()
+    assert (airflow.advance(1500), airflow.requests["save"]) == ({}, 10)
+
+
+def test_one_commit_under_a_diamond_is_one_run_of_each():
+    airflow = Simulation().add("head", ["t"]).add("long", ["head"]).add("short", ["t"])
+    settled(airflow.add("tip", ["long", "short"])).commit("t")
+    starts = airflow.advance(200)
+    assert {name: len(times) for name, times in starts.items()} == dict.fromkeys(["head", "long", "short", "tip"], 1)
+    assert starts["head"] < starts["long"] < starts["tip"]
+
+
+def test_a_running_upstream_holds_a_run_and_says_so_but_not_past_the_setting():
+    airflow = chain()
+    airflow.durations["up"] = 5000
+    airflow.commit("t")
+    airflow.advance(50)
+    assert airflow.held("down") == "waiting for up upstream, which is running"
+    assert airflow.advance(1000)["down"] == [pytest.approx(555, abs=5)]
+
+
+def test_a_paused_upstream_holds_a_run_for_the_grace_period():
+    airflow = chain()
+    airflow.paused.add("up")
+    airflow.commit("t")
+    assert airflow.advance(200) == {"down": [pytest.approx(32, abs=2)]}
+
+
+def test_an_upstream_that_is_cooling_down_holds_nothing():
+    airflow = chain(pacing=Pacing(cooldown=3600))
+    airflow.commit("t")
+    assert airflow.advance(200) == {"down": [0.25]}
+
+
+def test_an_upstream_that_is_never_idle_holds_a_run_through_two_of_its_own():
+    airflow = chain()
+    airflow.durations["up"] = 20
+    while len(airflow.starts["down"]) == 1:
+        airflow.commit("t")
+        airflow.advance(1)
+    assert airflow.ended["up", "success"] - 1 == 2
