@@ -8,10 +8,8 @@ Times are medians of 5, inside one process. The bare baselines run the same quer
 checkpoint: DuckDB on the Delta table's files into `write_deltalake`, and `CREATE TABLE AS`. The large result is a copy
 of 2 million rows, where the comparison runs to its end because the rows are equal.
 
-On the lakehouse a recompute of this size is so quick that fixed costs bound the ratio. The floor shows them with no
-code of ours: it starts DuckDB, opens both tables, aggregates the new rows alone, and writes that without merging it.
-The rest of an incremental refresh is the merge, checking its types, the comparison for early cut-off, and the
-checkpoint. None of that grows with the source, so the lead does.
+The floor is the least that an incremental refresh on the lakehouse could take: starting DuckDB, opening both tables,
+aggregating the new rows alone, and writing that without merging it.
 """
 
 from functools import partial

@@ -15,7 +15,7 @@ and otherwise its defaults.
 - The floor is Airflow's own time from an asset event to a task's start, over 7 events. Above it lie, on average, half
   of the one-second poll and half of the triggerer's one-second cycle. `refresh_poll_interval` in the connection's extra
   shortens the first, for more queries. Eight commits fall unevenly on those cycles, so this figure can move by most of
-  a second between runs, and miss its target.
+  a second between runs.
 """
 
 import json

@@ -39,6 +39,7 @@ def number(value):
 def table(rows):
     lines, headings = [], None
     for row in rows:
+        row = {heading: value for heading, value in row.items() if heading != "Target"}  # For us, not for the manual.
         if list(row) != headings:
             headings = list(row)
             lines += ["", f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]

@@ -6,8 +6,7 @@ first loads. Then 40 commits go to distinct tables, one every 2 s. 200 of the vi
 gets a commit last. Memory and CPU are those of the triggerer's process that runs triggers, against the same with none.
 
 Airflow bounds the restart and the fan-out. A start takes two requests for each watcher, and asking for a run takes four.
-The triggerer answers one at a time, and between two it goes through all of its triggers in the database: in a py-spy
-profile of the fan-out, `load_triggers` and `clean_unused` took 78% of its main thread's samples, and answering 17%. The
+The triggerer answers one at a time, and between two it goes through all of its triggers in the database. The
 scheduler then creates the runs, on the same two cores as the refreshes that have begun.
 """
 

@@ -22,7 +22,7 @@ DIALECTS = [dialect.value for dialect in sqlglot.Dialects if dialect.value not i
         ("mysql", "SELECT a # a; b\nFROM t", ("t",)),
         ("mysql", "SELECT 5--1 AS a FROM t", ("t",)),
         ("mysql", r'SELECT "it\"s;" FROM `a``b`', ("a`b",)),
-        ("starrocks", r"SELECT 'it\'s;' # it's" "\nFROM `t`", ("t",)),
+        ("doris", r"SELECT 'it\'s;' # it's" "\nFROM `t`", ("t",)),
         ("clickhouse", "SELECT a #! it's\nFROM t", ("t",)),
         ("snowflake", "SELECT a // it's\nFROM t", ("T",)),
         ("snowflake", "SELECT $$it's;$$, 'http://x' FROM db..t", ("DB", "PUBLIC", "T")),
