@@ -142,7 +142,7 @@ def apply(args: Namespace) -> bool:
                 _failure(name, f"Not run, since {failed[0]} failed.") if failed else _apply(pipeline, engine, args.full)
             )
     rows = [*results.values(), *(_failure(problem.place.file, str(problem)) for problem in project.errors)]
-    columns = ("name", "outcome", "rows_written")
+    columns = ("name", "outcome", "method", "rows_written", "rows_inserted", "rows_deleted")
     show(
         rows,
         args.output,

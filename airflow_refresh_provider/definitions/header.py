@@ -116,6 +116,7 @@ class HeaderReader:
 
     def _comment(self) -> None:
         self._cursor.take()
+        self._cursor.accept("=")
         self._fields["comment"] = self._cursor.string("a comment")
 
     def _properties(self) -> None:

@@ -97,7 +97,14 @@ class _QueryReader:
             copied = end
         pieces.append(self._slice(copied, len(self._cursor.text)))
         text = re.sub(r"\r\n?", "\n", self._written)
-        return Query(text, tuple(pieces), fingerprint_of(self._cursor.tokens), volatile_call(tree))
+        return Query(text, tuple(pieces), fingerprint_of(self._tokens_that_count()), volatile_call(tree))
+
+    def _tokens_that_count(self) -> list[Token]:
+        """All but the comments, save those that MySQL and MariaDB run."""
+        if self._naming.dialect != "mysql":
+            return self._cursor.tokens
+        every = tokenize(self._written, lexicon_of("mysql"))
+        return [token for token in every if token.kind != "comment" or token.text.startswith(("/*!", "/*M!"))]
 
     def _slice(self, start: int, end: int) -> str:
         return re.sub(r"\r\n?", "\n", "".join(self._plain[start - self._start : end - self._start]))
@@ -152,12 +159,25 @@ class _QueryReader:
         head = table.parts[0] if table.parts else None
         if not isinstance(head, exp.Identifier | exp.Anonymous) or cte_of(table):
             return None
-        cursor, start = self._cursor, self._start + head.meta["start"]
-        cursor.index = bisect_left(cursor.tokens, start, key=lambda token: token.start)
+        cursor = self._cursor
+        cursor.index = bisect_left(cursor.tokens, self._start + head.meta["start"], key=lambda token: token.start)
+        while (
+            cursor.index > 1 and cursor.previous.keyword == "."
+        ):  # sqlglot misplaces the parts of `project.dataset`.t.
+            cursor.index -= 2
+        start = cursor.peek().start
         with cursor.blaming_next():
             written = read_name(cursor)
-            if table.args.get("version") or table.args.get("when") or cursor.at("@"):
+            if table.args.get("version") or table.args.get("when") or (cursor.at("@") and cursor.dialect != "oracle"):
                 raise InvalidValue("Time travel is not supported in a pipeline. Read the table as it is now.")
+            if cursor.peek().keyword in ("*", "&", "@") and cursor.peek().start == cursor.previous.end:
+                raise InvalidValue(
+                    f"A table's name with '{cursor.peek().text}' can't be followed. Read it through a view."
+                )
+            if cursor.dialect in ("mysql", "oracle") and [(part.lower(), quoted) for part, quoted in written] == [
+                ("dual", False)
+            ]:
+                return None
             source = self._function(written, start) if cursor.at("(") else self._table(written)
         if source is None:
             return None

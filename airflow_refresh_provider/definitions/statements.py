@@ -22,7 +22,7 @@ from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import Clause, Kind
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.cursor import Cursor
-from airflow_refresh_provider.sql.names import read_name
+from airflow_refresh_provider.sql.names import DEFAULT_SCHEMAS, read_name
 from airflow_refresh_provider.sql.quoting import quote_name
 from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, split_statements
 from airflow_refresh_provider.timing.durations import parse_duration
@@ -184,12 +184,15 @@ class _FileReader:
 
     def _use(self, cursor: Cursor) -> None:
         self._require_whole(cursor)
-        is_catalog = cursor.accept("CATALOG", "SCHEMA", "DATABASE") == "CATALOG"
+        level = cursor.accept("CATALOG", "SCHEMA", "DATABASE")
         start = cursor.peek().start
         parts = self._naming.fold(
             [(cursor.string("a name"), False)] if cursor.peek().kind == "string" else read_name(cursor)
         )
         cursor.expect_end()
+        # In these dialects a database holds schemas. In the others it is one.
+        means_database = cursor.dialect in DEFAULT_SCHEMAS and level != "SCHEMA" and len(parts) == 1
+        is_catalog = level == "CATALOG" or means_database
         if len(parts) > (1 if is_catalog else 2):
             raise SyntaxProblem("This name has too many parts. Write USE CATALOG c or USE SCHEMA [c.]s.", start)
         if is_catalog:

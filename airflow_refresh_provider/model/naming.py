@@ -11,7 +11,7 @@ from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.checkouts import locate
 from airflow_refresh_provider.model.source import FileOptions, Source
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
-from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT, Written, check_name, fold, split_name
+from airflow_refresh_provider.sql.names import DEFAULT_SCHEMAS, LAKEHOUSE_DIALECT, Written, check_name, fold, split_name
 
 
 def table_parts(source: Source, dialect: str) -> tuple[str, ...]:
@@ -67,6 +67,8 @@ class Naming(Struct, frozen=True):
         if len(parts) > 3 or not all(parts):
             raise InvalidValue(f"'{'.'.join(parts)}' is not a table name. Write at most catalog.schema.table.")
         schema = self.schema or ("default" if self.lakehouse else None)
+        if self.catalog and not schema:
+            schema = DEFAULT_SCHEMAS.get(self.dialect)
         catalog = self.catalog or ("main" if self.lakehouse else None)
         if len(parts) == 1 and schema:
             parts.insert(0, schema)

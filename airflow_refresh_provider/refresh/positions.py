@@ -21,6 +21,8 @@ def match_positions(refresh: Refresh, checkpoint: Checkpoint) -> tuple[dict[Sour
     for source, key in keys.items():
         own = [other for other in (key, *departed) if other in known[source]]
         shared = [] if key in own else [other for other in known[source] if other not in own]
+        if refresh.pipeline.options.moved_source == "new" and not source.files:
+            shared = []
         if not own and not shared and key in stored and key not in claimed:
             own = [key]  # Its name is all there is to go by. If another table has taken that, the reader will say so.
         since[source] = Since(tuple(stored[other] for other in own), tuple(stored[other] for other in shared))

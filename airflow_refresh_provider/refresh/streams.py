@@ -58,6 +58,11 @@ def _compare(refresh: Refresh, since: Mapping[Source, Since]) -> SourceChanges:
                 f"{source.name} {change.reason}, and a streaming table only takes appended rows. {FULL_REFRESH}, "
                 "or pass over such changes with STREAM(...) WITH (SKIPCHANGECOMMITS)."
             )
+        if change.kind == "lost" and since[source].shared and not since[source].own and not source.files:
+            raise SourceError(
+                f"{source.name} began as a copy of another source of this query, and the two have parted. To read it "
+                "from its start, with any rows that they share, set the property 'refresh.moved_source' = 'new'."
+            )
         if change.kind in ("lost", "unknown") and since[source].first is not None:
             raise SourceError(f"{source.name} {change.reason}, so its new rows can't be told apart. {FULL_REFRESH}.")
     return changes

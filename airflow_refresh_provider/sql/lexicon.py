@@ -25,11 +25,15 @@ class Lexicon(NamedTuple):
     nested_comments: bool = True
     double_minus: bool = False
     """Whether ``5--1`` is a subtraction."""
+    hash_in_names: bool = False
+    terminator: str | None = None
+    """What ends a statement when it stands on a line of its own, in the dialect's script files."""
 
 
 _BACKTICK = Quote("`", "`")
 _ESCAPE_STRINGS = frozenset(Quote(f"{prefix}'", "'", backslash=True) for prefix in "eE")
 _RAW_STRINGS = frozenset(Quote(prefix + mark, mark, raw=True) for prefix in "rR" for mark in "'\"")
+_TERMINATORS = {"tsql": "GO", "fabric": "GO", "oracle": "/"}
 
 # Written out, so that a DAG file with these dialects needn't import sqlglot. A test holds them equal to sqlglot's.
 _BUILT_IN = {
@@ -65,7 +69,13 @@ def from_sqlglot(dialect: str) -> Lexicon:
         names.add(_BACKTICK)
     line_comments = frozenset(mark for mark in rules.COMMENTS if isinstance(mark, str))
     return Lexicon(
-        frozenset(strings), frozenset(names), line_comments, rules.NESTED_COMMENTS, rules.DASH_COMMENT_REQUIRES_BOUNDARY
+        frozenset(strings),
+        frozenset(names),
+        line_comments,
+        rules.NESTED_COMMENTS,
+        rules.DASH_COMMENT_REQUIRES_BOUNDARY,
+        "#" in rules.VAR_SINGLE_TOKENS,
+        _TERMINATORS.get(dialect),
     )
 
 

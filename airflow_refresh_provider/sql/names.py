@@ -16,7 +16,7 @@ Written = Sequence[tuple[str, bool]]
 """The parts of a name, each with whether it was quoted."""
 
 
-_DEFAULT_SCHEMAS = {"snowflake": "PUBLIC", "tsql": "dbo", "fabric": "dbo"}
+DEFAULT_SCHEMAS = {"snowflake": "PUBLIC", "tsql": "dbo", "fabric": "dbo"}
 """What ``database..table`` leaves out, in the dialects that allow it."""
 
 
@@ -42,6 +42,8 @@ def check_dialect(conn_id: str | None, dialect: str | None) -> str:
 def fold(part: str, quoted: bool, dialect: str) -> str:
     if dialect in SPARK_DIALECTS:
         return unicodedata.normalize("NFC", part.lower())
+    if dialect == "bigquery":  # Its tables keep their case, though its columns don't.
+        return part
     if dialect == "postgres":
         return part if quoted else re.sub(r"[A-Z]+", lambda letters: letters[0].lower(), part)
     from sqlglot import Dialect, exp
@@ -66,8 +68,8 @@ def read_name(cursor: Cursor) -> list[tuple[str, bool]]:
             return split_name(text, cursor.dialect)
     parts = _read_part(cursor, "a name")
     while cursor.accept("."):
-        if cursor.dialect in _DEFAULT_SCHEMAS and cursor.accept("."):
-            parts.append((_DEFAULT_SCHEMAS[cursor.dialect], False))
+        if cursor.dialect in DEFAULT_SCHEMAS and cursor.accept("."):
+            parts.append((DEFAULT_SCHEMAS[cursor.dialect], False))
         parts += _read_part(cursor, "a name after the dot")
     return parts
 

@@ -11,7 +11,7 @@ from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.sql.lexicon import Lexicon, Quote, lexicon_of
 
 TokenKind = Literal["word", "number", "string", "quoted", "symbol", "comment", "cell", "unclosed", "end"]
-"""A cell is the line that separates two cells of an exported notebook."""
+"""A cell is the line that separates two cells of an exported notebook, or two batches of a script."""
 
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
@@ -63,14 +63,16 @@ def _starts(lexicon: Lexicon) -> re.Pattern[str]:
     """Matches the next token, or only its opening if it is quoted or a block comment."""
     # `--note` isn't a comment in MySQL either, but files have those between their statements.
     subtraction = r"(?!(?<=[\w)])--\S|--[\d(])" if lexicon.double_minus else ""
+    terminator = rf"|(?<![^\r\n])(?i:{lexicon.terminator})[ \t]*(?![^\r\n])" if lexicon.terminator else ""
+    in_words = r"\w|[^\x00-\x7f\s]|\$(?!\{)" + ("|#" if lexicon.hash_in_names else "")
     rules = {
-        "cell": r"--[ \t]*COMMAND[ \t]+-{5,}[^\r\n]*",
+        "cell": r"--[ \t]*COMMAND[ \t]+-{5,}[^\r\n]*" + terminator,
         "comment": rf"{subtraction}(?:{_any_of(lexicon.line_comments)})[^\r\n]*",
         "block": r"/\*",
         "dollars": r"(?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?P=tag)",
         "opening": _any_of(quote.opening for quote in lexicon.strings | lexicon.names),
         "number": r"[0-9]+(?:\.[0-9]+)?(?!\w)",
-        "word": r"(?:\w|[^\x00-\x7f\s])(?:\w|[^\x00-\x7f\s]|\$(?!\{))*",
+        "word": rf"(?:\w|[^\x00-\x7f\s])(?:{in_words})*",
         "symbol": r"::|=>|\|\||\S",
     }
     return re.compile("|".join(f"(?P<{kind}>{rule})" for kind, rule in rules.items()), re.DOTALL)

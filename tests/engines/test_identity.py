@@ -3,7 +3,9 @@
 import os
 import random
 import shutil
+from contextlib import nullcontext
 
+import pyarrow as pa
 import pytest
 
 from airflow_refresh_provider.definitions.loading import Parser
@@ -236,3 +238,91 @@ def test_a_link_that_leads_to_other_files_of_the_same_names(lake, tmp_path, choi
     for given in (choice, None):
         lake.refresh(stream(files(link), choice=given))
     assert lake.column("s", "id") == ids
+
+
+def stops_and_goes_on(lake, *sources, folder="/defs"):
+    with pytest.raises(RefreshError, match="moved_source"):
+        lake.refresh(stream(*sources), folder)
+    lake.refresh(stream(*sources, choice="same"), folder)
+
+
+@pytest.mark.parametrize("move", [os.rename, lambda old, new: (copy(old, new), shutil.rmtree(old))])
+def test_two_moved_folders_keep_their_own_files(lake, tmp_path, move):
+    put(tmp_path, old_eu_a=1, old_us_a=2, old_us_b=3)
+    lake.refresh(stream(files(tmp_path / "old/eu"), files(tmp_path / "old/us")))
+    move(tmp_path / "old", tmp_path / "new")
+    put(tmp_path, new_eu_b=4)
+    stops_and_goes_on(lake, files(tmp_path / "new/eu"), files(tmp_path / "new/us"))
+    assert lake.column("s", "id") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("before", "after"), [("in", "in/done"), ("in", "in"), ("in", "new")])
+def test_files_that_are_sorted_into_other_subfolders(lake, tmp_path, before, after):
+    put(tmp_path, in_x_a=1, in_x_b=2)
+    lake.refresh(stream(files(tmp_path / before)))
+    for name in "ab":
+        os.renames(tmp_path / f"in/x/{name}.csv", tmp_path / after / f"year={name}/{name}.csv")
+    stops_and_goes_on(lake, files(tmp_path / after))
+    assert lake.column("s", "id") == [1, 2]
+
+
+def test_files_that_a_commit_moves_to_a_subfolder(lake, tmp_path):
+    put(first := tmp_path / "versions/aaaaaaa", data_a=1)
+    put(second := tmp_path / "versions/bbbbbbb", data_orders_a=1)
+    lake.refresh(stream(files("data")), first)
+    stops_and_goes_on(lake, files("data/orders"), folder=second)
+    assert lake.column("s", "id") == [1]
+
+
+def test_the_answer_same_passes_over_no_file_that_is_known_to_differ(lake, tmp_path):
+    put(tmp_path, old_a=1, old_b=2, new_a=1, new_b=3)
+    lake.refresh(stream(files(tmp_path / "old")))
+    stops_and_goes_on(lake, files(tmp_path / "new"))
+    assert lake.column("s", "id") == [1, 2, 3]
+
+
+def test_a_second_way_to_a_file_through_a_link_is_no_new_file(lake, tmp_path):
+    put(tmp_path, in_2026_a=1)
+    (tmp_path / "in/latest").symlink_to("2026")
+    for path in ("in/latest", "in/*/*.csv", "in/2026", "in"):
+        lake.refresh(stream(files(tmp_path / path)))
+    assert lake.column("s", "id") == [1]
+
+
+@pytest.mark.parametrize("second", ["versions/aaaaaaa", "versions/bbbbbbb"])
+def test_a_link_in_a_checkout_that_leads_to_other_files(lake, tmp_path, second):
+    put(tmp_path, data_versions_1_a=1, data_versions_2_a=2)
+    for n, folder in ((1, tmp_path / "versions/aaaaaaa"), (2, tmp_path / second)):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "current").unlink(missing_ok=True)
+        (folder / "current").symlink_to(tmp_path / f"data/versions/{n}")
+        with pytest.raises(RefreshError, match="may differ") if n == 2 else nullcontext():
+            lake.refresh(stream(files("current")), folder)
+
+
+def test_a_run_of_an_older_commit_ingests_nothing_again(lake, tmp_path):
+    put(tmp_path, versions_aaaaaaa_data_a=1, versions_bbbbbbb_data_a=22)
+    for commit in "abab":
+        lake.refresh(stream(files("data", ", allowOverwrites => true")), tmp_path / "versions" / (commit * 7))
+    assert lake.column("s", "id") == [1, 22]
+
+
+def test_a_second_feed_may_use_the_names_of_the_first_one_s_archived_files(lake, tmp_path):
+    put(tmp_path, eu_a=1)
+    lake.refresh(stream(files(tmp_path / "eu")))
+    (tmp_path / "eu/a.csv").unlink()
+    put(tmp_path, us_a=2)
+    lake.refresh(stream(files(tmp_path / "eu"), files(tmp_path / "us")))
+    assert lake.column("s", "id") == [1, 2]
+
+
+def test_a_delta_table_that_began_as_a_copy_of_another_source(lake):
+    lake.write("a", id=pa.array([], pa.int64()))
+    shutil.copytree(lake.path("a"), lake.path("b"))
+    lake.write("a", id=[1])
+    lake.write("b", id=[2])
+    lake.refresh(stream("a"))
+    with pytest.raises(RefreshError, match=r"began as a copy.*'new'"):
+        lake.refresh(stream("a", "b"))
+    lake.refresh(stream("a", "b", choice="new"))
+    assert lake.column("s", "id") == [1, 2]

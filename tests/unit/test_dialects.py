@@ -32,6 +32,8 @@ DIALECTS = [dialect.value for dialect in sqlglot.Dialects if dialect.value not i
         ("bigquery", "SELECT t.a FROM `my-project.ds.t`", ("my-project", "ds", "t")),
         ("bigquery", "SELECT t.a FROM `my-project`.ds.t", ("my-project", "ds", "t")),
         ("bigquery", "SELECT " + "'" * 3 + "it's;\n" + "'" * 3 + ' # "\nFROM ds.t', ("ds", "t")),
+        ("bigquery", "SELECT a FROM `p.Sales`.Orders", ("p", "Sales", "Orders")),
+        ("oracle", "SELECT a FROM t#1", ("T#1",)),
         ("tsql", "SELECT [it's;], N'x' FROM [dbo].[t]", ("dbo", "t")),
         ("tsql", "SELECT a FROM db..[a]]b] WITH (NOLOCK)", ("db", "dbo", "a]b")),
         ("sqlite", "SELECT [it's] FROM [my table]", ("my table",)),
@@ -73,6 +75,33 @@ def test_targets_and_triggers_take_such_names_too(dialect, name):
     target = pipeline_of(f"CREATE MATERIALIZED VIEW {name} AS SELECT 1", dialect=dialect).target
     assert table_parts(TableUpdate(name, conn_id="c").sources[0], dialect) == target.parts
     assert target.name == name.replace("[", "").replace("]", "")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "names"),
+    [
+        ("snowflake", "USE DATABASE d; USE SCHEMA s; CREATE MATERIALIZED VIEW v COMMENT = 'x' AS SELECT 1", ["D.S.V"]),
+        ("tsql", "USE shop\nGO\nCREATE MATERIALIZED VIEW v AS SELECT 1 AS go\r\ngo\r\n", ["shop.dbo.v"]),
+        ("oracle", "CREATE MATERIALIZED VIEW v AS SELECT 4 / 2 FROM dual\n/\n", ["V"]),
+        ("mysql", "USE shop; CREATE MATERIALIZED VIEW v AS SELECT 1 FROM DUAL", ["shop.v"]),
+    ],
+)
+def test_scripts_as_each_system_s_tools_save_them(dialect, text, names):
+    pipeline = pipeline_of(text, dialect=dialect)
+    assert [pipeline.name, *pipeline.source_names] == names
+
+
+@pytest.mark.parametrize(
+    ("dialect", "name"), [("bigquery", "ds.events_*"), ("oracle", "t@link"), ("postgres", 'U&"t"')]
+)
+def test_a_name_that_would_be_cut_short_is_refused(dialect, name):
+    [error] = project_of(f"CREATE MATERIALIZED VIEW v AS SELECT a FROM {name}", dialect=dialect).errors
+    assert "can't be followed" in error.message
+
+
+def test_a_comment_that_mysql_runs_counts_in_the_fingerprint():
+    text = "CREATE MATERIALIZED VIEW v AS SELECT 1 /*! + {} */ AS n"
+    assert len({pipeline_of(text.format(n), dialect="mysql").fingerprint for n in (1, 2)}) == 2
 
 
 @pytest.mark.parametrize("dialect", ["databricks", "postgres"])

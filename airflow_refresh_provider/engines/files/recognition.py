@@ -1,26 +1,26 @@
-"""Telling which listed files a stream has ingested before, perhaps under another pattern or in another place.
+"""Telling which listed files a stream has ingested before, perhaps under another pattern or from another checkout.
 
-An intake is carried over to the source's present folder in one of three cases:
+An earlier folder's intake is carried over to the source's present folder if their paths show them to be one:
 
-- It is certain: one folder holds the other, or both are the same place in two checkouts of a repository.
-- It is likely: the path is written the same, but its definition, a link or a connection has moved. Then the files that
-  both have must be equal.
-- It is unrelated, but new files look like its own, as after a move or a copy. Then the user must choose.
+- For certain, if one folder holds the other, or both are the same place in two checkouts of a repository.
+- Most likely, if the path is written the same but its definition, a link or a connection has moved. Then the files
+  that both have must be equal.
+
+Files that are still new after that are searched for ``likeness`` to ingested ones. Where doubt is left, the user chooses.
 """
 
 from __future__ import annotations
 
 import os
-import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from airflow_refresh_provider.engines.files.ledger import Intake
+from airflow_refresh_provider.engines.files.likeness import find_likenesses
 from airflow_refresh_provider.engines.files.listing import FileSet
-from airflow_refresh_provider.engines.folders import FileInfo, Folder, is_remote, without_connection
+from airflow_refresh_provider.engines.folders import FileInfo, without_connection
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.checkouts import checkout_of, is_within
 from airflow_refresh_provider.model.pipeline import MovedSource
@@ -35,8 +35,7 @@ class _Offset(NamedTuple):
 
 class Recognizer:
     def __init__(self, files: FileSet, base: str, listed: Sequence[FileInfo], choice: MovedSource | None) -> None:
-        self._files, self._choice = files, choice
-        self._listed = {entry.path: entry for entry in listed}
+        self._files, self._choice, self._listed = files, choice, listed
         self.here = Intake.at(files.root, base)
         """All that was ingested from the present folder."""
         self.elsewhere: list[Intake] = []
@@ -44,91 +43,74 @@ class Recognizer:
 
     def recall(self, own: Sequence[Intake], shared: Sequence[Intake]) -> None:
         """Take in a source's own intakes, and those of the other sources in its query."""
-        unplaced = []
+        apart = []
         for intake, is_own in [*((it, True) for it in own), *((it, False) for it in shared)]:
-            if offset := self._offset_by_path(intake):
+            if offset := self._offset(intake):
                 self._carry_over(intake, offset, is_own)
-            else:
-                unplaced.append(intake)
-        for intake in unplaced:
-            if offset := self._offset_by_likeness(intake):
-                self._carry_over(intake, offset, is_own=True)
             elif intake.files:
-                self.elsewhere.append(intake)
+                intake.is_another_s = intake.is_another_s or not is_own
+                apart.append(intake)
+        new = [entry for entry in self._listed if entry.path not in self.here.files]
+        likenesses = find_likenesses(self._files, new, self.here, self.elsewhere, apart)
+        self.elsewhere += apart
+        doubtful = [it for it in likenesses if it.evidence != "link"]
+        if doubtful:
+            first = doubtful[0]
+            doubt = f"{self._files.url(first.entry)} looks like {first.intake.real}/{first.path}, which was ingested"
+            if not self._user_says_same(doubt):
+                for likeness in doubtful:
+                    likeness.intake.is_unrelated = any(likeness.intake is intake for intake in apart)
+                likenesses = [it for it in likenesses if it.evidence == "link"]
+        for likeness in likenesses:
+            self.here.types = self.here.types or likeness.intake.types
+            self.here.stamp(self._files, likeness.entry)
 
-    def stamp(self, entry: FileInfo) -> str:
-        """Deploying gives files new modification times, so those that come with the definition are also hashed."""
-        return f"{entry.identity}#{self._files.folder.content_hash(entry.path)}" if self.here.base else entry.identity
-
-    def is_equal(self, intake: Intake, path: str, entry: FileInfo) -> bool | None:
-        """Whether a listed file has the content that was ingested at ``path``. None if there is no way to tell."""
-        identity, _, content_hash = intake.files[path].partition("#")
-        if identity.partition(":")[0] != str(entry.size):
-            return False
-        if content_hash:
-            return identity == entry.identity or content_hash == self._files.folder.content_hash(entry.path)
-        if not is_remote(intake.real) and (old := Folder(intake.real).entry(path)) and old.identity == identity:
-            return Folder(intake.real).content_hash(path) == self._files.folder.content_hash(entry.path)
-        return True if identity == entry.identity else None
-
-    def _offset_by_path(self, intake: Intake) -> _Offset | None:
-        here, pairs = self.here, [(intake.real, self.here.real)]
-        if not intake.is_unrelated:
-            pairs.append((without_connection(intake.location), without_connection(here.location)))
-            if intake.base and here.base:
-                deployed = os.path.normpath(os.path.join(here.base, os.path.relpath(intake.location, intake.base)))
-                pairs.append((deployed, here.location))
-        nested = [(old, new) for old, new in pairs if is_within(old, new) or is_within(new, old)]
+    def _offset(self, intake: Intake) -> _Offset | None:
+        certain, likely = self._possible_places(intake)
+        nested = [(old, new) for old, new in certain + likely if is_within(old, new) or is_within(new, old)]
         if not nested:
             return None
         old, new = next((pair for pair in nested if pair[0] == pair[1]), nested[0])
         offset = _Offset(f"{new}/"[len(old) + 1 :], f"{old}/"[len(new) + 1 :])
-        if (old, new) == pairs[0] or (here.base and checkout_of(intake.real) and checkout_of(here.real)):
+        if (old, new) in certain:
             return offset
         for path, entry in self._overlap(intake, offset):
-            is_equal = self.is_equal(intake, path, entry)
+            is_equal = intake.holds(path, self._files, entry)
             # With allowOverwrites, a file that differs is read again either way.
             if is_equal is None or not (is_equal or self._files.options.overwrites):
-                doubt = f"{self._files.url(entry)} has the place of {intake.real}/{path}, which was ingested, but may differ from it"
-                return offset if self._user_says_same(intake, doubt) else None
+                doubt = f"{self._files.url(entry)} has the place of {intake.real}/{path}, which was ingested, but may differ"
+                intake.is_unrelated = not self._user_says_same(doubt)
+                return None if intake.is_unrelated else offset
         return offset
 
-    def _offset_by_likeness(self, intake: Intake) -> _Offset | None:
-        """Where the most new files have an ingested file's path, but for leading folders, and may have its content."""
-        new = [entry for path, entry in self._listed.items() if path not in self.here.files]
-        if intake.is_unrelated or not new:
-            return None
-        names = {entry.path.rpartition("/")[2] for entry in new}
-        by_ending = defaultdict(list)
-        for path in intake.files:
-            if path.rpartition("/")[2] in names:
-                for start, ending in _cuts(path):
-                    by_ending[ending].append(start)
-        votes, examples = Counter[_Offset](), {}
-        for entry in new:
-            offsets = [_Offset("", start) for start, ending in _cuts(entry.path) if start and ending in intake.files]
-            for offset in [*(_Offset(start, "") for start in by_ending.get(entry.path, ())), *offsets]:
-                path = offset.old + entry.path.removeprefix(offset.new)
-                if (is_equal := self.is_equal(intake, path, entry)) is not False:
-                    votes[offset] += 2 if is_equal else 1
-                    examples[offset] = f"{self._files.url(entry)} looks like {intake.real}/{path}, which was ingested"
-        if not votes:
-            return None
-        [(offset, _)] = votes.most_common(1)
-        return offset if self._user_says_same(intake, examples[offset]) else None
+    def _possible_places(self, intake: Intake) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+        """Pairs of where the intake's folder would be today, and the present folder: the certain, and the likely."""
+        here = self.here
+        certain, likely = [(intake.real, here.real)], list[tuple[str, str]]()
+        if intake.is_unrelated:
+            return certain, likely
+        likely.append((without_connection(intake.location), without_connection(here.location)))
+        if intake.base and here.base:
+            likely.append(
+                (os.path.normpath(f"{here.base}/{os.path.relpath(intake.location, intake.base)}"), here.location)
+            )
+        old_checkout, checkout = checkout_of(intake.real), here.checkout
+        if old_checkout and checkout:
+            certain.append((checkout + intake.real.removeprefix(old_checkout), here.real))
+        return certain, likely
 
-    def _user_says_same(self, intake: Intake, doubt: str) -> bool:
+    def _user_says_same(self, doubt: str) -> bool:
         if self._choice is None:
             raise SourceError(
                 f"{doubt}. If the files were moved or copied, set the property 'refresh.moved_source' = 'same' to pass "
                 "over those that were ingested. If they hold other rows, set it to 'new' to ingest them all."
             )
-        self.used_the_choice, intake.is_unrelated = True, self._choice == "new"
+        self.used_the_choice = True
         return self._choice == "same"
 
     def _overlap(self, intake: Intake, offset: _Offset) -> Iterator[tuple[str, FileInfo]]:
         """The listed files that the intake has and ``here`` hasn't yet, each with its path in the intake."""
-        for entry in self._listed.values():
+        for entry in self._listed:
             path = offset.old + entry.path.removeprefix(offset.new)
             if entry.path.startswith(offset.new) and path in intake.files and entry.path not in self.here.files:
                 yield path, entry
@@ -140,18 +122,12 @@ class Recognizer:
         if not here.files and intake.real == here.real:  # The usual case, in which there may be very many files.
             here.files = intake.files
             return
-        restamped = {}
-        if os.path.normpath(f"{intake.real}/{offset.old}") != os.path.normpath(f"{here.real}/{offset.new}"):
-            moved = self._overlap(intake, offset)
-            restamped = {it.path: self.stamp(it) for path, it in moved if self.is_equal(intake, path, it) is not False}
+        has_moved = os.path.normpath(f"{intake.real}/{offset.old}") != os.path.normpath(f"{here.real}/{offset.new}")
+        overlap = list(self._overlap(intake, offset)) if has_moved else []
         inside = {path: stamp for path, stamp in intake.files.items() if path.startswith(offset.old)}
-        carried = {offset.new + path.removeprefix(offset.old): stamp for path, stamp in inside.items()}
-        here.files = carried | restamped | here.files
+        here.files = {offset.new + path.removeprefix(offset.old): stamp for path, stamp in inside.items()} | here.files
+        for path, entry in overlap:
+            if intake.holds(path, self._files, entry) is not False:
+                here.stamp(self._files, entry)
         if outside := {path: stamp for path, stamp in intake.files.items() if path not in inside}:
             self.elsewhere.append(msgspec.structs.replace(intake, files=outside))
-
-
-def _cuts(path: str) -> Iterator[tuple[str, str]]:
-    """Each way to cut a path into leading folders and the rest."""
-    for cut in (0, *(found.end() for found in re.finditer("/", path))):
-        yield path[:cut], path[cut:]

@@ -126,9 +126,13 @@ class FileStream:
             recognizer.recall(self._intakes(since.own), self._intakes(since.shared))
         except HistoryLost as error:
             return Change("lost", None, str(error), self.rows)
-        entries = [entry for entry in snapshot.entries if self._is_new(recognizer, entry)]
-        recognizer.here.files |= {entry.path: recognizer.stamp(entry) for entry in entries}
-        self._new = _NewFiles(snapshot, entries, Ledger([recognizer.here, *recognizer.elsewhere]))
+        here = recognizer.here
+        entries = [entry for entry in snapshot.entries if self._is_new(here, entry)]
+        # Files that were listed in format 1, or under an absolute path, get their hashes now.
+        unhashed = [it for it in snapshot.entries if here.files.get(it.path) == it.identity] if here.base else []
+        for entry in entries + unhashed:
+            here.stamp(snapshot.files, entry)
+        self._new = _NewFiles(snapshot, entries, Ledger([here, *recognizer.elsewhere]))
         # The user's choice is stored at once, so that they can take the property away again.
         is_quiet = since.first is not None and not entries and not recognizer.used_the_choice
         reason = f"has {len(entries)} new file{'s' * (len(entries) != 1)}"
@@ -153,14 +157,14 @@ class FileStream:
             intakes += Ledger.unpack(packed, source).intakes
         return intakes
 
-    def _is_new(self, recognizer: Recognizer, entry: FileInfo) -> bool:
-        files, warnings, stamp = self._snapshot.files, self._snapshot.warnings, recognizer.here.files.get(entry.path)
+    def _is_new(self, here: Intake, entry: FileInfo) -> bool:
+        files, warnings, stamp = self._snapshot.files, self._snapshot.warnings, here.files.get(entry.path)
         if stamp is None:
             return True
         if stamp == entry.identity or stamp.partition("#")[0] == entry.identity:
             return False
         if files.options.overwrites:
-            return not recognizer.is_equal(recognizer.here, entry.path, entry)
+            return not here.holds(entry.path, files, entry)
         if stamp.partition(":")[0] != str(entry.size) and len(warnings) < _MOST_WARNINGS:
             warnings.append(
                 f"{files.url(entry)} changed size after it was ingested, which is ignored without allowOverwrites."
