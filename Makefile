@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+POSTGRES_VERSIONS ?= 13 15 18
+TEST_POSTGRES = CI=true $(BIN)/pytest --numprocesses 2 -m postgres $(ARGS)
 
-.PHONY: demo test test-slow test-full quick lint soak test-matrix bench
+.PHONY: demo test test-slow test-postgres test-full quick lint soak test-matrix bench
 
 demo: $(VENV)/.lakehouse
 	$(BIN)/airflow refresh demo $(ARGS)
@@ -14,9 +16,15 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow $(ARGS)
 
+# Other versions come from conda-forge, with micromamba.
+test-postgres: $(VENV)/.dev $(POSTGRES_VERSIONS:%=.venv-postgres-%/bin/postgres)
+	for version in $(POSTGRES_VERSIONS); do PATH="$(CURDIR)/.venv-postgres-$$version/bin:$$PATH" $(TEST_POSTGRES) || exit; done
+	THROUGH_PGBOUNCER=1 $(TEST_POSTGRES)
+
 test-full:
 	$(MAKE) test
 	$(MAKE) test-slow
+	$(MAKE) test-postgres
 	$(MAKE) test-matrix
 
 quick: $(VENV)/.dev
@@ -45,6 +53,9 @@ $(BIN)/uv:
 $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$*]'
 	touch $@
+
+.venv-postgres-%/bin/postgres:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-postgres-$* --channel conda-forge postgresql=$*
 
 .venv-dagster/bin/dagster-daemon: | $(BIN)/uv
 	$(PYTHON) -m venv .venv-dagster

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from typing import TYPE_CHECKING
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from airflow_refresh_provider.model.naming import named_source
@@ -71,3 +72,8 @@ def table_asset(name: str, conn_id: str | None = None) -> Asset:
     With ``conn_id``, give the name as ``airflow refresh check`` prints it.
     """
     return source_asset(Source("table", name.replace('"', "")) if conn_id else named_source(name, None), conn_id)
+
+
+def listed(assets: Any) -> list[Any]:
+    """``inlets`` or ``outlets`` as an operator takes them: none, one, or several."""
+    return list(assets) if isinstance(assets, Collection) else [assets] if assets else []

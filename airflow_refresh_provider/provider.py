@@ -22,6 +22,11 @@ SETTINGS = {
     "exact_check_interval": ("5 minutes", "Time between scans of an untracked PostgreSQL table that looks quiet."),
     "memory_limit": ("400MB", "DuckDB's memory for one refresh. Beyond it, work spills to the temporary folder."),
     "retention": ("7 days", "How long a lakehouse target keeps replaced files for readers of older versions."),
+    "max_captured_size": (
+        "10GB",
+        "The most unread rows of one tracked table that PostgreSQL keeps for one pipeline. 0 is no limit.",
+    ),
+    "connections": ("", "Options for single connections, as JSON by conn_id."),
     "notify_email": ("", "Who is told of failures when a DAG has no address of its own."),
     "smtp_conn_id": ("smtp_default", "The connection that email is sent through."),
     "standard_pool": ("", "The pool of a standard refresh. Empty is Airflow's default."),

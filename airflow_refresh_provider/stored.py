@@ -44,7 +44,7 @@ class Stored(msgspec.Struct, kw_only=True):
 
     @classmethod
     def from_data(cls: type[S], data: Any) -> S:
-        return msgspec.convert(_migrated(cls, data), cls)
+        return msgspec.convert(_migrated(cls, data), cls, str_keys=True)
 
     @classmethod
     def from_json(cls: type[S], text: str | bytes) -> S:

@@ -13,7 +13,7 @@ and otherwise its defaults.
 - An empty run wrote nothing. Queries are the source database's transactions, less the workload's own.
 - CPU is over all of a system's processes and the PostgreSQL server, as a share of one core.
 - The floor is Airflow's own time from an asset event to a task's start, over 7 events. Above it lie, on average, half
-  of the one-second poll and half of the triggerer's one-second cycle. `refresh_poll_interval` in the connection's extra
+  of the one-second poll and half of the triggerer's one-second cycle. The connection's `poll_interval`
   shortens the first, for more queries. Eight commits fall unevenly on those cycles, so this figure can move by most of
   a second between runs.
 """

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -25,9 +26,10 @@ def lake(tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres():
-    from tests.support.servers import Postgres
+    from tests.support.servers import PgBouncer, Postgres
 
-    with Postgres() as server:
+    with Postgres() as server, PgBouncer(server) if os.environ.get("THROUGH_PGBOUNCER") else nullcontext() as pooler:
+        server.pooler = pooler
         yield server
 
 
@@ -45,6 +47,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in ("e2e", "resilience"):
             item.add_marker(pytest.mark.xdist_group("airflow"))
+        elif {"postgres", "pg"} & {*item.fixturenames} or "postgres" in item.name.lower():
+            item.add_marker(pytest.mark.postgres)
         if item.path.parent.name == "resilience":
             item.add_marker(pytest.mark.slow)
 

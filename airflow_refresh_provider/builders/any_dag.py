@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
+import warnings
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from airflow.sdk import DAG, AssetAny
+from airflow.sdk import DAG, Asset, AssetAny
 from airflow.timetables.base import Timetable
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import HEALTH_PREFIX, TAG, dag_id_for
 from airflow_refresh_provider.builders.notifications import Audience, notify
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.run_dates import DATE_NAME, dates_in_templates, lacking_dates
 from airflow_refresh_provider.model.triggers import AssetUpdate, Continuous, DataTrigger, TimeTrigger, Trigger
+from airflow_refresh_provider.operators.relay import RelayOperator
 from airflow_refresh_provider.operators.report import FaultReportOperator
 from airflow_refresh_provider.timetables.ticks import TicksTimetable, summarize
 from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
 from airflow_refresh_provider.triggers.health import health_asset
-from airflow_refresh_provider.triggers.watcher import watched_asset
-from airflow_refresh_provider.watching.spec import watch_spec
+from airflow_refresh_provider.triggers.watcher import asset_watcher, watched_asset
+from airflow_refresh_provider.watching.spec import WatchSpec, watch_spec
 from airflow_refresh_provider.watching.watch import Rule
 
 
@@ -45,16 +50,17 @@ def schedule_on(dag_id: str, *triggers: Any) -> Timetable:
     spec = watch_spec(dag_id, data)
     if any(isinstance(trigger, Continuous) for trigger in active):
         spec.rules, summary = [Rule("continuous", {}, continuous=True)], ["Continuous"]
-    if spec.rules:
-        assets.insert(0, watched_asset(spec))
+    own = watched_asset(spec) if spec.rules else None
+    if own:
+        assets.insert(0, own)
     if not assets:
         return TicksTimetable(schedules)
-    health = _health_dag(dag_id) if data else None
+    health = _health_dag(dag_id, relays=bool(schedules)) if data else None
     return TriggeredTimetable(
         timetable=TicksTimetable(schedules),
         assets=AssetAny(*assets),
         summary=" or ".join(summary),
-        check=partial(_complete, dag_id, bool(schedules), health),
+        check=partial(_complete, spec, own, bool(schedules), health),
     )
 
 
@@ -74,18 +80,23 @@ def _summary(trigger: DataTrigger) -> str:
     return f"{what} at {summarize(trigger.at)}" if trigger.at else what
 
 
-def _health_dag(dag_id: str) -> DAG:
+def _health_dag(dag_id: str, *, relays: bool) -> DAG:
     health_id = dag_id_for(dag_id, HEALTH_PREFIX)
     schedule = [health_asset(health_id, dag_id)]
     description = f"Fails when a source that {dag_id} is triggered by stays unreadable"
     arguments: dict[str, Any] = {"max_active_runs": 1, "is_paused_upon_creation": False, "tags": [f"{TAG} health"]}
     with DAG(health_id, schedule=schedule, description=description, **arguments) as dag:
         FaultReportOperator(task_id="report", watched_dag_id=dag_id)
+        if relays:
+            RelayOperator(
+                task_id="start_beside_backfill", trigger_dag_id=dag_id, logical_date=None, skip_when_already_exists=True
+            )
     return dag
 
 
-def _complete(dag_id: str, has_ticks: bool, health: DAG | None, dag: DAG) -> None:
+def _complete(spec: WatchSpec, own: Asset | None, has_ticks: bool, health: DAG | None, dag: DAG) -> None:
     """What needs the finished DAG, which doesn't exist yet when ``schedule_on`` is called."""
+    dag_id = spec.dag_id
     if dag.dag_id != dag_id:
         raise InvalidValue(f"schedule_on got the dag_id '{dag_id}' for the DAG '{dag.dag_id}'. Make them the same.")
     if has_ticks and (past := [task.task_id for task in dag.tasks if task.depends_on_past]):
@@ -95,3 +106,20 @@ def _complete(dag_id: str, has_ticks: bool, health: DAG | None, dag: DAG) -> Non
         )
     if health and not health.tasks[0].on_failure_callback:
         notify(health, Audience.of(dag), about=dag_id)
+    if own and has_ticks and dag.task_ids:  # Only a DAG with ticks can be backfilled.
+        spec.listed_task = min(dag.task_ids)
+        own.watchers[:] = [asset_watcher(spec)]
+    for task in dag.tasks:
+        if dates := _dates_used(task):
+            warnings.warn(f"{dag_id}.{task.task_id}: {lacking_dates(dates)}", stacklevel=1)
+
+
+def _dates_used(task: Any) -> set[str]:
+    """In templates, or as parameters of the task's function that only the context would fill."""
+    given = getattr(task, "partial_kwargs", None) or vars(task)
+    found = dates_in_templates(repr([given.get(field) for field in task.template_fields]))
+    with suppress(AttributeError, TypeError, ValueError):  # It has no function, or one with no signature.
+        parameters = list(inspect.signature(given.get("python_callable") or task.python_callable).parameters)
+        unfilled = set(parameters[len(given.get("op_args") or ()) :]) - set(given.get("op_kwargs") or ())
+        found |= set(filter(DATE_NAME.fullmatch, unfilled))
+    return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import warnings
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
@@ -15,8 +16,8 @@ from airflow_refresh_provider import performance
 from airflow_refresh_provider.assets import dag_id_for
 from airflow_refresh_provider.builders.any_dag import schedule_on
 from airflow_refresh_provider.builders.notifications import Audience, notify, notify_of_task
-from airflow_refresh_provider.definitions.jobs import Emails, Job, Task, read_jobs
-from airflow_refresh_provider.definitions.text import Variables
+from airflow_refresh_provider.definitions.jobs.job import Emails, Job, Task
+from airflow_refresh_provider.definitions.jobs.reader import JobOptions, read_jobs
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import Event
 from airflow_refresh_provider.operators.conditions import ConditionOperator
@@ -37,7 +38,8 @@ def load_job(
     path: str | os.PathLike[str],
     *,
     tasks: Mapping[str, Any] | None = None,
-    variables: Variables | None = None,
+    variables: Mapping[str, Any] | None = None,
+    target: str | None = None,
     job: str | None = None,
     dag_id: str | None = None,
     conn_id: str | None = None,
@@ -50,6 +52,7 @@ def load_job(
     :param path: the file, relative to the calling file.
     :param tasks: for each key whose work lives on Databricks: an operator, a ``@task``, or a function that makes one.
     :param variables: values for ``${...}``.
+    :param target: which of a bundle's targets. By default, its default one.
     :param job: which of a bundle's jobs, if it has several.
     :param dag_id: by default the job's key in the bundle, or its name.
     :param conn_id: where the tables of its triggers are. By default, the embedded lakehouse.
@@ -57,9 +60,12 @@ def load_job(
     :param notifiers: Airflow notifiers, which are told of the same events as the addresses.
     """
     file = os.path.normpath(calling_file().parent / path)
-    chosen = _choose(read_jobs(file, variables or {}, conn_id=conn_id, retry=retry), job, file)
+    options = JobOptions(variables or {}, target, conn_id, retry, dict(dag_kwargs.get("params", {})))
+    chosen = _choose(read_jobs(file, options), job, file)
     if chosen.errors:
         raise InvalidValue("\n".join(map(str, chosen.errors)))
+    for problem in chosen.warnings:
+        warnings.warn(str(problem), stacklevel=2)
     supplied = dict(tasks or {})
     if missing := [key for key in chosen.needed_keys if key not in supplied]:
         raise InvalidValue(

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.assets import dag_id_for
-from airflow_refresh_provider.definitions.jobs import Job
+from airflow_refresh_provider.definitions.jobs.job import Job
 from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project, is_watched
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_probe
-from airflow_refresh_provider.errors import NoFilesYet, SourceMissing
+from airflow_refresh_provider.errors import NoFilesYet, SourceError, SourceMissing
 from airflow_refresh_provider.model.pipeline import Pipeline, Place
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.model.triggers import DataTrigger
@@ -38,8 +38,18 @@ def check_connections(project: Project, jobs: Sequence[Job], conn_id: str | None
             if isinstance(trigger, DataTrigger):
                 watchers[dag_id_for(job.key)] = job.place
                 project.errors += [Problem(job.place, fault) for fault in _probe(trigger.sources, trigger.conn_id)]
+    if conn_id and project.pipelines:
+        _check_extra(project, conn_id)
     if watchers:
         _check_triggerers(project, watchers)
+
+
+def _check_extra(project: Project, conn_id: str) -> None:
+    with suppress(SourceError):  # Each pipeline has reported a connection that is missing.
+        if keys := connections.options_in_extra(conn_id):
+            message = f"The extra of '{conn_id}' has {', '.join(keys)}, which its own hook may refuse."
+            place = min(pipeline.place for pipeline in project.pipelines.values())
+            project.warnings.append(Problem(place, f"{message} Move that to [refresh] connections."))
 
 
 def _plan(project: Project, pipeline: Pipeline, conn_id: str | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,8 @@ import msgspec
 
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.cli.output import note, say, show
-from airflow_refresh_provider.definitions import jobs
+from airflow_refresh_provider.definitions.jobs.documents import SUFFIXES, looks_like_a_job
+from airflow_refresh_provider.definitions.jobs.reader import JobOptions, read_jobs
 from airflow_refresh_provider.definitions.loading import find_files, load_project
 from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project
@@ -35,8 +37,8 @@ def _variables(args: Namespace) -> dict[str, str]:
 
 
 def _job_files(paths: list[str]) -> list[str]:
-    found = [file for path in paths for file in find_files(path, jobs.SUFFIXES) if file.lower().endswith(jobs.SUFFIXES)]
-    return sorted({file for file in found if file in paths or jobs.looks_like_a_job(file)})
+    found = [file for path in paths for file in find_files(path, SUFFIXES) if file.lower().endswith(SUFFIXES)]
+    return sorted({file for file in found if file in paths or looks_like_a_job(file)})
 
 
 def _load(args: Namespace, job_files: Sequence[str] = ()) -> Project:
@@ -68,9 +70,14 @@ def _unheard(pipelines: list[Pipeline]) -> list[Problem]:
 def check(args: Namespace) -> bool:
     project = _load(args, job_files := _job_files(args.paths))
     pipelines = sorted(project.pipelines.values(), key=lambda pipeline: pipeline.place)
-    found_jobs = [job for file in job_files for job in jobs.read_jobs(file, _variables(args), conn_id=args.conn_id)]
+    options = JobOptions(_variables(args), args.target, args.conn_id)
+    # Several files of a bundle may have a part in one job.
+    by_home = {
+        (os.path.realpath(job.place.file), job.key): job for file in job_files for job in read_jobs(file, options)
+    }
+    found_jobs = list(by_home.values())
     project.errors += [error for job in found_jobs for error in job.errors]
-    project.warnings += [*(warning for job in found_jobs for warning in job.warnings), *_unheard(pipelines)]
+    project.warnings += [*(warning for job in found_jobs for warning in job.warnings + job.hints), *_unheard(pipelines)]
     good_jobs = [job for job in found_jobs if not job.errors]
     if args.connect:
         from airflow_refresh_provider.cli.connecting import check_connections

@@ -6,11 +6,14 @@ import getpass
 import time
 from argparse import Namespace
 
+from airflow_refresh_provider.assets import TASK_ID
 from airflow_refresh_provider.cli.output import note, say, show
 from airflow_refresh_provider.compat import metadata
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.status import actions, details, overview
 from airflow_refresh_provider.timing.durations import describe_duration
+
+_STOP_PATIENCE = 30
 
 
 def list_all(args: Namespace) -> None:
@@ -93,7 +96,24 @@ def stop(args: Namespace) -> None:
     stopped = actions.stop(status, user=getpass.getuser())
     if not stopped:
         note(f"{status.name} has no active run.")
-    show({"name": status.name, "stopped": stopped}, args.output)
+    late = [run_id for run_id in stopped if _finished_first(status.name, run_id)]
+    if late:
+        note(f"The refresh of {status.name} finished before the stop reached it, so the table has its result.")
+    show({"name": status.name, "stopped": stopped, "finished_first": late}, args.output)
+
+
+def _finished_first(dag_id: str, run_id: str) -> bool:
+    """A task learns of a stop at its next heartbeat, and then reports what it did."""
+    deadline = time.monotonic() + _STOP_PATIENCE
+    has_started = metadata.has_started(dag_id, run_id, TASK_ID)
+    while has_started and (found := metadata.history(dag_id, limit=1, run_id=run_id)):
+        if found[0].report:
+            return found[0].refreshed
+        if time.monotonic() > deadline:
+            note("Its task hasn't answered yet, and may still commit. `airflow refresh history` will show it.")
+            break
+        time.sleep(0.2)
+    return False
 
 
 def _set_paused(args: Namespace, paused: bool) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from typing import Any
 
-from airflow_refresh_provider.cli.output import say, show
+from airflow_refresh_provider.cli.output import note, say, show
 from airflow_refresh_provider.engines import postgres
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.naming import named_source
@@ -12,23 +13,48 @@ from airflow_refresh_provider.runtime import connections
 
 
 def track(args: Namespace) -> None:
+    if args.status and (args.remove or args.dry_run):
+        raise InvalidValue("--status changes nothing, so it goes with neither --remove nor --dry-run.")
+    if not args.tables and not args.status:
+        raise InvalidValue("Name the tables to track, or pass --status to see those that are.")
     environment = connections.environment(args.conn_id)
     if environment.connection is None or environment.connection.conn_type != "postgres":
         raise InvalidValue(f"'{args.conn_id}' is not a PostgreSQL connection, and only those need tracking.")
     postgres.require_extra()
     from airflow_refresh_provider.engines.postgres import tracking
+    from airflow_refresh_provider.engines.postgres.coverage import tracking_status
     from airflow_refresh_provider.engines.postgres.database import Database
-    from airflow_refresh_provider.engines.postgres.log import upgrade_scripts
+    from airflow_refresh_provider.engines.postgres.log import log_format, upgrade_scripts
 
     sources = [named_source(table, args.conn_id) for table in args.tables]
+    if args.status:
+        with Database(environment, jit="off") as database, database.transaction():
+            _show_status(tracking_status(database, sources), args.output)
+        return
     with Database(environment) as database:
         plan = tracking.plan_remove if args.remove else tracking.plan_track
         statements = [*upgrade_scripts(database), *plan(database, sources)]
         if not args.dry_run:
             tracking.carry_out(database, statements)
+            if log_format(database):
+                tracking.forget_untracked(database)
     if args.dry_run and args.output == "table":
         say(";\n".join(["BEGIN", *statements, "COMMIT;"]) if statements else "-- Nothing to do.")
         return
     status = "dry run" if args.dry_run else "not tracked" if args.remove else "tracked"
     rows = [{"table": source.name, "status": status} for source in sources]
     show({"tables": rows, "statements": statements}, args.output, rows)
+
+
+def _show_status(tables: list[dict[str, Any]], output: str) -> None:
+    def describe(reader: dict[str, Any]) -> str:
+        unread = "rows dropped" if reader["dropped_at"] else f"{reader['unread_bytes']:,} bytes unread"
+        return f"{reader['target']}: {unread}, last read {reader['last_read']:%Y-%m-%d %H:%M %Z}"
+
+    columns = ("table", "coverage", "log_rows", "captured_bytes")
+    rows = [{**{key: it[key] for key in columns}, "readers": "\n".join(map(describe, it["readers"]))} for it in tables]
+    show(tables, output, rows)
+    for warning in dict.fromkeys(warning for table in tables for warning in table["warnings"]):
+        note(f"warning: {warning}")
+    if not tables:
+        note("No table that this role may read is tracked.")

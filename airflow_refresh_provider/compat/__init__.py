@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -44,6 +44,13 @@ def is_asset(value: object) -> bool:
     from airflow.sdk.definitions.asset import BaseAsset
 
     return isinstance(value, BaseAsset)
+
+
+def new_filesystem(protocol: str, conn_id: str) -> Any:
+    """``ObjectStoragePath.fs`` is cached for the life of the process, with the keys that it first had."""
+    from airflow.sdk.io.store import ObjectStore
+
+    return ObjectStore(protocol, conn_id).fs
 
 
 # From a task or a trigger.
@@ -93,10 +100,17 @@ def write_state(asset: str | None, key: str, value: dict[str, Any]) -> None:
         Variable.set(state_variable(asset, key), json.dumps(value), "Kept by airflow-refresh-provider. Safe to delete.")
 
 
-def count_runs(dag_id: str, *states: str, run_id: str | None = None) -> int:
+def count_runs(dag_id: str, *states: str, among: Sequence[str] = ()) -> int:
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
-    return RuntimeTaskInstance.get_dr_count(dag_id, run_ids=[run_id] if run_id else None, states=list(states) or None)
+    return RuntimeTaskInstance.get_dr_count(dag_id, run_ids=list(among) or None, states=list(states) or None)
+
+
+def run_ids(dag_id: str, task_id: str) -> list[str]:
+    """Airflow lets a trigger list task instances, but not runs."""
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    return list(RuntimeTaskInstance.get_task_states(dag_id, task_ids=[task_id]))
 
 
 def count_tasks(dag_id: str, task_id: str, run_id: str | None, *states: str) -> int:

@@ -20,7 +20,7 @@ from airflow.models.trigger import Trigger
 from airflow.models.variable import Variable
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
-from sqlalchemy import case, func, or_, select
+from sqlalchemy import case, exists, func, or_, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
@@ -64,6 +64,17 @@ class Run(NamedTuple):
     end: datetime | None
     report: dict[str, Any]
     """What our task returned, if the DAG has one."""
+    has_other_failure: bool = False
+    """Whether it failed, and a task other than the refresh did."""
+
+    @property
+    def refreshed(self) -> bool:
+        return self.report.get("outcome") not in (None, "failed")
+
+    @property
+    def finished_first(self) -> bool:
+        """It was stopped, or marked as failed, too late to keep its refresh from committing."""
+        return self.state == "failed" and self.refreshed and not self.has_other_failure
 
 
 class Services(NamedTuple):
@@ -203,19 +214,31 @@ def _runs(db: Session, *conditions: Any, limit: int | None = None) -> list[Run]:
         DagRun.start_date,
         DagRun.end_date,
     )
-    query = select(*columns, XComModel.value).outerjoin(XComModel, is_report & (XComModel.map_index == -1))
+    is_other = (
+        (TaskInstance.dag_id == DagRun.dag_id)
+        & (TaskInstance.run_id == DagRun.run_id)
+        & (TaskInstance.task_id != TASK_ID)
+    )
+    other_failure = case(
+        (DagRun.state == "failed", exists().where(is_other, TaskInstance.state == "failed")), else_=False
+    )
+    query = select(*columns, XComModel.value, other_failure).outerjoin(
+        XComModel, is_report & (XComModel.map_index == -1)
+    )
     rows = db.execute(query.where(*conditions).order_by(DagRun.id.desc()).limit(limit))
     return [
-        Run._make([*row[:-1], row[-1] if isinstance(row[-1], dict) and "outcome" in row[-1] else {}]) for row in rows
+        Run._make([*run, report if isinstance(report, dict) and "outcome" in report else {}, bool(other)])
+        for *run, report, other in rows
     ]
 
 
 def notable_runs(dag_ids: Collection[str]) -> list[Run]:
-    """Each DAG's active runs, its last finished one and its last successful one."""
+    """Each DAG's active runs, its last finished one and its last successful one, and the same of its backfills."""
     found = []
     with session() as db:
         for chunk in _in_chunks(dag_ids):
-            latest = select(func.max(DagRun.id)).where(DagRun.dag_id.in_(chunk)).group_by(DagRun.dag_id, DagRun.state)
+            latest = select(func.max(DagRun.id)).where(DagRun.dag_id.in_(chunk))
+            latest = latest.group_by(DagRun.dag_id, DagRun.state, DagRun.backfill_id.is_(None))
             found += [run for ids in _in_chunks(db.scalars(latest).all()) for run in _runs(db, DagRun.id.in_(ids))]
     return found
 
@@ -233,6 +256,13 @@ def task_states(dag_id: str, run_id: str) -> dict[str, str | None]:
     )
     with session() as db:
         return {task_id: state for task_id, state in db.execute(query)}  # noqa: C416 (a result is no mapping)
+
+
+def has_started(dag_id: str, run_id: str, task_id: str) -> bool:
+    """Whether a process ever ran the task. Marking one as failed gives it a start date, too."""
+    is_it = (TaskInstance.dag_id == dag_id, TaskInstance.run_id == run_id, TaskInstance.task_id == task_id)
+    with session() as db:
+        return db.scalar(select(TaskInstance.pid).where(*is_it)) is not None
 
 
 def services() -> Services:

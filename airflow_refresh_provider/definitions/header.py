@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions import clauses
@@ -19,6 +20,7 @@ from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.sql.parsing import parse_sql
 from airflow_refresh_provider.sql.tokens import SyntaxProblem
+from airflow_refresh_provider.sql.volatility import volatile_part
 
 _QUERY_STARTS = ("SELECT", "WITH", "(", "VALUES", "FROM")
 
@@ -34,6 +36,7 @@ class HeaderReader:
     ) -> None:
         self._cursor, self._script, self._naming, self._errors, self._warn = cursor, script, naming, errors, warn
         self._fields: dict[str, Any] = {}
+        self._volatile: str | None = None
 
     def read(self, target: Source, kind: Kind) -> Pipeline:
         cursor = self._cursor
@@ -70,6 +73,7 @@ class HeaderReader:
         cursor.take()
         start = cursor.peek().start
         query = read_query(cursor, self._naming)
+        query = replace(query, volatile=query.volatile or self._volatile)
         if kind == "streaming_table":
             marked = mark_streams(query)
             has_stream = any(reference.stream for reference in marked.references)
@@ -100,9 +104,15 @@ class HeaderReader:
         snippets: list[tuple[str | None, type[exp.Expr]]] = [(c.type, exp.DataType) for c in declared.columns]
         snippets += [(column.generated, exp.Condition) for column in declared.columns]
         snippets += [(expectation.condition, exp.Condition) for expectation in declared.expectations]
+        only_counted = {rule.condition for rule in declared.expectations if rule.action == "warn"}
+        only_counted -= {rule.condition for rule in declared.expectations if rule.action != "warn"}
         for text, expected in snippets:
-            if text:
-                parse_sql(text, inside.dialect, max(inside.text.find(text, inside.tokens[0].start), 0), expected)
+            if not text:
+                continue
+            tree = parse_sql(text, inside.dialect, max(inside.text.find(text, inside.tokens[0].start), 0), expected)
+            if text not in only_counted:
+                subquery = "a table in an expectation" if tree.find(exp.Table) else None
+                self._volatile = self._volatile or volatile_part(tree) or subquery
         for offset in declared.keys:
             self._warn("Keys only inform: this one is neither created nor enforced.", offset)
         self._fields.update(columns=tuple(declared.columns), expectations=tuple(declared.expectations))

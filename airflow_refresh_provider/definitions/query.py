@@ -21,13 +21,15 @@ from airflow_refresh_provider.sql.names import quotes_keep_case, read_name
 from airflow_refresh_provider.sql.parsing import MAX_NESTING, TOO_DEEP, parse_sql
 from airflow_refresh_provider.sql.quoting import quote_name
 from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, statements_in, tokenize
-from airflow_refresh_provider.sql.trees import QUOTES_KEEP_CASE, cte_of, first_tables, volatile_call
+from airflow_refresh_provider.sql.trees import QUOTES_KEEP_CASE, cte_of, first_tables
+from airflow_refresh_provider.sql.volatility import volatile_part
 
 _GENERATORS = re.compile(
     r"range|sequence|generate_(series|subscripts)|stack|unnest|(inline|(pos|variant_)?explode)(_outer)?|string_to_table"
     r"|jsonb?_(each|array_elements)(_text)?|jsonb?_(object_keys|tuple|tree|path_query|(to|populate)_record(set)?)"
     r"|regexp_(matches|split_to_table)"
 )
+"""Table functions whose rows come from their arguments alone."""
 _CLAUSES = {"SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "WINDOW", "QUALIFY", "LIMIT"}
 _UNREADABLE_FORMATS = ("text", "avro", "orc", "binaryfile", "xml")
 _STREAM_ENDS = {"", ",", ")", ".", "AS", "WHERE", "JOIN", "ON", "USING", "GROUP", "ORDER", "LIMIT", "UNION", "HAVING"}
@@ -97,7 +99,7 @@ class _QueryReader:
             copied = end
         pieces.append(self._slice(copied, len(self._cursor.text)))
         text = re.sub(r"\r\n?", "\n", self._written)
-        return Query(text, tuple(pieces), fingerprint_of(self._tokens_that_count()), volatile_call(tree))
+        return Query(text, tuple(pieces), fingerprint_of(self._tokens_that_count()), volatile_part(tree))
 
     def _tokens_that_count(self) -> list[Token]:
         """All but the comments, save those that MySQL and MariaDB run."""

@@ -19,8 +19,10 @@ class Connection:
     login: str | None = None
     password: str | None = field(default=None, repr=False)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    connect: Callable[[], Any] | None = None
+    connect: Callable[[], Any] | None = field(default=None, compare=False)
     """Opens a DB-API connection through the connection's hook."""
+    sign_in: Callable[[], Connection] | None = field(default=None, compare=False)
+    """For a connection with short-lived passwords, as under IAM: gives it with a new one."""
 
 
 class Stores(Protocol):
@@ -45,3 +47,4 @@ class Environment:
     file_settle_time: float = 2
     exact_check_interval: float = 300
     retention: float = 7 * 86_400
+    max_captured_size: str = "10GB"

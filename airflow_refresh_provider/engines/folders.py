@@ -21,6 +21,8 @@ class FileInfo(NamedTuple):
     changed: float
     identity: str
     """Differs when the file is written again."""
+    is_growing: bool = False
+    """It is being appended to, so only its whole lines are read."""
 
 
 def is_remote(location: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.protocols import System
@@ -30,10 +30,14 @@ class IcebergProbe:
 
         if (connection := environment.connection) is None:
             raise InvalidValue("Iceberg needs a conn_id.")
-        properties = {"uri": connection.host} if connection.host else {}
+        properties: dict[str, Any] = {"uri": connection.host} if connection.host else {}
         if connection.login and connection.password:
             properties["credential"] = f"{connection.login}:{connection.password}"
-        properties |= {key: str(value) for key, value in connection.extra.items()}
+        properties |= {
+            key: value if isinstance(value, dict) else str(value)
+            for key, value in connection.extra.items()
+            if not key.startswith("refresh_")
+        }
         self._catalog = load_catalog(properties.pop("catalog_name", connection.conn_id), **properties)
 
     def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:

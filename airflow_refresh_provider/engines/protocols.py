@@ -182,6 +182,14 @@ class Workspace(NamedTuple):
     """A source's rows as they stand, for one whose position isn't kept."""
 
 
+class Dependencies(NamedTuple):
+    """What a query's result depends on beside its sources, such as functions, types and settings."""
+
+    version: str = ""
+    unsteady: str | None = None
+    """Something that it uses and that has no version, such as "now()"."""
+
+
 class Transaction(NamedTuple):
     """One refresh: a consistent view of the sources, and one atomic write."""
 
@@ -190,6 +198,8 @@ class Transaction(NamedTuple):
     writer: Writer
     warnings: list[str]
     """What the roles want the user to know, which they add to as they work."""
+    dependencies: Callable[[str], Dependencies] | None = None
+    """Examines a view's query, in a system where its result can change while its text and its sources don't."""
 
 
 class Engine(Protocol):

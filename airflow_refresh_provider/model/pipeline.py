@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.tokens import code_tokens
 from airflow_refresh_provider.stored import digest
 from airflow_refresh_provider.timing.durations import Seconds
 from airflow_refresh_provider.timing.pacing import Condition
@@ -51,7 +52,7 @@ class Query(Struct, frozen=True, omit_defaults=True):
     """The text cut at its references, so that it runs as written with any relation in their place."""
     fingerprint: str
     volatile: str | None = None
-    """A function that makes the result differ over the same data."""
+    """Something in it, or in its pipeline's columns and expectations, that makes the result differ over the same data."""
     fingerprint_in_format_1: str = ""
 
     @property
@@ -145,7 +146,9 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         sources = [reference.source for reference in self.query.references]
         # A file's path can be part of the result, and then it matters where the files lie.
         reads_paths = any(isinstance(piece, str) and "_metadata" in piece.lower() for piece in self.query.pieces)
-        return self._fingerprint(self.query.fingerprint, [s.key if reads_paths else s.portable_key for s in sources])
+        keys = [source.key if reads_paths else source.portable_key for source in sources]
+        conditions = [[token.text for token in code_tokens(rule.condition, self.dialect)] for rule in self.expectations]
+        return digest(self._fingerprint(self.query.fingerprint, keys), conditions, self.dialect)
 
     @property
     def fingerprint_in_format_1(self) -> str:

@@ -20,6 +20,7 @@ from airflow_refresh_provider.model.triggers import TableUpdate
 from airflow_refresh_provider.operators.tracker import Tracker, with_inlets
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.changes import Changes
+from airflow_refresh_provider.runtime.delivery import is_replay
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -100,7 +101,8 @@ class TableChangedOperator(BaseOperator):
         self._trigger = trigger
 
     def execute(self, context: Context) -> Changes:
-        if changes := Tracker(self._trigger, context).look(0, fault_after=0):
+        tracker = Tracker(self._trigger, context)
+        if changes := tracker.everything() if is_replay(context) else tracker.look(0, fault_after=0):
             return changes
         raise compat.exception("AirflowSkipException")("Nothing has changed since the last successful run.")
 

@@ -11,7 +11,7 @@ import msgspec
 from airflow.sdk import Asset, BaseOperator
 
 from airflow_refresh_provider import compat, performance, settings
-from airflow_refresh_provider.assets import dag_asset_uri, source_asset, source_uri
+from airflow_refresh_provider.assets import dag_asset_uri, listed, source_asset, source_uri
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import InvalidValue, SourceError, SourceMissing, TimedOut
@@ -20,9 +20,9 @@ from airflow_refresh_provider.operators.lookup import find_pipeline
 from airflow_refresh_provider.refresh.outcome import failure_report
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.definition_folder import DefinitionFolder, make_parser
-from airflow_refresh_provider.runtime.delivery import Delivery
-from airflow_refresh_provider.runtime.state import HALT_KEY, WATCHER_KEY, load, save
-from airflow_refresh_provider.watching.spec import Halt, WatcherState
+from airflow_refresh_provider.runtime.delivery import Delivery, is_replay
+from airflow_refresh_provider.runtime.state import RECEIPT_KEY, save, watcher_state
+from airflow_refresh_provider.watching.spec import Receipt, WatcherState
 from airflow_refresh_provider.watching.upstream import START_GRACE
 
 if TYPE_CHECKING:
@@ -57,9 +57,9 @@ class BaseRefreshOperator(BaseOperator):
             by_name = {source.name: source for source in pipeline.sources if source.kind != "unknown"}
             kwargs["inlets"] = [
                 *(source_asset(source, conn_id) for source in by_name.values()),
-                *kwargs.get("inlets", ()),
+                *listed(kwargs.get("inlets")),
             ]
-            kwargs["outlets"] = [*outlets, *kwargs.get("outlets", ())]
+            kwargs["outlets"] = [*outlets, *listed(kwargs.get("outlets"))]
         super().__init__(**kwargs)
         self.pipeline = pipeline
         self.conn_id = conn_id
@@ -106,7 +106,7 @@ class BaseRefreshOperator(BaseOperator):
             "%s: %s (%s), %d rows written", pipeline.name, outcome.result, outcome.reason, outcome.rows_written
         )
         delivery = Delivery(_Delivered, source_uri(pipeline.target, self.conn_id), task_instance)
-        before, new_rows = delivery.confirmed, 0
+        before, new_rows = None if is_replay(context) else delivery.confirmed, 0
         if checkpoint:
             # A target that was dropped and made again counts from 0.
             counted = before.rows_ever_written if before and before.life_id == checkpoint.life_id else 0
@@ -121,7 +121,8 @@ class BaseRefreshOperator(BaseOperator):
         if checkpoint is None or (before and before.data_id == checkpoint.data_id):
             task_instance.xcom_push("return_value", report)
             raise compat.exception("AirflowSkipException")(f"{pipeline.name} is up to date: {outcome.reason}.")
-        delivery.claim(_Delivered(checkpoint.life_id, checkpoint.data_id, checkpoint.rows_ever_written))
+        if not is_replay(context):
+            delivery.claim(_Delivered(checkpoint.life_id, checkpoint.data_id, checkpoint.rows_ever_written))
         context["outlet_events"][self.outlets[0]].extra = {"outcome": outcome.result, "new_rows": new_rows}
         return report
 
@@ -183,17 +184,22 @@ class PipelineOperator(BaseRefreshOperator):
     def _refresh(self, pipeline: Pipeline, context: Context) -> Outcome:
         if not self._has_watcher:
             return self._refresh_after_first_loads(pipeline, context)
-        asset = dag_asset_uri(self.dag_id)
+        state = watcher_state(self.dag_id)
         try:
             outcome = super()._refresh(pipeline, context)
         except TimedOut:
-            save(Halt(compat.count_runs(self.dag_id, "failed")), asset, HALT_KEY)
+            self._leave_receipt(state, timed_out=True)
             raise
         # This worker can read the sources. If the triggerer can't, updates go unnoticed, and that must be told.
-        state = load(WatcherState, asset, WATCHER_KEY) if context["dag_run"].run_type == "asset_triggered" else None
-        if state and (signal := state.watch.signal) and signal.fault and state.watch.outages:
+        signal = state.watch.signal if state and context["dag_run"].run_type == "asset_triggered" else None
+        if signal and signal.fault and (now := watcher_state(self.dag_id)) and now.watch.outages:
             raise SourceError(f"The triggerer can't watch the sources of {pipeline.name}: {signal.fault}")
+        self._leave_receipt(state, timed_out=False)
         return outcome
+
+    def _leave_receipt(self, at_start: WatcherState | None, *, timed_out: bool) -> None:
+        if at_start and (baseline := at_start.watch.baseline):
+            save(Receipt(baseline.at, timed_out), dag_asset_uri(self.dag_id), RECEIPT_KEY)
 
     def _refresh_after_first_loads(self, pipeline: Pipeline, context: Context) -> Outcome:
         """New scheduled pipelines all load at once, and the next tick may be a day away."""

@@ -8,6 +8,7 @@ from airflow.sdk import BaseOperator
 
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.runtime.changes import triggering_payloads
+from airflow_refresh_provider.runtime.state import watcher_state
 from airflow_refresh_provider.triggers.health import lasting_outages
 
 if TYPE_CHECKING:
@@ -37,6 +38,6 @@ class FaultReportOperator(ReportOperator):
         self.watched_dag_id = watched_dag_id
 
     def execute(self, context: Context) -> None:
-        causes = [outage.message for outage in lasting_outages(self.watched_dag_id)]
-        if causes := causes or [payload["fault"] for payload in triggering_payloads(context)[0]]:
+        causes = [outage.message for outage in lasting_outages(watcher_state(self.watched_dag_id))]
+        if causes := causes or [payload["fault"] for payload in triggering_payloads(context)[0] if "fault" in payload]:
             self._fail(f"{self.message}: {'; '.join(dict.fromkeys(causes))}", context)

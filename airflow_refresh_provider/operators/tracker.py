@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from typing import TYPE_CHECKING, Any
 
-from airflow_refresh_provider.assets import source_asset, source_uri
+from airflow_refresh_provider.assets import listed, source_asset, source_uri
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.triggers import DataTrigger
 from airflow_refresh_provider.runtime.changes import Changes, from_signal
 from airflow_refresh_provider.runtime.delivery import Delivery
 from airflow_refresh_provider.triggers.waiting import Detection, Wait, wait_for_change
 from airflow_refresh_provider.watching.spec import watch_spec
-from airflow_refresh_provider.watching.watch import Baseline, Watch
+from airflow_refresh_provider.watching.watch import Baseline, Signal, Watch
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -22,7 +23,10 @@ def with_inlets(trigger: DataTrigger, kwargs: dict[str, Any]) -> dict[str, Any]:
     """The sources show in lineage, and the first one's asset holds the task's state."""
     return {
         **kwargs,
-        "inlets": [*(source_asset(source, trigger.conn_id) for source in trigger.sources), *kwargs.get("inlets", ())],
+        "inlets": [
+            *(source_asset(source, trigger.conn_id) for source in trigger.sources),
+            *listed(kwargs.get("inlets")),
+        ],
     }
 
 
@@ -42,6 +46,20 @@ class Tracker:
         elif trigger.kind == "file_arrival":  # The first time, only files that are there count as arrived.
             start.seen, start.accepted = dict.fromkeys(spec.sources, ""), dict.fromkeys(spec.sources, "")
         self.wait = Wait(spec, start, asset, f"{self._delivery.key}.timers")
+        self._trigger, self._run = trigger, context["dag_run"]
+
+    @property
+    def is_overtaken(self) -> bool:
+        """Whether the data that this run waited for has come: it is a backfill's, or a change was handled since."""
+        handled = self._delivery.confirmed
+        return self._run.run_type == "backfill" or (
+            handled is not None and handled.at >= self._run.run_after.timestamp()
+        )
+
+    def everything(self) -> Changes:
+        """What a backfill or a cleared run is told: any source may have changed."""
+        tables = [source.key for source in self._trigger.sources if source.kind != "files"]
+        return from_signal(Signal(time.time(), [self._trigger.kind], tables, [], complete=False))
 
     def look(self, patience: float, *, fault_after: float | None = None) -> Changes | None:
         found = asyncio.run(wait_for_change(self.wait, patience, fault_after=fault_after))

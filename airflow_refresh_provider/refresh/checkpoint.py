@@ -36,6 +36,8 @@ class Checkpoint(Stored):
     at: float
     result: Result
     violations: dict[str, int] = {}
+    dependencies: str = ""
+    """``Dependencies.version``."""
     is_from_format_1: bool = False
 
     def is_of(self, pipeline: Pipeline) -> bool:

@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     reason: str
     positions: dict[str, str]
     work: Work = Work("none", None, {})
+    dependencies: str = ""
 
 
 @dataclass

@@ -14,7 +14,7 @@ from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import Pipeline, Query
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.refresh.shaping import bind, with_declared_columns
+from airflow_refresh_provider.refresh.shaping import bind, check_names, whole_definition
 from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT
@@ -47,10 +47,8 @@ def peek(environment: Environment, table: Source, *, limit: int, cancellation: C
 def try_plan(environment: Environment, pipeline: Pipeline, cancellation: Cancellation) -> None:
     """Raises what a refresh would, short of running the query."""
     with cancellation.timing(), open_engine(environment).workspace(cancellation) as workspace:
-        compute = workspace.compute
-        sql = with_declared_columns(compute, pipeline, _over_all_rows(workspace, pipeline.query, pipeline.dialect))
-        conditions = [f"({compute.translate(rule.condition, pipeline.dialect)})" for rule in pipeline.expectations]
-        compute.describe(f"SELECT * FROM ({sql}) AS _result WHERE {' AND '.join(conditions) or '1 = 1'}")
+        sql = whole_definition(workspace.compute, pipeline, lambda reference: workspace.rows(reference.source))
+        check_names(workspace.compute.describe(sql))
 
 
 def _over_all_rows(workspace: Workspace, query: Query, dialect: str) -> str:

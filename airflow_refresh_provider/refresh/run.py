@@ -93,6 +93,7 @@ def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoi
         kind=refresh.pipeline.kind,
         fingerprint=refresh.pipeline.fingerprint,
         positions=plan.positions,
+        dependencies=plan.dependencies,
         life_id=previous.life_id if previous else uuid.uuid4().hex,
         data_id=previous.data_id if previous and counts is None else uuid.uuid4().hex,
         rows=work.write.rows if isinstance(work.write, Replace) else rows_before + written,

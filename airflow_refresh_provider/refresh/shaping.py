@@ -35,6 +35,17 @@ def bind(compute: Compute, query: Query, dialect: str, rows: Callable[[Reference
     return compute.translate(query.render(relation), dialect)
 
 
+def whole_definition(compute: Compute, pipeline: Pipeline, rows: Callable[[Reference], Name]) -> str:
+    """One query with all of a definition's SQL in it, for the compute to examine but not to run."""
+    sql = bind(compute, pipeline.query, pipeline.dialect, rows)
+    if pipeline.columns:
+        sql = with_declared_columns(compute, pipeline, sql)
+    if not pipeline.expectations:
+        return sql
+    conditions = [f"({compute.translate(rule.condition, pipeline.dialect)})" for rule in pipeline.expectations]
+    return f"SELECT * FROM ({sql}) AS _result WHERE {' AND '.join(conditions)}"
+
+
 def shape(compute: Compute, pipeline: Pipeline, sql: str) -> Shaped:
     """Run the query, and enforce the expectations on its result."""
     staged = compute.stage(with_declared_columns(compute, pipeline, sql))
@@ -54,12 +65,17 @@ def shape(compute: Compute, pipeline: Pipeline, sql: str) -> Shaped:
     return Shaped(f"SELECT * FROM {staged} WHERE {kept}", total, violations)
 
 
+def check_names(fields: list[Field]) -> None:
+    if twice := [name for name, count in Counter(field.name for field in fields).items() if count > 1]:
+        raise InvalidValue(f"The query gives two columns named '{twice[0]}'. Give one an alias.")
+
+
 def with_declared_columns(compute: Compute, pipeline: Pipeline, sql: str) -> str:
-    names = [field.name for field in compute.describe(sql)]
+    fields = compute.describe(sql)
     if not pipeline.columns:
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise InvalidValue(f"The query gives two columns named '{twice[0]}'. Give one an alias.")
+        check_names(fields)
         return sql
+    names = [field.name for field in fields]
     given = [column for column in pipeline.columns if not column.generated]
     if len(given) != len(names):
         raise InvalidValue(

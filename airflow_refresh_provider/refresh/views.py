@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.protocols import Change, Obstacle, Since
+from airflow_refresh_provider.engines.protocols import Change, Dependencies, Obstacle, Since
 from airflow_refresh_provider.errors import InvalidValue, SourceError
 from airflow_refresh_provider.incremental.analysis import view_obstacle
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -16,6 +16,7 @@ from airflow_refresh_provider.refresh.plan import (
     describe_changes,
     positions_of,
 )
+from airflow_refresh_provider.refresh.shaping import whole_definition
 from airflow_refresh_provider.refresh.strategies.maintain import maintain, source_obstacle
 from airflow_refresh_provider.refresh.strategies.recompute import recompute
 
@@ -23,19 +24,27 @@ _FUNCTION = Change("unknown", None, "has no known version", Obstacle("is a funct
 
 
 def plan_view(refresh: Refresh) -> Plan:
+    dependencies = Dependencies()
+    if examine := refresh.transaction.dependencies:
+        dependencies = examine(whole_definition(refresh.compute, refresh.pipeline, refresh.all_rows))
+    return _plan(refresh, dependencies)._replace(dependencies=dependencies.version)
+
+
+def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
     pipeline, previous = refresh.pipeline, refresh.previous
     if (reason := refresh.reason_to_rebuild()) or not (previous and previous.is_of(pipeline)):
         changes = _compare(refresh, None)
-        _check_policy(pipeline, changes)
+        _check_policy(pipeline, changes, dependencies)
         return Plan(
             "recomputed", reason or "the definition changed", positions_of(changes), recompute(refresh, changes)
         )
 
     changes = _compare(refresh, previous)
     positions = positions_of(changes)
-    if not pipeline.query.volatile and all(change.kind == "none" for change in changes.values()):
+    outdated = _outdated(pipeline, previous, dependencies)
+    if not outdated and all(change.kind == "none" for change in changes.values()):
         return Plan("no_change", NOTHING_NEW, positions)
-    maintained = maintain(refresh, changes)
+    maintained = outdated or maintain(refresh, changes)
     if isinstance(maintained, Work):
         return Plan("incremental", describe_changes(changes), positions, maintained)
     if pipeline.policy == "incremental_strict":
@@ -44,6 +53,15 @@ def plan_view(refresh: Refresh) -> Plan:
             "Run a full refresh, or take STRICT away."
         )
     return Plan("recomputed", maintained.why, positions, recompute(refresh, changes))
+
+
+def _outdated(pipeline: Pipeline, previous: Checkpoint, dependencies: Dependencies) -> Obstacle | None:
+    """Why the stored result may be wrong even for the rows that it was made from."""
+    if unsteady := pipeline.query.volatile or dependencies.unsteady:
+        return Obstacle(f"the query uses {unsteady}")
+    if dependencies.version != previous.dependencies and not previous.is_from_format_1:
+        return Obstacle("a column, type, function, policy or setting that it depends on changed")
+    return None
 
 
 def _compare(refresh: Refresh, checkpoint: Checkpoint | None) -> SourceChanges:
@@ -58,13 +76,15 @@ def _compare(refresh: Refresh, checkpoint: Checkpoint | None) -> SourceChanges:
     return changes
 
 
-def _check_policy(pipeline: Pipeline, changes: SourceChanges) -> None:
+def _check_policy(pipeline: Pipeline, changes: SourceChanges, dependencies: Dependencies) -> None:
     """A view that asks to be incremental and never could be is refused when it is built."""
     if pipeline.policy not in ("incremental", "incremental_strict"):
         return
     obstacles = [
         view_obstacle(pipeline, [source]) or source_obstacle(source, change) for source, change in changes.items()
     ]
+    if dependencies.unsteady:
+        obstacles = [f"the query uses {dependencies.unsteady}"]
     if obstacles and all(obstacles):
         raise InvalidValue(
             f"{pipeline.name} can't be refreshed incrementally: {obstacles[0]}. Or use REFRESH POLICY AUTO."

@@ -10,8 +10,7 @@ import msgspec
 import pendulum
 
 from airflow_refresh_provider.assets import dag_asset_uri
-from airflow_refresh_provider.runtime.state import WATCHER_KEY, load
-from airflow_refresh_provider.watching.spec import WatcherState
+from airflow_refresh_provider.runtime.state import watcher_state
 from airflow_refresh_provider.watching.watch import Signal
 
 
@@ -61,9 +60,11 @@ def what_changed(context: Mapping[str, Any] | None = None) -> Changes:
     run = context["dag_run"]
     payloads, by_other_assets = triggering_payloads(context)
     signal = max((msgspec.convert(payload, Signal) for payload in payloads), key=lambda found: found.at, default=None)
-    state = None if signal else load(WatcherState, dag_asset_uri(run.dag_id), WATCHER_KEY)
-    if state and run.run_type == "asset_triggered" and not by_other_assets:  # Airflow may leave events out.
-        signal = state.watch.signal
+    state = None if signal else watcher_state(run.dag_id)
+    # Airflow may leave events out, and a run that is started beside a backfill has none.
+    is_ours = run.run_type == "asset_triggered" and not by_other_assets
+    if state and (latest := state.watch.signal) and (is_ours or latest.run_id == run.run_id):
+        signal = latest
     if signal is None:
         kind = {"asset_triggered": "asset", "scheduled": "schedule"}.get(run.run_type, "manual")
         started = (run.start_date or run.run_after).timestamp()

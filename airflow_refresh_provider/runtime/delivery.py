@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -19,6 +20,12 @@ class Receipts(Stored):
     claimed_by: str | None = None
 
 
+def is_replay(context: Mapping[str, Any]) -> bool:
+    """A backfill or a cleared run redoes past work. Nothing holds it back, and it uses up no change."""
+    run = context["dag_run"]
+    return bool(run.run_type == "backfill" or run.clear_number)
+
+
 class Delivery(Generic[T]):
     """A task can't know how its run will end. It makes a claim, which the next run confirms if that one succeeded."""
 
@@ -31,7 +38,7 @@ class Delivery(Generic[T]):
         # A run also counts as a success when a task fails and a later one covers for it.
         delivered = (
             claimant is not None
-            and compat.count_runs(dag_id, "success", run_id=claimant)
+            and compat.count_runs(dag_id, "success", among=[claimant])
             and compat.count_tasks(dag_id, task_id, claimant, "success")
         )
         self._confirmed = receipts.claimed if delivered else receipts.confirmed

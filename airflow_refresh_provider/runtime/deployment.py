@@ -2,39 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import dag_asset_uri
 from airflow_refresh_provider.runtime.polling import Subscription
-from airflow_refresh_provider.runtime.state import HALT_KEY, WATCHER_KEY, load, save
+from airflow_refresh_provider.runtime.state import HALT_KEY, RECEIPT_KEY, WATCHER_KEY, load, save, watcher_state
 from airflow_refresh_provider.watching.readings import Reading
-from airflow_refresh_provider.watching.spec import Halt, Watched, WatcherState
+from airflow_refresh_provider.watching.spec import Halt, Receipt, Watched, WatcherState
 from airflow_refresh_provider.watching.watch import Runs
 
 
 class AirflowDeployment:
-    async def count_runs(self, dag_id: str, *, is_known_to_run: bool) -> Runs:
+    async def count_runs(self, dag_id: str, *, is_known_to_run: bool, among: Sequence[str] = ()) -> Runs:
+        in_states = partial(compat.count_runs, dag_id, among=among)
+
         def count() -> Runs:
-            if active := compat.count_runs(dag_id, "queued", "running"):
-                running = active if is_known_to_run else compat.count_runs(dag_id, "running")
+            if active := in_states("queued", "running"):
+                running = active if is_known_to_run else in_states("running")
                 return Runs(queued=max(active - running, 0), running=running)
-            return Runs(succeeded=compat.count_runs(dag_id, "success"), failed=compat.count_runs(dag_id, "failed"))
+            return Runs(succeeded=in_states("success"), failed=in_states("failed"))
 
         return await compat.ask_airflow(count)
+
+    async def run_ids(self, dag_id: str, task_id: str) -> list[str]:
+        return await compat.ask_airflow(partial(compat.run_ids, dag_id, task_id))
 
     async def has_active_run(self, dag_id: str) -> bool:
         return bool(await compat.ask_airflow(partial(compat.count_runs, dag_id, "queued", "running")))
 
     async def load_state(self, dag_id: str) -> WatcherState | None:
-        return await compat.ask_airflow(partial(load, WatcherState, dag_asset_uri(dag_id), WATCHER_KEY))
+        return await compat.ask_airflow(partial(watcher_state, dag_id))
 
     async def save_state(self, state: WatcherState) -> None:
         await compat.ask_airflow(partial(save, state, dag_asset_uri(state.spec.dag_id), WATCHER_KEY))
 
     async def load_halt(self, dag_id: str) -> Halt | None:
         return await compat.ask_airflow(partial(load, Halt, dag_asset_uri(dag_id), HALT_KEY))
+
+    async def load_receipt(self, dag_id: str) -> Receipt | None:
+        return await compat.ask_airflow(partial(load, Receipt, dag_asset_uri(dag_id), RECEIPT_KEY))
 
     async def poll_once(self, sources: Mapping[str, Watched]) -> dict[str, Reading]:
         with Subscription(sources) as subscription:

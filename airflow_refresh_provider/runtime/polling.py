@@ -21,6 +21,8 @@ from airflow_refresh_provider.watching.spec import Watched
 
 _LONGEST_BACK_OFF = 60
 _SHORTEST_PAUSE = 0.05
+_CONNECTION_CHECK = 300
+"""A connection that is pointed elsewhere may go on working where it was."""
 
 
 async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:
@@ -61,6 +63,7 @@ class _Lane:
         self._requests: list[tuple[asyncio.Future[None], list[str]]] = []
         self._hurry = asyncio.Event()
         self._probe: ProbeThread | None = None
+        self._connections, self._connections_read_at = connections.Connections(), 0.0
         self._interval: float = 1
         self._set_interval: float | None = None
         self._timeout: float = 0
@@ -112,8 +115,13 @@ class _Lane:
 
     async def _poll(self, sources: list[Source], exact: list[Source]) -> dict[str, Reading]:
         try:
+            if self._probe and await self._connections_were_edited(sources):
+                self._drop_probe()
             if self._probe is None:
-                environment = await compat.ask_airflow(partial(connections.environment, self._key.conn_id))
+                self._connections, self._connections_read_at = connections.Connections(), time.monotonic()
+                environment = await compat.ask_airflow(
+                    partial(connections.environment, self._key.conn_id, known=self._connections)
+                )
                 self._probe = ProbeThread(environment)
                 self._timeout, self._set_interval = (
                     settings.seconds("probe_timeout"),
@@ -133,6 +141,14 @@ class _Lane:
             conn_id, _, place = self._key
             fault = Fault(f"Can't probe {conn_id or place or 'Delta tables'}: {connections.describe_error(error)}")
             return {source.key: fault for source in sources}
+
+    async def _connections_were_edited(self, sources: list[Source]) -> bool:
+        """Asks Airflow only if a source is being tried again, or it hasn't been asked for long."""
+        is_retry = self._faults and any(source.key in self._faults for source in sources)
+        if time.monotonic() - self._connections_read_at < (1 if is_retry else _CONNECTION_CHECK):
+            return False
+        self._connections_read_at = time.monotonic()
+        return await compat.ask_airflow(self._connections.were_edited)
 
     def _drop_probe(self) -> None:
         if self._probe:

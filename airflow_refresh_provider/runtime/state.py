@@ -8,13 +8,16 @@ from typing import TypeVar
 from msgspec import ValidationError
 
 from airflow_refresh_provider import compat
+from airflow_refresh_provider.assets import dag_asset_uri
 from airflow_refresh_provider.stored import NewerFormat, Stored
+from airflow_refresh_provider.watching.spec import WatcherState
 
 log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Stored)
 
 WATCHER_KEY = "watcher"
 HALT_KEY = "halt"
+RECEIPT_KEY = "receipt"
 
 
 def load(shape: type[S], asset: str | None, key: str) -> S | None:
@@ -29,3 +32,7 @@ def load(shape: type[S], asset: str | None, key: str) -> S | None:
 
 def save(value: Stored, asset: str | None, key: str) -> None:
     compat.write_state(asset, key, value.to_data())
+
+
+def watcher_state(dag_id: str) -> WatcherState | None:
+    return load(WatcherState, dag_asset_uri(dag_id), WATCHER_KEY)

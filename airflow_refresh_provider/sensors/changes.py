@@ -12,6 +12,7 @@ from airflow.sdk import BaseSensorOperator, PokeReturnValue
 from airflow_refresh_provider.model.triggers import DataTrigger, Duration, FileArrival, TableUpdate
 from airflow_refresh_provider.operators.tracker import Tracker, with_inlets
 from airflow_refresh_provider.runtime.changes import Changes
+from airflow_refresh_provider.runtime.delivery import is_replay
 from airflow_refresh_provider.triggers.waiting import ChangeTrigger, Detection
 
 if TYPE_CHECKING:
@@ -25,9 +26,11 @@ class _ChangeSensor(BaseSensorOperator):
         self.deferrable = deferrable
 
     def execute(self, context: Context) -> Any:
+        tracker = Tracker(self._trigger, context)
+        if is_replay(context) and tracker.is_overtaken:  # One that is cleared after it timed out waits again.
+            return tracker.everything()
         if not self.deferrable:
             return super().execute(context)
-        tracker = Tracker(self._trigger, context)
         # Quicker, and Airflow can fail a task that resumes before the executor has reported its deferral.
         if changes := tracker.look(0):
             return changes

@@ -11,39 +11,9 @@ from sqlglot.errors import SqlglotError
 QUOTES_KEEP_CASE = "quotes_keep_case"
 """A key in a tree's ``meta``."""
 
-_VOLATILE = {
-    *("current_timestamp", "current_date", "current_time", "current_datetime", "localtime", "localtimestamp"),
-    *("now", "getdate", "curdate", "curtime", "sysdate", "systimestamp", "today", "timeofday"),
-    *("clock_timestamp", "statement_timestamp", "transaction_timestamp", "utc_timestamp", "utc_date", "utc_time"),
-    *("rand", "randn", "random", "random_normal", "randstr", "uniform", "shuffle", "nextval"),
-    *("uuid", "uuidv4", "uuidv7", "gen_random_uuid", "uuid_generate_v1", "uuid_generate_v4"),
-}
-_READS_AS_TIME = (exp.Func, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
-_CLOCK_WORDS = ("now", "today", "yesterday", "tomorrow")
-
 
 def function_name(call: exp.Func) -> str:
     return (call.name if isinstance(call, exp.Anonymous) else call.sql_name()).lower()
-
-
-def volatile_call(tree: exp.Expr) -> str | None:
-    """Something in the tree that reads the clock or random values."""
-    for node in tree.walk():
-        if isinstance(node, exp.TableSample):
-            return "TABLESAMPLE"
-        if (
-            isinstance(node, exp.Literal)
-            and node.name.lower() in _CLOCK_WORDS
-            and isinstance(node.parent, _READS_AS_TIME)
-        ):
-            if not isinstance(node.parent, exp.Connector | exp.If | exp.Case | exp.Coalesce):
-                return f"'{node.name}'"
-        elif isinstance(node, exp.Func):
-            name = function_name(node)
-            # Without their last argument these two start from the current time.
-            if name in _VOLATILE or (name, len(node.expressions)) in (("unix_timestamp", 0), ("age", 1)):
-                return f"{name}()"
-    return None
 
 
 def cte_of(table: exp.Table) -> exp.CTE | None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,11 +16,10 @@ from sqlglot.errors import SqlglotError
 
 from airflow_refresh_provider.assets import LAKEHOUSE, SCHEME, STAND_IN_PREFIX, TASK_ID, name_in
 from airflow_refresh_provider.compat import metadata, usage
+from airflow_refresh_provider.model.run_dates import DATE_NAME, TEMPLATE, dates_in_templates, lacking_dates
 from airflow_refresh_provider.sql.trees import cte_of
 from airflow_refresh_provider.status.savings import days_ago
 
-_DATES = r"(?:ds|ts)(?:_nodash\w*)?|logical_date|execution_date|(?:prev_)?data_interval_(?:start|end)\w*|prev_(?:start|end)_date_success"
-_TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _UNKNOWN = "_templated_"
 _FILE_SCHEMES = ("file", "s3", "gs", "gcs", "abfs", "abfss")
 _TableOn = tuple[str | None, str]
@@ -60,13 +60,13 @@ def _advice(load: usage.Load) -> dict[str, Any]:
         f"The inlet {uri} names no connection. Add a TableUpdate for it." for uri in sorted(others - set(folders))
     ]
     line = f"schedule=schedule_on({load.dag_id!r}, {', '.join(triggers)}), max_active_runs=1" if triggers else None
-    if any(task["task_id"] == TASK_ID and task.get("doc_json") for task in tasks):
+    if is_pipeline := any(task["task_id"] == TASK_ID and task.get("doc_json") for task in tasks):
         line, notes = None, ["It is a SQL pipeline. Write TRIGGER ON UPDATE in place of its SCHEDULE."]
     elif not triggers:
         notes.append("No table was found in its inlets or its SQL.")
-    dates = _date_uses(json.dumps(tasks), usage.source_code(load.dag_id)) if line else []
+    dates = [] if is_pipeline else _date_uses(tasks, usage.source_code(load.dag_id))
     if dates:
-        notes.append(f"Triggered runs have no {', '.join(dates)}. Use what_changed() or dag_run.run_after first.")
+        notes.append(lacking_dates(dates))
     return {
         "dag_id": load.dag_id,
         "schedule": load.summary,
@@ -94,7 +94,7 @@ def _table_on(uri: str) -> _TableOn:
 
 
 def _parse(sql: str) -> list[exp.Expr] | None:
-    plain = _TEMPLATE.sub(lambda found: _UNKNOWN if found[0].startswith("{{") else " ", sql)
+    plain = TEMPLATE.sub(lambda found: _UNKNOWN if found[0].startswith("{{") else " ", sql)
     for dialect in ("postgres", "databricks", "snowflake", "bigquery", "tsql"):
         try:
             return [tree for tree in sqlglot.parse(plain, read=dialect) if tree]
@@ -126,7 +126,13 @@ def _read_sql(task: dict[str, Any], reads: set[_TableOn], writes: set[_TableOn])
                 (writes if is_written else reads).add((conn_id, name))
 
 
-def _date_uses(tasks: str, code: str) -> list[str]:
-    in_templates = re.findall(rf"\b({_DATES})\b", " ".join(_TEMPLATE.findall(tasks)))
-    in_python = re.findall(rf"""(?:\[["']|def \w+\((?:[^)]*,)?\s*)({_DATES})\b""", code)
-    return sorted({*in_templates, *in_python})
+def _date_uses(tasks: list[dict[str, Any]], code: str) -> list[str]:
+    """Of this DAG's own functions: its file may hold other DAGs."""
+    names = {str(task.get("python_callable_name")).rpartition(".")[2] for task in tasks}
+    words: set[object] = set()
+    with suppress(SyntaxError):
+        for function in ast.walk(ast.parse(code)):
+            if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef) and function.name in names:
+                words |= {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+                words |= {node.value for node in ast.walk(function) if isinstance(node, ast.Constant)}
+    return sorted({*dates_in_templates(json.dumps(tasks)), *filter(DATE_NAME.fullmatch, map(str, words))})

@@ -20,6 +20,7 @@ from airflow_refresh_provider.timing.schedules import describe_schedule
 
 _PEEK_TIMEOUT = 20
 _MOST_NODES = 40
+_FINISHED_FIRST = "the refresh finished before the stop reached it; "
 
 
 def published(status: Status) -> Published | None:
@@ -102,7 +103,8 @@ def run_summary(run: Run) -> dict[str, Any]:
         "seconds": round((run.end - run.start).total_seconds(), 1) if run.start and run.end else None,
         "state": run.state,
         "outcome": outcome_of(run),
-        **{key: run.report.get(key) for key in ("method", "rows_written", "rows_inserted", "rows_deleted", "reason")},
+        **{key: run.report.get(key) for key in ("method", "rows_written", "rows_inserted", "rows_deleted")},
+        "reason": _FINISHED_FIRST * run.finished_first + reason if (reason := run.report.get("reason")) else None,
     }
 
 

@@ -22,6 +22,7 @@ from airflow_refresh_provider.stored import NewerFormat
 from airflow_refresh_provider.watching.spec import WatcherState
 
 PIPELINE_KINDS = ("materialized view", "streaming table")
+_MOST_RUNS_SEARCHED = 100
 
 
 def iso(moment: datetime | None) -> str | None:
@@ -30,7 +31,7 @@ def iso(moment: datetime | None) -> str | None:
 
 def outcome_of(run: Run) -> str:
     """A later task can fail a run whose refresh went well."""
-    return str(run.report.get("outcome", run.state)) if run.state == "success" else run.state
+    return str(run.report.get("outcome", run.state)) if run.state == "success" or run.finished_first else run.state
 
 
 @dataclass(frozen=True)
@@ -80,23 +81,39 @@ def _is_listed(dag: Dag) -> bool:
     return not dag.dag_id.startswith(HEALTH_PREFIX) and not is_other
 
 
+def _last_refresh(dag_id: str, by_state: dict[str, Run]) -> Run | None:
+    """A run can be green without its refresh, and red after it."""
+    runs = [by_state[state] for state in ("success", "failed") if state in by_state]
+    if "success" in by_state and not by_state["success"].refreshed:
+        runs = metadata.history(dag_id, limit=_MOST_RUNS_SEARCHED)
+    return max((run for run in runs if run.refreshed and run.end), key=lambda run: run.end or 0, default=None)
+
+
 def statuses(only: str | None = None) -> list[Status]:
     dags = [dag for dag in metadata.managed_dags(only) if _is_listed(dag)]
     stored = metadata.states([dag.dag_id for dag in dags if dag.is_watched], WATCHER_KEY)
     services, now, found = metadata.services(), time.time(), []
     runs: dict[str, dict[str, Run]] = defaultdict(dict)
+    backfills: dict[str, Run] = {}
     for run in metadata.notable_runs([dag.dag_id for dag in dags]):
-        runs[run.dag_id][run.state] = run
+        if run.kind != "backfill":
+            runs[run.dag_id][run.state] = run
+        elif run.state in metadata.ACTIVE:
+            backfills[run.dag_id] = run
     for dag in dags:
         state, by_state = None, runs[dag.dag_id]
         with suppress(KeyError, msgspec.MsgspecError, NewerFormat):
             state = WatcherState.from_json(stored[dag.dag_id])
         active = by_state.get("running") or by_state.get("queued")
+        is_pipeline = any(kind in dag.tags for kind in PIPELINE_KINDS)
+        if is_pipeline:  # It has no health DAG to start runs beside a backfill.
+            active = active or backfills.get(dag.dag_id)
         ended = [run for run in by_state.values() if run.state not in metadata.ACTIVE]
         last = max(ended, key=lambda run: run.end.timestamp() if run.end else 0, default=None)
         watched = [source_uri(it.source, it.conn_id) for it in state.spec.sources.values()] if state else []
         answer = explain(dag, active, last, state, services, now)
-        found.append(Status(dag, answer, active, last, by_state.get("success"), sorted({*dag.inlets, *watched})))
+        success = _last_refresh(dag.dag_id, by_state) if is_pipeline else by_state.get("success")
+        found.append(Status(dag, answer, active, last, success, sorted({*dag.inlets, *watched})))
     return found
 
 

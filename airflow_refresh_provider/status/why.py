@@ -44,6 +44,10 @@ def explain(
         return Answer("blocked", "no triggerer is running")
     if not services.has_scheduler:
         return Answer("blocked", "no scheduler is running")
+    if active and active.kind == "backfill" and active.state == "queued" and dag.is_watched:
+        return Answer(
+            "blocked", "a backfill has queued runs, which hold back triggered ones; let it finish, or cancel it"
+        )
     if active:
         is_running = active.state == "running"
         return Answer(
@@ -54,7 +58,12 @@ def explain(
         planned = f"the next scheduled run is at {_at(dag.next_run)}"
         answer = Answer("fresh", f"{answer.why}; {planned}") if answer else Answer("scheduled", planned)
     answer = answer or Answer("manual", "it has no active schedule or trigger, and runs when you start it")
-    if last and last.state == "failed" and answer.state in ("retry", "parked", "scheduled", "manual"):
+    if last and last.finished_first and answer.state not in ("retry", "parked"):
+        return answer._replace(why=f"{answer.why}; the last refresh finished before its stop")
+    if last and last.state == "success" and answer.state == "retry" and not last.report:
+        return answer._replace(why=f"{answer.why} (it is green, but its refresh didn't run)")
+    has_failed = last is not None and "failed" in (last.state, last.report.get("outcome"))
+    if last and has_failed and answer.state in ("retry", "parked", "scheduled", "manual"):
         cause = f" ({last.report['reason'].splitlines()[0]})" if last.report.get("reason") else ""
         return answer._replace(why=answer.why + ("" if dag.is_watched else "; the last run failed") + cause)
     return answer

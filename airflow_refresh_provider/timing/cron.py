@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
@@ -93,6 +94,15 @@ class QuartzCron(ZonedCron):
 
     def __init__(self, expression: str, timezone: str = "UTC") -> None:
         super().__init__(expression, timezone, QuartzFields)
+        check_ranges(self.expression)
+
+
+def check_ranges(expression: str) -> None:
+    """Apart from parsing, so that a stored schedule with such a range still opens."""
+    if mixed := re.search(r"\d+-[A-Z]{3}|[A-Z]{3}-\d+", expression.upper()):
+        raise InvalidValue(
+            f"Bad cron expression '{expression}': the range '{mixed[0]}' must be two names or two numbers."
+        )
 
 
 def is_unix_cron(expression: str) -> bool:
@@ -102,6 +112,4 @@ def is_unix_cron(expression: str) -> bool:
 @lru_cache(maxsize=1024)
 def parse_cron(expression: str, timezone: str = "UTC") -> ZonedCron:
     """Five fields as Unix cron, anything else as Quartz."""
-    if is_unix_cron(expression):
-        return ZonedCron(expression, timezone, _UnixFields)
-    return QuartzCron(expression, timezone)
+    return ZonedCron(expression, timezone, _UnixFields if is_unix_cron(expression) else QuartzFields)

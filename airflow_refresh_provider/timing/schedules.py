@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from msgspec import Struct
 
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.timing.cron import parse_cron
+from airflow_refresh_provider.timing.cron import check_ranges, is_unix_cron, parse_cron
 from airflow_refresh_provider.timing.durations import Seconds, describe_duration, to_seconds
 
 MIN_SPACING = 10
@@ -51,6 +51,8 @@ Schedule = EverySchedule | CronSchedule | OnUpdate
 
 
 def cron_schedule(expression: str, timezone: str) -> CronSchedule:
+    if not is_unix_cron(expression):
+        check_ranges(expression)
     return CronSchedule(parse_cron(expression, str(timezone)).expression, str(timezone))
 
 

@@ -27,7 +27,11 @@ _AFTER_ERROR = 5
 
 def watched_asset(spec: WatchSpec) -> Asset:
     uri = dag_asset_uri(spec.dag_id)
-    return Asset(name=uri, uri=uri, watchers=[AssetWatcher(name="refresh", trigger=UpdateWatcher(spec.to_json()))])
+    return Asset(name=uri, uri=uri, watchers=[asset_watcher(spec)])
+
+
+def asset_watcher(spec: WatchSpec) -> AssetWatcher:
+    return AssetWatcher(name="refresh", trigger=UpdateWatcher(spec.to_json()))
 
 
 class UpdateWatcher(BaseEventTrigger):
@@ -50,7 +54,8 @@ class UpdateWatcher(BaseEventTrigger):
                     log.exception("The watcher of %s hit an error, and tries again shortly", spec.dag_id)
                     await asyncio.sleep(_AFTER_ERROR)
                 else:
-                    yield TriggerEvent(msgspec.to_builtins(signal))
+                    if not signal.run_id:
+                        yield TriggerEvent(msgspec.to_builtins(signal))
 
 
 async def _resume(spec: WatchSpec, subscription: Subscription) -> Watcher:

@@ -76,7 +76,8 @@ def _follow_up(signal: Signal, now: float, show_time: ShowTime) -> Decision:
     again = signal.at + min(_FIRST_REPEAT << min(signal.repeats, 4), _SLOWEST_REPEAT)
     if now >= again:
         return Decision("due", "no run has started yet", triggers=tuple(signal.triggers), fault=signal.fault)
-    return Decision("signalled", f"asked for a run at {show_time(signal.at)}; waiting for the scheduler", again)
+    awaited = "its health DAG, which starts runs during a backfill" if signal.run_id else "the scheduler"
+    return Decision("signalled", f"asked for a run at {show_time(signal.at)}; waiting for {awaited}", again)
 
 
 def _decide_rule(rule: Rule, watch: Watch, now: float, show_time: ShowTime) -> Decision:

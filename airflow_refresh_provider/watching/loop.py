@@ -8,6 +8,7 @@ from math import inf
 
 from airflow_refresh_provider.watching.decision import Decision, decide
 from airflow_refresh_provider.watching.readings import Reading, Version
+from airflow_refresh_provider.watching.runs import RunInspector
 from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
 from airflow_refresh_provider.watching.surroundings import Clock, Deployment, Patience, Sources
 from airflow_refresh_provider.watching.upstream import UpstreamWait
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _COUNT_WHILE_WAITING = 30
 """A manual or scheduled run can deal with a change that is still waiting."""
+_COUNT_CLOSELY = 3
 _SAVE_SPACING = 3
 
 
@@ -41,6 +43,7 @@ class Watcher:
         self._state = WatcherState(spec, self._watch)
         self._saved = self._essence() if stored and stored.spec == spec and not stored.held else b""
         self._watch.keep_only({*spec.sources, DEFINITION} if spec.fingerprint else {*spec.sources})
+        self._runs = RunInspector(spec, self._watch, deployment)
         self._counted_at = self._idle_at = 0.0
         self._upstream: UpstreamWait | None = None
         self._tick = self._next_tick(0)
@@ -103,28 +106,24 @@ class Watcher:
 
     async def _count_runs(self) -> Runs:
         watch = self._watch
-        runs = await self._deployment.count_runs(self._spec.dag_id, is_known_to_run=watch.start_seen)
-        retry = not watch.shows_failure(runs) or await self._may_retry()
+        if watch.stopped and await self._runs.finished_after_all(watch.stopped):
+            watch.accept(watch.stopped)
+        runs = await self._runs.count()
+        ending = await self._runs.ending_in(runs)
         self._counted_at = self._clock()
-        watch.count(runs, self._counted_at, retry=retry)
+        watch.count(runs, self._counted_at, ending)
         if not watch.busy and not watch.signal:
             self._idle_at = self._counted_at
         return runs
 
-    async def _may_retry(self) -> bool:
-        signal, baseline = self._watch.signal, self._watch.baseline
-        if not signal or not baseline:
-            return True
-        if any(rule.name in signal.triggers and not rule.retry for rule in self._spec.rules):
-            return False
-        halt = await self._deployment.load_halt(self._spec.dag_id)
-        return halt is None or halt.failed_before != baseline.runs.failed
-
     def _next_count(self) -> float:
-        if self._watch.signal or self._watch.busy:  # Often at first, and less as a run goes on.
+        watch = self._watch
+        if watch.signal or watch.busy:  # Often at first, and less as a run goes on.
             longest = 10 if self._idle_at else 2
             return self._counted_at + min(max((self._counted_at - self._idle_at) / 10, 1), longest)
-        return self._counted_at + _COUNT_WHILE_WAITING if self._watch.pending else inf
+        has_just_stopped = watch.stopped and self._counted_at < (watch.last_end or 0) + _COUNT_WHILE_WAITING
+        pause = _COUNT_CLOSELY if has_just_stopped or self._spec.listed_task else _COUNT_WHILE_WAITING
+        return self._counted_at + pause if watch.pending else inf
 
     def _next_tick(self, now: float) -> float:
         ticks = (rule.at.tick_after(now) for rule in self._spec.rules if rule.at)

@@ -32,6 +32,8 @@ class WatchSpec(Stored):
     fingerprint: str | None = None
     """Of a SQL pipeline, whose own task also reports lasting faults."""
     upstream: list[Upstream] = []
+    listed_task: str | None = None
+    """Of a hand-written DAG that can be backfilled: any one task, whose instances list the DAG's runs."""
 
 
 class WatcherState(Stored):
@@ -43,10 +45,18 @@ class WatcherState(Stored):
 
 
 class Halt(Stored):
-    """A run timed out or was stopped, so the watcher shouldn't try it again."""
+    """A run was stopped, so the watcher shouldn't try it again."""
 
     failed_before: int
     """The DAG's count of failed runs until then. It tells which failure is meant, without comparing clocks."""
+
+
+class Receipt(Stored):
+    """A pipeline's own word on its last refresh that succeeded or timed out."""
+
+    baseline_at: float
+    """Of the watcher's baseline as the refresh began, whose versions it therefore read."""
+    timed_out: bool = False
 
 
 def watch_spec(dag_id: str, triggers: Sequence[DataTrigger]) -> WatchSpec:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from airflow_refresh_provider.watching.readings import Reading
-from airflow_refresh_provider.watching.spec import Halt, Watched, WatcherState
+from airflow_refresh_provider.watching.spec import Halt, Receipt, Watched, WatcherState
 from airflow_refresh_provider.watching.watch import Runs
 
 Clock = Callable[[], float]
@@ -24,8 +24,11 @@ class Sources(Protocol):
 
 
 class Deployment(Protocol):
-    async def count_runs(self, dag_id: str, *, is_known_to_run: bool) -> Runs:
-        """With ``is_known_to_run``, active runs count as running, which saves a request."""
+    async def count_runs(self, dag_id: str, *, is_known_to_run: bool, among: Sequence[str] = ()) -> Runs:
+        """Of all runs, or ``among`` these ids. With ``is_known_to_run``, active ones count as running, unasked."""
+
+    async def run_ids(self, dag_id: str, task_id: str) -> list[str]:
+        """Of all runs that have this task. It costs as much as the DAG's history is long."""
 
     async def has_active_run(self, dag_id: str) -> bool: ...
 
@@ -34,6 +37,8 @@ class Deployment(Protocol):
     async def save_state(self, state: WatcherState) -> None: ...
 
     async def load_halt(self, dag_id: str) -> Halt | None: ...
+
+    async def load_receipt(self, dag_id: str) -> Receipt | None: ...
 
     async def poll_once(self, sources: Mapping[str, Watched]) -> dict[str, Reading]:
         """Readings from a poll that starts after this call."""

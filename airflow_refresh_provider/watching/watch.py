@@ -3,12 +3,13 @@
 A watcher can count its DAG's runs but not list them. So, at a moment when no run is active, it takes a
 baseline: the versions seen so far and the counts. A run that succeeds after that started after those versions
 were committed, so they are accepted. On anything else they stay pending, which makes the watcher level-triggered.
+A pipeline's run can be green without its refresh, so there the task also leaves a receipt that names the baseline.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ from airflow_refresh_provider.watching.readings import MOST_ARRIVALS, Fault, Rea
 
 DEFINITION = "(definition)"
 """The key under which a pipeline's fingerprint is watched like a source."""
+Ending = Literal["done", "retry", "park"]
+"""What the runs since a baseline did with its changes."""
 
 
 class Rule(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +47,8 @@ class Runs(Struct, frozen=True):
     running: int = 0
     succeeded: int = 0
     failed: int = 0
+    beside_backfill: bool = False
+    """A backfill is under way, so only the run of ``Signal.run_id`` is counted."""
 
 
 class Pending(Struct):
@@ -82,6 +87,8 @@ class Signal(Struct):
     since: float | None = None
     fault: str | None = None
     repeats: int = 0
+    run_id: str | None = None
+    """Set during a backfill, when Airflow starts no run for an asset event. The health DAG starts this one."""
 
 
 class Watch(Struct, omit_defaults=True):
@@ -94,6 +101,8 @@ class Watch(Struct, omit_defaults=True):
     pending: dict[str, Pending] = {}
     parked: dict[str, str] | None = None
     """Versions whose run timed out, was stopped or may not be retried."""
+    stopped: Baseline | None = None
+    """That of the parked run, whose refresh may yet turn out to have finished first."""
     outages: dict[str, Outage] = {}
     baseline: Baseline | None = None
     signal: Signal | None = None
@@ -126,20 +135,26 @@ class Watch(Struct, omit_defaults=True):
             for key in by_source.keys() - keys:
                 del by_source[key]
 
-    def count(self, runs: Runs, now: float, *, retry: bool = True) -> None:
-        """Take in a count of runs made after the last ``observe``. ``retry`` applies if it shows a failure."""
+    def count(self, runs: Runs, now: float, ending: Ending | None) -> None:
+        """Take in a count of runs made after the last ``observe``, and ``ending_in`` that count or a better verdict."""
         if runs.queued or runs.running:
             self.busy = True
             if runs.running and not self.start_seen:
                 self.last_start, self.start_seen = now, True
             return
-        if self.busy or (self.baseline and runs != self.baseline.runs):
-            self._settle(runs, now, retry)
+        if self.busy or (self.baseline and runs != self.baseline.runs and (self.signal or self._can_compare(runs))):
+            self._settle(ending, now)
         if self.signal is None:
-            self.baseline = Baseline(now, dict(self.seen), {}, runs) if self.pending else None
+            self._renew_baseline(_from_zero(runs), now)
 
-    def shows_failure(self, runs: Runs) -> bool:
-        return self.baseline is not None and runs.failed > self.baseline.runs.failed
+    def ending_in(self, runs: Runs) -> Ending | None:
+        """By the runs' states alone. None if no run has ended since the baseline."""
+        if self.baseline is None or runs.queued or runs.running or not self._can_compare(runs):
+            return None
+        before = self.baseline.runs
+        if runs.failed > before.failed:
+            return "retry"
+        return "done" if runs.succeeded > before.succeeded and runs.failed == before.failed else None
 
     def request_run(
         self, triggers: list[str], fault: str | None, readings: Mapping[str, Reading], runs: Runs, now: float
@@ -155,35 +170,51 @@ class Watch(Struct, omit_defaults=True):
         files = sorted({url for urls in arrived for url in urls})
         complete = len(files) <= MOST_ARRIVALS and (all(arrived) or self.accepted is None)
         repeats = self.signal.repeats + 1 if self.signal else 0
-        self.signal = Signal(now, triggers, tables, files[:MOST_ARRIVALS], complete, self.accepted_at, fault, repeats)
+        run_id = (self.signal and self.signal.run_id) or f"refresh__{now:.3f}" if runs.beside_backfill else None
+        self.signal = Signal(
+            now, triggers, tables, files[:MOST_ARRIVALS], complete, self.accepted_at, fault, repeats, run_id
+        )
         newest = {key: max(folder.arrivals).at for key, folder in folders.items() if folder.arrivals}
-        self.baseline = Baseline(now, dict(self.seen), newest, runs)
+        self.baseline = Baseline(now, dict(self.seen), newest, _from_zero(runs))
         return self.signal, self.baseline
 
     def essence(self) -> bytes:
         """Equal for two states when the difference isn't worth saving."""
-        baseline = replace(self.baseline, at=0) if self.baseline else None
-        return json.encode(replace(self, seen_at=None, baseline=baseline))
+        return json.encode(replace(self, seen_at=None))
 
     def accept(self, baseline: Baseline) -> None:
         self.accepted, self.accepted_at = dict(baseline.versions), baseline.at
         self.accepted_arrivals.update(baseline.arrived)
         self.pending.update(baseline.later)
-        self.failures, self.parked = 0, None
+        for key in baseline.later.keys() & self.accepted.keys():
+            if self.accepted[key] == self.seen.get(key):  # It went back, and the run may have read what was between.
+                self.accepted[key] = ""
+        self.failures, self.parked, self.stopped = 0, None, None
         self._forget_settled()
 
-    def _settle(self, runs: Runs, now: float, retry: bool) -> None:
+    def _can_compare(self, runs: Runs) -> bool:
+        return self.baseline is not None and self.baseline.runs.beside_backfill == runs.beside_backfill
+
+    def _renew_baseline(self, runs: Runs, now: float) -> None:
+        """One that still holds is kept, since a receipt names it by its time."""
+        old = self.baseline
+        if not self.pending:
+            self.baseline = None
+        elif old is None or old.later or (old.versions, old.runs) != (self.seen, runs):
+            self.baseline = Baseline(now, dict(self.seen), {}, runs)
+
+    def _settle(self, ending: Ending | None, now: float) -> None:
         before, signal = self.baseline, self.signal
-        if before and runs.succeeded > before.runs.succeeded and runs.failed == before.runs.failed:
+        if before and ending == "done":
             self.accept(before)
-        elif before and signal and self.shows_failure(runs):
+        elif before and signal and ending:
             if signal.fault:
                 for outage in self.outages.values():
                     outage.reported = outage.reported or outage.since < signal.at
-            elif retry:
+            elif ending == "retry":
                 self.failures += 1
             else:
-                self.failures, self.parked = 0, dict(before.versions)
+                self.failures, self.parked, self.stopped = 0, dict(before.versions), before
         # Times are those of the first look that showed the event, so a cooldown is never cut short.
         if not self.start_seen:
             self.last_start = now
@@ -215,3 +246,8 @@ class Watch(Struct, omit_defaults=True):
                 if self.baseline and self.baseline.versions.get(key) != self.seen.get(key):
                     continue
                 del self.pending[key]
+
+
+def _from_zero(runs: Runs) -> Runs:
+    """Beside a backfill, each signal's run is counted alone."""
+    return Runs(beside_backfill=True) if runs.beside_backfill else runs

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from airflow_refresh_provider.definitions.comparisons import compare, parse_comparison
-from airflow_refresh_provider.definitions.jobs import read_jobs
+from airflow_refresh_provider.definitions.jobs.reader import JobOptions, read_jobs
 from airflow_refresh_provider.watching.spec import WatchSpec
 from tests.support.dag_folder import dags_of, import_error, serialized
 from tests.support.definitions import shared_file
@@ -178,7 +178,7 @@ def test_a_job_s_settings_carry_over(tmp_path):
 )
 def test_a_bad_job_gives_the_line_and_the_cause(tmp_path, text, line, message):
     (file := tmp_path / "job.yml").write_text(text)
-    [error] = read_jobs(str(file), {})[0].errors
+    [error] = read_jobs(str(file), JobOptions())[0].errors
     assert (error.place.line, message in error.message) == (line, True), error
 
 
@@ -190,3 +190,28 @@ def test_performance_modes(tmp_path, monkeypatch):
         ("default", 1),
         ("quick", 100),
     ]
+
+
+def test_a_task_that_needs_a_logical_date_is_warned_of(tmp_path):
+    loader = f"""{IMPORTS}
+from airflow.providers.standard.operators.bash import BashOperator
+@task
+def sync(ds=None, data_interval_start=None): pass
+with DAG('d', schedule=schedule_on('d', TableUpdate('t')), max_active_runs=1):
+    sync(), sync.override(task_id='given')('today', data_interval_start=1), BashOperator(task_id='b', bash_command='{{{{ ts }}}}')
+with DAG('other', schedule='@daily'):
+    sync()"""
+    with pytest.warns(UserWarning, match="Triggered runs") as warnings:
+        dags_of(tmp_path, loader)
+    found = [
+        re.search(r"(d\.\w+): Triggered runs have no (.*?)\.", str(warning.message)).groups() for warning in warnings
+    ]
+    assert found == [("d.sync", "data_interval_start, ds"), ("d.b", "ts")]
+
+
+def test_inlets_and_outlets_are_taken_as_by_any_operator(tmp_path):
+    loader = f"""{IMPORTS}with DAG('d'):
+    RefreshOperator(task_id='r', sql='CREATE MATERIALIZED VIEW v AS SELECT * FROM t', outlets=Asset('x'), inlets=None)
+    TableChangedOperator(task_id='c', tables='t', inlets=Asset('x'))"""
+    refresh, changed = dags_of(tmp_path, loader)["d"].tasks
+    assert (refresh.outlets[-1].name, len(refresh.inlets), changed.inlets[-1].name) == ("x", 1, "x")

@@ -4,6 +4,8 @@ import time_machine
 from airflow.timetables.base import DataInterval, TimeRestriction
 
 from airflow_refresh_provider import EveryTimetable, QuartzTimetable
+from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.timing.cron import QuartzCron
 
 HOURLY = "0 0 * * * ?"
 
@@ -44,3 +46,13 @@ def test_next_run(timetable, last, start, catchup, expected):
 
 def test_the_description_is_in_words():
     assert QuartzTimetable("0 30 6 ? * 2", "Europe/Paris").description == "At 06:30, only on Monday (Europe/Paris)"
+
+
+@pytest.mark.parametrize("days", ["2-FRI", "MON-6"])
+def test_a_range_of_a_name_and_a_number_is_refused_but_a_stored_one_opens(days):
+    for make in (QuartzTimetable, QuartzCron):
+        with pytest.raises(InvalidValue, match="two names or two numbers"):
+            make(f"0 0 1 ? * {days}")
+    stored = QuartzTimetable("0 0 1 ? * 2-6").serialize()
+    stored["schedules"][0]["expression"] = f"0 0 1 ? * {days}"
+    assert QuartzTimetable.deserialize(stored).schedules[0].tick_after(0) == 3600

@@ -25,7 +25,8 @@ from airflow_refresh_provider.refresh.run import refresh
 
 assert airflow_refresh_provider.__file__.startswith(os.getcwd())
 for given, sql, folder in map(json.loads, sys.stdin):
-    environment = Environment(**{**given, "connection": given["connection"] and Connection(**given["connection"])})
+    connection = given["connection"] and Connection(*list(given["connection"].values())[:7])
+    environment = Environment(given["lakehouse"], connection, file_settle_time=0)
     dialect, answer = "postgres" if environment.connection else "databricks", "tracked"
     try:
         if folder is None:

@@ -120,7 +120,8 @@ def test_an_upgraded_log_equals_a_fresh_one(release, postgres, pg):
         assert schema(pg) != schema(fresh)
         pg.track("t")
         assert schema(pg) == schema(fresh)
-        pg.sql("COMMENT ON TABLE airflow_refresh.tracked IS NULL")
+        for warehouse in (pg, fresh):  # As after a restore with --no-comments.
+            warehouse.sql("COMMENT ON TABLE airflow_refresh.tracked IS NULL")
         pg.track("t")
         assert schema(pg) == schema(fresh)
 

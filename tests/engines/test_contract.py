@@ -451,3 +451,11 @@ def test_iceberg_compaction_is_no_change(request):
         )
         system.catalog.commit_table(table, (), updates)
         assert probe.read([source]) == before
+
+
+def test_iceberg_s_nested_properties_are_passed_on(request):
+    system = Iceberg(request)
+    nested = {"auth": {"type": "noop"}, "ssl": {"cabundle": "/etc/ssl/ca.pem"}}
+    system.define(conn_type="iceberg", extra={**system.environment.connection.extra, **nested})
+    with closing(open_probe(connections.environment(system.conn_id), system.source("t"))) as probe:
+        assert nested.items() <= probe._catalog.properties.items()

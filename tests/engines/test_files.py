@@ -1,5 +1,6 @@
 import gzip
 import os
+import threading
 from contextlib import closing
 from datetime import date
 
@@ -11,6 +12,7 @@ from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.source import FileOptions, Source
+from tests.support.lake import Lake
 from tests.support.servers import until
 
 CLEAN = 'id,note,day\n1,"a, ""b""",2027-01-02\n2,é,\n'
@@ -201,3 +203,33 @@ def test_the_probe_waits_for_a_file_to_settle_and_ignores_overwrites_and_removal
         assert read().token == arrived.token
         (inbox.folder / "a.csv").unlink()
         assert arrived.token in read().same_as
+
+
+def test_a_file_that_is_being_appended_to_keeps_its_rows_and_a_new_one_waits(tmp_path):
+    lake, sql = (
+        Lake(tmp_path / "lake", file_settle_time=0.3),
+        "CREATE MATERIALIZED VIEW v AS SELECT id FROM read_files('in/*.csv')",
+    )
+    (tmp_path / "in").mkdir()
+    (log := tmp_path / "in/log.csv").write_text("id\n1\n")
+    lake.refresh(sql, tmp_path)
+    is_done = threading.Event()
+
+    def keep_writing():
+        with log.open("a") as old, (tmp_path / "in/new.csv").open("w") as new:
+            old.write("2\n"), new.write("id\n5\n")
+            while not is_done.wait(0.02):
+                for file in (old, new):
+                    print(" ", end="", file=file, flush=True)
+            old.write("3\n"), new.write("6\n")
+
+    (writer := threading.Thread(target=keep_writing)).start()
+    try:
+        until(lambda: "2" in log.read_text(), "the first write")
+        lake.refresh(sql, tmp_path)
+    finally:
+        is_done.set()
+        writer.join()
+    assert lake.column("v", "id") == [1, 2]
+    lake.refresh(sql, tmp_path)
+    assert lake.column("v", "id") == [1, 2, 3, 5, 6]

@@ -1,10 +1,12 @@
 """Eight writers, while refreshes race each other and are killed at random points."""
 
+import os
 import pickle
 import random
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ from itertools import count
 
 from deltalake import CommitProperties
 
+from airflow_refresh_provider.engines.lakehouse import scratch
 from tests.support.definitions import pipeline_of
 
 STREAM = "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"
@@ -84,3 +87,15 @@ def test_on_postgres(pg, tmp_path):
     pg.refresh(STREAM)
     assert pg.column("s", "id") == pg.column("t", "id")
     assert pg.sql("TABLE airflow_refresh.captured") == []
+
+
+def test_a_killed_refresh_s_scratch_folder_goes_and_a_running_one_s_stays(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    code = f"import os, {scratch.__name__} as s\nwith s.scratch_folder(): os.kill(os.getpid(), 9)"
+    subprocess.run([sys.executable, "-c", code], env={**os.environ, "TMPDIR": str(tmp_path)}, check=False)
+    [abandoned] = tmp_path.iterdir()
+    with scratch.scratch_folder() as running:
+        for folder in (abandoned, running):
+            os.utime(folder, (0, 0))
+        with scratch.scratch_folder():
+            assert (abandoned.exists(), running.exists()) == (False, True)

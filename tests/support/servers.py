@@ -83,7 +83,7 @@ class Server:
 
 class Postgres(Server):
     stop_signal = signal.SIGQUIT  # No clean shutdown, so that starting again is a crash recovery.
-    password = "s3cret-of-the-tests"
+    password, pooler = "s3cret-of-the-tests", None
 
     def set_up(self):
         self.run(program("initdb"), "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "-N")
@@ -111,10 +111,48 @@ class Postgres(Server):
         return name
 
     def connection(self, database, user=None):
-        return Connection("pg", "postgres", "127.0.0.1", self.port, database, user or database, self.password)
+        """The provider's own, which goes through the pooler if there is one."""
+        return Connection(
+            "pg",
+            "postgres",
+            "127.0.0.1",
+            self.pooler.admit(user or database) if self.pooler else self.port,
+            database,
+            user or database,
+            self.password,
+        )
 
     def url(self, database, scheme="postgres"):
         return f"{scheme}://{database}:{self.password}@127.0.0.1:{self.port}/{database}"
+
+
+class PgBouncer(Server):
+    """In transaction mode, with server sessions used in turn, so that nothing may rely on keeping one."""
+
+    def __init__(self, postgres):
+        super().__init__()
+        self.postgres, self.users = postgres, {"postgres"}
+
+    def set_up(self):
+        (self.folder / "users").write_text('"postgres" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = trust\n"
+            "auth_file = users\nadmin_users = postgres\npool_mode = transaction\nserver_round_robin = 1\nserver_idle_timeout = 5\n"
+        )
+
+    def command(self):
+        return [program("pgbouncer"), "pgbouncer.ini"]
+
+    def admit(self, user):
+        """Returns the port."""
+        if user not in self.users:
+            self.users.add(user)
+            (self.folder / "users").write_text("".join(f'"{name}" ""\n' for name in self.users))
+            address = {"host": "127.0.0.1", "port": self.port, "dbname": "pgbouncer", "user": "postgres"}
+            with psycopg.connect(**address, autocommit=True) as admin:
+                admin.execute("RELOAD")
+        return self.port
 
 
 class MariaDB(Server):

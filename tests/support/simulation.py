@@ -7,7 +7,7 @@ from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.timing.pacing import Pacing
 from airflow_refresh_provider.watching.loop import Watcher
 from airflow_refresh_provider.watching.readings import Fault, Version
-from airflow_refresh_provider.watching.spec import Upstream, Watched, WatcherState, WatchSpec
+from airflow_refresh_provider.watching.spec import Receipt, Upstream, Watched, WatcherState, WatchSpec
 from airflow_refresh_provider.watching.surroundings import Patience
 from airflow_refresh_provider.watching.watch import Rule, Runs
 
@@ -48,7 +48,8 @@ class Simulation:
         self.specs, self.states, self.halts, self.active = {}, {}, {}, {}
         self.durations, self.paused, self.failing = defaultdict(lambda: 2), set(), set()
         self.starts, self.ended, self.requests = defaultdict(list), Counter(), Counter()
-        self._loops, self._requested = {}, set()
+        self._loops, self._requested = {}, {}
+        self.runs, self.receipts, self.cleaned_up, self.timing_out = defaultdict(dict), {}, set(), set()
 
     def add(self, name, reads, pacing=None, **rule):
         """A pipeline, below those that were added before it and that it reads."""
@@ -82,16 +83,41 @@ class Simulation:
         started = {name: [at - began for at in starts if at >= began] for name, starts in self.starts.items()}
         return {name: starts for name, starts in started.items() if starts}
 
+    def add_dag(self, name, reads, pacing=None):
+        """A hand-written one that can be backfilled."""
+        self.add(name, reads, pacing)
+        self.specs[name].fingerprint, self.specs[name].listed_task = None, "task"
+        self.restart(name)
+        return self
+
+    def end_run(self, name, state):
+        """Returns what its refresh does if it goes on to the end."""
+        run_id, read, baseline = self.active.pop(name)
+        self.runs[name][run_id] = state
+        self.ended[name, state] += 1
+
+        def finish():
+            if name not in self.timing_out:
+                self.tables[name] = Version(repr(read))
+            if baseline:
+                self.receipts[name] = Receipt(baseline.at, name in self.timing_out)
+
+        return finish
+
     def _schedule(self, name):
         if name in self.active and self.now >= self.starts[name][-1] + self.durations[name]:
-            read = self.active.pop(name)
-            fails = name in self.failing or any(isinstance(reading, Fault) for reading in read)
-            self.ended[name, "failed" if fails else "success"] += 1
+            fails = name in self.failing or any(isinstance(reading, Fault) for reading in self.active[name][1])
+            is_red = (fails or name in self.timing_out) and name not in self.cleaned_up
+            finish = self.end_run(name, "failed" if is_red else "success")
             if not fails:
-                self.tables[name] = Version(repr(read))
-        if name in self._requested and name not in self.active:
-            self._requested.remove(name)
-            self.active[name] = [self.tables[key] for key in self.specs[name].sources]
+                finish()
+        # Airflow holds an asset event while any run is active, even a backfill's.
+        is_held = self._requested.get(name) is None and {"queued", "running"} & set(self.runs[name].values())
+        if name in self._requested and name not in self.active and not is_held:
+            run_id = self._requested.pop(name) or f"asset_triggered__{self.now:012}"
+            read = [self.tables[key] for key in self.specs[name].sources]
+            self.active[name] = run_id, read, WatcherState.from_json(self.states[name]).watch.baseline
+            self.runs[name][run_id] = "running"
             self.starts[name].append(self.now)
 
     async def _watch(self, name):
@@ -100,18 +126,27 @@ class Simulation:
             spec, await self.load_state(name), _Sources(self, spec.sources), self, lambda: self.now, self.patience
         )
         while True:
-            await watcher.next_signal()
+            signal = await watcher.next_signal()
             if name not in self.paused:  # Airflow drops the events of a paused DAG.
-                self._requested.add(name)
+                self._requested[name] = signal.run_id
 
-    async def count_runs(self, dag_id, *, is_known_to_run):
-        if await self.has_active_run(dag_id):
-            return Runs(running=1)
-        return Runs(succeeded=self.ended[dag_id, "success"], failed=self.ended[dag_id, "failed"])
+    async def count_runs(self, dag_id, *, is_known_to_run, among=()):
+        self.requests["count"] += 1
+        states = Counter(state for run_id, state in self.runs[dag_id].items() if run_id in among or not among)
+        if states["queued"] or states["running"]:
+            return Runs(queued=states["queued"], running=states["running"])
+        return Runs(succeeded=states["success"], failed=states["failed"])
+
+    async def run_ids(self, dag_id, task_id):
+        self.requests["list"] += 1
+        return list(self.runs[dag_id])
 
     async def has_active_run(self, dag_id):
         self.requests["count"] += 1
         return dag_id in self.active
+
+    async def load_receipt(self, dag_id):
+        return self.receipts.get(dag_id)
 
     async def load_state(self, dag_id):
         self.requests["load"] += 1

@@ -54,7 +54,8 @@ class World:
         runs = Runs(succeeded=self.succeeded, failed=self.failed)
         if self.run:
             runs = Runs(running=1) if "read" in self.run else Runs(queued=1)
-        watch.count(runs, self.now, retry=self.rules[0].retry)
+        ending = watch.ending_in(runs)
+        watch.count(runs, self.now, "park" if ending == "retry" and not self.rules[0].retry else ending)
         self.decision = decide(self.rules, watch, self.now, fault_after=300)
         if self.decision.state == "due":
             watch.request_run(list(self.decision.triggers), self.decision.fault, self.readings, runs, self.now)

@@ -4,8 +4,8 @@ import pytest
 
 from airflow_refresh_provider.timing.pacing import Pacing
 from airflow_refresh_provider.timing.schedules import EverySchedule
-from airflow_refresh_provider.watching.readings import Fault
-from airflow_refresh_provider.watching.spec import Halt
+from airflow_refresh_provider.watching.readings import Fault, Version
+from airflow_refresh_provider.watching.spec import Halt, WatcherState
 from tests.support.simulation import Simulation
 
 
@@ -114,3 +114,81 @@ def test_an_upstream_that_is_never_idle_holds_a_run_through_two_of_its_own():
         airflow.commit("t")
         airflow.advance(1)
     assert airflow.ended["up", "success"] - 1 == 2
+
+
+def test_a_green_run_whose_refresh_failed_is_tried_again_and_one_that_timed_out_is_not():
+    airflow = settled(Simulation().add("v", ["t"]).add("slow", ["t"]))
+    airflow.cleaned_up, airflow.failing, airflow.timing_out = {"v", "slow"}, {"v"}, {"slow"}
+    airflow.commit("t")
+    assert airflow.advance(30) == {"v": [0.25], "slow": [0.25]}
+    airflow.failing.clear()
+    assert airflow.advance(5000) == {"v": [33.25]}
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_stopped_run_deals_with_its_change_only_if_it_commits_after_all(commits):
+    airflow = settled(Simulation().add("v", ["t"]))
+    airflow.durations["v"] = 50
+    airflow.commit("t")
+    airflow.advance(10)
+    airflow.halts["v"], finish = Halt(failed_before=0), airflow.end_run("v", "failed")
+    airflow.advance(3)
+    if commits:
+        finish()
+    assert airflow.advance(20) == {}
+    assert bool(WatcherState.from_json(airflow.states["v"]).watch.pending) != commits
+
+
+def test_the_receipt_of_a_task_that_outlived_its_run_covers_no_later_change():
+    airflow = settled(Simulation().add("v", ["t"]))
+    airflow.durations["v"] = 10
+    airflow.commit("t")
+    airflow.advance(2)
+    airflow.halts["v"], finish = Halt(failed_before=0), airflow.end_run("v", "failed")
+    airflow.commit("t")
+    airflow.cleaned_up, airflow.failing = {"v"}, {"v"}
+    assert airflow.advance(5)
+    finish()
+    assert len(airflow.advance(100)["v"]) == 1
+
+
+def test_a_source_that_changes_and_goes_back_during_a_run_is_read_again():
+    airflow = settled(Simulation().add("v", ["t"]))
+    airflow.durations["v"] = 20
+    for token in "aba":
+        airflow.tables["t"] = Version(token)
+        airflow.advance(3)
+    assert len(airflow.advance(500)["v"]) == 1
+
+
+@pytest.mark.parametrize("seconds", [0, 20])
+@pytest.mark.parametrize("run_id", ["backfill__2026", "scheduled__2026"])
+def test_a_backfill_uses_up_no_change(seconds, run_id):
+    airflow = Simulation().add_dag("d", ["t"], Pacing(debounce=200))
+    airflow.runs["d"] |= {"scheduled__2026": "failed", "scheduled__2027": "success"}
+    settled(airflow).commit("t")
+    airflow.advance(40)
+    airflow.runs["d"][run_id] = "running"
+    airflow.advance(seconds)
+    airflow.runs["d"][run_id] = "success"
+    assert airflow.advance(1000) == {"d": [160.25 - seconds]}
+
+
+@pytest.mark.parametrize("queued", [1, 300])
+def test_a_paused_backfill_holds_back_no_run_and_a_failure_beside_it_is_tried_again(queued):
+    airflow = settled(Simulation().add_dag("d", ["t"]))
+    airflow.runs["d"] |= {f"backfill__{day}": "queued" for day in range(queued)}
+    for failing, runs in ((set(), 1), (set(), 1), ({"d"}, 2)):
+        airflow.failing = failing
+        airflow.commit("t")
+        assert len(airflow.advance(100)["d"]) == runs
+    airflow.failing = set()
+    airflow.runs["d"] |= {f"backfill__{day}": "success" for day in range(queued)}
+    assert len(airflow.advance(1000)["d"]) == 1
+    assert airflow.requests["list"] == 1
+
+
+def test_a_dag_s_own_runs_cost_no_listing():
+    airflow = settled(Simulation().add_dag("d", ["t"]))
+    airflow.commit("t")
+    assert (airflow.advance(100), airflow.requests["list"]) == ({"d": [0.25]}, 0)

@@ -1,4 +1,4 @@
-"""A DB-API connection, and what the connection's extra tells us about it."""
+"""A DB-API connection, and what the connection's options tell us about it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _dialect_of(connection: Connection) -> str:
     try:
         return check_dialect(connection.conn_id, given)
     except InvalidValue as error:
-        raise InvalidValue(f"Set refresh_dialect in the extra of '{connection.conn_id}'. {error}") from None
+        raise InvalidValue(f"Set the dialect of '{connection.conn_id}' in [refresh] connections. {error}") from None
 
 
 def has_transactions(connection: Connection) -> bool:

@@ -7,6 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from sqlglot import exp
+
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.generic.client import Client, has_transactions
@@ -15,17 +17,26 @@ from airflow_refresh_provider.engines.generic.writer import MOST_COMPARED, Wareh
 from airflow_refresh_provider.engines.protocols import (
     Capabilities,
     Change,
+    Dependencies,
     Name,
     Obstacle,
     Since,
     Transaction,
     Workspace,
 )
+from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.parsing import parse_sql
+from airflow_refresh_provider.stored import digest
 
 _NO_NEW_ROWS = Obstacle("is in a warehouse where new rows can't be told apart safely")
+_SETTINGS = {
+    "mysql": "SELECT @@time_zone, @@sql_mode, @@collation_connection, @@lc_time_names, @@div_precision_increment, "
+    "@@group_concat_max_len, @@default_week_format",
+    "duckdb": "SELECT current_setting('TimeZone'), current_setting('default_collation'), current_setting('integer_division')",
+}
 
 
 class Warehouse:
@@ -33,14 +44,18 @@ class Warehouse:
         self._environment = environment
         # Without temporary tables, comparing would run the query once more.
         can_stage = environment.connection is not None and has_transactions(environment.connection)
-        self.capabilities = Capabilities(compares_up_to=MOST_COMPARED if can_stage else -1)
+        self.capabilities = Capabilities(notices_edits=True, compares_up_to=MOST_COMPARED if can_stage else -1)
 
     @contextmanager
     def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
         with self._connect(cancellation) as client:
             compute = WarehouseCompute(client, cancellation, table_parts(pipeline.target, client.dialect)[:-1])
             yield Transaction(
-                _workspace(compute), partial(_VersionReader, client), WarehouseWriter(compute, pipeline), []
+                _workspace(compute),
+                partial(_VersionReader, client),
+                WarehouseWriter(compute, pipeline),
+                [],
+                partial(_dependencies, client, pipeline),
             )
 
     @contextmanager
@@ -52,6 +67,18 @@ class Warehouse:
     def _connect(self, cancellation: Cancellation) -> Iterator[Client]:
         with closing(Client(self._environment)) as client, cancellation.interrupting(client.cancel):
             yield client
+
+
+def _dependencies(client: Client, pipeline: Pipeline, sql: str) -> Dependencies:
+    """A function that isn't known as a built-in one may have been replaced, or read tables."""
+    settings = digest(client.fetch(_SETTINGS[client.dialect])) if client.dialect in _SETTINGS else ""
+    if pipeline.options.sources:
+        return Dependencies(settings)
+    try:
+        call = parse_sql(sql, client.dialect).find(exp.Anonymous, exp.AnonymousAggFunc)
+    except InvalidValue:
+        return Dependencies(settings, "SQL that can't be examined")
+    return Dependencies(settings, f"{call.name}(), which has no known version" if call else None)
 
 
 def _workspace(compute: WarehouseCompute) -> Workspace:

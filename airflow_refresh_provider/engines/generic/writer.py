@@ -10,6 +10,7 @@ from collections import Counter
 
 from airflow_refresh_provider.engines.generic.compute import WarehouseCompute
 from airflow_refresh_provider.engines.protocols import Counts, MakeCheckpoint, Replace, Target, Write
+from airflow_refresh_provider.engines.seals import seal_in, with_seal
 from airflow_refresh_provider.errors import Conflict, QueryError
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -43,7 +44,16 @@ class WarehouseWriter:
     def inspect(self) -> Target:
         if self._columns is None:
             return Target()
-        return Target(True, self._stored is not None, None if self._stored == _CLAIMED else self._stored)
+        checkpoint = None if self._stored == _CLAIMED else self._stored
+        sealed = seal_in(checkpoint) if checkpoint else None
+        return Target(True, self._stored is not None, checkpoint, sealed is not None and sealed != self._seal())
+
+    def _seal(self) -> str:
+        """All of a small target, and the shape of a large one."""
+        [(count,)] = self._compute.fetch(f"SELECT count(*) FROM {self._target}")
+        rows = self._compute.fetch(f"SELECT * FROM {self._target}") if count <= MOST_COMPARED else []
+        plain = ([bytes(value) if isinstance(value, memoryview) else value for value in row] for row in rows)
+        return digest(self._read_columns(), int(count), sorted(map(repr, plain)))
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         """Any write is a ``Replace``, since the engine's capabilities allow no other."""
@@ -53,14 +63,14 @@ class WarehouseWriter:
             self._store(_CLAIMED)
             self._end()
             self._create(rows)
-            self._store(checkpoint(counts))
         else:
             self._begin()
             # First, so that of two racing refreshes the second waits here and then finds the revision gone.
-            self._store(checkpoint(counts))
+            self._store(self._stored or _CLAIMED)
             if rows:
                 self._compute.fetch(f"DELETE FROM {self._target}")
                 self._compute.fetch(f"INSERT INTO {self._target} {rows}")
+        self._store(with_seal(checkpoint(counts), self._seal()))
         self._end()
 
     def _create_checkpoints(self) -> None:

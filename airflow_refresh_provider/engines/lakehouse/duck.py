@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -15,6 +14,7 @@ import pyarrow as pa
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.lakehouse.scratch import scratch_folder
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name, quote_string
@@ -31,9 +31,11 @@ def literal(text: str | None) -> str:
     return "NULL" if text is None else quote_string(text, DIALECT)
 
 
-def path_list(paths: list[str]) -> str:
-    """DuckDB reads each path as a pattern."""
-    return "[" + ", ".join(literal(re.sub(r"[*?\[]", r"[\g<0>]", path)) for path in paths) + "]"
+def parquet_scan(paths: list[str], *options: str) -> str:
+    # DuckDB reads each path as a pattern. It also trusts a file's minimum and maximum, which leave out NaN.
+    listed = ", ".join(literal(re.sub(r"[*?\[]", r"[\g<0>]", path)) for path in paths)
+    usual = ("union_by_name = true", "hive_partitioning = false", "can_have_nan = true")
+    return f"read_parquet([{listed}], {', '.join((*usual, *options))})"
 
 
 class Duck:
@@ -94,7 +96,7 @@ class Duck:
 
 @contextmanager
 def open_duck(environment: Environment, cancellation: Cancellation) -> Iterator[Duck]:
-    with TemporaryDirectory(prefix="airflow-refresh-") as scratch:
+    with scratch_folder() as scratch:
         config: dict[str, Any] = {
             "memory_limit": environment.memory_limit,
             "temp_directory": f"{scratch}/spill",
@@ -108,4 +110,4 @@ def open_duck(environment: Environment, cancellation: Cancellation) -> Iterator[
             connection.execute(
                 "SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false; SET enable_progress_bar = false"
             )
-            yield Duck(connection, Path(scratch), cancellation)
+            yield Duck(connection, scratch, cancellation)

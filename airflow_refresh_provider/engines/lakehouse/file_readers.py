@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.files.ledger import Intake, Ledger, Types
@@ -40,30 +41,53 @@ class FileSnapshot:
         if any(entry.size for entry in listing.unsettled):  # Likely whole already, and a moment's wait shows it.
             time.sleep(self.files.settle_time)
             listing = self.files.list()
-        self.entries = sorted(listing.settled.values())
+        self.entries, self._unsettled = sorted(listing.settled.values()), listing.unsettled
+        self._is_first_load = False
         self._loaded: tuple[Name, Types] | None = None
 
     def recognizes(self, position: str) -> bool:
         return False
 
+    @cached_property
+    def _standing(self) -> list[FileInfo]:
+        """A new file waits until it is whole. One whose rows are in the result already must not drop out meanwhile."""
+        horizon = time.time() - self.files.settle_time
+        written = [entry for entry in self._unsettled if entry.size or entry.changed > horizon]
+        known = self._stored().files if written else {}
+        growing = []
+        for entry in written:
+            # A lookup keeps no list of its files, and nor did format 1.
+            if entry.path not in known and (known or self._is_first_load):
+                continue
+            is_lines = self.files.options.format != "parquet" and not entry.path.lower().endswith(".gz")
+            if is_lines and entry.size >= int(known.get(entry.path, "0").partition(":")[0]):
+                growing.append(entry._replace(identity=f"{entry.identity}+", is_growing=True))
+            elif entry.path in known:
+                raise Conflict(f"{self.files.url(entry)} is being written again.")
+        return sorted([*self.entries, *growing])
+
     def compare(self, since: Since) -> Change:
+        self._is_first_load = since.first is None
         if is_checked_out(self.files.root, self.source.base):
-            version = self.files.content_version(self.entries)
+            version = self.files.content_version(self._standing)
         else:
-            version = fingerprint(self.entries, contents=True)
+            version = fingerprint(self._standing, contents=True)
         kind: ChangeKind = "none" if version == since.first else "rewritten"
         return Change(kind, version, "has other files", Obstacle("is a set of files"))
 
     def rows(self) -> Name:
         # Once the last file has gone, only the columns that it had make an empty result possible.
-        self._loaded = self._loaded or self.load(self.entries, {} if self.entries else self._stored_types())
+        self._loaded = self._loaded or self.load(self._standing, {} if self._standing else self._stored().types)
         return self._loaded[0]
 
     def ledgers_to_store(self) -> dict[str, bytes]:
-        types = self._loaded[1] if self._loaded else self._stored_types()
+        types = self._loaded[1] if self._loaded else self._stored().types
         if self._loaded:
             self.check_unchanged(self.entries)
-        return {_ledger_name("files", self.source.portable_key): Ledger([Intake("", "", types=types)]).pack()}
+        files = {entry.path: entry.identity for entry in self._standing}
+        return {
+            _ledger_name("files", self.source.portable_key): Ledger([Intake("", "", files=files, types=types)]).pack()
+        }
 
     def load(self, entries: list[FileInfo], known_types: Types) -> tuple[Name, Types]:
         rows = FileRows(self._duck, self.files, entries, known_types, self.warnings)
@@ -80,11 +104,11 @@ class FileSnapshot:
             if (now := self.files.folder.entry(entry.path)) and now.identity != entry.identity:
                 raise Conflict(f"{self.files.url(entry)} changed while it was read.")
 
-    def _stored_types(self) -> Types:
+    def _stored(self) -> Intake:
         for key in (self.source.portable_key, self.source.key):
             if packed := self.stored(_ledger_name("files", key)):
-                return Ledger.unpack(packed).intakes[0].types
-        return {}
+                return Ledger.unpack(packed).intakes[0]
+        return Intake("", "")
 
 
 def _ledger_name(prefix: str, key: str) -> str:

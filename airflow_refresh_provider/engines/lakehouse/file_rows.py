@@ -21,7 +21,7 @@ from airflow_refresh_provider.engines.files.ledger import Types
 from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.csv_text import CsvFile
-from airflow_refresh_provider.engines.lakehouse.duck import BATCH_ROWS, Duck, literal, name, path_list
+from airflow_refresh_provider.engines.lakehouse.duck import BATCH_ROWS, Duck, literal, name, parquet_scan
 from airflow_refresh_provider.errors import InvalidValue, QueryError, SourceError
 from airflow_refresh_provider.sql.parsing import parse_sql
 
@@ -107,7 +107,7 @@ class FileRows:
         self._duck.cancellation.check()
         url, encoding = self._files.url(entry), self._files.options.encoding or "utf-8"
         try:
-            with self._files.folder.open(entry.path) as raw:
+            with self._open(entry) as raw:
                 stream = cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if entry.path.lower().endswith(".gz") else raw
                 start = stream.read(4)
                 mark, marked = detect_encoding(start)
@@ -121,6 +121,16 @@ class FileRows:
             ) from None
         except (OSError, EOFError, zlib.error) as error:
             raise SourceError(f"Can't read {url}: {error}. Mend or remove the file.") from None
+
+    def _open(self, entry: FileInfo) -> IO[bytes]:
+        if not entry.is_growing:
+            return self._files.folder.open(entry.path)
+        copy = (self._duck.scratch / self._duck.new_name()).open("w+b")
+        with self._files.folder.open(entry.path) as source:
+            while copy.tell() < entry.size and (line := source.readline()).endswith(b"\n"):
+                copy.write(line)
+        copy.seek(0)
+        return copy
 
     def _insert(self, table: str, columns: list[str], rows: list[list[str]], files: list[int]) -> None:
         if rows:
@@ -278,7 +288,7 @@ class FileRows:
 
     def _parquet(self) -> tuple[str, dict[str, str]]:
         paths = [self._local_copy(entry) for entry in self._entries]
-        scan = f"read_parquet({path_list(paths)}, union_by_name = true, hive_partitioning = false)"
+        scan = parquet_scan(paths)
         try:
             fields = self._duck.fields(f"FROM {scan}")
         except QueryError as error:

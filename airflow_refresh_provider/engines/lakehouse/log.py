@@ -25,6 +25,8 @@ class Commit(NamedTuple):
     """The ``add`` actions that bring rows. Those of a compaction don't."""
     removes_rows: bool
     alters: bool
+    may_be_staged: bool
+    """Whether it has an in-commit timestamp, as all do where a catalog holds commits before the log gets them."""
 
     @property
     def changes_data(self) -> bool:
@@ -53,6 +55,17 @@ class DeltaLog:
             (int(name[:20]) for name in self.folder.names("_delta_log") if _COMMIT_NAME.fullmatch(name)), default=None
         )
 
+    def check_published(self, version: int) -> None:
+        """Raises if a catalog may have commits after this one that the log lacks."""
+        staged = [
+            name for folder in ("_staged_commits", "_commits") for name in self.folder.names(f"_delta_log/{folder}")
+        ]
+        if any(name[:20].isdigit() and int(name[:20]) > version for name in staged):
+            raise SourceError(
+                f"{self.name} is catalog-managed (the Delta feature catalogManaged), so its folder lacks its latest "
+                "commits. Read it through its catalog's engine, with conn_id."
+            )
+
     def identity(self, version: int) -> object:
         return self.folder.identity(f"_delta_log/{version:020}.json")
 
@@ -78,7 +91,15 @@ class DeltaLog:
             has_metadata = has_metadata or bool(action.get("metaData"))
             operation = (action.get("commitInfo") or {}).get("operation") or operation
         alters = has_metadata and not _HARMLESS.search(operation)
-        return Commit(version, hashlib.sha256(data).hexdigest()[:12], operation, added, removes, alters)
+        return Commit(
+            version,
+            hashlib.sha256(data).hexdigest()[:12],
+            operation,
+            added,
+            removes,
+            alters,
+            b"inCommitTimestamp" in data,
+        )
 
     def commits(self, after: int, upto: int) -> list[Commit] | None:
         """None if one of them was cleaned up."""

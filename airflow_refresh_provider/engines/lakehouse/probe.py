@@ -22,7 +22,7 @@ class _Tail:
 
     def __init__(self, log: DeltaLog) -> None:
         self._log = log
-        self._position = 0
+        self._position, self._may_be_staged = 0, False
         self._identity: object = None
         self._version = Version("")
 
@@ -33,9 +33,11 @@ class _Tail:
         while (identity := self._log.identity(self._position + 1)) is not None:
             if (commit := self._log.commit(self._position + 1)) is None:
                 break
-            self._position, self._identity = commit.version, identity
+            self._position, self._identity, self._may_be_staged = commit.version, identity, commit.may_be_staged
             if commit.changes_data:
                 self._version = _version_of(commit)
+        if self._may_be_staged:
+            self._log.check_published(self._position)
         return self._version
 
     def _start_over(self) -> None:
@@ -44,6 +46,7 @@ class _Tail:
         identity = None if latest is None else self._log.identity(latest)
         if latest is None or (commit := self._log.commit(latest)) is None:
             raise self._log.missing()
+        self._may_be_staged = commit.may_be_staged
         while not commit.changes_data and (earlier := self._log.commit(commit.version - 1)):
             commit = earlier
         self._position, self._identity, self._version = latest, identity, _version_of(commit)

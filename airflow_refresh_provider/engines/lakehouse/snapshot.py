@@ -12,7 +12,7 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import is_remote
-from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name, path_list
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name, parquet_scan
 from airflow_refresh_provider.engines.lakehouse.log import Commit, DeltaLog
 from airflow_refresh_provider.errors import HistoryLost, SourceError
 from airflow_refresh_provider.model.source import Source
@@ -45,10 +45,13 @@ class Snapshot:
         except TableNotFoundError:
             raise self.log.missing() from None
         except (DeltaError, OSError) as error:
-            if self.log.latest() is None:
+            if (latest := self.log.latest()) is None:
                 raise self.log.missing() from None
+            self.log.check_published(latest)
             raise SourceError(f"Can't open {source.name} at {self.log.location}: {error}") from None
         self.metadata = self.table.metadata()
+        if "inCommitTimestamp" in (self.table.protocol().writer_features or ()):
+            self.log.check_published(self.table.version())
         self._features = set(self.table.protocol().reader_features or ())
         if unknown := self._features - _PLAIN_FEATURES - _SCANNED_FEATURES:
             raise SourceError(
@@ -99,8 +102,7 @@ class Snapshot:
         if not files:
             return empty
         partitions = self.metadata.partition_columns
-        filename = f", filename = '{_PATH}'" if partitions else ""
-        scan = f"read_parquet({path_list(list(files))}, union_by_name = true, hive_partitioning = false{filename})"
+        scan = parquet_scan(list(files), *[f"filename = '{_PATH}'"] * bool(partitions))
         stored = {field.name.lower() for field in duck.fields(f"FROM {scan}")}
         columns = []
         for field in duck.fields(f"FROM {empty}"):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from psycopg import errors, pq
+from psycopg.rows import dict_row
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError, SourceError
@@ -18,6 +19,7 @@ from airflow_refresh_provider.sql.quoting import quote_name
 
 DIALECT = "postgres"
 _OLDEST_SERVER = 130_000
+_IN_TRANSACTION = (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR)
 _DEFAULTS = {
     "application_name": "airflow-refresh",
     "connect_timeout": 10,
@@ -29,6 +31,10 @@ _DEFAULTS = {
 
 class Denied(QueryError):
     """The role lacks a right."""
+
+
+class BadValue(QueryError):
+    """A value doesn't fit its type."""
 
 
 class TooSlow(QueryError):
@@ -45,14 +51,19 @@ def literal(text: str) -> str:
 
 
 class Database:
-    """In autocommit, outside ``transaction``."""
+    """In autocommit, outside ``transaction``.
 
-    def __init__(self, environment: Environment) -> None:
+    Behind a pooler, the next transaction may get another server session and another client gets this one. So nothing
+    may outlast a transaction: ``settings`` are made anew in each, and no lock or temporary table is the session's.
+    """
+
+    def __init__(self, environment: Environment, **settings: object) -> None:
+        self.settings = settings
         given = environment.connection
         if given is None:
             raise InvalidValue("PostgreSQL needs a conn_id.")
-        if given.extra.get("iam"):
-            raise InvalidValue(f"'{given.conn_id}' uses IAM, which isn't supported. Use a password or a certificate.")
+        if given.sign_in:
+            given = given.sign_in()
         keywords = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
         fields = {
             "host": given.host,
@@ -90,6 +101,9 @@ class Database:
         self.close()
 
     def close(self) -> None:
+        with suppress(psycopg.Error):  # A pooler would throw away a session that is left in a transaction.
+            if self._connection.info.transaction_status in _IN_TRANSACTION:
+                self._connection.rollback()
         self._connection.close()
 
     def cancel(self) -> None:
@@ -114,13 +128,21 @@ class Database:
             if self._connection.closed:
                 raise SourceError(f"Lost the connection to PostgreSQL: {' '.join(str(error).split())}") from None
             details = (error.diag.message_primary or str(error), error.diag.message_detail, error.diag.message_hint)
-            kind = TooSlow if isinstance(error, errors.QueryCanceled | errors.LockNotAvailable) else QueryError
+            kind = BadValue if isinstance(error, errors.DataError | errors.IntegrityError) else QueryError
+            if isinstance(error, errors.QueryCanceled | errors.LockNotAvailable):
+                kind = TooSlow
             raise kind(". ".join(detail.rstrip(".") for detail in details if detail) + ".") from None
 
-    def fetch(self, sql: str, parameters: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+    def fetch(
+        self, sql: str, parameters: Sequence[object] | Mapping[str, object] | None = None
+    ) -> list[tuple[Any, ...]]:
         with self._translating():
             cursor = self._connection.execute(sql.encode(), parameters)
             return cursor.fetchall() if cursor.description else []
+
+    def fetch_named(self, sql: str, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
+        with self._translating():
+            return self._connection.cursor(row_factory=dict_row).execute(sql.encode(), parameters).fetchall()
 
     def value(self, sql: str, parameters: Sequence[object] | None = None) -> Any:
         rows = self.fetch(sql, parameters)
@@ -140,8 +162,18 @@ class Database:
         )
         return [Field(column[0], type_) for column, (type_,) in zip(described, types, strict=True)]
 
+    def begin(self, mode: str) -> None:
+        """Open a transaction that the caller ends. It has no snapshot yet."""
+        self.fetch(f"BEGIN {mode}; {self._set_locally()}")
+
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Or a savepoint, inside one."""
-        with self._translating(), self._connection.transaction():
+    def transaction(self, *, keep: bool = True) -> Iterator[None]:
+        """Or a savepoint, inside one. Without ``keep``, it is rolled back even if all goes well."""
+        is_outermost = self._connection.info.transaction_status not in _IN_TRANSACTION
+        with self._translating(), self._connection.transaction(force_rollback=not keep):
+            if is_outermost and self.settings:
+                self.fetch(self._set_locally())
             yield
+
+    def _set_locally(self) -> str:
+        return "; ".join(f"SET LOCAL {setting} = {literal(str(value))}" for setting, value in self.settings.items())

@@ -8,9 +8,10 @@ from functools import partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.postgres.capture import Consumer
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
+from airflow_refresh_provider.engines.postgres.consumer import Consumer
 from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.dependencies import find_dependencies
 from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import resolve_one
 from airflow_refresh_provider.engines.postgres.snapshot import begin_snapshot
@@ -33,31 +34,34 @@ class Postgres:
     @contextmanager
     def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
         with self._connect(cancellation) as database:
-            compute, target = PostgresCompute(database, cancellation), PostgresTarget(database, pipeline)
-            target.lock()
-            target.prepare_schema()
-            sources, warnings = begin_snapshot(compute, pipeline, Consumer(database, target.sql)), list[str]()
-            workspace = Workspace(compute, lambda source: PostgresReader(sources, source).rows())
-            writer = PostgresWriter(compute, target, sources, warnings)
-            yield Transaction(workspace, partial(PostgresReader, sources), writer, warnings)
+            compute, target = PostgresCompute(database, cancellation), PostgresTarget(database, pipeline, cancellation)
+            target.prepare()
+            consumer, warnings = Consumer(database, target.sql, self._environment.max_captured_size), list[str]()
+            sources = begin_snapshot(compute, pipeline, consumer, target)
+            yield Transaction(
+                Workspace(compute, lambda source: PostgresReader(sources, source).rows()),
+                partial(PostgresReader, sources),
+                PostgresWriter(compute, target, sources, warnings),
+                warnings,
+                partial(find_dependencies, database, sources.resolved.values(), bool(pipeline.options.sources)),
+            )
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
         with self._connect(cancellation) as database:
-            database.fetch("BEGIN READ ONLY")
+            database.begin("READ ONLY")
             yield Workspace(
                 PostgresCompute(database, cancellation), lambda source: resolve_one(database, source).head.parts
             )
 
     @contextmanager
     def _connect(self, cancellation: Cancellation) -> Iterator[Database]:
-        with Database(self._environment) as database, cancellation.interrupting(database.cancel):
-            # The server's own limits end the statement even if this process is killed outright.
-            timeout = min(int((cancellation.timeout + 5) * 1000), _LONGEST_TIMEOUT_MS) if cancellation.timeout else 0
-            database.fetch(
-                f"SET statement_timeout = {timeout}; SET extra_float_digits = 3; SET client_min_messages = error"
-            )
+        # The server's own limits end the statement even if this process is killed outright.
+        timeout = min(int((cancellation.timeout + 5) * 1000), _LONGEST_TIMEOUT_MS) if cancellation.timeout else 0
+        settings = {"statement_timeout": timeout, "extra_float_digits": 3, "client_min_messages": "error"}
+        with Database(self._environment, **settings) as database, cancellation.interrupting(database.cancel):
             if database.version >= _CHECKS_FOR_DEAD_CLIENTS:
                 with suppress(QueryError):  # Not on every platform.
-                    database.fetch("SET client_connection_check_interval = '1s'")
+                    database.fetch("SELECT set_config('client_connection_check_interval', '1s', true)")
+                    database.settings["client_connection_check_interval"] = "1s"
             yield database

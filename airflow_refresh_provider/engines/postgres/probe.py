@@ -48,20 +48,20 @@ class PostgresProbe:
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._database = Database(environment)
-        # The catalog query looks costly to the planner, and compiling it would take longer than running it.
-        self._database.fetch("SET jit = off; SET lock_timeout = '50ms'; SET statement_timeout = '30s'")
+        # The poll's query looks costly to the planner, and compiling it would take longer than running it.
+        self._database = Database(environment, jit="off", lock_timeout="50ms", statement_timeout="30s")
         self._scans: dict[str, _Scanned] = {}
         self._background = ThreadPoolExecutor(1, "refresh-scan")
         self._background_database: Database | None = None
 
     def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:
-        found = resolve(self._database, sources)
+        with self._database.transaction():
+            found = resolve(self._database, sources)
+            resolved = {key: source for key, source in found.items() if isinstance(source, Resolved)}
+            logs = tracking.read_logs(self._database, resolved.values())
         readings: dict[str, Reading] = {
             key: Fault(str(it)) for key, it in found.items() if isinstance(it, RefreshError)
         }
-        resolved = {key: source for key, source in found.items() if isinstance(source, Resolved)}
-        logs = tracking.read_logs(self._database, resolved.values())
         untracked = {}
         for key, source in resolved.items():
             if source.has_foreign_data:
@@ -73,9 +73,9 @@ class PostgresProbe:
             else:
                 untracked[key] = source
         self._scan_what_is_due(untracked, exact)
-        for table in [table for table, log in logs.items() if log.length > _LONG_LOG][:5]:
-            with suppress(QueryError):  # Such as on a standby. A refresh tidies too.
-                tracking.tidy(self._database, table)
+        if long_logs := [table for table, log in logs.items() if log.length > _LONG_LOG]:
+            with suppress(QueryError), self._database.transaction():  # Such as on a standby. A refresh tidies too.
+                tracking.tidy(self._database, long_logs[:5])
         return readings | {key: reading for key in untracked if (reading := self._scans[key].reading)}
 
     def _scan_what_is_due(self, sources: dict[str, Resolved], exact: bool) -> None:
@@ -115,8 +115,7 @@ class PostgresProbe:
     def _scan_in_background(self, key: str, source: Resolved) -> None:
         """On a second connection, one at a time, so that a large table delays no poll."""
         try:
-            with Database(self._environment) as self._background_database:
-                self._background_database.fetch("SET lock_timeout = '2s'")
+            with Database(self._environment, lock_timeout="2s") as self._background_database:
                 self._scan(self._background_database, key, source, timeout=0)
         except RefreshError as error:
             self._scans[key].reading = Fault(str(error))

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 
-from airflow_refresh_provider.engines.postgres.capture import LogPosition, load_new_rows
-from airflow_refresh_provider.engines.postgres.relations import (
-    changes_by_itself,
-    column_numbers,
-    has_row_security,
-    scan,
-)
+from airflow_refresh_provider.engines.postgres.columns import read_table_columns
+from airflow_refresh_provider.engines.postgres.dependencies import columns_read
+from airflow_refresh_provider.engines.postgres.position import LogPosition
+from airflow_refresh_provider.engines.postgres.relations import has_row_security, scan
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
+from airflow_refresh_provider.engines.postgres.unread import UnreadRows
 from airflow_refresh_provider.engines.protocols import Change, Name, Obstacle, Since
 from airflow_refresh_provider.model.source import Source
 
@@ -29,24 +27,30 @@ class PostgresReader:
         return self._resolved.head.parts
 
     def compare(self, since: Since) -> Change:
-        sources, resolved, before = self._sources, self._resolved, LogPosition.parse(since.first)
-        new_rows = self._obstacle() or (partial(self._rows_after, before) if before else self.rows)
-        if sources.unsteady_function:
-            return Change(
-                "unknown", None, f"is read with {sources.unsteady_function}(), which isn't IMMUTABLE", new_rows
-            )
-        if resolved.has_foreign_data or changes_by_itself(self._database, resolved):
+        sources, resolved = self._sources, self._resolved
+        new_rows = self._obstacle() or self.rows
+        if resolved.has_foreign_data:
             return Change("unknown", None, "can change without a commit here", new_rows)
         if resolved.tables and all(table.oid in sources.logs for table in resolved.tables):
-            snapshot = sources.snapshot if resolved.head.oid in sources.followed else None
-            logs = [sources.logs[table.oid] for table in resolved.tables]
-            position = LogPosition.of(resolved, logs, snapshot, column_numbers(self._database, resolved.head.oid))
-            kind, reason = position.change_since(before, sources.read_up_to.get(resolved.head.oid))
-            return Change(kind, position.to_json(), reason, new_rows)
-        if self._source in sources.streams:
+            return self._compare_in_log(LogPosition.parse(since.first))
+        if self._source in sources.pipeline.streams:
             return Change("unknown", None, "is not tracked", new_rows)
         version = scan(self._database, resolved)
         return Change("none" if version == since.first else "lost", version, "changed, and is not tracked", new_rows)
+
+    def _compare_in_log(self, before: LogPosition | None) -> Change:
+        sources, resolved, oid = self._sources, self._resolved, self._resolved.head.oid
+        columns = read_table_columns(self._database, oid)
+        logs = [sources.logs[table.oid] for table in resolved.tables]
+        now = LogPosition.of(resolved, logs, sources.snapshot if oid in sources.followed else None, columns)
+        kind, reason = now.change_since(before, sources.claims.get(oid))
+        if (obstacle := self._obstacle()) or before is None:
+            return Change(kind, now.to_json(), reason, obstacle or self.rows)
+        read = cache(lambda: columns_read(self._database, sources.query(), oid))
+        unread = UnreadRows(self._database, resolved, columns, before, now, sources.consumer.log_format, read)
+        if kind in ("appended", "altered") and before.inserts != now.inserts and unread.may_have_left():
+            kind, reason = "rewritten", "lost a partition"
+        return Change(kind, now.to_json(), reason, partial(self._load, unread))
 
     def _obstacle(self) -> Obstacle | None:
         head, logs = self._resolved.head, self._sources.logs
@@ -64,8 +68,8 @@ class PostgresReader:
             return Obstacle("has row security, which captured rows would bypass. Grant BYPASSRLS to this role")
         return Obstacle("has new rows in a place where the query can't take them on their own")
 
-    def _rows_after(self, position: LogPosition) -> Name:
+    def _load(self, unread: UnreadRows) -> Name:
         compute = self._sources.compute
         compute.make_room_for_hashing()
-        load_new_rows(self._database, self._resolved, position, table := compute.new_name())
+        unread.load(table := compute.new_name())
         return "pg_temp", table

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.postgres.database import Database, name
 from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceError, SourceMissing
-from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.sql.tokens import code_tokens
 from airflow_refresh_provider.stored import digest
 
 SCHEMA = "airflow_refresh"
@@ -39,15 +36,26 @@ WITH RECURSIVE tree (position, head, oid, base) AS (
         FROM pg_rewrite AS rule
         JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = rule.oid AND refclassid = 'pg_class'::regclass
         WHERE ev_class = tree.oid AND refobjid <> tree.oid AND (SELECT relkind FROM pg_class WHERE oid = tree.oid) = 'v'
+      UNION ALL
+        SELECT refobjid, false
+        FROM pg_policy AS policy
+        JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = policy.oid AND refclassid = 'pg_class'::regclass
+        WHERE polrelid = tree.oid AND refobjid <> tree.oid AND polcmd IN ('r', '*')
+            AND (row_security_active(tree.oid) OR (base <> head AND (SELECT relrowsecurity FROM pg_class WHERE oid = tree.oid)))
     ) AS below
 )
 SELECT position, base, c.oid, relkind::text, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname,
     relispartition, relpersistence = 'p', relpages, relfilenode,
     concat(
         (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod, CASE WHEN atttypid > 16383 THEN
-            (SELECT string_agg(enumlabel, ' ' ORDER BY oid) FROM pg_enum WHERE enumtypid = atttypid) END), ',' ORDER BY attnum)
+            (SELECT string_agg(enumlabel, ' ' ORDER BY oid) FROM pg_enum WHERE enumtypid = atttypid) END,
+            CASE WHEN attgenerated = 'v' THEN (SELECT md5(adbin) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = attnum) END
+         ), ',' ORDER BY attnum)
          FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
-        CASE WHEN relkind = 'v' THEN (SELECT min(md5(ev_action)) FROM pg_rewrite WHERE ev_class = c.oid) END),
+        CASE WHEN relkind = 'v' THEN (SELECT min(md5(ev_action)) FROM pg_rewrite WHERE ev_class = c.oid) END,
+        CASE WHEN relrowsecurity AND (base <> head OR row_security_active(c.oid)) THEN
+            (SELECT concat('policies ', string_agg(xmin::text, ',' ORDER BY oid)) FROM pg_policy WHERE polrelid = c.oid) END),
+    relrowsecurity,
     pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid),
     has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'),
     CASE WHEN relhastriggers AND NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid) THEN (
@@ -72,6 +80,7 @@ class Relation(NamedTuple):
     pages: int
     file: int
     shape: str
+    has_policies: bool
     writes: int
     readable: bool
     seal: str | None
@@ -87,7 +96,7 @@ class Relation(NamedTuple):
 
 
 class Resolved(NamedTuple):
-    """A source, with the views, tables and partitions behind it."""
+    """A source, with the views, tables and partitions behind it, and the tables that their row policies read."""
 
     head: Relation
     relations: list[Relation]
@@ -143,7 +152,8 @@ def resolve_one(database: Database, source: Source) -> Resolved:
 def scan(database: Database, source: Resolved) -> str:
     """An exact version, from reading the source. Every write gives a row a new ``xmin``, or changes the count."""
     tables = source.tables
-    if all(table.readable for table in tables):
+    # A view reads its tables under its owner's row policies, which may show more than ours.
+    if all(table.readable and (table == source.head or not table.has_policies) for table in tables):
         reads = [("xmin::text", table) for table in tables]
     else:  # A view that hides its tables from us.
         reads = [("ROW(_source.*)::text", source.head)]
@@ -152,40 +162,6 @@ def scan(database: Database, source: Resolved) -> str:
         for value, relation in reads
     ]
     return digest(source.shape, sums)
-
-
-def unsteady_function(database: Database, pipeline: Pipeline) -> str | None:
-    """A function in the query that may read tables or the clock. ``refresh.sources`` vouches for a STABLE one."""
-    tokens = code_tokens(pipeline.query.render(lambda reference: reference.source.location or "_"), pipeline.dialect)
-    called = [
-        token.value if token.kind == "quoted" else token.text.lower()
-        for token, after in pairwise(tokens)
-        if after.text == "("
-    ]
-    query = """
-        SELECT min(proname::text) FROM pg_proc WHERE proname = ANY(%s::name[]) AND provolatile::text = ANY(%s)
-            AND pronamespace <> 'pg_catalog'::regnamespace AND NOT (proretset AND %s)"""
-    vouched = bool(pipeline.options.sources)
-    found: str | None = database.value(query, [called, ["v"] if vouched else ["v", "s"], vouched])
-    return found
-
-
-def column_numbers(database: Database, table: int) -> dict[str, int]:
-    return dict(
-        database.fetch("SELECT attname, attnum FROM pg_attribute WHERE attrelid = %s::oid AND attnum > 0", [table])
-    )
-
-
-def changes_by_itself(database: Database, source: Resolved) -> bool:
-    """Whether a view behind it reads the clock, or calls a function that may read anything."""
-    views = [relation.oid for relation in source.relations if relation.kind == "v"]
-    query = """
-        SELECT bool_or(strpos(ev_action, 'SQLVALUEFUNCTION') > 0 OR EXISTS (
-            SELECT FROM regexp_matches(ev_action, ':funcid ([0-9]+)', 'g') AS call JOIN pg_proc ON pg_proc.oid = call[1]::oid
-            WHERE provolatile = 'v' OR (provolatile = 's' AND (
-                pronamespace <> 'pg_catalog'::regnamespace OR pronargs = 0 OR proname = 'age'))))
-        FROM pg_rewrite WHERE ev_class = ANY(%s::oid[])"""
-    return bool(views and database.value(query, [views]))
 
 
 def has_row_security(database: Database, source: Resolved) -> bool:

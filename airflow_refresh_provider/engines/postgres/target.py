@@ -1,14 +1,20 @@
 """A target in PostgreSQL: a plain table that is changed in place, so it keeps its indexes, grants and readers.
 
 Its checkpoint is a row of ``_airflow_refresh`` in the same schema. A trigger on the target marks that row when anyone
-writes, and our own transaction clears the mark. The trigger is also how we know the table for ours.
+writes, and our own transaction clears the mark. The trigger is also how we know the table for ours, and
+the checkpoint's seal shows the changes that fire no trigger.
 """
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.postgres.database import Database, literal, name
+import time
+from contextlib import suppress
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.postgres.database import Database, Denied, literal, name
 from airflow_refresh_provider.engines.protocols import Counts, Replace, Target
-from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.engines.seals import seal_in, with_seal
+from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.stored import digest
@@ -16,6 +22,24 @@ from airflow_refresh_provider.stored import digest
 GUARD = "airflow_refresh_guard"
 _CHECKPOINTS = "_airflow_refresh"
 _LONGEST_NAME = 63
+_PATIENCE_WITH_SNAPSHOTS = 10
+# A published table refuses deletes unless it has a replica identity.
+_NEEDS = """
+    SELECT to_regclass(%(checkpoints)s) IS NOT NULL, EXISTS (
+        SELECT FROM pg_class AS c WHERE oid = to_regclass(%(target)s) AND relreplident = 'd' AND EXISTS (SELECT FROM pg_publication)
+            AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+            AND EXISTS (SELECT FROM pg_publication_tables WHERE tablename = relname))"""
+_STATE_OF_TABLE = f"""
+    SELECT relkind::text, guard.tgenabled::text, md5(concat(guard.xmin, columns)), md5(stamps), relfilenode
+    FROM pg_class AS c LEFT JOIN pg_trigger AS guard ON tgrelid = c.oid AND tgname = '{GUARD}', LATERAL (
+        SELECT string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum) AS columns,
+            string_agg(xmin::text, ',' ORDER BY attnum) AS stamps
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    ) AS attributes WHERE c.oid = %s::oid"""
+_OLDER_SNAPSHOTS = """
+    SELECT pid, backend_xmin::text FROM pg_stat_activity, pg_stat_clear_snapshot()
+    WHERE datname = current_database() AND backend_xmin IS NOT NULL AND usesysid IS NOT NULL
+        AND application_name <> current_setting('application_name')"""
 
 
 def is_ours(database: Database, table: int) -> bool:
@@ -23,8 +47,8 @@ def is_ours(database: Database, table: int) -> bool:
 
 
 class PostgresTarget:
-    def __init__(self, database: Database, pipeline: Pipeline) -> None:
-        self._database, self._pipeline = database, pipeline
+    def __init__(self, database: Database, pipeline: Pipeline, cancellation: Cancellation) -> None:
+        self._database, self._pipeline, self._cancellation = database, pipeline, cancellation
         schema, self._name = database.locate(pipeline.target)
         self._schema: str = schema or database.value("SELECT current_schema()") or "public"
         if max(len(self._name.encode()), len(self._schema.encode())) > _LONGEST_NAME:
@@ -35,14 +59,31 @@ class PostgresTarget:
         self._checkpoints = name(self._schema, _CHECKPOINTS)
         self._state = name(self._schema, f"{_CHECKPOINTS}_state_{digest(self._name, length=12)}")
 
-    def lock(self) -> None:
-        """Held until the connection closes, and taken before the snapshot, so that we see the last holder's work."""
-        self._database.fetch("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [f"airflow_refresh {self.sql}"])
+    def try_lock(self) -> bool:
+        """Keep other refreshes of this target out until the transaction ends."""
+        return bool(self._database.value(f"SELECT pg_try_advisory_xact_lock({self._lock_key})"))
 
-    def prepare_schema(self) -> None:
+    def wait_for_lock(self) -> None:
+        with self._database.transaction():
+            self._database.fetch(f"SELECT pg_advisory_xact_lock({self._lock_key})")
+
+    @property
+    def _lock_key(self) -> str:
+        return f"hashtextextended({literal(f'airflow_refresh {self.sql}')}, 0)"
+
+    def prepare(self) -> None:
+        """What comes before the refresh's transaction, since it would hold a lock for too long in there."""
+        [(has_checkpoints, needs_identity)] = self._database.fetch(
+            _NEEDS, {"checkpoints": self._checkpoints, "target": self.sql}
+        )
+        if not has_checkpoints:
+            self._create_checkpoints()
+        if needs_identity and (self._pipeline.options.adopt or is_ours(self._database, self._oid(self.sql) or 0)):
+            with self._database.transaction():
+                self._database.fetch(f"ALTER TABLE {self.sql} REPLICA IDENTITY FULL")
+
+    def _create_checkpoints(self) -> None:
         database = self._database
-        if self._oid(self._checkpoints):
-            return
         with database.transaction():
             database.fetch(
                 "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"airflow_refresh {self._checkpoints}"]
@@ -66,14 +107,21 @@ class PostgresTarget:
     def describe(self) -> Target:
         if (oid := self._oid(self.sql)) is None:
             return Target()
-        if self._database.value("SELECT relkind::text FROM pg_class WHERE oid = %s::oid", [oid]) not in ("r", "p"):
+        if not (found := self._database.fetch(_STATE_OF_TABLE, [oid])):
+            raise Conflict(f"{self._pipeline.name} was created as the refresh began.")
+        [(kind, guard, *seal)] = found
+        if kind not in ("r", "p"):
             raise InvalidValue(f"{self._pipeline.name} exists and is not a table. Drop it, or choose another name.")
-        ours = is_ours(self._database, oid)
+        ours = guard is not None
         rows = self._database.fetch(
             f"SELECT checkpoint, edited FROM {self._checkpoints.replace('%', '%%')} WHERE target = %s AND relation = %s::oid",
             [self._name, oid],
         )
         checkpoint, edited = rows[0] if rows and ours else (None, True)
+        # A streaming table's columns are the user's to widen or add to. A view would be recomputed without them.
+        if checkpoint and self._pipeline.kind == "materialized_view" and (sealed := seal_in(checkpoint)):
+            was_rewritten = sealed[1] != seal[1] and sealed[2] != seal[2]
+            edited = edited or guard == "D" or sealed[0] != seal[0] or was_rewritten
         return Target(True, ours, checkpoint, edited, self.fields, self.state)
 
     def fields(self) -> list[Field]:
@@ -88,6 +136,8 @@ class PostgresTarget:
         wanted, current = database.fields(sql), self.fields()
         columns = ", ".join(name(field.name) for field in wanted)
         if set(wanted) != set(current):
+            if any(dict(current).get(column, type_) != type_ for column, type_ in wanted):
+                self._wait_for_older_snapshots()
             deleted = database.value(f"WITH _gone AS (DELETE FROM {self.sql} RETURNING 1) SELECT count(*) FROM _gone")
             self._alter(current, wanted)
             database.fetch(f"INSERT INTO {self.sql} ({columns}) {sql}")
@@ -114,6 +164,21 @@ class PostgresTarget:
         if not write.compare:
             return Counts(write.rows, write.rows - inserted + deleted)
         return Counts(inserted, deleted) if inserted or deleted else None
+
+    def _wait_for_older_snapshots(self) -> None:
+        """Changing a column's type rewrites the table, which then looks empty to any snapshot from before."""
+        deadline = time.monotonic() + _PATIENCE_WITH_SNAPSHOTS
+        older = set(self._database.fetch(_OLDER_SNAPSHOTS))
+        while older:
+            self._cancellation.check()
+            if time.monotonic() > deadline:
+                raise QueryError(
+                    f"A column of {self._pipeline.name} changes its type, which would show an empty table to the open "
+                    f"transactions of the processes {', '.join(str(pid) for pid, _ in sorted(older))}. Nothing was "
+                    "changed. Refresh again once they have ended, or drop the table first."
+                )
+            time.sleep(0.05)
+            older &= set(self._database.fetch(_OLDER_SNAPSHOTS))
 
     def append(self, sql: str) -> None:
         wanted, current = self._database.fields(sql), self.fields()
@@ -142,11 +207,18 @@ class PostgresTarget:
 
     def record(self, checkpoint: str) -> None:
         database, pipeline = self._database, self._pipeline
-        if not is_ours(database, self._oid(self.sql) or 0):
+        oid = self._oid(self.sql)
+        [(_, guard, *seal)] = database.fetch(_STATE_OF_TABLE, [oid])
+        if guard is None:
             database.fetch(
                 f"CREATE TRIGGER {GUARD} AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {self.sql} "
                 f"FOR EACH STATEMENT EXECUTE FUNCTION {name(self._schema, GUARD)}()"
             )
+        if guard in (None, "D"):
+            with suppress(Denied), database.transaction():  # Only the table's owner may.
+                database.fetch(f"ALTER TABLE {self.sql} ENABLE ALWAYS TRIGGER {GUARD}")
+            [(_, _, *seal)] = database.fetch(_STATE_OF_TABLE, [oid])
+        checkpoint = with_seal(checkpoint, seal)
         comments = {f"COLUMN {self.sql}.{name(column.name)}": column.comment for column in pipeline.columns}
         for subject, comment in {f"TABLE {self.sql}": pipeline.comment, **comments}.items():
             if comment:

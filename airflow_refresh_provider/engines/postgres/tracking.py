@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, TooSlow, literal, name
-from airflow_refresh_provider.engines.postgres.log import install_script, log_format
+from airflow_refresh_provider.engines.postgres.log import install_scripts, log_format
 from airflow_refresh_provider.engines.postgres.relations import (
     SCHEMA,
     SEAL,
@@ -51,11 +51,15 @@ def read_logs(database: Database, sources: Iterable[Resolved]) -> dict[int, LogT
     }
 
 
-def tidy(database: Database, table: int) -> None:
-    database.fetch(f"SELECT {SCHEMA}.tidy(%s::oid)", [table])
+def tidy(database: Database, tables: Iterable[int]) -> None:
+    database.fetch(f"SELECT {SCHEMA}.tidy(root) FROM unnest(%s::oid[]) AS root", [list(tables)])
 
 
-def _trees(database: Database, sources: Sequence[Source]) -> list[list[Relation]]:
+def forget_untracked(database: Database) -> None:
+    database.fetch(f"SELECT {SCHEMA}.forget_untracked()")
+
+
+def trees_behind(database: Database, sources: Sequence[Source]) -> list[list[Relation]]:
     """Each table behind the sources, followed by its partitions."""
     trees: dict[int, list[Relation]] = {}
     for source in sources:
@@ -115,7 +119,7 @@ def _vouch(tree: list[Relation], unvouched: list[Relation], known: set[int]) -> 
 def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
     """The statements that complete the tracking of these tables. There are none for a table that is fully tracked."""
     installed, statements = log_format(database), []
-    for tree in _trees(database, sources):
+    for tree in trees_behind(database, sources):
         _check_trackable(database, tree)
         query = f"SELECT member, seal FROM {SCHEMA}.tracked WHERE relid = %s::oid"
         known: dict[int, str] = dict(database.fetch(query, [tree[0].oid])) if installed else {}
@@ -123,20 +127,21 @@ def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
             statements += [statement for member in unvouched for statement in _create_triggers(member)]
             statements += _vouch(tree, unvouched, set(known))
     if statements and not installed:
-        statements.insert(0, install_script())
+        return [*install_scripts(), *statements]
     return statements
 
 
 def plan_remove(database: Database, sources: Sequence[Source]) -> list[str]:
+    """For a log that has today's format by the time they are run."""
     statements: list[str] = []
     if not log_format(database):
         return statements
-    for tree in _trees(database, sources):
+    for tree in trees_behind(database, sources):
         statements += [statement for member in tree for statement in _drop_triggers(member)]
         root = f"{literal(tree[0].sql)}::regclass"
         statements += [
             f"DELETE FROM {SCHEMA}.{table} WHERE relid = {root}"
-            for table in ("tracked", "changes", "consumers", "captured")
+            for table in ("tracked", "changes", "all_consumers", "all_captured", "upkeep")
         ]
     return statements
 

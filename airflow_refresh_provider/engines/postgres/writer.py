@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
-from airflow_refresh_provider.engines.postgres.log import log_format
+from airflow_refresh_provider.engines.postgres.coverage import read_readers
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Target, Write
@@ -35,17 +35,25 @@ class PostgresWriter:
             self.target.keep_state(write.state)
             counts = self.target.replace(write)
         self.target.record(checkpoint(counts))
-        if sources.followed or sources.read_up_to:
+        if sources.followed or sources.claims:
             sources.consumer.advance(sorted(sources.followed), sources.snapshot)
         self.compute.fetch("COMMIT")
         self._trim_log()
 
     def _trim_log(self) -> None:
-        database = self.compute.database
+        database, sources = self.compute.database, self.sources
+        if not (found := sources.consumer.log_format):
+            return
         try:
-            if log_format(database):
-                target = database.value("SELECT %s::regclass::oid", [self.target.sql])
-                for table in {target, *self.sources.logs, *self.sources.read_up_to}:
-                    tracking.tidy(database, table)
+            target = database.value("SELECT %s::regclass::oid", [self.target.sql])
+            sealed = {it.base for source in sources.resolved.values() for it in source.relations if it.seal}
+            tracking.tidy(database, {target, *sealed, *sources.claims})
+            if found == 1:
+                self.warnings.append(
+                    "The trigger log has an old format, with no bound on its size. Run `airflow refresh track` on any tracked table."
+                )
+            else:
+                tracking.forget_untracked(database)
+                self.warnings += [reader.warning for reader in read_readers(database, sealed) if reader.warning]
         except RefreshError as error:  # The refresh is committed, and the next one tidies again.
             self.warnings.append(f"Couldn't trim the trigger log: {error}")

@@ -1,7 +1,7 @@
 """The trigger log's own tables and functions, and their format.
 
-``install.sql`` makes today's format, and ``upgrade_<n>.sql`` turns the format before ``n`` into ``n``. A refresh may
-lack the right to upgrade, so it works with every format, and only ``track`` upgrades.
+``install.sql`` makes today's tables, ``upgrade_<n>.sql`` turns those of the format before ``n`` into those of ``n``, and
+``functions.sql`` follows either. A refresh may lack the right to upgrade, so it works with every format, and only ``track`` upgrades.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ from airflow_refresh_provider.stored import NewerFormat
 
 LOG_FORMAT = 2
 _FORMAT = f"""
-    SELECT obj_description(oid, 'pg_class') FROM pg_class
+    SELECT obj_description(oid, 'pg_class'), EXISTS (
+        SELECT FROM pg_class WHERE relname = 'upkeep' AND relnamespace = tracked.relnamespace)
+    FROM pg_class AS tracked
     WHERE relname = 'tracked' AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = '{SCHEMA}')
         AND has_schema_privilege(relnamespace, 'USAGE')"""
 
@@ -24,20 +26,22 @@ def log_format(database: Database) -> int | None:
     """None if the log isn't installed, or this role may not use it."""
     if not (rows := database.fetch(_FORMAT)):
         return None
-    # A restore with --no-comments loses the number.
-    found = int(number[1]) if (number := re.fullmatch(r"format (\d+)", rows[0][0] or "")) else 1
+    [(comment, is_past_format_1)] = rows
+    number = re.fullmatch(r"format (\d+)", comment or "")  # A restore with --no-comments loses it.
+    found = int(number[1]) if number else 1 + bool(is_past_format_1)
     if found > LOG_FORMAT:
         raise NewerFormat(f"The trigger log in the schema {SCHEMA}", found, LOG_FORMAT)
     return found
 
 
-def install_script() -> str:
-    return _script("install")
+def install_scripts() -> list[str]:
+    return [_script("install"), _script("functions")]
 
 
 def upgrade_scripts(database: Database) -> list[str]:
-    """What brings an installed log to today's format. Each can be run again without harm."""
-    return [_script(f"upgrade_{n + 1}") for n in range(log_format(database) or LOG_FORMAT, LOG_FORMAT)]
+    """What brings an installed log to today's format."""
+    upgrades = [_script(f"upgrade_{n + 1}") for n in range(log_format(database) or LOG_FORMAT, LOG_FORMAT)]
+    return [*upgrades, _script("functions")] if upgrades else []
 
 
 def _script(name: str) -> str:

@@ -1,0 +1,1 @@
+"""Databricks job settings, from Jobs API JSON or bundle YAML."""

@@ -1,0 +1,185 @@
+"""The bundle that a job's file belongs to: its other files, its variables, and one of its targets."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from airflow_refresh_provider.definitions.jobs.documents import SUFFIXES, Document, as_mapping, read_document, section
+from airflow_refresh_provider.errors import InvalidValue
+
+_ROOT_NAMES = ("databricks.yml", "databricks.yaml")
+_REFERENCE = re.compile(r"\$\{\s*([^{}]+?)\s*\}")
+_MERGED_BY = {"tasks": "task_key", "parameters": "name"}
+_DEEPEST_REFERENCE = 10
+
+
+class NoValue(InvalidValue):
+    """A reference that only Databricks, or the user, could fill."""
+
+
+class Bundle:
+    """A file with no ``databricks.yml`` above it is a bundle of its own."""
+
+    def __init__(self, document: Document, target: str | None, variables: Mapping[str, Any]) -> None:
+        self._document, self._given = document, variables
+        self.documents = _documents_with(document)
+        whole = reduce(_merged, (it.values for it in self.documents))
+        self.targets = section(whole, "targets") or section(whole, "environments")
+        self.target = target or _default_target(self.targets)
+        self.is_target_chosen = target is not None
+        if self.target and self.targets and self.target not in self.targets:
+            raise InvalidValue(
+                f"There is no target '{self.target}'. The bundle has {', '.join(map(str, self.targets))}."
+            )
+        self.overrides = section(self.targets, self.target) if self.target else {}
+        self._own_presets = section(whole, "presets")
+        self.values = _merged(whole, {key: it for key, it in self.overrides.items() if key != "variables"})
+        self._variables = _defaults(whole) | _defaults(self.overrides)
+        if len(self.documents) == 1 and "resources" in document.values:
+            self._variables = _defaults_beside(document.file) | self._variables
+        self.variables_used: set[str] = set()
+
+    def jobs(self) -> dict[str, Any]:
+        """The file's own, with all that the bundle adds to them. A root that has none stands for all."""
+        own, all_jobs = self._document.values, section(self.values, "resources", "jobs")
+        keys = {*section(own, "resources", "jobs")}
+        if not keys and self._document == self.documents[0]:
+            keys = {*all_jobs}
+        for overrides in section(own, "targets").values():
+            keys |= {*section(as_mapping(overrides or {}, "a target"), "resources", "jobs")}
+        if keys and not keys & all_jobs.keys():
+            having = [name for name in self.targets if keys & section(self.targets, name, "resources", "jobs").keys()]
+            raise InvalidValue(f"Its jobs are in the targets {', '.join(having)}. Choose one with target= or --target.")
+        return {str(key): job for key, job in all_jobs.items() if key in keys}
+
+    def home_of(self, key: str) -> Document:
+        """Where a job is defined."""
+        having = (it for it in (self._document, *self.documents) if key in section(it.values, "resources", "jobs"))
+        return next(having, self._document)
+
+    @property
+    def target_pauses(self) -> bool:
+        """Whether the target pauses each trigger that has no ``pause_status`` of its own."""
+        preset = self.filled(section(self.values, "presets").get("trigger_pause_status"))
+        if preset not in (None, "PAUSED", "UNPAUSED"):
+            raise InvalidValue("trigger_pause_status must be PAUSED or UNPAUSED.")
+        return preset == "PAUSED" if preset else self.overrides.get("mode") == "development"
+
+    @property
+    def pauses(self) -> bool:
+        """The default target is usually for development, so it stops no DAG unless it is asked for."""
+        return self.target_pauses and (self.is_target_chosen or "trigger_pause_status" in self._own_presets)
+
+    def filled(self, value: Any, depth: int = 0) -> Any:
+        """With each reference replaced. One that stands alone may be a list or a mapping."""
+        if isinstance(value, Mapping):
+            return {key: self.filled(item, depth) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.filled(item, depth) for item in value]
+        if not isinstance(value, str):
+            return value
+        if whole := _REFERENCE.fullmatch(value):
+            return self.filled(self._look_up(whole[1], depth), depth + 1)
+        return _REFERENCE.sub(lambda found: as_text(self.filled(found[0], depth)), value)
+
+    def shallow(self, value: Any, depth: int = 0) -> Any:
+        """What a reference stands for, with the references inside that left for when they are needed."""
+        while isinstance(value, str) and (whole := _REFERENCE.fullmatch(value)):
+            value = self._look_up(whole[1], depth := depth + 1)
+        return value
+
+    def _look_up(self, reference: str, depth: int) -> Any:
+        name = re.sub(r"^variables\.([^.]+)\.(value|default)\b", r"\1", reference).removeprefix("var.")
+        if depth > _DEEPEST_REFERENCE:
+            raise InvalidValue(f"${{{reference}}} refers to itself.")
+        for spelling in (reference, name):
+            if spelling in self._given:
+                return self._given[spelling]
+        path = re.findall(r"[^.\[\]]+", name)
+        self.variables_used.update(path[:1])
+        about = {**section(self.values, "bundle"), "target": self.target, "environment": self.target}
+        found: Any = {**self.values, **self._variables, "bundle": about}
+        if name != reference:
+            found = {**self._variables, **self._given}
+        for step in path:
+            found = self.shallow(found, depth)
+            found = dict(zip(map(str, range(len(found))), found, strict=True)) if isinstance(found, list) else found
+            found = found.get(step) if isinstance(found, Mapping) else None
+        if found is not None:
+            return found
+        remedy = f"Pass it as variables={{'{name}': ...}}, or as --var {name}=..."
+        if name in ("bundle.target", "bundle.environment"):
+            remedy = "Choose a target with target= or --target."
+        raise NoValue(f"${{{reference}}} has no value. {remedy}")
+
+
+def as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _documents_with(document: Document) -> list[Document]:
+    """The bundle's root, the files that it includes, and this one."""
+    file = Path(document.file).absolute()
+    roots = (folder / name for folder in file.parents for name in _ROOT_NAMES)
+    root = file if "include" in document.values else next(filter(Path.is_file, roots), None)
+    if root is None or not document.values.keys() & {"resources", "targets", "include"}:
+        return [document]
+
+    def read(path: Path) -> Document:
+        try:
+            return document if path.resolve() == file.resolve() else read_document(str(path))
+        except InvalidValue as error:
+            raise InvalidValue(f"Its bundle's file {path} can't be read: {error}") from None
+
+    first = read(root)
+    matches = (sorted(glob.glob(str(pattern), root_dir=root.parent)) for pattern in first.values.get("include") or ())
+    included = [(root.parent / path).resolve() for paths in matches for path in paths]
+    paths = dict.fromkeys([root.resolve(), *included, file.resolve()])
+    return [first, *(read(path) for path in list(paths)[1:] if path.suffix in SUFFIXES)]
+
+
+def _default_target(targets: Mapping[str, Any]) -> str | None:
+    defaults = [name for name in targets if len(targets) == 1 or section(targets, name).get("default") is True]
+    return defaults[0] if defaults else None
+
+
+def _defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A variable is its value, or a description of it. A target may also give a mapping as the value itself."""
+    found = {}
+    for name, given in section(values, "variables").items():
+        is_described = isinstance(given, Mapping) and given.keys() <= {"default", "description", "type", "lookup"}
+        if given is not None and (not is_described or "default" in given or "lookup" in given):
+            found[name] = given.get("default") if is_described else given
+    return found
+
+
+def _defaults_beside(file: str) -> dict[str, Any]:
+    """For files that were copied without their root: the defaults that the folder's other files agree on."""
+    found: dict[str, Any] = {}
+    for path in sorted(Path(file).parent.glob("*.y*ml")):
+        with suppress(InvalidValue):  # It may be any other YAML.
+            for name, value in _defaults(read_document(str(path)).values).items():
+                found[name] = value if found.get(name, value) == value else None
+    return found
+
+
+def _merged(base: Any, more: Any, key: object = None) -> Any:
+    """Mappings merge, lists grow, and tasks and parameters merge by their names."""
+    if isinstance(base, Mapping) and isinstance(more, Mapping):
+        return {**base, **{name: _merged(base.get(name), value, name) for name, value in more.items()}}
+    if not isinstance(base, list) or not isinstance(more, list):
+        return base if more is None else more
+    items, by = list(base), _MERGED_BY.get(str(key))
+    for item in more:
+        names = [other.get(by) if isinstance(other, Mapping) else None for other in base]
+        if by and isinstance(item, Mapping) and item.get(by) in filter(None, names):
+            items[names.index(item[by])] = _merged(items[names.index(item[by])], item)
+        else:
+            items.append(item)
+    return items

@@ -1,0 +1,216 @@
+"""Reading the jobs of a file, with every error and warning in its place."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from airflow_refresh_provider.definitions.comparisons import parse_comparison
+from airflow_refresh_provider.definitions.jobs.bundles import Bundle, NoValue, as_text
+from airflow_refresh_provider.definitions.jobs.documents import Document, as_mapping, read_document, section
+from airflow_refresh_provider.definitions.jobs.job import IfElse, Job, Settings, Task
+from airflow_refresh_provider.definitions.jobs.omissions import omissions
+from airflow_refresh_provider.definitions.jobs.operands import operand_template
+from airflow_refresh_provider.definitions.jobs.triggers import read_trigger
+from airflow_refresh_provider.definitions.parsed import Problem
+from airflow_refresh_provider.definitions.text import UnreadableFile
+from airflow_refresh_provider.errors import InvalidValue, did_you_mean
+from airflow_refresh_provider.model.pipeline import Place
+from airflow_refresh_provider.model.triggers import Continuous
+
+_TRIGGER_KEYS = ("schedule", "continuous", "trigger", "triggers")
+_ONLY_DESCRIBE = ("name", "description")
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    target: str | None = None
+    conn_id: str | None = None
+    retry: bool = True
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """Those that the DAG gets from elsewhere."""
+
+
+def read_jobs(file: str, options: JobOptions) -> list[Job]:
+    """At least one. A file that can't be read gives a job that holds only the error."""
+    try:
+        document = read_document(file)
+        bundle, values = Bundle(document, options.target, options.variables), document.values
+        if bundled := bundle.jobs():
+            return [_JobReader(bundle, bundle.home_of(key), key, options).read(job) for key, job in bundled.items()]
+        if values.get("next_page_token") or values.get("has_more"):
+            raise InvalidValue(
+                "This is one page of a job (it has next_page_token). Put all of its pages' tasks in one file."
+            )
+        settings = values.get("settings") or values.get("new_settings") or values
+        return [_JobReader(bundle, document, None, options).read(settings)]
+    except InvalidValue as error:
+        place = Place(file, error.line, error.column) if isinstance(error, UnreadableFile) else Place(file)
+        return [Job(Path(file).stem, place, errors=[Problem(place, str(error))])]
+
+
+class _JobReader:
+    def __init__(self, bundle: Bundle, document: Document, bundle_key: str | None, options: JobOptions) -> None:
+        self._bundle, self._bundle_key, self._options = bundle, bundle_key, options
+        self._place = partial(document.place, after=f"{bundle_key}:" if bundle_key else "")
+        self._job = Job(bundle_key or Path(document.file).stem, self._place(""))
+
+    def read(self, written: object) -> Job:
+        job, given = self._job, as_mapping(self._bundle.shallow(written), "a job")
+        self._bundle.variables_used.clear()
+        self._read_settings(given)
+        self._read_triggers(given)
+        for entry in self._list(given, "tasks"):
+            with self._reporting(str(entry.get("task_key", "tasks")) if isinstance(entry, Mapping) else "tasks"):
+                job.tasks.append(self._task(as_mapping(self._bundle.shallow(entry), "a task")))
+        self._check_graph()
+        if not (job.tasks or job.triggers or job.errors):
+            job.errors.append(Problem(job.place, "This is not a job: it has no tasks and no triggers."))
+            return job
+        for word, message in omissions(given, (*Settings.__struct_fields__, *_TRIGGER_KEYS, "tasks", "variables")):
+            self._warn(word, message)
+        self._warn_of_default_target()
+        return job
+
+    def _read_settings(self, given: Mapping[str, Any]) -> None:
+        job = self._job
+        for key in Settings.__struct_fields__:
+            if given.get(key) is not None:
+                with self._reporting(key):
+                    value = msgspec.convert({key: self._value(given, key)}, Settings, strict=False)
+                    setattr(job.settings, key, getattr(value, key))
+        job.key = self._bundle_key or job.settings.name or job.key
+        if job.settings.max_concurrent_runs > 1:
+            self._warn("max_concurrent_runs", "Runs are one at a time here.")
+        elif job.settings.max_concurrent_runs == 0:
+            self._warn(
+                "max_concurrent_runs", "max_concurrent_runs is 0, so no trigger starts it. A manual run still works."
+            )
+
+    def _read_triggers(self, given: Mapping[str, Any]) -> None:
+        job, options = self._job, self._options
+        entries = [{kind: given[kind]} for kind in ("schedule", "continuous") if given.get(kind) is not None]
+        for entry in [*entries, *filter(None, [given.get("trigger")]), *self._list(given, "triggers")]:
+            kinds = [key for key in entry if key != "pause_status"] if isinstance(entry, Mapping) else []
+            with self._reporting(str(kinds[0]) if kinds else "trigger"):
+                # A variable is often left empty in the targets that have no schedule.
+                if (filled := self._bundle.filled(entry)) not in ({}, {"schedule": {}}):
+                    job.triggers.append(
+                        read_trigger(
+                            as_mapping(filled, "a trigger"),
+                            conn_id=options.conn_id,
+                            retry=options.retry,
+                            is_off=job.settings.max_concurrent_runs == 0,
+                            pauses=self._bundle.pauses,
+                        )
+                    )
+        if len(job.triggers) > 1 and any(isinstance(trigger, Continuous) for trigger in job.triggers):
+            job.errors.append(Problem(self._place("continuous"), "continuous stands alone. Remove the other triggers."))
+
+    def _warn_of_default_target(self) -> None:
+        bundle, job = self._bundle, self._job
+        if bundle.is_target_chosen or job.errors:
+            return
+        if job.triggers and bundle.target_pauses and not bundle.pauses:
+            self._warn(
+                "",
+                f"The default target, {bundle.target}, pauses its triggers on Databricks. "
+                "Here it does so only if you choose it with target= or --target.",
+            )
+        is_overridden = job.key in section(bundle.overrides, "resources", "jobs")
+        if len(bundle.targets) > 1 and (
+            is_overridden or bundle.variables_used & section(bundle.overrides, "variables").keys()
+        ):
+            self._warn("", f"It is read for the default target, {bundle.target}. Choose one with target= or --target.")
+
+    def _list(self, given: Mapping[str, Any], key: str) -> list[Any]:
+        with self._reporting(key):
+            return msgspec.convert(self._bundle.shallow(given.get(key)) or [], list)
+        return []
+
+    def _warn(self, word: str, message: str) -> None:
+        self._job.warnings.append(Problem(self._place(word), message))
+
+    @contextmanager
+    def _reporting(self, word: str) -> Iterator[None]:
+        try:
+            yield
+        except (InvalidValue, msgspec.ValidationError) as error:
+            self._job.errors.append(Problem(self._place(word), f"In '{word}': {error}"))
+
+    def _value(self, given: Mapping[str, Any], key: str) -> Any:
+        """Variables are filled only into what we read, and only what decides a run needs them all."""
+        if key == "parameters":
+            return self._those_with_values(key, given[key])
+        if key == "email_notifications":
+            emails = as_mapping(self._bundle.shallow(given[key]), key)
+            return {event: self._those_with_values(key, addresses or []) for event, addresses in emails.items()}
+        try:
+            value = self._bundle.filled(given[key])
+        except NoValue:
+            if key not in _ONLY_DESCRIBE or (key == "name" and not self._bundle_key):
+                raise
+            value = given[key]
+        return as_text(value) if key in (*_ONLY_DESCRIBE, "task_key") else value
+
+    def _those_with_values(self, key: str, items: Any) -> Any:
+        with suppress(NoValue):
+            if not isinstance(items := self._bundle.shallow(items), list):
+                return self._bundle.filled(items)
+        filled = []
+        for item in items if isinstance(items, list) else [items]:
+            try:
+                filled.append(self._bundle.filled(item))
+            except NoValue as error:
+                self._warn(key, f"One of the {key} is left out: {error}")
+        return filled
+
+    def _task(self, given: Mapping[str, Any]) -> Task:
+        fields = Task.__struct_fields__
+        task = msgspec.convert(
+            {key: self._value(given, key) for key in fields if given.get(key) is not None}, Task, strict=False
+        )
+        for key in given.keys() - set(fields):
+            if re.fullmatch(r"depend\w*|run_?if\w*|condition\w*", str(key), re.IGNORECASE):
+                raise InvalidValue(f"Unknown key '{key}'.{did_you_mean(key, fields)}")
+        if task.disabled:
+            raise InvalidValue("disabled is not supported. Remove the task from the file.")
+        if any(other.task_key == task.task_key for other in self._job.tasks):
+            raise InvalidValue("Two tasks have this key. Rename one.")
+        if condition := task.condition_task:
+            known = {it.name: it.default for it in self._job.settings.parameters} | dict(self._options.parameters)
+            left, right = (operand_template(side, known) for side in (condition.left, condition.right))
+            task.condition_task = IfElse(parse_comparison(condition.op), left, right)
+        for word, message in omissions(given, fields):
+            self._warn(word, f"In '{task.task_key}': {message}")
+        return task
+
+    def _check_graph(self) -> None:
+        tasks = {task.task_key: task for task in self._job.tasks}
+        for task in tasks.values():
+            for need in task.depends_on:
+                if need.task_key not in tasks and not self._job.errors:
+                    message = f"'{need.task_key}' isn't defined here.{did_you_mean(need.task_key, tasks)} load_job needs it in tasks=."
+                    self._job.hints.append(Problem(self._place(need.task_key), message))
+                elif need.outcome is not None and need.task_key in tasks and not tasks[need.task_key].condition_task:
+                    message = (
+                        f"'{task.task_key}' waits for an outcome of '{need.task_key}', which is no condition_task."
+                    )
+                    self._job.errors.append(Problem(self._place("outcome"), message))
+        try:
+            TopologicalSorter(
+                {key: [need.task_key for need in task.depends_on] for key, task in tasks.items()}
+            ).prepare()
+        except CycleError as error:
+            self._job.errors.append(
+                Problem(self._place(error.args[1][0]), f"Dependency cycle: {', '.join(error.args[1])}.")
+            )

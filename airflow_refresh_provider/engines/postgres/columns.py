@@ -1,0 +1,67 @@
+"""A tracked table's columns, with all that bears on whether their captured text still means what it did."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.relations import Resolved
+
+_COLUMNS = """
+WITH RECURSIVE part (number, type) AS (
+    SELECT attnum, atttypid FROM pg_attribute WHERE attrelid = %(table)s::oid AND atttypid > 16383
+  UNION
+    SELECT number, inside.type FROM part JOIN pg_type ON oid = part.type, LATERAL (
+        SELECT unnest(ARRAY[typelem, typbasetype])
+        UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = part.type
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid
+    ) AS inside (type) WHERE inside.type > 16383
+)
+SELECT attnum, attname, format_type(atttypid, atttypmod), atttypid IN (SELECT enumtypid FROM pg_enum WHERE enumtypid = atttypid),
+    atthasdef OR attidentity <> '',
+    attgenerated = 'v',
+    CASE WHEN attgenerated <> '' THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END,
+    concat(atttypid, (
+        SELECT md5(string_agg(concat_ws(' ', field.attrelid, field.attnum, field.atttypid), ',' ORDER BY field.attrelid, field.attnum))
+        FROM part JOIN pg_type ON oid = part.type JOIN pg_attribute AS field ON field.attrelid = typrelid WHERE number = a.attnum)),
+    xmin::text,
+    (SELECT json_object_agg(oid, enumlabel ORDER BY oid) FROM part JOIN pg_enum ON enumtypid = type WHERE number = attnum)
+FROM pg_attribute AS a WHERE attrelid = %(table)s::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+
+
+class ColumnStorage(Struct, frozen=True, array_like=True):
+    makeup: str
+    """Its type, with the fields of any composite type in it."""
+    stamp: str
+    """Changes with each ``ALTER`` of it."""
+    labels: dict[str, str] | None
+    """Those of the enums in it, by OID."""
+
+
+class TableColumn(NamedTuple):
+    number: int
+    name: str
+    type: str
+    is_enum: bool
+    has_default: bool
+    virtual: bool
+    """It is generated and not stored, and so isn't captured."""
+    generated_as: str | None
+    storage: ColumnStorage
+
+
+def read_table_columns(database: Database, table: int) -> list[TableColumn]:
+    return [
+        TableColumn._make([*row[:7], ColumnStorage(*row[7:])]) for row in database.fetch(_COLUMNS, {"table": table})
+    ]
+
+
+def value_in_older_rows(database: Database, source: Resolved, column: str) -> str | None:
+    """As text, what the rows from before a column was added have in it, as long as the table hasn't been rewritten."""
+    query = """
+        SELECT (attmissingval::text::text[])[1] FROM pg_attribute
+        WHERE attrelid = ANY(%s::oid[]) AND attname = %s AND atthasmissing LIMIT 1"""
+    value: str | None = database.value(query, [[relation.oid for relation in source.relations], column])
+    return value

@@ -1,0 +1,106 @@
+"""A pipeline's claim on the new rows of tracked tables, which makes writers capture them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.log import log_format
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
+from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+
+_WRITERS = """
+    SELECT DISTINCT virtualtransaction FROM pg_locks
+    WHERE relation = ANY(%s::oid[]) AND mode = 'RowExclusiveLock' AND granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+_CAPTURED_EVER = f"(SELECT coalesce(sum(bytes), 0) FROM {SCHEMA}.changes WHERE changes.relid = consumers.relid)"
+
+
+class Claim(NamedTuple):
+    snapshot: str | None
+    """From which the log has kept the table's rows. None until the first load."""
+    dropped_at: datetime | None = None
+    """When it let them go, since there were too many."""
+
+
+class Consumer:
+    def __init__(self, database: Database, target: str, most_bytes: str) -> None:
+        self._database, self._target, self._most_bytes = database, target, most_bytes
+        self._format = log_format(database)
+
+    @property
+    def log_format(self) -> int | None:
+        """The log may be installed as a refresh begins, to track another pipeline's target."""
+        self._format = self._format or log_format(self._database)
+        return self._format
+
+    def register(self, source: Resolved, cancellation: Cancellation, *, wait: bool) -> None:
+        """Before the refresh's transaction. From here on, writers capture their rows."""
+        database, arguments = (
+            self._database,
+            {"table": source.head.oid, "target": self._target, "size": self._most_bytes},
+        )
+        mine = "relid = %(table)s::oid AND target = %(target)s"
+        with database.transaction():
+            # Writers stopped capturing when the target was dropped, so that claim starts over.
+            was_dropped = "target_oid IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = target_oid)"
+            database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE {mine} AND {was_dropped}", arguments)
+            insert = f"INSERT INTO {SCHEMA}.consumers (relid, target) VALUES (%(table)s::oid, %(target)s)"
+            is_new = bool(database.fetch(f"{insert} ON CONFLICT DO NOTHING RETURNING 1", arguments))
+            if self.log_format != 1:
+                self._renew(mine, arguments, is_new)
+        if wait and self.claims().get(source.head.oid, Claim(None)).snapshot is None:
+            self._wait_for_writers(source, cancellation)
+
+    def _renew(self, mine: str, arguments: Mapping[str, object], is_new: bool) -> None:
+        """Set the claim's limit, and have it hold rows from now on if it held none."""
+        limit = "nullif(pg_size_bytes(%(size)s), 0)"
+        try:
+            self._database.fetch(
+                f"UPDATE {SCHEMA}.consumers SET most_bytes = {limit} WHERE {mine} AND most_bytes IS DISTINCT FROM {limit}",
+                arguments,
+            )
+        except QueryError as error:
+            raise InvalidValue(f"Bad setting [refresh] max_captured_size: {error}") from None
+        self._database.fetch(
+            f"UPDATE {SCHEMA}.consumers SET holds = true, snapshot = NULL, read_bytes = {_CAPTURED_EVER} "
+            f"WHERE {mine} AND ({is_new} OR NOT holds)",
+            arguments,
+        )
+
+    def _wait_for_writers(self, source: Resolved, cancellation: Cancellation) -> None:
+        """Those who began earlier may have captured nothing. Once they are done, the first load sees their rows."""
+        members = [[relation.oid for relation in source.relations]]
+        writers = set(self._database.fetch(_WRITERS, members))
+        while writers:
+            cancellation.check()
+            time.sleep(0.05)
+            writers &= set(self._database.fetch(_WRITERS, members))
+
+    def claims(self, *, lock: bool = False) -> dict[int, Claim]:
+        """By table. Those that are locked aren't dropped for their size while the refresh reads them."""
+        if not self.log_format:
+            return {}
+        columns = "snapshot::text" if self.log_format == 1 else "CASE WHEN holds THEN snapshot::text END, dropped_at"
+        query = f"SELECT relid, {columns} FROM {SCHEMA}.consumers WHERE target = %s{' FOR UPDATE' * lock}"
+        return {table: Claim(*claim) for table, *claim in self._database.fetch(query, [self._target])}
+
+    def advance(self, tables: list[int], snapshot: str) -> None:
+        """In the refresh's transaction. Claims on other tables end."""
+        changes, holds = "snapshot = %s::pg_snapshot, target_oid = target::regclass", "true"
+        if self.log_format != 1:
+            changes, holds = f"{changes}, since = now(), dropped_at = NULL, read_bytes = {_CAPTURED_EVER}", "holds"
+        moved = self._database.fetch(
+            f"UPDATE {SCHEMA}.consumers SET {changes} WHERE target = %s AND relid = ANY(%s::oid[]) AND {holds} RETURNING relid",
+            [snapshot, self._target, tables],
+        )
+        if len(moved) != len(tables):
+            raise Conflict("A source's tracking changed during the refresh.")
+        self._database.fetch(
+            f"DELETE FROM {SCHEMA}.consumers WHERE target = %s AND relid <> ALL(%s::oid[])", [self._target, tables]
+        )

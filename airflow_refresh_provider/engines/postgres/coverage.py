@@ -1,0 +1,90 @@
+"""How each tracked table stands: whether all of its writes are logged, how large its log is, and who holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from airflow_refresh_provider.engines.postgres import tracking
+from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, log_format
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, TRIGGER_PREFIX, Relation, Resolved
+from airflow_refresh_provider.model.naming import table
+from airflow_refresh_provider.model.source import Source
+
+_READERS = f"""
+    SELECT relid, relid::regclass::text, target, since, CASE WHEN holds THEN greatest(unread, 0) ELSE 0 END, most_bytes, dropped_at
+    FROM {SCHEMA}.consumers, LATERAL (
+        SELECT (coalesce(sum(bytes), 0) - read_bytes)::bigint AS unread FROM {SCHEMA}.changes WHERE changes.relid = consumers.relid
+    ) AS log WHERE relid = ANY(%s::oid[]) ORDER BY target"""
+_TRIGGERED = f"""
+    SELECT DISTINCT nspname, relname FROM pg_trigger
+    JOIN pg_class AS c ON c.oid = coalesce(pg_partition_root(tgrelid), tgrelid) JOIN pg_namespace AS n ON n.oid = relnamespace
+    WHERE starts_with(tgname, '{TRIGGER_PREFIX}') AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
+    ORDER BY 1, 2"""
+
+
+class LogReader(NamedTuple):
+    """A pipeline that reads a table's new rows."""
+
+    table_oid: int
+    table: str
+    target: str
+    last_read: datetime
+    unread_bytes: int
+    most_bytes: int | None
+    dropped_at: datetime | None
+
+    @property
+    def warning(self) -> str | None:
+        if self.dropped_at:
+            return f"{self.target} fell too far behind {self.table}, and its unread rows were dropped. A stream needs a full refresh."
+        if self.most_bytes and self.unread_bytes > self.most_bytes / 2:
+            return (
+                f"{self.target} has {self.unread_bytes:,} bytes of {self.table} unread, and loses them at {self.most_bytes:,}. "
+                "Refresh it, or drop it if it is no longer wanted."
+            )
+        return None
+
+
+def read_readers(database: Database, tables: Iterable[int]) -> list[LogReader]:
+    """Those whose role this one has."""
+    return list(map(LogReader._make, database.fetch(_READERS, [list(tables)])))
+
+
+def tracking_status(database: Database, sources: Sequence[Source]) -> list[dict[str, Any]]:
+    """Of the tables behind these sources, or of all that have our triggers."""
+    sources = sources or [table(parts) for parts in database.fetch(_TRIGGERED)]
+    return [_status(database, tree, log_format(database)) for tree in tracking.trees_behind(database, sources)]
+
+
+def _status(database: Database, tree: list[Relation], found_format: int | None) -> dict[str, Any]:
+    root, coverage = tree[0], "complete"
+    if not tracking.read_logs(database, [Resolved(root, tree)]):
+        bare = [member.sql for member in tree if not member.seal]
+        cause = (
+            f"{', '.join(bare[:3])} has no working triggers"
+            if bare
+            else "it was restored, or its triggers or partitions were altered"
+        )
+        is_known = found_format and database.value(
+            f"SELECT true FROM {SCHEMA}.tracked WHERE relid = %s::oid", [root.oid]
+        )
+        coverage = f"lost: {cause}. Track it again" if is_known or root.seal else "not tracked"
+    sizes = f"""
+        SELECT (SELECT count(*) FROM {SCHEMA}.changes WHERE relid = {root.oid}), coalesce(sum(pg_column_size(rows)), 0)
+        FROM {SCHEMA}.captured WHERE relid = {root.oid}"""
+    log_rows, captured_bytes = database.fetch(sizes)[0] if found_format else (0, 0)
+    readers = read_readers(database, [root.oid]) if found_format == LOG_FORMAT else []
+    warnings = [reader.warning for reader in readers if reader.warning]
+    if found_format and found_format < LOG_FORMAT:
+        warnings.append("The log has an old format, whose readers aren't shown. Track any table again to upgrade it.")
+    return {
+        "table": f"{root.schema}.{root.name}",
+        "coverage": coverage,
+        "log_rows": log_rows,
+        "captured_bytes": captured_bytes,
+        "readers": [{key: getattr(reader, key) for key in LogReader._fields[2:]} for reader in readers],
+        "warnings": warnings,
+    }

@@ -1,0 +1,155 @@
+"""All that a query's result depends on in PostgreSQL, apart from its sources' rows.
+
+The server resolves the query, as a temporary view that is rolled back, and its record of dependencies is followed from
+there. The bodies of most functions are only text to the server, so what they call is found by name.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from itertools import pairwise
+from typing import Any
+
+from airflow_refresh_provider.engines.postgres.database import DIALECT, Database
+from airflow_refresh_provider.engines.postgres.relations import Relation, Resolved
+from airflow_refresh_provider.engines.protocols import Dependencies
+from airflow_refresh_provider.sql.names import fold
+from airflow_refresh_provider.sql.tokens import Token, code_tokens
+from airflow_refresh_provider.sql.volatility import names_the_clock
+from airflow_refresh_provider.stored import digest
+
+_Object = tuple[str, int]
+"""A system table's name, and the OID of one of its rows."""
+
+_FIRST_USER_OID = 16384
+_SETTINGS = (
+    *("TimeZone", "timezone_abbreviations", "DateStyle", "IntervalStyle", "lc_monetary", "lc_numeric", "lc_time"),
+    *("bytea_output", "xmlbinary", "xmloption", "array_nulls", "default_text_search_config", "search_path"),
+)
+_CALL = re.compile(r":(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)")
+_UNSTEADY_WORDS = {"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"}
+_UNSTEADY_WORDS |= {"CURRENT_USER", "CURRENT_ROLE", "SESSION_USER"}
+
+
+@cache
+def _queries() -> dict[str, str]:
+    _, *named = re.split(r"^-- name: (\w+)\n", files(__package__).joinpath("dependencies.sql").read_text(), flags=re.M)
+    return dict(zip(named[::2], named[1::2], strict=True))
+
+
+@contextmanager
+def _resolved(database: Database, sql: str) -> Iterator[int]:
+    """The OID of the rule that the server makes of a query."""
+    with database.transaction(keep=False):
+        database.fetch(f"CREATE TEMPORARY VIEW _refresh_query AS SELECT FROM ({sql}) AS _query")
+        yield database.value("SELECT oid FROM pg_rewrite WHERE ev_class = 'pg_temp._refresh_query'::regclass")
+
+
+def columns_read(database: Database, sql: str, table: int) -> set[int] | None:
+    """The numbers of the table's columns that a query reads. None if it reads whole rows."""
+    with _resolved(database, sql) as rule:
+        if database.value("SELECT strpos(ev_action, ':varattno 0 ') > 0 FROM pg_rewrite WHERE oid = %s::oid", [rule]):
+            return None
+        query = "SELECT refobjsubid FROM pg_depend WHERE classid = 'pg_rewrite'::regclass AND objid = %s::oid AND refobjid = %s::oid"
+        return {number for (number,) in database.fetch(query, [rule, table])}
+
+
+def find_dependencies(database: Database, sources: Iterable[Resolved], is_vouched: bool, sql: str) -> Dependencies:
+    """With ``is_vouched``, the user has named the tables that the query's functions read."""
+    with _resolved(database, sql) as rule:
+        walk = _Walk(database, [relation for source in sources for relation in source.relations], is_vouched)
+        walk.follow({("pg_rewrite", rule)})
+    settings = database.value(
+        "SELECT array_agg(current_setting(name)) FROM unnest(%s::text[]) AS name", [list(_SETTINGS)]
+    )
+    return Dependencies(digest(sorted(walk.definitions), settings), min(walk.unsteady, default=None))
+
+
+class _Walk:
+    def __init__(self, database: Database, versioned: list[Relation], is_vouched: bool) -> None:
+        self._database, self._is_vouched = database, is_vouched
+        self._versioned = {relation.oid for relation in versioned}
+        self._has_views = any(relation.kind == "v" for relation in versioned)
+        self._seen: set[_Object] = set()
+        self._called: set[int] = set()
+        self._called_names: set[str] = set()
+        self.definitions: list[str] = []
+        self.unsteady: list[str] = []
+
+    def follow(self, objects: set[_Object]) -> None:
+        while objects := {it for it in objects - self._seen if it[1] >= _FIRST_USER_OID and it[0] in _queries()}:
+            self._seen |= objects
+            by_table = defaultdict(list)
+            for table, oid in objects:
+                by_table[table].append(oid)
+            objects = {found for table, oids in by_table.items() for found in self._visit(table, oids)}
+        self._check_built_in_functions()
+
+    def _visit(self, table: str, oids: list[int]) -> Iterator[_Object]:
+        """Take in these objects, and yield those that they depend on."""
+        rows = self._database.fetch_named(_queries()[table], {"oids": oids, "has_views": self._has_views})
+        for row in rows:
+            self.definitions.append(row["definition"] or "")
+            for other, others in (row.get("parts") or {}).items():
+                yield from ((other, int(oid)) for oid in others or () if oid)
+            if tree := row.get("tree"):
+                self._called |= set(map(int, _CALL.findall(tree)))
+                if "SQLVALUEFUNCTION" in tree:
+                    self.unsteady.append("the clock or the current user")
+            if table == "pg_class" and row["oid"] not in self._versioned and not self._is_vouched:
+                self.unsteady.append(f"{row['name']}, which is none of its sources")
+            if table == "pg_proc":
+                yield from self._visit_function(row)
+        if table not in ("pg_class", "pg_type"):  # Their rows in pg_depend lead to parents and I/O functions.
+            yield from self._database.fetch(_queries()["depends_on"], [table, oids])
+
+    def _visit_function(self, function: Mapping[str, Any]) -> Iterator[_Object]:
+        name, volatility = function["name"], function["volatility"]
+        if volatility != "i" and not (self._is_vouched and (volatility == "s" or function["returns_set"])):
+            self.unsteady.append(f"{name}(), which isn't IMMUTABLE")
+        if function["reads_tables"] and not self._is_vouched:
+            self.unsteady.append(f"{name}(), which reads a table")
+        if not function["body"]:
+            return
+        tokens = code_tokens(function["body"], DIALECT)
+        for token in tokens:
+            reads_anything = token.keyword == "EXECUTE" and not self._is_vouched
+            if (
+                reads_anything
+                or token.keyword in _UNSTEADY_WORDS
+                or (token.kind == "string" and names_the_clock(token.value))
+            ):
+                self.unsteady.append(f"{name}(), which has {token.text} in it")
+        calls = {_name_of(token) for token, after in pairwise(tokens) if after.text == "("}
+        self._called_names |= calls
+        words = {"calls": list(calls), "words": list(map(_name_of, tokens)), "body": function["body"]}
+        yield from self._database.fetch(_queries()["named_in_body"], words)
+        read = self._database.value(_queries()["tables_named"], [_tables_in(tokens)])
+        if read and not self._is_vouched:
+            self.unsteady.append(f"{name}(), which reads {read}")
+
+    def _check_built_in_functions(self) -> None:
+        if self._called or self._called_names:
+            arguments = {"oids": list(self._called), "names": list(self._called_names)}
+            self.unsteady += [
+                f"{name}()" for (name,) in self._database.fetch(_queries()["unsteady_built_in"], arguments)
+            ]
+
+
+def _name_of(token: Token) -> str:
+    return fold(token.value, token.kind == "quoted", DIALECT)
+
+
+def _tables_in(tokens: list[Token]) -> list[str]:
+    """The names that stand where a table's would."""
+    names = []
+    for index, token in enumerate(tokens[:-1]):
+        if token.keyword in ("FROM", "JOIN", "TABLE", "ONLY"):
+            is_qualified = index + 3 < len(tokens) and tokens[index + 2].text == "."
+            names.append(_name_of(tokens[index + 3 if is_qualified else index + 1]))
+    return names

@@ -1,0 +1,66 @@
+"""A position in the trigger log, from which a tracked table's new rows are read exactly once.
+
+A position is a snapshot, and the new rows are those whose transaction that snapshot couldn't see. Unlike a cursor
+on a column, that doesn't care in which order transactions commit.
+"""
+
+from __future__ import annotations
+
+from airflow_refresh_provider.engines.postgres.columns import ColumnStorage, TableColumn
+from airflow_refresh_provider.engines.postgres.consumer import Claim
+from airflow_refresh_provider.engines.postgres.relations import Resolved
+from airflow_refresh_provider.engines.postgres.tracking import LogTotals
+from airflow_refresh_provider.engines.protocols import ChangeKind
+from airflow_refresh_provider.stored import Stored, digest
+
+
+class LogPosition(Stored):
+    members: list[int]
+    layout: str
+    inserts: int
+    rewrites: int
+    gaps: int
+    snapshot: str | None
+    columns: dict[str, int]
+    """Each column's number, by its name."""
+    storage: dict[int, ColumnStorage] = {}
+    """By column number. With ``files``, it shows which captured values a migration has outdated."""
+    files: dict[int, int] = {}
+
+    @classmethod
+    def of(
+        cls, source: Resolved, logs: list[LogTotals], snapshot: str | None, columns: list[TableColumn]
+    ) -> LogPosition:
+        layout = digest(source.shape, [relation.file for relation in source.relations])
+        inserts, rewrites, gaps = (sum(log[field] for log in logs) for field in range(3))
+        files = {relation.oid: relation.file for relation in source.relations}
+        numbers = {column.name: column.number for column in columns}
+        storage = {column.number: column.storage for column in columns}
+        return cls(
+            [it.oid for it in source.relations], layout, inserts, rewrites, gaps, snapshot, numbers, storage, files
+        )
+
+    @classmethod
+    def parse(cls, version: str | None) -> LogPosition | None:
+        return cls.from_json(version) if version and version.startswith("{") else None
+
+    def change_since(self, before: LogPosition | None, claim: Claim | None) -> tuple[ChangeKind, str]:
+        """The kind of change, and its reason."""
+        if before is None:
+            return "lost", "wasn't tracked before"
+        if before.members[0] != self.members[0]:
+            return "lost", "was created again"
+        has_inserts = before.inserts != self.inserts
+        if has_inserts and claim and claim.dropped_at:
+            return "lost", (
+                f"had more unread rows than [refresh] max_captured_size on {claim.dropped_at:%Y-%m-%d at %H:%M %Z}, and "
+                f"the log has dropped those of {self.inserts - before.inserts:,} inserts"
+            )
+        rows_were_kept = claim and before.snapshot and before.snapshot == claim.snapshot
+        if before.gaps != self.gaps or (has_inserts and not rows_were_kept):
+            return "lost", "changed while its rows weren't captured" if self.snapshot else "changed"
+        if before.rewrites != self.rewrites or set(before.members) - set(self.members):
+            return "rewritten", "had updates or deletes"
+        if before.layout != self.layout:
+            return "altered", "changed its columns or its storage"
+        return "appended" if has_inserts else "none", "has new rows"

@@ -1,0 +1,172 @@
+"""A tracked table's unread rows, as the table itself has them now.
+
+They were captured as text, under the columns of their time. Renames, new columns and new enum labels are applied to
+that text. Where a migration has given a column values that the text can't give, the rows are found in the table again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from airflow_refresh_provider.engines.postgres.columns import TableColumn, value_in_older_rows
+from airflow_refresh_provider.engines.postgres.database import BadValue, Database, literal, name
+from airflow_refresh_provider.engines.postgres.position import LogPosition
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
+from airflow_refresh_provider.errors import HistoryLost
+
+
+@dataclass
+class UnreadRows:
+    database: Database
+    source: Resolved
+    columns: list[TableColumn]
+    before: LogPosition
+    now: LogPosition
+    log_format: int | None
+    columns_read: Callable[[], set[int] | None]
+    """The numbers of the columns that the query reads, or None for all. Only asked for after a migration."""
+
+    @property
+    def _captured(self) -> str:
+        snapshot = f"{literal(self.before.snapshot or '')}::pg_snapshot"
+        return (
+            f"{SCHEMA}.captured WHERE relid = {self.source.head.oid} AND xid >= pg_snapshot_xmin({snapshot}) "
+            f"AND NOT pg_visible_in_snapshot(xid, {snapshot})"
+        )
+
+    def may_have_left(self) -> bool:
+        """Whether a partition that some of them may have gone to is no longer the table's."""
+        if self.log_format == 1 or self.source.head.kind != "p":
+            return False
+        return bool(
+            self.database.value(
+                f"SELECT true FROM {self._captured} AND NOT partitions <@ %s::oid[] LIMIT 1", [self.now.members]
+            )
+        )
+
+    def load(self, table: str) -> None:
+        """Into a temporary table with the source's columns. Raises ``HistoryLost``."""
+        database, head = self.database, self.source.head
+        database.fetch(f"CREATE TEMPORARY TABLE {table} ON COMMIT DROP AS SELECT * FROM {head.sql} WITH NO DATA")
+        if self.before.snapshot is None or self.before.inserts == self.now.inserts:
+            return
+        reused = [it for it in self.columns if self.before.columns.get(it.name, it.number) != it.number]
+        if reused := self._those_read(reused):
+            raise HistoryLost(f"{head.sql} gave the name '{reused[0].name}' to another column while rows were unread")
+        numbers = "NULL::smallint[]" if self.log_format == 1 else "numbers"
+        outdated: dict[int, TableColumn] = {}
+        for index, layout in enumerate(
+            database.fetch(f"SELECT DISTINCT columns::text[], {numbers} FROM {self._captured}")
+        ):
+            rows = f"{self._captured} AND columns = {_array(layout[0])}::name[]"
+            rows += f" AND {numbers} IS NOT DISTINCT FROM {_array(layout[1])}::smallint[]"
+            outdated |= {column.number: column for column in self._decode(table, f"{table}_{index}", rows, *layout)}
+        if needed := self._those_read(list(outdated.values())):
+            self._find_again(
+                table,
+                [it for it in self.columns if it.number not in outdated and it not in self._uncaptured],
+                needed[0],
+            )
+        elif self._uncaptured:
+            values = (f"{name(it.name)} = coalesce({name(it.name)}, {it.generated_as})" for it in self._uncaptured)
+            database.fetch(f"UPDATE {table} SET {', '.join(values)}")
+
+    @property
+    def _uncaptured(self) -> list[TableColumn]:
+        """A trigger sees a row that is routed to a partition of another layout as it was before it was completed."""
+        return [it for it in self.columns if it.virtual or (it.generated_as and self.source.head.kind == "p")]
+
+    def _those_read(self, columns: list[TableColumn]) -> list[TableColumn]:
+        read = self.columns_read() if columns else None
+        if read is None or any(it.number in read for it in self._uncaptured):
+            return columns
+        return [column for column in columns if column.number in read]
+
+    def _decode(
+        self, table: str, layout: str, rows: str, names: list[str], numbers: list[int | None] | None
+    ) -> list[TableColumn]:
+        """Insert the rows that were captured under one list of columns. Returns the columns that they can't give."""
+        known = self.now.columns | self.before.columns
+        places = {(numbers and numbers[place]) or known.get(column): place for place, column in enumerate(names)}
+        types, values, outdated = ["text"] * len(names), {}, []
+        for column in self.columns:
+            if column.virtual:
+                continue
+            if (place := places.get(column.number)) is None:
+                value = self._value_if_absent(column, is_layout_known=None not in places)
+            else:
+                types[place], value = self._value_from_text(column, f"(decoded).f{place}")
+            if value is None:
+                outdated.append(column)
+            else:
+                values[name(column.name)] = value
+        fields = ", ".join(f"f{place} {type_}" for place, type_ in enumerate(types))
+        self.database.fetch(f"CREATE TEMPORARY TABLE {layout} ({fields}) ON COMMIT DROP")
+        values = values or {name(self.columns[0].name): "NULL"}
+        try:
+            with self.database.transaction():
+                self.database.fetch(f"""
+                    INSERT INTO {table} ({", ".join(values)}) SELECT {", ".join(values.values())}
+                    FROM (SELECT unnest(rows)::pg_temp.{layout} AS decoded FROM {rows} OFFSET 0) AS _captured""")
+        except BadValue as error:
+            raise HistoryLost(
+                f"Unread rows of {self.source.head.sql} no longer fit its columns ({str(error).rstrip('.')})"
+            ) from None
+        return outdated
+
+    @property
+    def _was_rewritten(self) -> bool:
+        return any(self.now.files.get(member, file) != file for member, file in self.before.files.items())
+
+    def _value_if_absent(self, column: TableColumn, *, is_layout_known: bool) -> str | None:
+        """For a column that the rows were captured without."""
+        if self._was_rewritten or not is_layout_known or column.number in self.before.columns.values():
+            return None
+        value = value_in_older_rows(self.database, self.source, column.name)
+        if value is None and not self.before.files and column.has_default:  # Format 1 can't tell of a rewrite.
+            return None
+        return f"CAST({'NULL' if value is None else literal(value)} AS {column.type})"
+
+    def _value_from_text(self, column: TableColumn, field: str) -> tuple[str, str | None]:
+        """The type to read a captured field as, and the column's value from that, if the field still gives it."""
+        then, now = self.before.storage.get(column.number), column.storage
+        if then is None:
+            return ("text", None) if self._was_rewritten else (column.type, field)
+        if then.makeup != now.makeup or (then.stamp != now.stamp and self._was_rewritten):
+            return "text", None
+        labels = now.labels or {}
+        renamed = {label: labels[oid] for oid, label in (then.labels or {}).items() if labels.get(oid, label) != label}
+        if not renamed:
+            return column.type, field
+        if not column.is_enum or renamed.keys() & set(labels.values()):
+            return "text", None
+        cases = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in renamed.items())
+        return "text", f"CAST(CASE {field} {cases} ELSE {field} END AS {column.type})"
+
+    def _find_again(self, table: str, keys: list[TableColumn], outdated: TableColumn) -> None:
+        """Replace the rows with the table's own that agree with them in ``keys``, if that leaves no doubt."""
+        database, head = self.database, self.source.head
+        key = f'ROW({", ".join(f"_row.{name(column.name)}" for column in keys)})::text COLLATE "C"'
+        database.fetch(f"""
+            CREATE TEMPORARY TABLE {table}_found ON COMMIT DROP AS
+            SELECT ROW(_row.*)::{head.sql} AS _whole, _unread._wanted AS wanted,
+                row_number() OVER same AS place, count(*) OVER same AS found,
+                min(ROW(_row.*)::text COLLATE "C") OVER same = max(ROW(_row.*)::text COLLATE "C") OVER same AS are_alike
+            FROM {head.sql} AS _row
+            JOIN (SELECT {key} AS _key, count(*) AS _wanted FROM {table} AS _row GROUP BY 1) AS _unread ON {key} = _key
+            WINDOW same AS (PARTITION BY _key)""")
+        certain = f"FROM {table}_found WHERE place <= wanted AND (found = wanted OR are_alike)"
+        is_whole = database.value(f"SELECT (SELECT count(*) {certain}) = (SELECT count(*) FROM {table})")
+        if not is_whole or self.before.rewrites != self.now.rewrites:
+            raise HistoryLost(
+                f"A migration changed the values of '{outdated.name}' in {head.sql} while rows were unread, and its "
+                "other columns don't single those rows out"
+            )
+        database.fetch(f"DELETE FROM {table}; INSERT INTO {table} SELECT (_whole).* {certain}")
+
+
+def _array(values: Sequence[object] | None) -> str:
+    if values is None:
+        return "NULL"
+    return f"ARRAY[{', '.join('NULL' if value is None else literal(str(value)) for value in values)}]::text[]"

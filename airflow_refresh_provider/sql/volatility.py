@@ -1,0 +1,73 @@
+"""What makes a query's result differ over the same sources, as far as its text shows."""
+
+from __future__ import annotations
+
+import re
+
+from sqlglot import exp
+
+from airflow_refresh_provider.sql.trees import function_name
+
+_VOLATILE = re.compile(
+    r"(get_?)?(current|utc)_?(local)?(date|time|timestamp|datetime)(_ltz)?|local(time|timestamp)|cur(date|time)|getdate|now(64)?"
+    r"|sys(utc)?(date|timestamp|datetime(offset)?)|today|yesterday|ago|timeofday|(clock|statement|transaction)_timestamp"
+    r"|rand(n|om(_normal|blob)?|str|32|64)?|uniform|shuffle|(next|curr)val|next_value_for|seq[1248]|monotonically_increasing_id"
+    r"|(gen_random_|generate_?)?uuid(v[47]|_generate_v[14]|_string|_short)?|new(sequential)?id|(current|session|system)_(user|role)"
+)
+_START_FROM_NOW = {
+    *((name, 0) for name in ("unix_timestamp", "unixepoch", "julianday", "date", "time", "datetime")),
+    ("age", 1),
+}
+"""Functions that take the current time for their last argument, each with its count of arguments without that."""
+_CLOCK_WORD = re.compile(
+    r"[\s\d:.+\[{(,-]*(now|today|yesterday|tomorrow)\b[\s\d:.+\]}),-]*(allballs|utc|z)?", re.IGNORECASE
+)
+_READS_AS_TIME = (exp.Func, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
+_PLAIN_TABLES = (
+    exp.Identifier,
+    exp.Dot,
+    exp.Anonymous,
+    exp.GenerateSeries,
+    exp.Explode,
+    exp.UDTF,
+    exp.JSONTable,
+    exp.XMLTable,
+    exp.OpenJSON,
+)
+
+
+def names_the_clock(text: str) -> bool:
+    """Whether a string, read as a time, depends on when that is done."""
+    return _CLOCK_WORD.fullmatch(text) is not None
+
+
+def volatile_part(tree: exp.Expr) -> str | None:
+    """Something in the tree that reads the clock, random values, the session, or rows that aren't a source's."""
+    return next(filter(None, map(_volatile_node, tree.walk())), None)
+
+
+def _volatile_node(node: exp.Expr) -> str | None:
+    if isinstance(node, exp.TableSample):
+        return "TABLESAMPLE"
+    if isinstance(node, exp.SessionParameter) or (isinstance(node, exp.Parameter) and not node.name.isdigit()):
+        return f"the variable {node.name}"
+    if isinstance(node, exp.Literal) and names_the_clock(node.name):
+        is_choice = isinstance(node.parent, exp.Connector | exp.If | exp.Case | exp.Coalesce)
+        return f"'{node.name}'" if isinstance(node.parent, _READS_AS_TIME) and not is_choice else None
+    if _reads_unknown_rows(node):
+        return f"{node.sql()[:60]}, whose rows have no version"
+    if isinstance(node, exp.Func):
+        name = function_name(node)
+        arguments = len(node.expressions) if isinstance(node, exp.Anonymous) else len(list(node.iter_expressions()))
+        if _VOLATILE.fullmatch(name) or (name, arguments) in _START_FROM_NOW:
+            return f"{name}()"
+    return None
+
+
+def _reads_unknown_rows(node: exp.Expr) -> bool:
+    """Such as ``read_parquet(...)``, a stage, or ``IN name``, for none of which the definition lists a source."""
+    if isinstance(node, exp.Table):
+        return not isinstance(node.this, _PLAIN_TABLES) and not node.args.get("rows_from")
+    if isinstance(node, exp.TableFromRows):
+        return not isinstance(node.this, exp.Explode | exp.Generator | exp.Unnest)
+    return isinstance(node, exp.In) and isinstance(node.args.get("field"), exp.Column)
