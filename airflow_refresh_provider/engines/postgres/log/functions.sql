@@ -112,7 +112,7 @@ BEGIN
             SELECT root, pg_current_xact_id(), names, array_agg(batched.line), attnums, leaves
             FROM (
                 SELECT lines.line, sum(octet_length(lines.line) + 100) OVER (ROWS UNBOUNDED PRECEDING) >> 20 AS batch
-                FROM (SELECT format('%s', ROW(touched.*)) AS line FROM touched OFFSET 0) AS lines
+                FROM (SELECT format('%s', touched.*) AS line FROM touched OFFSET 0) AS lines
             ) AS batched
             GROUP BY batched.batch
             RETURNING pg_column_size(rows) AS bytes
