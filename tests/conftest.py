@@ -28,7 +28,10 @@ def lake(tmp_path):
 def postgres():
     from tests.support.servers import PgBouncer, Postgres
 
-    with Postgres() as server, PgBouncer(server) if os.environ.get("THROUGH_PGBOUNCER") else nullcontext() as pooler:
+    with (
+        Postgres(options=["-c", "wal_level=logical"]) as server,
+        PgBouncer(server) if os.environ.get("THROUGH_PGBOUNCER") else nullcontext() as pooler,
+    ):
         server.pooler = pooler
         yield server
 

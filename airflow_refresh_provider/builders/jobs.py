@@ -108,6 +108,8 @@ def load_job(
 
 def _choose(jobs: list[Job], wanted: str | None, file: str) -> Job:
     matches = [job for job in jobs if wanted in (None, job.key, job.settings.name)]
+    if wanted is None:  # A bundle's root also lists the jobs of the files that it includes.
+        matches = [job for job in jobs if job.place.file == file] or jobs
     if len(matches) == 1 or (len(jobs) == 1 and jobs[0].errors):
         return (matches or jobs)[0]
     raise InvalidValue(f"{file} has the jobs {', '.join(job.key for job in jobs)}. Choose one with job=.")

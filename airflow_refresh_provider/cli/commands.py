@@ -131,6 +131,9 @@ def get_cli_commands() -> list[object]:
                 arg(("--dry-run",), action="store_true", help="Print the SQL, and change nothing"),
                 arg(("--remove",), action="store_true", help="Take the triggers and the tables' log away"),
                 arg(
+                    ("--subscribers-ready",), action="store_true", help="Go on, though a publication will send the log"
+                ),
+                arg(
                     ("--status",),
                     action="store_true",
                     help="Show the coverage, size and readers of these tables, or of all",

@@ -21,10 +21,10 @@ def track(args: Namespace) -> None:
     if environment.connection is None or environment.connection.conn_type != "postgres":
         raise InvalidValue(f"'{args.conn_id}' is not a PostgreSQL connection, and only those need tracking.")
     postgres.require_extra()
-    from airflow_refresh_provider.engines.postgres import tracking
+    from airflow_refresh_provider.engines.postgres import neighbours, tracking
     from airflow_refresh_provider.engines.postgres.coverage import tracking_status
     from airflow_refresh_provider.engines.postgres.database import Database
-    from airflow_refresh_provider.engines.postgres.log import log_format, upgrade_scripts
+    from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, log_format, upgrade_scripts
 
     sources = [named_source(table, args.conn_id) for table in args.tables]
     if args.status:
@@ -35,9 +35,15 @@ def track(args: Namespace) -> None:
         plan = tracking.plan_remove if args.remove else tracking.plan_track
         statements = [*upgrade_scripts(database), *plan(database, sources)]
         if not args.dry_run:
+            if statements and log_format(database) != LOG_FORMAT and not (args.subscribers_ready or args.remove):
+                neighbours.check_subscribers(database)
             tracking.carry_out(database, statements)
             if log_format(database):
                 tracking.forget_untracked(database)
+                if args.remove:
+                    tracking.uninstall_if_unused(database)
+                elif statements and (advice := neighbours.advice_on_backups(database)):
+                    note(f"warning: {advice}")
     if args.dry_run and args.output == "table":
         say(";\n".join(["BEGIN", *statements, "COMMIT;"]) if statements else "-- Nothing to do.")
         return

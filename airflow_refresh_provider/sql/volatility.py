@@ -23,6 +23,19 @@ _CLOCK_WORD = re.compile(
     r"[\s\d:.+\[{(,-]*(now|today|yesterday|tomorrow)\b[\s\d:.+\]}),-]*(allballs|utc|z)?", re.IGNORECASE
 )
 _READS_AS_TIME = (exp.Func, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
+_READS_AS_TEXT = (exp.Connector, exp.AggFunc, exp.Length, exp.StartsWith, exp.RegexpLike, exp.StrPosition, exp.MD5)
+_PASSES_TEXT_ON = (
+    exp.Paren,
+    exp.If,
+    exp.Case,
+    exp.Coalesce,
+    exp.Nullif,
+    exp.Replace,
+    exp.Concat,
+    exp.DPipe,
+    exp.Lower,
+    exp.Upper,
+)
 _PLAIN_TABLES = (
     exp.Identifier,
     exp.Dot,
@@ -51,9 +64,10 @@ def _volatile_node(node: exp.Expr) -> str | None:
         return "TABLESAMPLE"
     if isinstance(node, exp.SessionParameter) or (isinstance(node, exp.Parameter) and not node.name.isdigit()):
         return f"the variable {node.name}"
-    if isinstance(node, exp.Literal) and names_the_clock(node.name):
-        is_choice = isinstance(node.parent, exp.Connector | exp.If | exp.Case | exp.Coalesce)
-        return f"'{node.name}'" if isinstance(node.parent, _READS_AS_TIME) and not is_choice else None
+    # SQLite reads a quoted name that is no column's as a string.
+    is_text = isinstance(node, exp.Literal) or (isinstance(node, exp.Column) and node.this.args.get("quoted"))
+    if is_text and names_the_clock(node.name):
+        return f"'{node.name}'" if _is_read_as_time(node) else None
     if _reads_unknown_rows(node):
         return f"{node.sql()[:60]}, whose rows have no version"
     if isinstance(node, exp.Func):
@@ -62,6 +76,13 @@ def _volatile_node(node: exp.Expr) -> str | None:
         if _VOLATILE.fullmatch(name) or (name, arguments) in _START_FROM_NOW:
             return f"{name}()"
     return None
+
+
+def _is_read_as_time(text: exp.Expr) -> bool:
+    user = text.parent
+    while isinstance(user, _PASSES_TEXT_ON) or (isinstance(user, exp.Cast) and user.is_type(*exp.DataType.TEXT_TYPES)):
+        user = user.parent
+    return isinstance(user, _READS_AS_TIME) and not isinstance(user, _READS_AS_TEXT)
 
 
 def _reads_unknown_rows(node: exp.Expr) -> bool:

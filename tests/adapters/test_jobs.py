@@ -138,3 +138,29 @@ def test_the_loader_passes_warnings_on(tmp_path):
     (tmp_path / "job.yml").write_text("max_concurrent_runs: 4\ncontinuous: {}")
     [[warning]] = parse(tmp_path, "load_job('job.yml')").captured_warnings.values()
     assert "one at a time" in warning
+
+
+def test_a_variable_is_overridden_by_the_target_s_file_and_then_by_the_environment(bundle, monkeypatch):
+    def table():
+        return read_jobs(str(bundle / "resources/load.yml"), JobOptions(target="prod"))[0].triggers[0].sources[0].name
+
+    (folder := bundle / ".databricks/bundle/prod").mkdir(parents=True)
+    (folder / "variable-overrides.json").write_text('{"tables": ["a.b.c"]}')
+    assert table() == "a.b.c"
+    monkeypatch.setenv("BUNDLE_VAR_tables", "d.e.f")
+    assert table() == "d.e.f"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("default: true", "default: false", "No target applies"),
+        ("resources/*.yml", "other/*.yml", "doesn't include this file"),
+        ("targets:", "presets: {trigger_pause_stats: PAUSED}\ntargets:", "trigger_pause_status"),
+        ("targets:", "python: {mutators: [a]}\ntargets:", "Python code"),
+    ],
+)
+def test_nothing_in_the_bundle_is_dropped_without_a_word(bundle, old, new, message):
+    (bundle / "databricks.yml").write_text(ROOT.replace(old, new))
+    [job] = read_jobs(str(bundle / "resources/load.yml"), JobOptions())
+    assert any(message in warning.message for warning in job.warnings)

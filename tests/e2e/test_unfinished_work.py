@@ -118,7 +118,7 @@ def test_a_backfill_neither_uses_up_a_change_nor_blocks_triggering(airflow):
 
     airflow.lake.write("u.s.filled", id=[2])
     airflow.wait_for("the debounce", lambda: summary(airflow, "filled")["state"] == "debounce")
-    backfill(airflow, "filled", 2020, 2020)
+    backfill(airflow, "filled", 2025, 2025)  # The last tick, or Airflow would follow it with a scheduled run.
     assert next_run(1) == ["u.s.filled"]
     assert runs_of(airflow, "filled", backfills=True)[0]["state"] == "success"
 
@@ -146,14 +146,15 @@ with make('gated', QuartzTimetable('0 0 0 1 1 ? 2020-2025')):
     def work_of(run):
         return {airflow.states(run)[task] for task in "abc"}
 
-    [first] = airflow.finished("gated")
+    first = airflow.trigger("gated")
+    airflow.finished("gated")
     airflow.trigger("gated")
     assert [work_of(run) for run in airflow.finished("gated", 2)] == [{"success"}, {"skipped"}]
     airflow.api(f"dags/gated/dagRuns/{first['dag_run_id']}/clear", "POST", {"dry_run": False})
     airflow.finished("gated", 2)
     assert work_of(first) == {"success"}
     airflow.lake.write("u.s.gated", id=[2])
-    backfill(airflow, "gated", 2020, 2020)
+    backfill(airflow, "gated", 2025, 2025)
     airflow.finished("gated", 3)
     assert work_of(runs_of(airflow, "gated", backfills=True)[0]) == {"success"}
     manual = airflow.trigger("gated")

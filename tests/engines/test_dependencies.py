@@ -45,6 +45,12 @@ def as_text(pg, query):
         (f"{RESTRICTED} (id < 2)", "SELECT id FROM t", "ALTER POLICY p ON t USING (id < 3)"),
         (f"CREATE TABLE a (id int); {RESTRICTED} (id IN (TABLE a))", "SELECT id FROM t", "INSERT INTO a VALUES (1)"),
         ("CREATE TYPE e AS ENUM ('a')", "SELECT id, enum_range(NULL::e)::text FROM t", "ALTER TYPE e ADD VALUE 'b'"),
+        (
+            "CREATE TABLE a AS SELECT 1 AS r; "
+            "CREATE FUNCTION g() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT r FROM (SELECT) AS one, a'",
+            "SELECT id, g() FROM t",
+            "UPDATE a SET r = 2",
+        ),
         ("CREATE SEQUENCE q", "SELECT id, pg_sequence_last_value('q') FROM t", "SELECT nextval('q')"),
         ("", "SELECT id, obj_description('t'::regclass) FROM t", "COMMENT ON TABLE t IS 'new'"),
     ],
@@ -65,12 +71,15 @@ def test_a_view_follows_what_its_query_depends_on(pg, tracked, start, query, cha
     "clock",
     [
         *("now()", "CURRENT_DATE", "LOCALTIMESTAMP", "'now'::timestamptz", "date 'today'", "'yesterday'::text::date"),
-        *("at - age(at)", "pg_catalog.transaction_timestamp()", "clock()"),
+        *("at - age(at)", "pg_catalog.transaction_timestamp()", "clock()", "since(at)", "(SELECT * FROM old_dump)"),
+        "coalesce(nullif(at::text, at::text), 'now')::timestamptz",
     ],
 )
 def test_the_clock_is_never_skipped_however_it_is_spelt(pg, clock):
     pg.sql("CREATE TABLE t AS SELECT now() AS at")
     pg.sql("CREATE FUNCTION clock() RETURNS timestamptz IMMUTABLE LANGUAGE sql AS 'SELECT now()'")
+    pg.sql("CREATE FUNCTION since(t timestamptz) RETURNS timestamptz IMMUTABLE LANGUAGE sql AS 'SELECT t - age(t)'")
+    pg.sql("CREATE VIEW old_dump AS SELECT ('now'::text)::date")
     pg.track("t")
     for sql in (
         f"AS SELECT at < {clock} AS past",
@@ -149,6 +158,24 @@ def test_unread_rows_follow_a_change_of_their_column_s_type(pg):
     pg.sql("INSERT INTO t VALUES (1, 1999); ALTER TABLE t ALTER price TYPE numeric USING price / 100.0")
     pg.refresh(sql)
     assert pg.rows("s") == [(1, Decimal("19.99"))]
+
+
+def test_unread_rows_follow_a_column_that_was_added_and_then_altered(pg):
+    pg.sql(f"CREATE TABLE t (id int); ALTER DATABASE {pg.name} SET timezone = 'America/New_York'")
+    pg.track("t")
+    pg.refresh(STREAM)
+    pg.sql("ALTER TABLE t ADD at timestamp; INSERT INTO t VALUES (1, '2020-01-01 12:00')")
+    pg.sql("SET timezone = 'UTC'; ALTER TABLE t ALTER at TYPE timestamptz")
+    pg.refresh(STREAM)
+    assert pg.rows("s") == pg.rows("t")
+
+
+def test_a_stream_is_refused_system_columns(pg):
+    pg.sql("CREATE TABLE t (xmax_of int)")
+    pg.track("t")
+    pg.refresh("CREATE STREAMING TABLE s AS SELECT xmax_of AS xmax_, 'ctid' AS word FROM STREAM t")
+    with pytest.raises(RefreshError, match="system column tableoid"):
+        pg.refresh("CREATE STREAMING TABLE s AS SELECT tableoid::regclass::text FROM STREAM t")
 
 
 def test_an_edit_inside_an_expectation_s_string_and_another_dialect_are_changes(lake):

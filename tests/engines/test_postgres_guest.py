@@ -2,12 +2,14 @@
 
 import subprocess
 import threading
+from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 
 import psycopg
 import pytest
 
+from airflow_refresh_provider.cli.track import track as track_command
 from airflow_refresh_provider.engines.postgres import target
 from airflow_refresh_provider.engines.postgres.coverage import tracking_status
 from airflow_refresh_provider.engines.postgres.database import Database
@@ -160,6 +162,7 @@ def test_a_reader_s_snapshot_never_shows_an_empty_target(pg, monkeypatch):
         "ALTER TABLE t ADD more float8 DEFAULT random()",
         "ALTER TABLE t DROP spare; ALTER TABLE t ADD spare text",
         "ALTER TABLE t ALTER spare TYPE text",
+        "ALTER TYPE mood RENAME VALUE 'ok' TO 'a'; INSERT INTO t VALUES (0, 0, 'a'); ALTER TYPE mood RENAME VALUE 'a' TO 'b'",
     ],
 )
 def test_a_stream_goes_on_through_a_migration_with_rows_unread(pg, migration):
@@ -170,6 +173,32 @@ def test_a_stream_goes_on_through_a_migration_with_rows_unread(pg, migration):
     pg.sql("INSERT INTO t (id, mood) VALUES (2, enum_first(NULL::mood))")
     pg.refresh(sql)
     assert pg.rows("s") == pg.sql("SELECT id, mood FROM t ORDER BY id")
+
+
+def test_a_key_that_was_widened_with_no_rows_unread_stops_no_stream(streamed):
+    streamed.sql("ALTER TABLE t ALTER id TYPE bigint")
+    streamed.sql("INSERT INTO t VALUES (2)")
+    streamed.refresh(STREAM)
+    assert streamed.column("s", "id") == [1, 2]
+
+
+def test_track_heeds_subscribers_and_backup_roles_and_leaves_nothing_behind(pg, monkeypatch, capsys):
+    def track(*flags):
+        options = {flag: flag in flags for flag in ("status", "remove", "dry_run", "subscribers_ready")}
+        track_command(Namespace(tables=["t"], conn_id="db", output="table", **options))
+        return capsys.readouterr().err
+
+    monkeypatch.setenv("AIRFLOW_CONN_DB", pg.server.url(pg.name))
+    pg.sql("CREATE TABLE t (id int)")
+    with pg.connect(user="postgres") as admin:
+        admin.execute(f"CREATE ROLE {pg.name}_backup LOGIN; GRANT SELECT ON t TO {pg.name}_backup")
+        admin.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+        admin.execute("SELECT pg_create_logical_replication_slot('feed', 'pgoutput', temporary => true)")
+        with pytest.raises(RefreshError, match="slot feed would stop"):
+            track()
+        assert f'IN SCHEMA airflow_refresh TO "{pg.name}_backup"' in track("subscribers_ready")
+    track("remove")
+    assert pg.sql("SELECT to_regnamespace('airflow_refresh')") == [(None,)]
 
 
 def test_a_dropped_target_is_rebuilt_beside_an_open_writer(streamed):

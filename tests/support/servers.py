@@ -85,11 +85,16 @@ class Postgres(Server):
     stop_signal = signal.SIGQUIT  # No clean shutdown, so that starting again is a crash recovery.
     password, pooler = "s3cret-of-the-tests", None
 
+    def __init__(self, options=()):
+        super().__init__()
+        self.options = options
+
     def set_up(self):
         self.run(program("initdb"), "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "-N")
 
     def command(self):
-        return [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F", "-N", "200"]
+        where = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        return [program("postgres"), "-D", "data", *where, "-F", "-N", "200", *self.options]
 
     def is_ready(self):
         try:

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from airflow_refresh_provider.definitions.jobs.documents import SUFFIXES, Document, as_mapping, read_document, section
-from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 
 _ROOT_NAMES = ("databricks.yml", "databricks.yaml")
 _REFERENCE = re.compile(r"\$\{\s*([^{}]+?)\s*\}")
 _MERGED_BY = {"tasks": "task_key", "parameters": "name"}
+_PRESETS = (
+    *("trigger_pause_status", "jobs_max_concurrent_runs", "name_prefix", "tags", "pipelines_development"),
+    *("source_linked_deployment", "artifacts_dynamic_version"),
+)
 _DEEPEST_REFERENCE = 10
 
 
@@ -43,13 +48,14 @@ class Bundle:
         self._variables = _defaults(whole) | _defaults(self.overrides)
         if len(self.documents) == 1 and "resources" in document.values:
             self._variables = _defaults_beside(document.file) | self._variables
+        self._variables |= _overridden(Path(self.documents[0].file).parent, self.target, section(whole, "variables"))
         self.variables_used: set[str] = set()
 
     def jobs(self) -> dict[str, Any]:
-        """The file's own, with all that the bundle adds to them. A root that has none stands for all."""
+        """The file's own, with all that the bundle adds to them. A root stands for all."""
         own, all_jobs = self._document.values, section(self.values, "resources", "jobs")
         keys = {*section(own, "resources", "jobs")}
-        if not keys and self._document == self.documents[0]:
+        if self._document == self.documents[0]:
             keys = {*all_jobs}
         for overrides in section(own, "targets").values():
             keys |= {*section(as_mapping(overrides or {}, "a target"), "resources", "jobs")}
@@ -76,6 +82,21 @@ class Bundle:
         """The default target is usually for development, so it stops no DAG unless it is asked for."""
         return self.target_pauses and (self.is_target_chosen or "trigger_pause_status" in self._own_presets)
 
+    def omissions(self) -> Iterator[str]:
+        """What the bundle as a whole says that may bear on its jobs, and isn't honoured."""
+        root = self.documents[0]
+        if self.targets and not self.target:
+            yield f"No target applies, since none is the default. Choose one of {', '.join(self.targets)} with target= or --target."
+        if self._document != root and Path(self._document.file).resolve() not in _included(root):
+            yield f"{root.file} doesn't include this file, so Databricks doesn't deploy it."
+        if self.values.get("python") or section(self.values, "experimental").get("python"):
+            yield "The bundle's Python code isn't run, so what it does to jobs is left out."
+        for key, value in section(self.values, "presets").items():
+            if key == "jobs_max_concurrent_runs" and value != 1:
+                yield "The preset jobs_max_concurrent_runs is not carried over. Runs are one at a time here."
+            elif key not in _PRESETS:
+                yield f"The preset '{key}' is not read.{did_you_mean(str(key), _PRESETS)}"
+
     def filled(self, value: Any, depth: int = 0) -> Any:
         """With each reference replaced. One that stands alone may be a list or a mapping."""
         if isinstance(value, Mapping):
@@ -86,7 +107,8 @@ class Bundle:
             return value
         if whole := _REFERENCE.fullmatch(value):
             return self.filled(self._look_up(whole[1], depth), depth + 1)
-        return _REFERENCE.sub(lambda found: as_text(self.filled(found[0], depth)), value)
+        text = _REFERENCE.sub(lambda found: as_text(self.filled(found[0], depth)), value)
+        return self.filled(text, depth + 1) if _REFERENCE.search(text) else text  # As in ${var.size_${var.env}}.
 
     def shallow(self, value: Any, depth: int = 0) -> Any:
         """What a reference stands for, with the references inside that left for when they are needed."""
@@ -138,10 +160,21 @@ def _documents_with(document: Document) -> list[Document]:
             raise InvalidValue(f"Its bundle's file {path} can't be read: {error}") from None
 
     first = read(root)
-    matches = (sorted(glob.glob(str(pattern), root_dir=root.parent)) for pattern in first.values.get("include") or ())
-    included = [(root.parent / path).resolve() for paths in matches for path in paths]
-    paths = dict.fromkeys([root.resolve(), *included, file.resolve()])
+    paths = dict.fromkeys([root.resolve(), *_included(first), file.resolve()])
     return [first, *(read(path) for path in list(paths)[1:] if path.suffix in SUFFIXES)]
+
+
+def _included(root: Document) -> list[Path]:
+    folder = Path(root.file).parent
+    matches = (sorted(glob.glob(str(pattern), root_dir=folder)) for pattern in root.values.get("include") or ())
+    return [(folder / path).resolve() for paths in matches for path in paths]
+
+
+def _overridden(folder: Path, target: str | None, declared: Iterable[str]) -> dict[str, Any]:
+    """By the target's file of overrides, and then by the environment."""
+    file = folder / ".databricks" / "bundle" / (target or "default") / "variable-overrides.json"
+    found = dict(read_document(str(file)).values) if file.is_file() else {}
+    return found | {name: os.environ[key] for name in declared if (key := f"BUNDLE_VAR_{name}") in os.environ}
 
 
 def _default_target(targets: Mapping[str, Any]) -> str | None:

@@ -19,10 +19,12 @@ _CONCERN_DATABRICKS_ONLY = {
         "new_cluster",
     ),
 }
-_WEIGHED_BELOW = {"queue", "retry_on_timeout"}
+WEIGHED = {"queue", "retry_on_timeout", "timeout_seconds", "continuous", "webhook_notifications"}
+"""The keys whose values decide whether there is anything to say."""
 _NOT_CARRIED_OVER = {
     "webhook_notifications": "Pass Airflow notifiers in notifiers=.",
     "notification_settings": "Skipped runs send nothing, and a task's failure is told after its last try.",
+    "max_retries": "Set it on each task.",
     "health": "Give the DAG a deadline.",
     "for_each_task": "Its operator in tasks= must go through the inputs itself, as a mapped task does.",
 }
@@ -33,10 +35,10 @@ def omissions(given: Mapping[str, Any], read: Collection[str]) -> Iterator[tuple
     """Each key that is passed over though it may matter, and what to say of it."""
     for key, value in given.items():
         is_work = str(key).endswith("_task")
-        if key in _NOT_CARRIED_OVER:
+        if key in _NOT_CARRIED_OVER and key not in read:
             if value:
                 yield key, f"{key} is not carried over. {_NOT_CARRIED_OVER[key]}"
-        elif not is_work and key not in {*read, *_CONCERN_DATABRICKS_ONLY, *_WEIGHED_BELOW}:
+        elif not is_work and key not in {*read, *_CONCERN_DATABRICKS_ONLY, "queue", "retry_on_timeout"}:
             yield str(key), f"'{key}' is not read.{did_you_mean(str(key), read)}"
     emails = given.get("email_notifications")
     for event in emails if isinstance(emails, Mapping) else ():

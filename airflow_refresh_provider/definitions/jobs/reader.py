@@ -17,7 +17,7 @@ from airflow_refresh_provider.definitions.comparisons import parse_comparison
 from airflow_refresh_provider.definitions.jobs.bundles import Bundle, NoValue, as_text
 from airflow_refresh_provider.definitions.jobs.documents import Document, as_mapping, read_document, section
 from airflow_refresh_provider.definitions.jobs.job import IfElse, Job, Settings, Task
-from airflow_refresh_provider.definitions.jobs.omissions import omissions
+from airflow_refresh_provider.definitions.jobs.omissions import WEIGHED, omissions
 from airflow_refresh_provider.definitions.jobs.operands import operand_template
 from airflow_refresh_provider.definitions.jobs.triggers import read_trigger
 from airflow_refresh_provider.definitions.parsed import Problem
@@ -76,9 +76,13 @@ class _JobReader:
         if not (job.tasks or job.triggers or job.errors):
             job.errors.append(Problem(job.place, "This is not a job: it has no tasks and no triggers."))
             return job
-        for word, message in omissions(given, (*Settings.__struct_fields__, *_TRIGGER_KEYS, "tasks", "variables")):
+        for word, message in omissions(
+            self._partly_filled(given), (*Settings.__struct_fields__, *_TRIGGER_KEYS, "tasks", "variables")
+        ):
             self._warn(word, message)
         self._warn_of_default_target()
+        for message in self._bundle.omissions():
+            self._warn("", message)
         return job
 
     def _read_settings(self, given: Mapping[str, Any]) -> None:
@@ -162,6 +166,13 @@ class _JobReader:
             value = given[key]
         return as_text(value) if key in (*_ONLY_DESCRIBE, "task_key") else value
 
+    def _partly_filled(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        filled = dict(given)
+        for key in given.keys() & WEIGHED:
+            with suppress(InvalidValue):
+                filled[key] = self._bundle.filled(given[key])
+        return filled
+
     def _those_with_values(self, key: str, items: Any) -> Any:
         with suppress(NoValue):
             if not isinstance(items := self._bundle.shallow(items), list):
@@ -190,7 +201,7 @@ class _JobReader:
             known = {it.name: it.default for it in self._job.settings.parameters} | dict(self._options.parameters)
             left, right = (operand_template(side, known) for side in (condition.left, condition.right))
             task.condition_task = IfElse(parse_comparison(condition.op), left, right)
-        for word, message in omissions(given, fields):
+        for word, message in omissions(self._partly_filled(given), fields):
             self._warn(word, f"In '{task.task_key}': {message}")
         return task
 

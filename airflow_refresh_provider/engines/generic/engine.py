@@ -32,6 +32,11 @@ from airflow_refresh_provider.sql.parsing import parse_sql
 from airflow_refresh_provider.stored import digest
 
 _NO_NEW_ROWS = Obstacle("is in a warehouse where new rows can't be told apart safely")
+_OWN_FUNCTIONS = {
+    "sqlite": "SELECT name FROM pragma_function_list WHERE NOT builtin",
+    "mysql": "SELECT routine_name FROM information_schema.routines",
+    "duckdb": "SELECT function_name FROM duckdb_functions() WHERE NOT internal",
+}
 _SETTINGS = {
     "mysql": "SELECT @@time_zone, @@sql_mode, @@collation_connection, @@lc_time_names, @@div_precision_increment, "
     "@@group_concat_max_len, @@default_week_format",
@@ -75,10 +80,13 @@ def _dependencies(client: Client, pipeline: Pipeline, sql: str) -> Dependencies:
     if pipeline.options.sources:
         return Dependencies(settings)
     try:
-        call = parse_sql(sql, client.dialect).find(exp.Anonymous, exp.AnonymousAggFunc)
+        calls = parse_sql(sql, client.dialect).find_all(exp.Anonymous, exp.AnonymousAggFunc)
     except InvalidValue:
         return Dependencies(settings, "SQL that can't be examined")
-    return Dependencies(settings, f"{call.name}(), which has no known version" if call else None)
+    unknown = {call.name.lower() for call in calls}
+    if unknown and client.dialect in _OWN_FUNCTIONS:
+        unknown &= {name.lower() for (name,) in client.fetch(_OWN_FUNCTIONS[client.dialect])}
+    return Dependencies(settings, f"{min(unknown)}(), which has no known version" if unknown else None)
 
 
 def _workspace(compute: WarehouseCompute) -> Workspace:

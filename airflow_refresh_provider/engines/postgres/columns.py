@@ -20,13 +20,13 @@ WITH RECURSIVE part (number, type) AS (
     ) AS inside (type) WHERE inside.type > 16383
 )
 SELECT attnum, attname, format_type(atttypid, atttypmod), atttypid IN (SELECT enumtypid FROM pg_enum WHERE enumtypid = atttypid),
-    atthasdef OR attidentity <> '',
+    atttypid > 16383, atthasdef OR attidentity <> '',
     attgenerated = 'v',
     CASE WHEN attgenerated <> '' THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END,
     concat(atttypid, (
         SELECT md5(string_agg(concat_ws(' ', field.attrelid, field.attnum, field.atttypid), ',' ORDER BY field.attrelid, field.attnum))
         FROM part JOIN pg_type ON oid = part.type JOIN pg_attribute AS field ON field.attrelid = typrelid WHERE number = a.attnum)),
-    xmin::text,
+    xmin::text || ctid,
     (SELECT json_object_agg(oid, enumlabel ORDER BY oid) FROM part JOIN pg_enum ON enumtypid = type WHERE number = attnum)
 FROM pg_attribute AS a WHERE attrelid = %(table)s::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 
@@ -35,9 +35,14 @@ class ColumnStorage(Struct, frozen=True, array_like=True):
     makeup: str
     """Its type, with the fields of any composite type in it."""
     stamp: str
-    """Changes with each ``ALTER`` of it."""
+    """The transaction and the place of its row in the catalog, which change with each ``ALTER`` of it."""
     labels: dict[str, str] | None
     """Those of the enums in it, by OID."""
+
+    @property
+    def altered_by(self) -> str:
+        """Unlike the place, this outlasts a VACUUM FULL of the catalog."""
+        return self.stamp.partition("(")[0]
 
 
 class TableColumn(NamedTuple):
@@ -45,6 +50,8 @@ class TableColumn(NamedTuple):
     name: str
     type: str
     is_enum: bool
+    has_own_type: bool
+    """Its type is not a built-in one."""
     has_default: bool
     virtual: bool
     """It is generated and not stored, and so isn't captured."""
@@ -54,7 +61,7 @@ class TableColumn(NamedTuple):
 
 def read_table_columns(database: Database, table: int) -> list[TableColumn]:
     return [
-        TableColumn._make([*row[:7], ColumnStorage(*row[7:])]) for row in database.fetch(_COLUMNS, {"table": table})
+        TableColumn._make([*row[:8], ColumnStorage(*row[8:])]) for row in database.fetch(_COLUMNS, {"table": table})
     ]
 
 

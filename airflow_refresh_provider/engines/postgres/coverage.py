@@ -78,6 +78,10 @@ def _status(database: Database, tree: list[Relation], found_format: int | None) 
     log_rows, captured_bytes = database.fetch(sizes)[0] if found_format else (0, 0)
     readers = read_readers(database, [root.oid]) if found_format == LOG_FORMAT else []
     warnings = [reader.warning for reader in readers if reader.warning]
+    if root.seal and (foreign := [member.sql for member in tree if member.kind == "f"]):
+        warnings.append(
+            f"Writes through {root.sql} to the foreign partition {foreign[0]} fail while it is tracked. Use --remove."
+        )
     if found_format and found_format < LOG_FORMAT:
         warnings.append("The log has an old format, whose readers aren't shown. Track any table again to upgrade it.")
     return {

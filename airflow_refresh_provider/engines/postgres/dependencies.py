@@ -34,6 +34,7 @@ _SETTINGS = (
 _CALL = re.compile(r":(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)")
 _UNSTEADY_WORDS = {"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"}
 _UNSTEADY_WORDS |= {"CURRENT_USER", "CURRENT_ROLE", "SESSION_USER"}
+_ONE_ARGUMENT_AGE = re.compile(r"\bage\s*\((?:[^(),]|\([^()]*\))*\)", re.IGNORECASE)
 
 
 @cache
@@ -101,6 +102,11 @@ class _Walk:
                 self._called |= set(map(int, _CALL.findall(tree)))
                 if "SQLVALUEFUNCTION" in tree:
                     self.unsteady.append("the clock or the current user")
+                if ":varattno -" in tree:
+                    self.unsteady.append("a system column")
+                # Text that is cast only as the query runs, as in 'now'::text::date.
+                if "COERCEVIAIO" in tree and any(map(names_the_clock, re.findall(r"'([^']*)'", row["definition"]))):
+                    self.unsteady.append("the clock")
             if table == "pg_class" and row["oid"] not in self._versioned and not self._is_vouched:
                 self.unsteady.append(f"{row['name']}, which is none of its sources")
             if table == "pg_proc":
@@ -125,9 +131,12 @@ class _Walk:
                 or (token.kind == "string" and names_the_clock(token.value))
             ):
                 self.unsteady.append(f"{name}(), which has {token.text} in it")
+        if _ONE_ARGUMENT_AGE.search(function["body"]):
+            self.unsteady.append(f"{name}(), which counts from today")
         calls = {_name_of(token) for token, after in pairwise(tokens) if after.text == "("}
         self._called_names |= calls
-        words = {"calls": list(calls), "words": list(map(_name_of, tokens)), "body": function["body"]}
+        names = [token.value.rpartition(".")[2] if token.kind == "string" else _name_of(token) for token in tokens]
+        words = {"calls": list(calls), "words": names, "body": function["body"]}
         yield from self._database.fetch(_queries()["named_in_body"], words)
         read = self._database.value(_queries()["tables_named"], [_tables_in(tokens)])
         if read and not self._is_vouched:
@@ -146,10 +155,13 @@ def _name_of(token: Token) -> str:
 
 
 def _tables_in(tokens: list[Token]) -> list[str]:
-    """The names that stand where a table's would."""
-    names = []
-    for index, token in enumerate(tokens[:-1]):
-        if token.keyword in ("FROM", "JOIN", "TABLE", "ONLY"):
-            is_qualified = index + 3 < len(tokens) and tokens[index + 2].text == "."
-            names.append(_name_of(tokens[index + 3 if is_qualified else index + 1]))
+    """The names that may stand where a table's would, from the first clause that can have one."""
+    names, has_begun = [], False
+    for index, token in enumerate(tokens[1:], start=1):
+        before = tokens[index - 1]
+        is_operator = index > 3 and (tokens[index - 4].keyword == "EXTRACT" or tokens[index - 2].keyword == "DISTINCT")
+        opens = before.keyword in ("FROM", "JOIN", "TABLE", "ONLY") and not is_operator
+        has_begun = has_begun or opens
+        if opens or (has_begun and before.text in (",", "(", ".")):
+            names.append(_name_of(token))
     return names

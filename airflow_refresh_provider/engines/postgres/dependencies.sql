@@ -90,6 +90,9 @@ WHERE classid = %s::regclass AND objid = ANY(%s::oid[]) AND deptype IN ('n', 'e'
 -- name: named_in_body
 SELECT 'pg_proc', oid FROM pg_proc WHERE proname = ANY(%(calls)s::name[])
 UNION ALL SELECT 'pg_type', oid FROM pg_type WHERE typname = ANY(%(words)s::name[])
+UNION ALL SELECT 'pg_ts_config', oid FROM pg_ts_config WHERE cfgname = ANY(%(words)s::name[])
+UNION ALL SELECT 'pg_proc', castfunc FROM pg_cast AS c WHERE oid > 16383
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_cast'::regclass AND objid = c.oid AND deptype = 'e')
 UNION ALL SELECT 'pg_operator', oid FROM pg_operator AS o WHERE oid > 16383 AND strpos(%(body)s, oprname::text) > 0
     AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_operator'::regclass AND objid = o.oid AND deptype = 'e')
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache, partial
 
 from airflow_refresh_provider.engines.postgres.columns import read_table_columns
@@ -12,6 +13,8 @@ from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.unread import UnreadRows
 from airflow_refresh_provider.engines.protocols import Change, Name, Obstacle, Since
 from airflow_refresh_provider.model.source import Source
+
+_SYSTEM_COLUMN = re.compile(r"\b(tableoid|ctid|[xc]min|[xc]max)\b", re.IGNORECASE)
 
 
 class PostgresReader:
@@ -55,6 +58,9 @@ class PostgresReader:
     def _obstacle(self) -> Obstacle | None:
         head, logs = self._resolved.head, self._sources.logs
         if head.oid in self._sources.followed and head.oid in logs:
+            may_read = _SYSTEM_COLUMN.search(self._sources.pipeline.query.text)
+            if may_read and min(columns_read(self._database, self._sources.query(), head.oid) or {0}) < 0:
+                return Obstacle(f"has its system column {may_read[0]} read, which new rows don't keep. Leave that out")
             return None
         if head.kind not in ("r", "p") or head.is_partition:
             return Obstacle("is a view or a partition, whose new rows aren't captured. Read the table behind it")

@@ -9,6 +9,8 @@ from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.consumer import Claim, Consumer
 from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.log import log_format
+from airflow_refresh_provider.engines.postgres.neighbours import check_subscribers
 from airflow_refresh_provider.engines.postgres.relations import Resolved, has_row_security, resolve
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget, is_ours
 from airflow_refresh_provider.engines.postgres.tracking import LogTotals
@@ -94,6 +96,8 @@ def _follow(
     if source in streams and not resolved.head.seal and is_ours(database, resolved.head.oid):
         # Another pipeline's target is no user's table, so a chain of streams needs no command.
         with suppress(QueryError, InvalidValue):
+            if not log_format(database):
+                check_subscribers(database)
             tracking.carry_out(database, tracking.plan_track(database, [source]))
         resolved = _resolve_all(database, [source])[source.key]
     if resolved.head.oid not in tracking.read_logs(database, [resolved]) or has_row_security(database, resolved):

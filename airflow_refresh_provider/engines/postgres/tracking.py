@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, TooSlow, literal, name
@@ -19,6 +20,7 @@ from airflow_refresh_provider.errors import InvalidValue, QueryError
 from airflow_refresh_provider.model.source import Source
 
 _EVENTS = {"insert": "NEW", "update": "NEW", "delete": "OLD", "truncate": None}
+_TABLES = ("tracked", "changes", "all_consumers", "all_captured", "upkeep")
 _LOCK_TIMEOUT = "5s"
 
 
@@ -57,6 +59,15 @@ def tidy(database: Database, tables: Iterable[int]) -> None:
 
 def forget_untracked(database: Database) -> None:
     database.fetch(f"SELECT {SCHEMA}.forget_untracked()")
+
+
+def uninstall_if_unused(database: Database) -> None:
+    """Leave nothing behind. Triggers that still call the log, or a user's objects in its schema, make this fail whole."""
+    with suppress(QueryError), database.transaction():
+        database.fetch(f"""
+            SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'; SET LOCAL search_path = {SCHEMA};
+            DROP FUNCTION log_change, tidy, forget_untracked; DROP VIEW captured, consumers;
+            DROP TABLE {", ".join(_TABLES)}; DROP SCHEMA {SCHEMA}""")
 
 
 def trees_behind(database: Database, sources: Sequence[Source]) -> list[list[Relation]]:
@@ -139,10 +150,7 @@ def plan_remove(database: Database, sources: Sequence[Source]) -> list[str]:
     for tree in trees_behind(database, sources):
         statements += [statement for member in tree for statement in _drop_triggers(member)]
         root = f"{literal(tree[0].sql)}::regclass"
-        statements += [
-            f"DELETE FROM {SCHEMA}.{table} WHERE relid = {root}"
-            for table in ("tracked", "changes", "all_consumers", "all_captured", "upkeep")
-        ]
+        statements += [f"DELETE FROM {SCHEMA}.{table} WHERE relid = {root}" for table in _TABLES]
     return statements
 
 

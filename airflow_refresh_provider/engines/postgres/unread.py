@@ -8,12 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from airflow_refresh_provider.engines.postgres.columns import TableColumn, value_in_older_rows
 from airflow_refresh_provider.engines.postgres.database import BadValue, Database, literal, name
 from airflow_refresh_provider.engines.postgres.position import LogPosition
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
 from airflow_refresh_provider.errors import HistoryLost
+
+
+class _Layout(NamedTuple):
+    """The columns that some rows were captured under. A log of format 1 has only their names."""
+
+    names: list[str]
+    numbers: list[str | None] | None
+    stamps: list[str | None] | None
 
 
 @dataclass
@@ -54,14 +64,20 @@ class UnreadRows:
         reused = [it for it in self.columns if self.before.columns.get(it.name, it.number) != it.number]
         if reused := self._those_read(reused):
             raise HistoryLost(f"{head.sql} gave the name '{reused[0].name}' to another column while rows were unread")
-        numbers = "NULL::smallint[]" if self.log_format == 1 else "numbers"
+        about = (
+            "columns::text[], NULL::text[], NULL::text[]"
+            if self.log_format == 1
+            else "columns::text[], numbers::text[], stamps"
+        )
         outdated: dict[int, TableColumn] = {}
-        for index, layout in enumerate(
-            database.fetch(f"SELECT DISTINCT columns::text[], {numbers} FROM {self._captured}")
-        ):
-            rows = f"{self._captured} AND columns = {_array(layout[0])}::name[]"
-            rows += f" AND {numbers} IS NOT DISTINCT FROM {_array(layout[1])}::smallint[]"
-            outdated |= {column.number: column for column in self._decode(table, f"{table}_{index}", rows, *layout)}
+        for index, found in enumerate(database.fetch(f"SELECT DISTINCT {about} FROM {self._captured}")):
+            rows = f"{self._captured} AND ({about}) IS NOT DISTINCT FROM ({', '.join(map(_array, found))})"
+            decode = partial(self._decode, table, f"{table}_{index}", rows, _Layout(*found))
+            try:
+                lacking = decode(trusts_own_types=True)
+            except HistoryLost:  # As when a label came and went, or a domain got a check.
+                lacking = decode(trusts_own_types=False)
+            outdated |= {column.number: column for column in lacking}
         if needed := self._those_read(list(outdated.values())):
             self._find_again(
                 table,
@@ -84,31 +100,37 @@ class UnreadRows:
         return [column for column in columns if column.number in read]
 
     def _decode(
-        self, table: str, layout: str, rows: str, names: list[str], numbers: list[int | None] | None
+        self, table: str, row_type: str, rows: str, layout: _Layout, *, trusts_own_types: bool
     ) -> list[TableColumn]:
         """Insert the rows that were captured under one list of columns. Returns the columns that they can't give."""
-        known = self.now.columns | self.before.columns
-        places = {(numbers and numbers[place]) or known.get(column): place for place, column in enumerate(names)}
+        (names, numbers, stamps), known = layout, self.now.columns | self.before.columns
+        places = {
+            int((numbers and numbers[place]) or 0) or known.get(column): place for place, column in enumerate(names)
+        }
         types, values, outdated = ["text"] * len(names), {}, []
         for column in self.columns:
             if column.virtual:
                 continue
             if (place := places.get(column.number)) is None:
                 value = self._value_if_absent(column, is_layout_known=None not in places)
+            elif column.has_own_type and not trusts_own_types:
+                value = None
             else:
-                types[place], value = self._value_from_text(column, f"(decoded).f{place}")
+                types[place], value = self._value_from_text(
+                    column, f"(decoded).f{place}", stamps[place] if stamps else None
+                )
             if value is None:
                 outdated.append(column)
             else:
                 values[name(column.name)] = value
         fields = ", ".join(f"f{place} {type_}" for place, type_ in enumerate(types))
-        self.database.fetch(f"CREATE TEMPORARY TABLE {layout} ({fields}) ON COMMIT DROP")
         values = values or {name(self.columns[0].name): "NULL"}
         try:
             with self.database.transaction():
+                self.database.fetch(f"CREATE TEMPORARY TABLE {row_type} ({fields}) ON COMMIT DROP")
                 self.database.fetch(f"""
                     INSERT INTO {table} ({", ".join(values)}) SELECT {", ".join(values.values())}
-                    FROM (SELECT unnest(rows)::pg_temp.{layout} AS decoded FROM {rows} OFFSET 0) AS _captured""")
+                    FROM (SELECT unnest(rows)::pg_temp.{row_type} AS decoded FROM {rows} OFFSET 0) AS _captured""")
         except BadValue as error:
             raise HistoryLost(
                 f"Unread rows of {self.source.head.sql} no longer fit its columns ({str(error).rstrip('.')})"
@@ -128,12 +150,17 @@ class UnreadRows:
             return None
         return f"CAST({'NULL' if value is None else literal(value)} AS {column.type})"
 
-    def _value_from_text(self, column: TableColumn, field: str) -> tuple[str, str | None]:
+    def _value_from_text(self, column: TableColumn, field: str, stamp: str | None) -> tuple[str, str | None]:
         """The type to read a captured field as, and the column's value from that, if the field still gives it."""
         then, now = self.before.storage.get(column.number), column.storage
-        if then is None:
-            return ("text", None) if self._was_rewritten else (column.type, field)
-        if then.makeup != now.makeup or (then.stamp != now.stamp and self._was_rewritten):
+        is_unaltered = stamp == now.stamp
+        is_same_text = not self._was_rewritten and column.type.startswith(("text", "character varying"))
+        if (is_unaltered and not column.has_own_type) or is_same_text:
+            return column.type, field
+        if then is None:  # The column is new, or the position is of format 1.
+            return (column.type, field) if is_unaltered or not (stamp or self._was_rewritten) else ("text", None)
+        was_altered = then.altered_by != now.altered_by and not is_unaltered
+        if then.makeup != now.makeup or (was_altered and self._was_rewritten):
             return "text", None
         labels = now.labels or {}
         renamed = {label: labels[oid] for oid, label in (then.labels or {}).items() if labels.get(oid, label) != label}
@@ -160,7 +187,7 @@ class UnreadRows:
         is_whole = database.value(f"SELECT (SELECT count(*) {certain}) = (SELECT count(*) FROM {table})")
         if not is_whole or self.before.rewrites != self.now.rewrites:
             raise HistoryLost(
-                f"A migration changed the values of '{outdated.name}' in {head.sql} while rows were unread, and its "
+                f"A migration may have changed the values of '{outdated.name}' in {head.sql} while rows were unread, and its "
                 "other columns don't single those rows out"
             )
         database.fetch(f"DELETE FROM {table}; INSERT INTO {table} SELECT (_whole).* {certain}")
@@ -168,5 +195,5 @@ class UnreadRows:
 
 def _array(values: Sequence[object] | None) -> str:
     if values is None:
-        return "NULL"
+        return "NULL::text[]"
     return f"ARRAY[{', '.join('NULL' if value is None else literal(str(value)) for value in values)}]::text[]"

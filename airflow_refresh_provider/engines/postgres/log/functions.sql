@@ -79,6 +79,7 @@ DECLARE
     isolation text := current_setting('transaction_isolation');
     names name[];
     attnums smallint[];
+    versions text[];
     leaves oid[];
     size bigint := 0;
 BEGIN
@@ -97,7 +98,9 @@ BEGIN
         INSERT INTO airflow_refresh.changes VALUES (root, 1, 0, 1, 0);
     ELSE
         -- The names come from a row of NULLs, since an older snapshot of pg_attribute could lack a column.
-        SELECT array_agg(field.key ORDER BY field.place), array_agg(attnum ORDER BY field.place) INTO names, attnums
+        SELECT array_agg(field.key ORDER BY field.place), array_agg(attnum ORDER BY field.place),
+            array_agg(pg_attribute.xmin::text || pg_attribute.ctid ORDER BY field.place)
+        INTO names, attnums, versions
         FROM (SELECT touched.* FROM (SELECT) AS one LEFT JOIN touched ON false) AS blank
         CROSS JOIN json_object_keys(row_to_json(blank.*)) WITH ORDINALITY AS field (key, place)
         LEFT JOIN pg_attribute ON attrelid = root AND attname = field.key::name;
@@ -109,7 +112,7 @@ BEGIN
         -- A megabyte or so of rows goes into each array, which can hold no more than a gigabyte.
         WITH written AS (
             INSERT INTO airflow_refresh.all_captured
-            SELECT root, pg_current_xact_id(), names, array_agg(batched.line), attnums, leaves
+            SELECT root, pg_current_xact_id(), names, array_agg(batched.line), attnums, leaves, versions
             FROM (
                 SELECT lines.line, sum(octet_length(lines.line) + 100) OVER (ROWS UNBOUNDED PRECEDING) >> 20 AS batch
                 FROM (SELECT format('%s', touched.*) AS line FROM touched OFFSET 0) AS lines

@@ -27,9 +27,9 @@ CREATE TABLE airflow_refresh.all_consumers (
 );
 
 -- Inserted rows in their text form, which every type survives, until all consumers have read them.
--- With them go their columns' names and numbers at the time, and the partitions that they may have gone to.
+-- With them go their columns' names, numbers and catalog rows at the time, and the partitions that they may have gone to.
 CREATE TABLE airflow_refresh.all_captured (
-    relid oid NOT NULL, xid xid8 NOT NULL, columns name[], rows text[], numbers smallint[], partitions oid[]
+    relid oid NOT NULL, xid xid8 NOT NULL, columns name[], rows text[], numbers smallint[], partitions oid[], stamps text[]
 );
 CREATE INDEX ON airflow_refresh.all_captured (relid, xid);
 

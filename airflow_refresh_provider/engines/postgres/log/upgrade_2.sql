@@ -44,7 +44,7 @@ BEGIN
 END $$;
 
 ALTER TABLE airflow_refresh.changes ADD bytes bigint, REPLICA IDENTITY FULL;
-ALTER TABLE airflow_refresh.all_captured ADD numbers smallint[], ADD partitions oid[], REPLICA IDENTITY FULL;
+ALTER TABLE airflow_refresh.all_captured ADD numbers smallint[], ADD partitions oid[], ADD stamps text[], REPLICA IDENTITY FULL;
 ALTER TABLE airflow_refresh.all_consumers
     ADD holds boolean DEFAULT true,
     ADD read_bytes bigint DEFAULT 0,
