@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from airflow.sdk import DAG, Asset, AssetAny
+from airflow.sdk import DAG, AssetAny
 from airflow.timetables.base import Timetable
 
 from airflow_refresh_provider import compat
@@ -22,8 +22,8 @@ from airflow_refresh_provider.operators.report import FaultReportOperator
 from airflow_refresh_provider.timetables.ticks import TicksTimetable, summarize
 from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
 from airflow_refresh_provider.triggers.health import health_asset
-from airflow_refresh_provider.triggers.watcher import asset_watcher, watched_asset
-from airflow_refresh_provider.watching.spec import WatchSpec, watch_spec
+from airflow_refresh_provider.triggers.watcher import watched_asset
+from airflow_refresh_provider.watching.spec import watch_spec
 from airflow_refresh_provider.watching.watch import Rule
 
 
@@ -50,18 +50,23 @@ def schedule_on(dag_id: str, *triggers: Any) -> Timetable:
     spec = watch_spec(dag_id, data)
     if any(isinstance(trigger, Continuous) for trigger in active):
         spec.rules, summary = [Rule("continuous", {}, continuous=True)], ["Continuous"]
-    own = watched_asset(spec) if spec.rules else None
-    if own:
-        assets.insert(0, own)
-    if not assets:
+    if not assets and not spec.rules:
         return TicksTimetable(schedules)
     health = _health_dag(dag_id, relays=bool(schedules)) if data else None
-    return TriggeredTimetable(
-        timetable=TicksTimetable(schedules),
-        assets=AssetAny(*assets),
-        summary=" or ".join(summary),
-        check=partial(_complete, spec, own, bool(schedules), health),
-    )
+
+    def timetable(check: Callable[[DAG], None] | None = None) -> TriggeredTimetable:
+        any_asset = AssetAny(*([watched_asset(spec)] if spec.rules else []), *assets)
+        return TriggeredTimetable(
+            timetable=TicksTimetable(schedules), assets=any_asset, summary=" or ".join(summary), check=check
+        )
+
+    def complete(dag: DAG) -> None:
+        _complete(dag_id, bool(schedules), health, dag)
+        if schedules and dag.task_ids:  # Only a DAG with ticks can be backfilled.
+            spec.listed_task = min(dag.task_ids)
+            dag.timetable.asset_condition = timetable().asset_condition
+
+    return timetable(complete)
 
 
 def _as_trigger(given: Any) -> Trigger:
@@ -94,9 +99,8 @@ def _health_dag(dag_id: str, *, relays: bool) -> DAG:
     return dag
 
 
-def _complete(spec: WatchSpec, own: Asset | None, has_ticks: bool, health: DAG | None, dag: DAG) -> None:
+def _complete(dag_id: str, has_ticks: bool, health: DAG | None, dag: DAG) -> None:
     """What needs the finished DAG, which doesn't exist yet when ``schedule_on`` is called."""
-    dag_id = spec.dag_id
     if dag.dag_id != dag_id:
         raise InvalidValue(f"schedule_on got the dag_id '{dag_id}' for the DAG '{dag.dag_id}'. Make them the same.")
     if has_ticks and (past := [task.task_id for task in dag.tasks if task.depends_on_past]):
@@ -106,9 +110,6 @@ def _complete(spec: WatchSpec, own: Asset | None, has_ticks: bool, health: DAG |
         )
     if health and not health.tasks[0].on_failure_callback:
         notify(health, Audience.of(dag), about=dag_id)
-    if own and has_ticks and dag.task_ids:  # Only a DAG with ticks can be backfilled.
-        spec.listed_task = min(dag.task_ids)
-        own.watchers[:] = [asset_watcher(spec)]
     for task in dag.tasks:
         if dates := _dates_used(task):
             warnings.warn(f"{dag_id}.{task.task_id}: {lacking_dates(dates)}", stacklevel=1)

@@ -27,11 +27,7 @@ _AFTER_ERROR = 5
 
 def watched_asset(spec: WatchSpec) -> Asset:
     uri = dag_asset_uri(spec.dag_id)
-    return Asset(name=uri, uri=uri, watchers=[asset_watcher(spec)])
-
-
-def asset_watcher(spec: WatchSpec) -> AssetWatcher:
-    return AssetWatcher(name="refresh", trigger=UpdateWatcher(spec.to_json()))
+    return Asset(name=uri, uri=uri, watchers=[AssetWatcher(name="refresh", trigger=UpdateWatcher(spec.to_json()))])
 
 
 class UpdateWatcher(BaseEventTrigger):

@@ -204,7 +204,7 @@ with DAG('other', schedule='@daily'):
     with pytest.warns(UserWarning, match="Triggered runs") as warnings:
         dags_of(tmp_path, loader)
     found = [
-        re.search(r"(d\.\w+): Triggered runs have no (.*?)\.", str(warning.message)).groups() for warning in warnings
+        found for it in warnings for found in re.findall(r"(\w+\.\w+): Triggered runs have no (.*?)\.", str(it.message))
     ]
     assert found == [("d.sync", "data_interval_start, ds"), ("d.b", "ts")]
 
@@ -215,3 +215,12 @@ def test_inlets_and_outlets_are_taken_as_by_any_operator(tmp_path):
     TableChangedOperator(task_id='c', tables='t', inlets=Asset('x'))"""
     refresh, changed = dags_of(tmp_path, loader)["d"].tasks
     assert (refresh.outlets[-1].name, len(refresh.inlets), changed.inlets[-1].name) == ("x", 1, "x")
+
+
+@pytest.mark.parametrize(("ticks", "task"), [("", None), (", Every(60)", "t")])
+def test_only_a_dag_with_ticks_is_ready_for_backfills(tmp_path, ticks, task):
+    dags = dags_of(tmp_path, dag_on(f"TableUpdate('a'){ticks}"))
+    assert (spec_of(dags["d"]).listed_task, "start_beside_backfill" in dags["refresh_health.d"].task_ids) == (
+        task,
+        bool(task),
+    )

@@ -122,6 +122,7 @@ def test_a_backfill_neither_uses_up_a_change_nor_blocks_triggering(airflow):
     assert next_run(1) == ["u.s.filled"]
     assert runs_of(airflow, "filled", backfills=True)[0]["state"] == "success"
 
+    airflow.fresh("filled")
     (airflow.home / "filled.hold").touch()
     airflow.api(f"backfills/{backfill(airflow, 'filled', 2021, 2023)}/pause", "PUT")
     (airflow.home / "filled.hold").unlink()
