@@ -15,9 +15,9 @@ def repository(tmp_path_factory):
 def running_airflow(tmp_path_factory, repository):
     home = tmp_path_factory.mktemp("airflow")
     from_git = {"repo_url": str(repository.folder), "tracking_ref": "main", "refresh_interval": 3}
-    bundles = [
-        {"name": "dags-folder", "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {}},
+    bundles = [  # Airflow 3.1 loses a new bundle that comes before one of git.
         {"name": "git", "classpath": "airflow.providers.git.bundles.git.GitDagBundle", "kwargs": from_git},
+        {"name": "dags-folder", "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {}},
     ]
     settings = {
         "dag_processor.dag_bundle_config_list": json.dumps(bundles),
