@@ -123,7 +123,7 @@ def test_a_view_on_the_clock_is_never_skipped(pg):
 
 def test_a_function_that_reads_a_table_is_never_skipped_unless_its_table_is_named(pg):
     pg.sql(
-        f"{PLAIN}; CREATE TABLE rates AS SELECT 1 AS r; CREATE FUNCTION rate() RETURNS int STABLE RETURN (TABLE rates)"
+        f"{PLAIN}; CREATE TABLE rates AS SELECT 1 AS r; CREATE FUNCTION rate() RETURNS int STABLE LANGUAGE sql AS 'TABLE rates'"
     )
     pg.track("t")
     for header in ("", "TBLPROPERTIES ('refresh.sources' = 'rates')"):
