@@ -118,8 +118,8 @@ class OnPostgres(History):
             return Counter(fresh.execute(f"SELECT q::text FROM ({query}) AS q").fetchall())
 
     def run(self, statement):
-        with suppress(psycopg.Error), self.system.connect() as client:  # Not every step fits every state.
-            client.execute(statement)
+        with suppress(psycopg.Error):  # Not every step fits every state.
+            self.system.sql(statement)
             self.log.append(statement)
             return True
         return False

@@ -154,10 +154,14 @@ class PgBouncer(Server):
         if user not in self.users:
             self.users.add(user)
             (self.folder / "users").write_text("".join(f'"{name}" ""\n' for name in self.users))
-            address = {"host": "127.0.0.1", "port": self.port, "dbname": "pgbouncer", "user": "postgres"}
-            with psycopg.connect(**address, autocommit=True) as admin:
-                admin.execute("RELOAD")
+            self.tell("RELOAD")
         return self.port
+
+    def tell(self, command):
+        with psycopg.connect(
+            host="127.0.0.1", port=self.port, dbname="pgbouncer", user="postgres", autocommit=True
+        ) as admin:
+            admin.execute(command)
 
 
 class MariaDB(Server):

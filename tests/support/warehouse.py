@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 from airflow_refresh_provider.engines.environment import Environment
@@ -25,6 +26,8 @@ class Warehouse:
         if self._client is None or self._client.closed:
             self._client = self.connect()
         cursor = self._client.execute(statement)
+        if self.server.pooler and re.search("ALTER (DATABASE|ROLE)", statement):  # Only new sessions get a new default.
+            self.server.pooler.tell("RECONNECT")
         return cursor.fetchall() if cursor.description else None
 
     def close(self):
