@@ -14,7 +14,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from airflow_refresh_provider.assets import LAKEHOUSE, SCHEME, STAND_IN_PREFIX, TASK_ID, name_in
+from airflow_refresh_provider.assets import HEALTH_PREFIX, LAKEHOUSE, SCHEME, STAND_IN_PREFIX, TASK_ID, name_in
 from airflow_refresh_provider.compat import metadata, usage
 from airflow_refresh_provider.model.run_dates import DATE_NAME, TEMPLATE, dates_in_templates, lacking_dates
 from airflow_refresh_provider.sql.trees import cte_of
@@ -28,9 +28,17 @@ _TableOn = tuple[str | None, str]
 
 def advise(days: float, limit: int) -> list[dict[str, Any]]:
     loads = [load for load in usage.scheduled_load(days_ago(days)) if not load.dag_id.startswith(STAND_IN_PREFIX)]
-    return [
+    ranked = [
         _advice(load) for load in sorted(loads, key=lambda load: (-load.runs, -load.task_seconds, load.dag_id))[:limit]
     ]
+    # A DAG that has its trigger already is listed only if its tasks still want a date.
+    scheduled = {load.dag_id for load in loads}
+    converted = [dag for dag in metadata.managed_dags() if dag.is_watched and not dag.tags]
+    for dag in (dag for dag in converted if dag.dag_id not in scheduled and not dag.dag_id.startswith(HEALTH_PREFIX)):
+        advice = _advice(usage.Load(dag.dag_id, dag.summary, 0, 0, 0))
+        if dates := advice["date_templates"]:
+            ranked.append({**advice, "suggestion": None, "notes": [lacking_dates(dates)]})
+    return ranked
 
 
 def _advice(load: usage.Load) -> dict[str, Any]:

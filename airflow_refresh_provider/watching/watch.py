@@ -1,6 +1,6 @@
 """A watcher's memory, and how versions and run counts move it.
 
-A watcher can count its DAG's runs but not list them. So, at a moment when no run is active, it takes a
+A watcher can count its DAG's runs, but listing them is costly. So, at a moment when no run is active, it takes a
 baseline: the versions seen so far and the counts. A run that succeeds after that started after those versions
 were committed, so they are accepted. On anything else they stay pending, which makes the watcher level-triggered.
 A pipeline's run can be green without its refresh, so there the task also leaves a receipt that names the baseline.
@@ -234,6 +234,10 @@ class Watch(Struct, omit_defaults=True):
         for versions in self._version_maps():
             if key in versions and version.adds_nothing_to(versions[key]):
                 versions[key] = version.token
+        if (
+            self.baseline and self.baseline.versions.get(key) == version.token
+        ):  # Files that came and went are no change.
+            self.baseline.later.pop(key, None)
 
     def _version_maps(self) -> list[dict[str, str]]:
         maps = (self.seen, self.accepted, self.parked, self.baseline.versions if self.baseline else None)

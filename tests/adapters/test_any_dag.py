@@ -7,6 +7,7 @@ import pytest
 
 from airflow_refresh_provider.definitions.comparisons import compare, parse_comparison
 from airflow_refresh_provider.definitions.jobs.reader import JobOptions, read_jobs
+from airflow_refresh_provider.status import advice
 from airflow_refresh_provider.watching.spec import WatchSpec
 from tests.support.dag_folder import dags_of, import_error, serialized
 from tests.support.definitions import shared_file
@@ -224,3 +225,18 @@ def test_only_a_dag_with_ticks_is_ready_for_backfills(tmp_path, ticks, task):
         task,
         bool(task),
     )
+
+
+def test_advice_flags_the_dates_of_one_dag_and_not_of_its_whole_file(tmp_path):
+    loader = f"""{IMPORTS}
+@task
+def sync(ds=None, data_interval_start=None): pass
+@task
+def plain(): pass
+with DAG('dated', schedule='@daily'): sync()
+with DAG('other', schedule='@daily'): plain()"""
+    found = {
+        name: advice._date_uses([task["__var"] for task in serialized(dag).data["dag"]["tasks"]], loader)
+        for name, dag in dags_of(tmp_path, loader).items()
+    }
+    assert found == {"dated": ["data_interval_start", "ds"], "other": []}

@@ -30,7 +30,7 @@ CREATE MATERIALIZED VIEW sleeper TRIGGER ON UPDATE AS SELECT n, pg_sleep(n)::tex
 CREATE MATERIALIZED VIEW after_sleeper TRIGGER ON UPDATE AS SELECT * FROM sleeper JOIN naps USING (n);
 """
 LEGACY = """
-from airflow.sdk import DAG
+from airflow.sdk import DAG, task
 from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow_refresh_provider import HasNewRowsOperator, TableUpdate, schedule_on
@@ -39,8 +39,10 @@ with DAG("legacy", schedule="@once", start_date=__import__("datetime").datetime(
     sql = "INSERT INTO totals WITH o AS (SELECT * FROM sales.orders) SELECT * FROM o WHERE day = '{{ ds }}'"
     HasNewRowsOperator(task_id="gate", rows=0) >> SQLExecuteQueryOperator(task_id="load", conn_id="ops", sql=sql)
 
+def sync(data_interval_start=None): pass
+
 with DAG("converted", schedule=schedule_on("converted", TableUpdate("o.s.customers")), max_active_runs=1, is_paused_upon_creation=False):
-    EmptyOperator(task_id="work")
+    EmptyOperator(task_id="work") >> task(sync)()
 """
 
 
@@ -203,7 +205,12 @@ def test_check_connect(airflow, command):
 @pytest.mark.usefixtures("runs_by_hand")
 def test_advise_and_savings(airflow, command):
     airflow.finished("legacy")
-    [advice] = [row for row in command("advise", "--days", "3650") if row["dag_id"] == "legacy"]
+    advised = {row["dag_id"]: row for row in command("advise", "--days", "3650")}
+    assert (advised["converted"]["date_templates"], advised["converted"]["suggestion"]) == (
+        ["data_interval_start"],
+        None,
+    )
+    advice = advised["legacy"]
     assert (advice["runs"], advice["runs_that_skipped"], advice["date_templates"]) == (1, 1, ["ds"])
     assert (
         advice["suggestion"]

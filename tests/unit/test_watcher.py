@@ -161,6 +161,15 @@ def test_a_source_that_changes_and_goes_back_during_a_run_is_read_again():
     assert len(airflow.advance(500)["v"]) == 1
 
 
+def test_a_file_that_comes_and_goes_during_a_run_starts_no_other():
+    airflow = settled(Simulation().add_dag("d", ["in"]))
+    airflow.durations["d"] = 20
+    for names in ("a", "a,b", ""):
+        airflow.tables["in"] = Version(f"{len(names)}|{names}", arrivals=(), ignores_removals=True)
+        airflow.advance(3)
+    assert airflow.advance(500) == {}
+
+
 @pytest.mark.parametrize("seconds", [0, 20])
 @pytest.mark.parametrize("run_id", ["backfill__2026", "scheduled__2026"])
 def test_a_backfill_uses_up_no_change(seconds, run_id):

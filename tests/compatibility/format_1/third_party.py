@@ -63,7 +63,9 @@ class JournalSession(Session):
         return (source.name,)
 
     def new_rows(self, source, since):
-        return (self.stage(f"SELECT * FROM {source.name} WHERE rowid > {since} AND rowid <= {self.versions[source.key]}"),)
+        return (
+            self.stage(f"SELECT * FROM {source.name} WHERE rowid > {since} AND rowid <= {self.versions[source.key]}"),
+        )
 
     def translate(self, sql, dialect):
         return sql
