@@ -170,6 +170,7 @@ def test_why_upstream_and_running_and_stop_cancels_the_query(airflow, warehouse,
     assert warehouse.column("sleeper", "n") == [0]
 
 
+@pytest.mark.slow
 def test_why_paused_and_waiting_for_the_next_parse(airflow, command, says):
     command("pause", "quiet")
     assert says("o.s.quiet", "paused") == "DAG is paused"
@@ -203,6 +204,7 @@ def test_check_connect(airflow, command):
 
 
 @pytest.mark.usefixtures("runs_by_hand")
+@pytest.mark.slow
 def test_advise_and_savings(airflow, command):
     airflow.finished("legacy")
     advised = {row["dag_id"]: row for row in command("advise", "--days", "3650")}

@@ -122,6 +122,7 @@ def test_a_commit_during_a_short_pause_is_not_lost(airflow):
     airflow.holds("p.s.paused", [1, 2])
 
 
+@pytest.mark.slow
 def test_a_commit_while_the_triggerer_is_dead_is_not_lost(airflow):
     airflow.fresh("p.s.outage", "p.s.burst")
     quiet_runs = len(airflow.runs("p.s.burst"))

@@ -163,6 +163,7 @@ with make('gated', QuartzTimetable('0 0 0 1 1 ? 2020-2025')):
     assert work_of(manual) == {"success"}
 
 
+@pytest.mark.slow
 def test_edited_connections_reach_a_running_triggerer(airflow, tmp_path):
     import boto3
 

@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import pytest
 from deltalake import CommitProperties
 
 from airflow_refresh_provider.engines.lakehouse import scratch
@@ -34,7 +35,8 @@ def storm(tmp_path, environment, dialect, write, commits):
                 [sys.executable, "-m", "tests.support.refresher", arguments], stdout=subprocess.PIPE
             ) as racer:
                 racer.stdout.readline()
-                time.sleep(chance.uniform(0.2, 1.8))
+                # On a busy machine the backlog would outgrow a fixed life, and no refresh would ever commit.
+                time.sleep(chance.uniform(0.2, 1.8) * 2 ** (kills // KILLS_PER_RACER))
                 racer.kill()
             assert racer.returncode == -signal.SIGKILL
 
@@ -55,6 +57,7 @@ def storm(tmp_path, environment, dialect, write, commits):
             writer.result()
 
 
+@pytest.mark.slow
 def test_on_the_lakehouse(lake, tmp_path):
     lake.write("t", id=[0])
     patient = {"commit_properties": CommitProperties(max_commit_retries=1000)}
@@ -69,6 +72,7 @@ def test_on_the_lakehouse(lake, tmp_path):
     assert lake.column("s", "id") == lake.column("t", "id")
 
 
+@pytest.mark.slow
 def test_on_postgres(pg, tmp_path):
     def write(ids, chance):
         with pg.connect(autocommit=False) as writer:

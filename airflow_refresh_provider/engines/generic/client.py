@@ -22,7 +22,9 @@ def _dialect_of(connection: Connection) -> str:
     try:
         return check_dialect(connection.conn_id, given)
     except InvalidValue as error:
-        raise InvalidValue(f"Set the dialect of '{connection.conn_id}' in [refresh] connections. {error}") from None
+        raise InvalidValue(
+            f"Set refresh_dialect for '{connection.conn_id}' in [refresh] connections. {error}"
+        ) from None
 
 
 def has_transactions(connection: Connection) -> bool:

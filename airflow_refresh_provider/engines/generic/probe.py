@@ -28,7 +28,7 @@ class QueryProbe:
         for source in sources:
             try:
                 token = client.version(source)
-                remedy = f"Set a version_query for '{client.conn_id}' in [refresh] connections."
+                remedy = f"Set refresh_version_query for '{client.conn_id}' in [refresh] connections."
                 readings[source.key] = Version(token) if token else Fault(f"{source.name} can't be probed. {remedy}")
             except RefreshError as error:
                 readings[source.key], failed = Fault(str(error)), True
