@@ -1,9 +1,12 @@
 """Definitions and their files, deployed from git. Each commit runs in a folder of its own."""
 
+import pytest
+
 LOADER = "from airflow_refresh_provider import load_dags\nload_dags('sql', is_paused_upon_creation=False)\n"
 STREAM = "CREATE STREAMING TABLE g.s.seeds TRIGGER ON UPDATE AS SELECT * FROM STREAM read_files('{}/*.csv')"
 
 
+@pytest.mark.slow
 def test_a_stream_with_a_relative_path_takes_each_row_once_through_several_commits(airflow, repository):
     commits = [
         {"shop.py": LOADER, "sql/seeds.sql": STREAM.format("../data"), "data/1.csv": "id\n1\n"},

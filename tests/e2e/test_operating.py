@@ -125,6 +125,7 @@ def test_why(says, name, answer):
     assert says(name, answer)
 
 
+@pytest.mark.slow
 def test_the_commands_agree_with_the_page(airflow, command, says):
     assert airflow.command("why", "cooling").stdout == says("o.s.cooling", "cooling down") + "\n"
     says("converted", "^nothing has changed")
@@ -139,6 +140,7 @@ def runs_by_hand(command):
     return [command("run", "by_hand"), command("sql", "REFRESH MATERIALIZED VIEW o.s.by_hand")]
 
 
+@pytest.mark.slow
 def test_run_describe_and_history(command, runs_by_hand):
     assert [run["outcome"] for run in runs_by_hand] == ["recomputed", "no_change"]
     described = command("sql", "DESCRIBE TABLE EXTENDED o.s.by_hand")
@@ -254,6 +256,7 @@ def test_the_routes_need_a_login_a_right_and_the_page_s_own_origin(airflow):
 
 @pytest.mark.usefixtures("runs_by_hand")
 @pytest.mark.parametrize("user", ["admin", "viewer"])
+@pytest.mark.slow
 def test_the_page_in_a_browser(airflow, user, tmp_path):
     quiet = [
         "--disable-background-networking",

@@ -18,7 +18,7 @@ from deltalake.exceptions import DeltaError
 
 from airflow_refresh_provider.errors import RefreshError
 
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "2").split()))
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "1 2").split()))
 STEPS = 20
 
 
