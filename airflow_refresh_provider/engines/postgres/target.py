@@ -24,11 +24,10 @@ _CHECKPOINTS = "_airflow_refresh"
 _LONGEST_NAME = 63
 _PATIENCE_WITH_SNAPSHOTS = 10
 # A published table refuses deletes unless it has a replica identity.
-_NEEDS = """
-    SELECT to_regclass(%(checkpoints)s) IS NOT NULL, EXISTS (
-        SELECT FROM pg_class AS c WHERE oid = to_regclass(%(target)s) AND relreplident = 'd' AND EXISTS (SELECT FROM pg_publication)
-            AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
-            AND EXISTS (SELECT FROM pg_publication_tables WHERE tablename = relname))"""
+_NEEDS_IDENTITY = """
+    SELECT true FROM pg_class AS c WHERE oid = to_regclass(%s) AND relreplident = 'd'
+        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+        AND EXISTS (SELECT FROM pg_publication_tables WHERE tablename = relname)"""
 _STATE_OF_TABLE = f"""
     SELECT relkind::text, guard.tgenabled::text, md5(concat(guard.xmin, columns)), md5(stamps), relfilenode
     FROM pg_class AS c LEFT JOIN pg_trigger AS guard ON tgrelid = c.oid AND tgname = '{GUARD}', LATERAL (
@@ -73,9 +72,10 @@ class PostgresTarget:
 
     def prepare(self) -> None:
         """What comes before the refresh's transaction, since it would hold a lock for too long in there."""
-        [(has_checkpoints, needs_identity)] = self._database.fetch(
-            _NEEDS, {"checkpoints": self._checkpoints, "target": self.sql}
+        [(has_checkpoints, publishes)] = self._database.fetch(
+            "SELECT to_regclass(%s) IS NOT NULL, EXISTS (SELECT FROM pg_publication)", [self._checkpoints]
         )
+        needs_identity = publishes and self._database.value(_NEEDS_IDENTITY, [self.sql])
         if not has_checkpoints:
             self._create_checkpoints()
         if needs_identity and (self._pipeline.options.adopt or is_ours(self._database, self._oid(self.sql) or 0)):

@@ -15,8 +15,8 @@ from airflow_refresh_provider.stored import NewerFormat
 
 LOG_FORMAT = 2
 _FORMAT = f"""
-    SELECT obj_description(oid, 'pg_class'), EXISTS (
-        SELECT FROM pg_class WHERE relname = 'upkeep' AND relnamespace = tracked.relnamespace)
+    SELECT (SELECT description FROM pg_description WHERE objoid = tracked.oid AND classoid = tracked.tableoid AND objsubid = 0),
+        EXISTS (SELECT FROM pg_class WHERE relname = 'upkeep' AND relnamespace = tracked.relnamespace)
     FROM pg_class AS tracked
     WHERE relname = 'tracked' AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = '{SCHEMA}')
         AND has_schema_privilege(relnamespace, 'USAGE')"""
