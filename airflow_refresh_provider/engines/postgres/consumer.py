@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
@@ -31,7 +32,7 @@ class Claim(NamedTuple):
 class Consumer:
     def __init__(self, database: Database, target: str, most_bytes: str) -> None:
         self._database, self._target, self._most_bytes = database, target, most_bytes
-        self._format = log_format(database)
+        self._format: int | None = None
 
     @property
     def log_format(self) -> int | None:
@@ -39,12 +40,26 @@ class Consumer:
         self._format = self._format or log_format(self._database)
         return self._format
 
+    @cached_property
+    def _limit(self) -> int | None:
+        try:
+            return self._database.value("SELECT pg_size_bytes(%s)", [self._most_bytes]) or None
+        except QueryError as error:
+            raise InvalidValue(f"Bad setting [refresh] max_captured_size: {error}") from None
+
+    def is_registered(self, tables: Collection[int]) -> bool:
+        """Whether each of these has a claim that is past its first load, and that ``register`` would leave as it is."""
+        if not tables or self.log_format == 1:
+            return not tables
+        query = f"""
+            SELECT count(*) FROM {SCHEMA}.consumers
+            WHERE target = %s AND relid = ANY(%s::oid[]) AND holds AND snapshot IS NOT NULL
+                AND most_bytes IS NOT DISTINCT FROM %s::bigint AND EXISTS (SELECT FROM pg_class WHERE oid = target_oid)"""
+        return bool(self._database.value(query, [self._target, list(tables), self._limit]) == len(tables))
+
     def register(self, source: Resolved, cancellation: Cancellation, *, wait: bool) -> None:
         """Before the refresh's transaction. From here on, writers capture their rows."""
-        database, arguments = (
-            self._database,
-            {"table": source.head.oid, "target": self._target, "size": self._most_bytes},
-        )
+        database, arguments = self._database, {"table": source.head.oid, "target": self._target}
         mine = "relid = %(table)s::oid AND target = %(target)s"
         with database.transaction():
             # Writers stopped capturing when the target was dropped, so that claim starts over.
@@ -59,14 +74,10 @@ class Consumer:
 
     def _renew(self, mine: str, arguments: Mapping[str, object], is_new: bool) -> None:
         """Set the claim's limit, and have it hold rows from now on if it held none."""
-        limit = "nullif(pg_size_bytes(%(size)s), 0)"
-        try:
-            self._database.fetch(
-                f"UPDATE {SCHEMA}.consumers SET most_bytes = {limit} WHERE {mine} AND most_bytes IS DISTINCT FROM {limit}",
-                arguments,
-            )
-        except QueryError as error:
-            raise InvalidValue(f"Bad setting [refresh] max_captured_size: {error}") from None
+        self._database.fetch(
+            f"UPDATE {SCHEMA}.consumers SET most_bytes = %(limit)s WHERE {mine} AND most_bytes IS DISTINCT FROM %(limit)s::bigint",
+            {**arguments, "limit": self._limit},
+        )
         self._database.fetch(
             f"UPDATE {SCHEMA}.consumers SET holds = true, snapshot = NULL, read_bytes = {_CAPTURED_EVER} "
             f"WHERE {mine} AND ({is_new} OR NOT holds)",

@@ -59,6 +59,7 @@ class Database:
 
     def __init__(self, environment: Environment, **settings: object) -> None:
         self.settings = settings
+        self._type_names: dict[tuple[int, int], str] = {}
         given = environment.connection
         if given is None:
             raise InvalidValue("PostgreSQL needs a conn_id.")
@@ -153,14 +154,14 @@ class Database:
             result = self._connection.execute(f"SELECT * FROM ({sql}) AS _query LIMIT 0".encode()).pgresult
         if result is None:
             return []
-        described = [
-            ((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)
-        ]
-        types = self.fetch(
-            "SELECT format_type(type, modifier) FROM unnest(%s::oid[], %s::int[]) AS _ (type, modifier)",
-            [[column[1] for column in described], [column[2] for column in described]],
-        )
-        return [Field(column[0], type_) for column, (type_,) in zip(described, types, strict=True)]
+        types = [(result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
+        if unnamed := [type_ for type_ in types if type_ not in self._type_names]:
+            names = self.fetch(
+                "SELECT format_type(type, modifier) FROM unnest(%s::oid[], %s::int[]) AS _ (type, modifier)",
+                [[oid for oid, _ in unnamed], [modifier for _, modifier in unnamed]],
+            )
+            self._type_names |= {type_: found for type_, (found,) in zip(unnamed, names, strict=True)}
+        return [Field((result.fname(n) or b"").decode(), self._type_names[type_]) for n, type_ in enumerate(types)]
 
     def begin(self, mode: str) -> None:
         """Open a transaction that the caller ends. It has no snapshot yet."""

@@ -18,30 +18,43 @@ SEAL = """concat(
     string_agg(xmin::text, ',' ORDER BY tgname), '/', (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = {table}))"""
 """``Relation.seal``, over the table's rows of ``pg_trigger``."""
 
-# pg_partition_tree and pg_get_viewdef would wait behind a lock, so walk the catalog instead.
-_RESOLVE = f"""
-WITH RECURSIVE tree (position, head, oid, base) AS (
-    SELECT position, found.oid, found.oid, found.oid
-    FROM unnest(%s::name[], %s::name[]) WITH ORDINALITY AS wanted (schema, name, position),
+_NAMED = """
+    unnest(%s::name[], %s::name[]) WITH ORDINALITY AS wanted (schema, name, position),
     LATERAL (SELECT CASE WHEN schema IS NULL THEN to_regclass(quote_ident(name))::oid ELSE (
         SELECT oid FROM pg_class
         WHERE relname = name AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = schema)
-    ) END AS oid OFFSET 0) AS found
+    ) END AS oid OFFSET 0) AS found"""
+LOCKABLE_KINDS = ("r", "p", "v")
+_LOCKABLE = f"""
+    SELECT c.oid, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname
+    FROM {_NAMED} JOIN pg_class AS c ON c.oid = found.oid
+    WHERE relkind IN {LOCKABLE_KINDS} AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')
+    ORDER BY position"""
+
+# pg_partition_tree and pg_get_viewdef would wait behind a lock, so walk the catalog instead.
+_RESOLVE = f"""
+WITH RECURSIVE tree (position, head, oid, base) AS (
+    SELECT position, found.oid, found.oid, found.oid FROM {_NAMED}
   UNION
     SELECT position, head, below.oid, CASE WHEN below.inherits THEN base ELSE below.oid END
     FROM tree, LATERAL (
+        -- Most tables have nothing behind them, and this one look spares them the three below.
+        SELECT relkind, relrowsecurity FROM pg_class
+        WHERE oid = tree.oid AND (relhassubclass OR relkind = 'v' OR relrowsecurity) OFFSET 0
+    ) AS above, LATERAL (
         SELECT inhrelid AS oid, true AS inherits FROM pg_inherits WHERE inhparent = tree.oid
       UNION ALL
         SELECT refobjid, false
         FROM pg_rewrite AS rule
         JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = rule.oid AND refclassid = 'pg_class'::regclass
-        WHERE ev_class = tree.oid AND refobjid <> tree.oid AND (SELECT relkind FROM pg_class WHERE oid = tree.oid) = 'v'
+        WHERE ev_class = tree.oid AND refobjid <> tree.oid AND above.relkind = 'v'
       UNION ALL
         SELECT refobjid, false
         FROM pg_policy AS policy
         JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = policy.oid AND refclassid = 'pg_class'::regclass
         WHERE polrelid = tree.oid AND refobjid <> tree.oid AND polcmd IN ('r', '*')
-            AND (row_security_active(tree.oid) OR (base <> head AND (SELECT relrowsecurity FROM pg_class WHERE oid = tree.oid)))
+            AND above.relrowsecurity AND (base <> head OR row_security_active(tree.oid))
+        OFFSET 0
     ) AS below
 )
 SELECT position, base, c.oid, relkind::text, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname,
@@ -147,6 +160,13 @@ def resolve_one(database: Database, source: Source) -> Resolved:
     if isinstance(found, RefreshError):
         raise found
     return found
+
+
+def find_lockable(database: Database, sources: Sequence[Source]) -> dict[int, str]:
+    """By OID, the quoted names of the sources that this role can lock. It costs a fraction of ``resolve``."""
+    places = [database.locate(source) for source in sources]
+    rows = database.fetch(_LOCKABLE, [[schema for schema, _ in places], [table for _, table in places]])
+    return {oid: name(schema, table) for oid, schema, table in rows}
 
 
 def scan(database: Database, source: Resolved) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,7 +12,13 @@ from airflow_refresh_provider.engines.postgres.consumer import Claim, Consumer
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.log import log_format
 from airflow_refresh_provider.engines.postgres.neighbours import check_subscribers
-from airflow_refresh_provider.engines.postgres.relations import Resolved, has_row_security, resolve
+from airflow_refresh_provider.engines.postgres.relations import (
+    LOCKABLE_KINDS,
+    Resolved,
+    find_lockable,
+    has_row_security,
+    resolve,
+)
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget, is_ours
 from airflow_refresh_provider.engines.postgres.tracking import LogTotals
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
@@ -49,18 +56,38 @@ class SourcesInSnapshot:
 def begin_snapshot(
     compute: PostgresCompute, pipeline: Pipeline, consumer: Consumer, target: PostgresTarget
 ) -> SourcesInSnapshot:
-    database = compute.database
-    sources = [source for source in pipeline.sources if source.kind == "table"]
-    before, followed = _resolve_all(database, sources), set()
-    for source in followed_sources(pipeline):
-        if source.kind == "table" and _follow(compute, consumer, source, before[source.key], pipeline.streams):
-            followed.add(before[source.key].head.oid)
-    lockable = [found.head.sql for found in before.values() if found.head.kind in ("r", "p", "v")]
+    """Claims must be committed before the snapshot. They nearly always are, so look first, and begin again if not."""
+    database, found = compute.database, _take_snapshot(compute, pipeline, consumer, target)
+    # Another pipeline's target is no user's table, so a chain of streams needs no command.
+    untracked_targets = [
+        source
+        for source in pipeline.streams
+        if (it := found.resolved.get(source.key)) and not it.head.seal and is_ours(database, it.head.oid)
+    ]
+    if not untracked_targets and consumer.is_registered(found.followed):
+        return found
+    database.fetch("ROLLBACK")
+    for source in untracked_targets:
+        with suppress(QueryError, InvalidValue):
+            if not log_format(database):
+                check_subscribers(database)
+            tracking.carry_out(database, tracking.plan_track(database, [source]))
+    resolved = _resolve_all(database, _tables(pipeline.sources))
+    for source in _followed(database, pipeline, resolved, tracking.read_logs(database, resolved.values())):
+        consumer.register(resolved[source.key], compute.cancellation, wait=source in pipeline.streams)
+    return _take_snapshot(compute, pipeline, consumer, target)
+
+
+def _take_snapshot(
+    compute: PostgresCompute, pipeline: Pipeline, consumer: Consumer, target: PostgresTarget
+) -> SourcesInSnapshot:
+    database, sources = compute.database, _tables(pipeline.sources)
+    lockable = find_lockable(database, sources)
     while True:
         database.begin("ISOLATION LEVEL REPEATABLE READ")
         # TRUNCATE and a rename swap would show our snapshot an empty table, so hold them off before taking it.
         if lockable:
-            database.fetch(f"LOCK TABLE {', '.join(lockable)} IN ACCESS SHARE MODE")
+            database.fetch(f"LOCK TABLE {', '.join(lockable.values())} IN ACCESS SHARE MODE")
         if target.try_lock():
             break
         # Waiting here would leave us with a snapshot from before the other refresh's commit.
@@ -68,12 +95,17 @@ def begin_snapshot(
         target.wait_for_lock()
     snapshot = database.value("SELECT pg_current_snapshot()::text")
     resolved = _resolve_all(database, sources)
-    if any(resolved[key].head.oid != found.head.oid for key, found in before.items()):
+    if {it.head.oid for it in resolved.values() if it.head.kind in LOCKABLE_KINDS} != lockable.keys():
         raise Conflict("A source was replaced as the refresh began.")
     logs = tracking.read_logs(database, resolved.values())
+    followed = {resolved[source.key].head.oid for source in _followed(database, pipeline, resolved, logs)}
     return SourcesInSnapshot(
         compute, consumer, snapshot, resolved, logs, followed, consumer.claims(lock=True), pipeline
     )
+
+
+def _tables(sources: Iterable[Source]) -> list[Source]:
+    return [source for source in sources if source.kind == "table"]
 
 
 def _resolve_all(database: Database, sources: list[Source]) -> dict[str, Resolved]:
@@ -88,19 +120,12 @@ def _resolve_all(database: Database, sources: list[Source]) -> dict[str, Resolve
     return resolved
 
 
-def _follow(
-    compute: PostgresCompute, consumer: Consumer, source: Source, resolved: Resolved, streams: list[Source]
-) -> bool:
-    """Have the table's new rows captured from now on, and return whether they can be."""
-    database = compute.database
-    if source in streams and not resolved.head.seal and is_ours(database, resolved.head.oid):
-        # Another pipeline's target is no user's table, so a chain of streams needs no command.
-        with suppress(QueryError, InvalidValue):
-            if not log_format(database):
-                check_subscribers(database)
-            tracking.carry_out(database, tracking.plan_track(database, [source]))
-        resolved = _resolve_all(database, [source])[source.key]
-    if resolved.head.oid not in tracking.read_logs(database, [resolved]) or has_row_security(database, resolved):
-        return False
-    consumer.register(resolved, compute.cancellation, wait=source in streams)
-    return True
+def _followed(
+    database: Database, pipeline: Pipeline, resolved: dict[str, Resolved], logs: dict[int, LogTotals]
+) -> list[Source]:
+    """The sources whose new rows the pipeline can use, and the log can capture."""
+    return [
+        source
+        for source in _tables(followed_sources(pipeline))
+        if resolved[source.key].head.oid in logs and not has_row_security(database, resolved[source.key])
+    ]

@@ -117,20 +117,25 @@ class UnreadRows:
                 value = None
             else:
                 types[place], value = self._value_from_text(
-                    column, f"(decoded).f{place}", stamps[place] if stamps else None
+                    column, f"decoded.f{place}", stamps[place] if stamps else None
                 )
             if value is None:
                 outdated.append(column)
             else:
                 values[name(column.name)] = value
-        fields = ", ".join(f"f{place} {type_}" for place, type_ in enumerate(types))
+        fields = [f"f{place}" for place in range(len(types))]
         values = values or {name(self.columns[0].name): "NULL"}
         try:
             with self.database.transaction():
-                self.database.fetch(f"CREATE TEMPORARY TABLE {row_type} ({fields}) ON COMMIT DROP")
+                if types == [column.type for column in self.columns]:  # As always, but after a migration.
+                    row_type = table
+                else:
+                    declared = ", ".join(f"{field} {type_}" for field, type_ in zip(fields, types, strict=True))
+                    self.database.fetch(f"CREATE TEMPORARY TABLE {row_type} ({declared}) ON COMMIT DROP")
                 self.database.fetch(f"""
                     INSERT INTO {table} ({", ".join(values)}) SELECT {", ".join(values.values())}
-                    FROM (SELECT unnest(rows)::pg_temp.{row_type} AS decoded FROM {rows} OFFSET 0) AS _captured""")
+                    FROM (SELECT rows FROM {rows} OFFSET 0) AS _captured,
+                        unnest(rows::pg_temp.{row_type}[]) AS decoded ({", ".join(fields)})""")
         except BadValue as error:
             raise HistoryLost(
                 f"Unread rows of {self.source.head.sql} no longer fit its columns ({str(error).rstrip('.')})"
