@@ -15,7 +15,7 @@ from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import HEALTH_PREFIX, TAG, dag_id_for
 from airflow_refresh_provider.builders.notifications import Audience, notify
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.model.run_dates import DATE_NAME, dates_in_templates, lacking_dates
+from airflow_refresh_provider.model.run_dates import DATE_NAME, dates_in_function, dates_in_templates, lacking_dates
 from airflow_refresh_provider.model.triggers import AssetUpdate, Continuous, DataTrigger, TimeTrigger, Trigger
 from airflow_refresh_provider.operators.relay import RelayOperator
 from airflow_refresh_provider.operators.report import FaultReportOperator
@@ -116,11 +116,14 @@ def _complete(dag_id: str, has_ticks: bool, health: DAG | None, dag: DAG) -> Non
 
 
 def _dates_used(task: Any) -> set[str]:
-    """In templates, or as parameters of the task's function that only the context would fill."""
+    """In templates, in the task's function, or as its parameters that only the context would fill."""
     given = getattr(task, "partial_kwargs", None) or vars(task)
-    found = dates_in_templates(repr([given.get(field) for field in task.template_fields]))
+    expanded = getattr(getattr(task, "expand_input", None), "value", None)
+    found = dates_in_templates(repr([expanded, *(given.get(field) for field in task.template_fields)]))
     with suppress(AttributeError, TypeError, ValueError):  # It has no function, or one with no signature.
-        parameters = list(inspect.signature(given.get("python_callable") or task.python_callable).parameters)
+        function = given.get("python_callable") or task.python_callable
+        parameters = list(inspect.signature(function).parameters)
         unfilled = set(parameters[len(given.get("op_args") or ()) :]) - set(given.get("op_kwargs") or ())
         found |= set(filter(DATE_NAME.fullmatch, unfilled))
+        found |= dates_in_function(function)
     return found

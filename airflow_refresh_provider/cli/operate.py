@@ -88,7 +88,7 @@ def run(args: Namespace) -> bool:
         note(f"The run goes on. To end it: airflow refresh stop {status.name}")
         return False
     show({"name": status.name, **details.run_summary(found[0])}, args.output)
-    return found[0].state != "failed"
+    return "failed" not in (found[0].state, found[0].report.get("outcome"))
 
 
 def stop(args: Namespace) -> None:

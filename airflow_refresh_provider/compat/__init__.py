@@ -121,6 +121,10 @@ def count_tasks(dag_id: str, task_id: str, run_id: str | None, *states: str) -> 
     )
 
 
+def has_post_execute_hook(task: Any) -> bool:
+    return task._post_execute_hook is not None
+
+
 @contextmanager
 def skipping_mapped_tasks_too(task_instance: Any) -> Iterator[None]:
     """A branch in Airflow 3.1 names only the index -1, so a task that is already expanded would run."""

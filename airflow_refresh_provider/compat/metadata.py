@@ -66,6 +66,7 @@ class Run(NamedTuple):
     """What our task returned, if the DAG has one."""
     has_other_failure: bool = False
     """Whether it failed, and a task other than the refresh did."""
+    run_after: datetime | None = None
 
     @property
     def refreshed(self) -> bool:
@@ -222,13 +223,13 @@ def _runs(db: Session, *conditions: Any, limit: int | None = None) -> list[Run]:
     other_failure = case(
         (DagRun.state == "failed", exists().where(is_other, TaskInstance.state == "failed")), else_=False
     )
-    query = select(*columns, XComModel.value, other_failure).outerjoin(
+    query = select(*columns, XComModel.value, other_failure, DagRun.run_after).outerjoin(
         XComModel, is_report & (XComModel.map_index == -1)
     )
     rows = db.execute(query.where(*conditions).order_by(DagRun.id.desc()).limit(limit))
     return [
-        Run._make([*run, report if isinstance(report, dict) and "outcome" in report else {}, bool(other)])
-        for *run, report, other in rows
+        Run._make([*run, report if isinstance(report, dict) and "outcome" in report else {}, bool(other), run_after])
+        for *run, report, other, run_after in rows
     ]
 
 
@@ -313,21 +314,29 @@ def start_run(dag_id: str, conf: dict[str, Any], user: str, via: str) -> str:
         return str(run.run_id)
 
 
-def count_states(dag_id: str) -> tuple[int, int]:
-    """The DAG's active runs, and its failed ones."""
-    query = select(func.count(case((DagRun.state.in_(ACTIVE), 1))), func.count(case((DagRun.state == "failed", 1))))
+def runs_to_stop(dag_id: str) -> list[str]:
+    """The DAG's active runs. A backfill goes on, but for its running ones if nothing else is active."""
+    query = select(DagRun.run_id, DagRun.state, DagRun.backfill_id)
     with session() as db:
-        active, failed = db.execute(query.where(DagRun.dag_id == dag_id)).one()
-    return active, failed
+        active = db.execute(query.where(DagRun.dag_id == dag_id, DagRun.state.in_(ACTIVE))).all()
+    return [run_id for run_id, _, backfill in active if backfill is None] or [
+        run_id for run_id, state, _ in active if state == "running"
+    ]
 
 
-def fail_active_runs(dag_id: str, user: str) -> list[str]:
-    """As "Mark as failed" does. Each running task is then told to stop, at its next heartbeat."""
+def count_failed(dag_id: str) -> int:
+    with session() as db:
+        return db.scalar(select(func.count()).where(DagRun.dag_id == dag_id, DagRun.state == "failed")) or 0
+
+
+def fail_runs(dag_id: str, run_ids: Collection[str], user: str) -> list[str]:
+    """As "Mark as failed" does, to those that are still active. Their tasks are told at their next heartbeat."""
     from airflow.api.common.mark_tasks import set_dag_run_state_to_failed
     from airflow.models.dagbag import DBDagBag
 
     with session() as db:
-        runs = db.scalars(select(DagRun).where(DagRun.dag_id == dag_id, DagRun.state.in_(ACTIVE))).all()
+        chosen = (DagRun.dag_id == dag_id, DagRun.run_id.in_(run_ids), DagRun.state.in_(ACTIVE))
+        runs = db.scalars(select(DagRun).where(*chosen)).all()
         for run in runs:
             if dag := DBDagBag().get_dag_for_run(run, session=db):
                 set_dag_run_state_to_failed(dag=dag, run_id=run.run_id, commit=True, session=db)

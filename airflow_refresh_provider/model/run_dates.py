@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 DATE_NAME = re.compile(
     r"(?:ds|ts)(?:_nodash\w*)?|logical_date|execution_date|(?:prev_)?data_interval_(?:start|end)\w*|prev_(?:start|end)_date_success"
 )
 TEMPLATE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
+_FILTERS_AND_FIELDS = re.compile(r"\|\s*\w+|\.(?:ds|ts)\w*|params\.\w+")
 
 
 def dates_in_templates(text: str) -> set[str]:
-    return set(re.findall(rf"\b(?:{DATE_NAME.pattern})\b", " ".join(TEMPLATE.findall(text))))
+    code = _FILTERS_AND_FIELDS.sub("", " ".join(TEMPLATE.findall(text)))
+    return set(re.findall(rf"\b(?:{DATE_NAME.pattern})\b", code))
+
+
+def dates_in_function(function: Callable[..., object]) -> set[str]:
+    """Those that it looks up in the context, or leaves in a template that it returns."""
+    code = inspect.unwrap(function).__code__
+    texts = [constant for constant in code.co_consts if isinstance(constant, str)]
+    has_context = code.co_flags & inspect.CO_VARKEYWORDS or "get_current_context" in code.co_names
+    return dates_in_templates(" ".join(texts)) | set(filter(DATE_NAME.fullmatch, texts if has_context else []))
 
 
 def lacking_dates(names: Iterable[str]) -> str:

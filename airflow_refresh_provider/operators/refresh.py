@@ -121,6 +121,8 @@ class BaseRefreshOperator(BaseOperator):
         if checkpoint is None or (before and before.data_id == checkpoint.data_id):
             task_instance.xcom_push("return_value", report)
             raise compat.exception("AirflowSkipException")(f"{pipeline.name} is up to date: {outcome.reason}.")
+        if compat.has_post_execute_hook(self):  # Which may fail or be stopped, and the table is written by then.
+            task_instance.xcom_push("return_value", report)
         if not is_replay(context):
             delivery.claim(_Delivered(checkpoint.life_id, checkpoint.data_id, checkpoint.rows_ever_written))
         context["outlet_events"][self.outlets[0]].extra = {"outcome": outcome.result, "new_rows": new_rows}
@@ -188,18 +190,19 @@ class PipelineOperator(BaseRefreshOperator):
         try:
             outcome = super()._refresh(pipeline, context)
         except TimedOut:
-            self._leave_receipt(state, timed_out=True)
+            self._leave_receipt(state, context, timed_out=True)
             raise
         # This worker can read the sources. If the triggerer can't, updates go unnoticed, and that must be told.
         signal = state.watch.signal if state and context["dag_run"].run_type == "asset_triggered" else None
         if signal and signal.fault and (now := watcher_state(self.dag_id)) and now.watch.outages:
             raise SourceError(f"The triggerer can't watch the sources of {pipeline.name}: {signal.fault}")
-        self._leave_receipt(state, timed_out=False)
+        self._leave_receipt(state, context, timed_out=False)
         return outcome
 
-    def _leave_receipt(self, at_start: WatcherState | None, *, timed_out: bool) -> None:
+    def _leave_receipt(self, at_start: WatcherState | None, context: Context, *, timed_out: bool) -> None:
         if at_start and (baseline := at_start.watch.baseline):
-            save(Receipt(baseline.at, timed_out), dag_asset_uri(self.dag_id), RECEIPT_KEY)
+            run_id = context["run_id"] if len(self.dag.tasks) > 1 else None
+            save(Receipt(baseline.at, timed_out, run_id), dag_asset_uri(self.dag_id), RECEIPT_KEY)
 
     def _refresh_after_first_loads(self, pipeline: Pipeline, context: Context) -> Outcome:
         """New scheduled pipelines all load at once, and the next tick may be a day away."""

@@ -10,7 +10,7 @@ from airflow_refresh_provider.assets import listed, source_asset, source_uri
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.triggers import DataTrigger
 from airflow_refresh_provider.runtime.changes import Changes, from_signal
-from airflow_refresh_provider.runtime.delivery import Delivery
+from airflow_refresh_provider.runtime.delivery import Delivery, is_replay
 from airflow_refresh_provider.triggers.waiting import Detection, Wait, wait_for_change
 from airflow_refresh_provider.watching.spec import watch_spec
 from airflow_refresh_provider.watching.watch import Baseline, Signal, Watch
@@ -46,15 +46,14 @@ class Tracker:
         elif trigger.kind == "file_arrival":  # The first time, only files that are there count as arrived.
             start.seen, start.accepted = dict.fromkeys(spec.sources, ""), dict.fromkeys(spec.sources, "")
         self.wait = Wait(spec, start, asset, f"{self._delivery.key}.timers")
-        self._trigger, self._run = trigger, context["dag_run"]
+        self._trigger, self._run, self._is_replay = trigger, context["dag_run"], is_replay(context)
 
     @property
     def is_overtaken(self) -> bool:
-        """Whether the data that this run waited for has come: it is a backfill's, or a change was handled since."""
+        """Whether the data that this run waited for has come: it is a backfill's, or a change was found since."""
         handled = self._delivery.confirmed
-        return self._run.run_type == "backfill" or (
-            handled is not None and handled.at >= self._run.run_after.timestamp()
-        )
+        was_handled = handled is not None and handled.at >= self._run.run_after.timestamp()
+        return self._run.run_type == "backfill" or was_handled or self._delivery.was_claimed_by_this_run
 
     def everything(self) -> Changes:
         """What a backfill or a cleared run is told: any source may have changed."""
@@ -69,5 +68,6 @@ class Tracker:
         """The change is used up only if this run goes on to succeed."""
         if found.signal.fault:
             raise SourceError(found.signal.fault)
-        self._delivery.claim(found.baseline)
+        if not self._is_replay:
+            self._delivery.claim(found.baseline)
         return from_signal(found.signal)

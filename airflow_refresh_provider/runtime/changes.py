@@ -10,6 +10,7 @@ import msgspec
 import pendulum
 
 from airflow_refresh_provider.assets import dag_asset_uri
+from airflow_refresh_provider.runtime.delivery import is_replay
 from airflow_refresh_provider.runtime.state import watcher_state
 from airflow_refresh_provider.watching.watch import Signal
 
@@ -22,7 +23,7 @@ class Changes(TypedDict):
     complete: bool
     """False if more may have changed than is listed, as in a run that no data trigger started."""
     since: str | None
-    """When the changes that the last successful run handled had been seen, in ISO 8601. None before the first."""
+    """When the changes that the last successful run handled had been seen, in ISO 8601. None before the first, and in a replay that can't know."""
     until: str
 
 
@@ -68,7 +69,8 @@ def what_changed(context: Mapping[str, Any] | None = None) -> Changes:
     if signal is None:
         kind = {"asset_triggered": "asset", "scheduled": "schedule"}.get(run.run_type, "manual")
         started = (run.start_date or run.run_after).timestamp()
-        return from_signal(Signal(started, [kind], [], [], False, state.watch.accepted_at if state else None))
+        since = state.watch.accepted_at if state and not is_replay(context) else None
+        return from_signal(Signal(started, [kind], [], [], False, since))
     return from_signal(msgspec.structs.replace(signal, triggers=[*signal.triggers, *["asset"] * by_other_assets]))
 
 

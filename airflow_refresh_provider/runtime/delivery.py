@@ -41,6 +41,7 @@ class Delivery(Generic[T]):
             and compat.count_runs(dag_id, "success", among=[claimant])
             and compat.count_tasks(dag_id, task_id, claimant, "success")
         )
+        self.was_claimed_by_this_run = claimant == self._run_id
         self._confirmed = receipts.claimed if delivered else receipts.confirmed
         self.confirmed: T | None = None if self._confirmed is None else msgspec.convert(self._confirmed, shape)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from airflow_refresh_provider import compat
-from airflow_refresh_provider.assets import dag_asset_uri
+from airflow_refresh_provider.assets import TASK_ID, dag_asset_uri
 from airflow_refresh_provider.runtime.polling import Subscription
 from airflow_refresh_provider.runtime.state import HALT_KEY, RECEIPT_KEY, WATCHER_KEY, load, save, watcher_state
 from airflow_refresh_provider.watching.readings import Reading
@@ -25,6 +25,17 @@ class AirflowDeployment:
             return Runs(succeeded=in_states("success"), failed=in_states("failed"))
 
         return await compat.ask_airflow(count)
+
+    async def count_ended(self, dag_id: str) -> Runs:
+        in_state = partial(compat.count_runs, dag_id)
+        return await compat.ask_airflow(lambda: Runs(succeeded=in_state("success"), failed=in_state("failed")))
+
+    async def went_well(self, dag_id: str, run_id: str) -> bool:
+        def ask() -> bool:
+            is_green = compat.count_runs(dag_id, "success", among=[run_id])
+            return bool(is_green and not compat.count_tasks(dag_id, TASK_ID, run_id, "failed"))
+
+        return await compat.ask_airflow(ask)
 
     async def run_ids(self, dag_id: str, task_id: str) -> list[str]:
         return await compat.ask_airflow(partial(compat.run_ids, dag_id, task_id))

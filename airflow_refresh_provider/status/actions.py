@@ -22,12 +22,12 @@ def start(status: Status, *, full: bool, user: str, via: str) -> str:
 
 def stop(status: Status, *, user: str) -> list[str]:
     """Returns the ids of the runs that were stopped. The watcher doesn't try them again."""
-    active, failed = metadata.count_states(status.name)
-    if not active:
+    failed_before, run_ids = metadata.count_failed(status.name), metadata.runs_to_stop(status.name)
+    if not run_ids:
         return []
     if status.dag.is_watched:
-        metadata.put_state(status.name, HALT_KEY, Halt(failed).to_json())
-    return metadata.fail_active_runs(status.name, user)
+        metadata.put_state(status.name, HALT_KEY, Halt(failed_before, run_ids).to_json())
+    return metadata.fail_runs(status.name, run_ids, user)
 
 
 def pause(status: Status, paused: bool, *, user: str) -> None:

@@ -13,6 +13,8 @@ from airflow_refresh_provider.compat.metadata import Dag, Run, Services
 from airflow_refresh_provider.watching.decision import decide
 from airflow_refresh_provider.watching.spec import WatcherState
 
+_CLOCK_SKEW = 5
+
 
 class Answer(NamedTuple):
     state: str
@@ -48,6 +50,15 @@ def explain(
         return Answer(
             "blocked", "a backfill has queued runs, which hold back triggered ones; let it finish, or cancel it"
         )
+    if (
+        active
+        and active.state == "queued"
+        and active.run_after
+        and active.run_after.timestamp() > now + _CLOCK_SKEW
+        and dag.is_watched
+    ):
+        waiting = f"the run {active.run_id} is queued for {_at(active.run_after)}"
+        return Answer("blocked", f"{waiting}, and Airflow starts no triggered run before it; wait for it, or delete it")
     if active:
         is_running = active.state == "running"
         return Answer(
@@ -58,13 +69,17 @@ def explain(
         planned = f"the next scheduled run is at {_at(dag.next_run)}"
         answer = Answer("fresh", f"{answer.why}; {planned}") if answer else Answer("scheduled", planned)
     answer = answer or Answer("manual", "it has no active schedule or trigger, and runs when you start it")
-    if last and last.finished_first and answer.state not in ("retry", "parked"):
-        return answer._replace(why=f"{answer.why}; the last refresh finished before its stop")
+    was_stopped = last and (last.finished_first or (last.state == "failed" and answer.state == "fresh"))
+    if last and was_stopped and last.refreshed and answer.state not in ("retry", "parked"):
+        left = "the tasks and asset-scheduled DAGs after it wait for the next run"
+        return answer._replace(why=f"{answer.why}; the last refresh finished before its stop, and {left}")
     if last and last.state == "success" and answer.state == "retry" and not last.report:
         return answer._replace(why=f"{answer.why} (it is green, but its refresh didn't run)")
     has_failed = last is not None and "failed" in (last.state, last.report.get("outcome"))
     if last and has_failed and answer.state in ("retry", "parked", "scheduled", "manual"):
-        cause = f" ({last.report['reason'].splitlines()[0]})" if last.report.get("reason") else ""
+        cause = (
+            f" ({last.report['reason'].splitlines()[0]})" if last.report.get("reason") and not last.refreshed else ""
+        )
         return answer._replace(why=answer.why + ("" if dag.is_watched else "; the last run failed") + cause)
     return answer
 

@@ -35,6 +35,9 @@ class RunInspector:
             runs = await self._count()  # Again, or a run that has just ended would pass for a backfill's.
             self._is_backfilling = runs.queued + runs.running > current.queued + current.running
             self._most_explained = active
+        # A pipeline's receipt names its run. Any other DAG has only the counts to go by.
+        if runs.running and signal and self._watch.start_seen and not self._spec.fingerprint:
+            self._watch.allow_for_tidying(await self._deployment.count_ended(self._spec.dag_id))
         return Runs(beside_backfill=True) if self._is_backfilling else runs
 
     def _needs_explaining(self, runs: Runs) -> bool:
@@ -48,18 +51,25 @@ class RunInspector:
 
     async def ending_in(self, runs: Runs) -> Ending | None:
         watch, baseline = self._watch, self._watch.baseline
-        if baseline is None or (ending := watch.ending_in(runs)) is None:
+        if baseline is None or runs.queued or runs.running:
+            return None
+        if (ending := watch.ending_in(runs)) is None and not (watch.busy and self._spec.fingerprint):
             return None
         if self._spec.listed_task and not watch.busy and not watch.signal:
             return None  # It came and went between two counts, and may have been a backfill's.
         receipt = await self._receipt_for(baseline)
         is_refreshed = receipt is not None and not receipt.timed_out
+        if receipt and receipt.run_id and is_refreshed:
+            ending = "done" if await self._deployment.went_well(self._spec.dag_id, receipt.run_id) else "retry"
+        if ending is None:  # Old runs were cleared or deleted, or one that was cleared has run again.
+            return None
         if ending == "done" and (is_refreshed or not self._spec.fingerprint):
             return "done"
         if receipt and receipt.timed_out:
             return "park"
         halt = await self._deployment.load_halt(self._spec.dag_id) if ending == "retry" else None
-        if halt and halt.failed_before == baseline.runs.failed:
+        relayed = watch.signal.run_id if watch.signal else None
+        if halt and (relayed in halt.run_ids if relayed else halt.failed_before == baseline.runs.failed):
             return "done" if is_refreshed else "park"
         triggers = watch.signal.triggers if watch.signal else ()
         return "park" if any(rule.name in triggers and not rule.retry for rule in self._spec.rules) else "retry"

@@ -49,6 +49,7 @@ class Halt(Stored):
 
     failed_before: int
     """The DAG's count of failed runs until then. It tells which failure is meant, without comparing clocks."""
+    run_ids: list[str] = []
 
 
 class Receipt(Stored):
@@ -57,6 +58,8 @@ class Receipt(Stored):
     baseline_at: float
     """Of the watcher's baseline as the refresh began, whose versions it therefore read."""
     timed_out: bool = False
+    run_id: str | None = None
+    """Set if the DAG has other tasks, which can make the run's state differ from the refresh's."""
 
 
 def watch_spec(dag_id: str, triggers: Sequence[DataTrigger]) -> WatchSpec:

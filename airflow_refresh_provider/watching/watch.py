@@ -147,6 +147,13 @@ class Watch(Struct, omit_defaults=True):
         if self.signal is None:
             self._renew_baseline(_from_zero(runs), now)
 
+    def allow_for_tidying(self, ended: Runs) -> None:
+        """Old runs that are cleared, marked or deleted while ours is running would cancel its ending out."""
+        if self.baseline:
+            before = self.baseline.runs
+            succeeded, failed = min(before.succeeded, ended.succeeded), min(before.failed, ended.failed)
+            self.baseline.runs = replace(before, succeeded=succeeded, failed=failed)
+
     def ending_in(self, runs: Runs) -> Ending | None:
         """By the runs' states alone. None if no run has ended since the baseline."""
         if self.baseline is None or runs.queued or runs.running or not self._can_compare(runs):

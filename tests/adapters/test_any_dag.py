@@ -200,6 +200,9 @@ from airflow.providers.standard.operators.bash import BashOperator
 def sync(ds=None, data_interval_start=None): pass
 with DAG('d', schedule=schedule_on('d', TableUpdate('t')), max_active_runs=1):
     sync(), sync.override(task_id='given')('today', data_interval_start=1), BashOperator(task_id='b', bash_command='{{{{ ts }}}}')
+    task(lambda **context: context['ds'], task_id='lookup')(), task(lambda row=None: row['ts'], task_id='field')()
+    BashOperator.partial(task_id='mapped').expand(bash_command=['{{{{ ds }}}}'])
+    BashOperator(task_id='mended', bash_command='{{{{ dag_run.run_after | ds }}}} {{{{ params.ts }}}}')
 with DAG('other', schedule='@daily'):
     sync()"""
     with pytest.warns(UserWarning, match="Triggered runs") as warnings:
@@ -207,7 +210,7 @@ with DAG('other', schedule='@daily'):
     found = [
         found for it in warnings for found in re.findall(r"(\w+\.\w+): Triggered runs have no (.*?)\.", str(it.message))
     ]
-    assert found == [("d.sync", "data_interval_start, ds"), ("d.b", "ts")]
+    assert found == [("d.sync", "data_interval_start, ds"), ("d.b", "ts"), ("d.lookup", "ds"), ("d.mapped", "ds")]
 
 
 def test_inlets_and_outlets_are_taken_as_by_any_operator(tmp_path):

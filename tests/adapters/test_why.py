@@ -19,6 +19,7 @@ CHANGED = {"seen": {"t": "2"}, "accepted": {"t": "1"}, "pending": {"t": Pending(
     [
         (DAG._replace(has_import_errors=True), None, None, "its DAG file has an import error"),
         (DAG, QUEUED, None, "queued since 1970-01-01 00:01:00"),
+        (DAG, QUEUED._replace(run_after=datetime.fromtimestamp(600, timezone.utc)), None, "the run r is queued for"),
         (DAG._replace(triggerer_id=None), None, None, "waiting for a triggerer to take its watcher"),
         (DAG, None, None, "its watcher is starting"),
         (DAG, None, Watch(), "reading the sources for the first time"),

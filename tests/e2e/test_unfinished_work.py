@@ -155,6 +155,8 @@ with make('gated', QuartzTimetable('0 0 0 1 1 ? 2020-2025')):
     airflow.finished("gated", 2)
     assert work_of(first) == {"success"}
     airflow.lake.write("u.s.gated", id=[2])
+    airflow.api(f"dags/gated/dagRuns/{first['dag_run_id']}/clear", "POST", {"dry_run": False})
+    airflow.finished("gated", 2)
     backfill(airflow, "gated", 2025, 2025)
     airflow.finished("gated", 3)
     assert work_of(runs_of(airflow, "gated", backfills=True)[0]) == {"success"}

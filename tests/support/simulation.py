@@ -50,6 +50,7 @@ class Simulation:
         self.starts, self.ended, self.requests = defaultdict(list), Counter(), Counter()
         self._loops, self._requested = {}, {}
         self.runs, self.receipts, self.cleaned_up, self.timing_out = defaultdict(dict), {}, set(), set()
+        self.failing_after_commit = set()
 
     def add(self, name, reads, pacing=None, **rule):
         """A pipeline, below those that were added before it and that it reads."""
@@ -100,7 +101,7 @@ class Simulation:
             if name not in self.timing_out:
                 self.tables[name] = Version(repr(read))
             if baseline:
-                self.receipts[name] = Receipt(baseline.at, name in self.timing_out)
+                self.receipts[name] = Receipt(baseline.at, name in self.timing_out, run_id)
 
         return finish
 
@@ -136,6 +137,14 @@ class Simulation:
         if states["queued"] or states["running"]:
             return Runs(queued=states["queued"], running=states["running"])
         return Runs(succeeded=states["success"], failed=states["failed"])
+
+    async def count_ended(self, dag_id):
+        self.requests["count"] += 1
+        states = Counter(self.runs[dag_id].values())
+        return Runs(succeeded=states["success"], failed=states["failed"])
+
+    async def went_well(self, dag_id, run_id):
+        return self.runs[dag_id][run_id] == "success" and dag_id not in self.failing_after_commit
 
     async def run_ids(self, dag_id, task_id):
         self.requests["list"] += 1

@@ -201,3 +201,38 @@ def test_a_dag_s_own_runs_cost_no_listing():
     airflow = settled(Simulation().add_dag("d", ["t"]))
     airflow.commit("t")
     assert (airflow.advance(100), airflow.requests["list"]) == ({"d": [0.25]}, 0)
+
+
+@pytest.mark.parametrize("kind", ["add", "add_dag"])
+@pytest.mark.parametrize(
+    ("old", "tidied", "ending", "runs"), [("failed", "success", "failed", 1), ("success", None, "success", 0)]
+)
+def test_tidying_an_old_run_leaves_the_ending_of_a_new_one(kind, old, tidied, ending, runs):
+    airflow = Simulation()
+    airflow.runs["d"]["manual__0"] = old
+    settled(getattr(airflow, kind)("d", ["t"])).durations["d"] = 50
+    airflow.commit("t")
+    airflow.advance(5)
+    airflow.runs["d"]["manual__0"] = tidied
+    airflow.advance(5)
+    airflow.end_run("d", ending)()
+    assert len(airflow.advance(200).get("d", [])) == runs
+
+
+def test_a_refresh_task_that_fails_after_its_commit_is_tried_again_in_a_green_run():
+    airflow = settled(Simulation().add("v", ["t"]))
+    airflow.failing_after_commit.add("v")
+    airflow.commit("t")
+    assert airflow.advance(100) == {"v": [0.25, 63.25]}
+
+
+def test_a_run_that_is_stopped_beside_a_backfill_is_not_tried_again():
+    airflow = Simulation().add_dag("d", ["t"])
+    airflow.runs["d"]["manual__0"] = "failed"
+    settled(airflow).runs["d"]["backfill__1"] = "queued"
+    airflow.durations["d"] = 500
+    airflow.commit("t")
+    airflow.advance(100)
+    airflow.halts["d"] = Halt(1, [airflow.active["d"][0]])
+    airflow.end_run("d", "failed")
+    assert airflow.advance(1000) == {}
