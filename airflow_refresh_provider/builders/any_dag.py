@@ -12,8 +12,8 @@ from airflow.sdk import DAG, AssetAny
 from airflow.timetables.base import Timetable
 
 from airflow_refresh_provider import compat
-from airflow_refresh_provider.assets import HEALTH_PREFIX, TAG, dag_id_for
-from airflow_refresh_provider.builders.notifications import Audience, notify
+from airflow_refresh_provider.builders.health import health_dag, notify_of_health
+from airflow_refresh_provider.builders.notifications import Audience
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.run_dates import DATE_NAME, dates_in_function, dates_in_templates, lacking_dates
 from airflow_refresh_provider.model.triggers import AssetUpdate, Continuous, DataTrigger, TimeTrigger, Trigger
@@ -21,7 +21,6 @@ from airflow_refresh_provider.operators.relay import RelayOperator
 from airflow_refresh_provider.operators.report import FaultReportOperator
 from airflow_refresh_provider.timetables.ticks import TicksTimetable, summarize
 from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
-from airflow_refresh_provider.triggers.health import health_asset
 from airflow_refresh_provider.triggers.watcher import watched_asset
 from airflow_refresh_provider.watching.spec import watch_spec
 from airflow_refresh_provider.watching.watch import Rule
@@ -52,7 +51,7 @@ def schedule_on(dag_id: str, *triggers: Any) -> Timetable:
         spec.rules, summary = [Rule("continuous", {}, continuous=True)], ["Continuous"]
     if not assets and not spec.rules:
         return TicksTimetable(schedules)
-    health = _health_dag(dag_id, relays=bool(schedules)) if data else None
+    health = _health_dag(dag_id, data, relays=bool(schedules)) if data else None
 
     def timetable(check: Callable[[DAG], None] | None = None) -> TriggeredTimetable:
         any_asset = AssetAny(*([watched_asset(spec)] if spec.rules else []), *assets)
@@ -85,12 +84,10 @@ def _summary(trigger: DataTrigger) -> str:
     return f"{what} at {summarize(trigger.at)}" if trigger.at else what
 
 
-def _health_dag(dag_id: str, *, relays: bool) -> DAG:
-    health_id = dag_id_for(dag_id, HEALTH_PREFIX)
-    schedule = [health_asset(health_id, dag_id)]
+def _health_dag(dag_id: str, data: list[DataTrigger], *, relays: bool) -> DAG:
     description = f"Fails when a source that {dag_id} is triggered by stays unreadable"
-    arguments: dict[str, Any] = {"max_active_runs": 1, "is_paused_upon_creation": False, "tags": [f"{TAG} health"]}
-    with DAG(health_id, schedule=schedule, description=description, **arguments) as dag:
+    expects = any(trigger.expect_change_within for trigger in data)
+    with health_dag(dag_id, description + " or silent" * expects, ["expect_change_within"] if expects else []) as dag:
         FaultReportOperator(task_id="report", watched_dag_id=dag_id)
         if relays:
             RelayOperator(
@@ -109,7 +106,7 @@ def _complete(dag_id: str, has_ticks: bool, health: DAG | None, dag: DAG) -> Non
             "date, so they have no past. Remove it; runs are one at a time already."
         )
     if health and not health.tasks[0].on_failure_callback:
-        notify(health, Audience.of(dag), about=dag_id)
+        notify_of_health(health, Audience.of(dag), dag_id)
     for task in dag.tasks:
         if dates := _dates_used(task):
             warnings.warn(f"{dag_id}.{task.task_id}: {lacking_dates(dates)}", stacklevel=1)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 Notifier = Callable[[Any], object]
-_VERBS = {"start": "started", "success": "succeeded", "failure": "failed"}
+_VERBS: dict[Event, str] = {"start": "started", "success": "succeeded", "failure": "failed"}
 
 
 class Told(Stored):
@@ -35,6 +35,8 @@ class Audience:
     addresses: Mapping[Event, Sequence[str]] = field(default_factory=dict)
     """An event that isn't listed is told to nobody, not even to the notifiers."""
     notifiers: Sequence[Notifier] = ()
+    verbs: Mapping[Event, str] = field(default_factory=lambda: _VERBS)
+    """What a subject says of each event."""
 
     @classmethod
     def of(
@@ -56,9 +58,9 @@ def _add_callback(owner: Any, attribute: str, callback: Notifier) -> None:
     setattr(owner, attribute, [*(existing if isinstance(existing, list) else [existing]), callback])
 
 
-def notify(dag: DAG, audience: Audience, *, about: str | None = None) -> None:
+def notify(dag: DAG, audience: Audience) -> None:
     """For a DAG that has all of its tasks."""
-    tell = partial(_tell, audience, about or dag.dag_id)
+    tell = partial(_tell, audience, dag.dag_id)
     if audience.hears("start") and dag.roots:
         _add_callback(min(dag.roots, key=lambda task: task.task_id), "on_execute_callback", partial(tell, "start"))
     if audience.hears("success"):
@@ -66,9 +68,7 @@ def notify(dag: DAG, audience: Audience, *, about: str | None = None) -> None:
         dag.has_on_success_callback = True
     if audience.hears("failure"):
         for task in dag.tasks:
-            notify_of_task(
-                task, Audience({"failure": audience.addresses["failure"]}, audience.notifiers), about or dag.dag_id
-            )
+            notify_of_task(task, Audience({"failure": audience.addresses["failure"]}, audience.notifiers), dag.dag_id)
         if dag.dagrun_timeout:  # Its tasks end as skipped, so none of them tells.
             _add_callback(
                 dag,
@@ -104,7 +104,9 @@ def _tell(audience: Audience, about: str, event: Event, context: Any) -> None:
         cause = connections.describe_error(error) if isinstance(error, BaseException) else str(error).replace("_", " ")
     channels = list(audience.notifiers)
     if addresses := audience.addresses[event]:
-        channels.append(lambda _: _send_email(addresses, dag_id, f"{about} {_VERBS[event]}", context["run_id"], cause))
+        channels.append(
+            lambda _: _send_email(addresses, dag_id, f"{about} {audience.verbs[event]}", context["run_id"], cause)
+        )
     key, told = f"told.{dag_id}.{digest(getattr(task_instance, 'task_id', ''), addresses, length=8)}", None
     try:
         if cause and task_instance:

@@ -6,7 +6,7 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -15,11 +15,13 @@ from airflow.sdk import DAG, Param, get_parsing_context
 from msgspec.structs import replace
 
 from airflow_refresh_provider import performance, settings
-from airflow_refresh_provider.assets import STAND_IN_PREFIX, TAG, TASK_ID, dag_id_for
+from airflow_refresh_provider.assets import HEALTH_PREFIX, STAND_IN_PREFIX, TAG, TASK_ID, dag_id_for
+from airflow_refresh_provider.builders.health import health_dag, health_dag_id, notify_of_health
 from airflow_refresh_provider.builders.notifications import Audience, notify
 from airflow_refresh_provider.builders.scheduling import pipeline_schedule, read_default_schedule
+from airflow_refresh_provider.definitions.checks import is_watched
 from airflow_refresh_provider.definitions.parsed import Problem
-from airflow_refresh_provider.definitions.project import is_watched
+from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -27,6 +29,7 @@ from airflow_refresh_provider.operators.refresh import PipelineOperator
 from airflow_refresh_provider.operators.report import ReportOperator
 from airflow_refresh_provider.runtime.definition_folder import (
     Blueprint,
+    BrokenDefinitions,
     DefinitionFolder,
     Published,
     blueprints,
@@ -36,9 +39,9 @@ from airflow_refresh_provider.runtime.definition_folder import (
 from airflow_refresh_provider.timetables.ticks import EveryTimetable
 from airflow_refresh_provider.timing.durations import describe_duration, parse_duration, to_seconds
 from airflow_refresh_provider.timing.schedules import describe_schedule
-from airflow_refresh_provider.watching.spec import Upstream
+from airflow_refresh_provider.watching.spec import AlarmKind
 
-_STAND_IN_ARGUMENTS = ("default_args", "access_control", "on_failure_callback", "owner_links")
+_SHARED_ARGUMENTS = ("default_args", "access_control", "on_failure_callback", "owner_links")
 _FIXED_ARGUMENTS = {
     "dag_id": "A DAG's id is its target's name. Use dag_id_prefix.",
     "schedule": "A schedule belongs in the definition. Use default_schedule for those that have none.",
@@ -88,26 +91,28 @@ def load_dags(
 
     # A task imports its DAG's file again, and needs that one DAG only.
     only = get_parsing_context().dag_id
-    if only and not is_mine(only):
+    wanted = only and only.removeprefix(HEALTH_PREFIX)
+    project = Project()
+    if wanted and (blueprint := folder.recall(wanted)):
+        chosen = {wanted: blueprint}
+    elif only and only == wanted and not is_mine(only):
         return {}
-    if only and (blueprint := folder.recall(only)):
-        chosen, errors = {only: blueprint}, []
     else:
         project = folder.load()
         ids = {name: dag_id for name in project.pipelines if is_mine(dag_id := dag_id_for(name, dag_id_prefix))}
-        chosen, errors = dict(zip(ids.values(), blueprints(project, ids), strict=True)), list(project.errors)
+        chosen = dict(zip(ids.values(), blueprints(project, ids), strict=True))
         folder.remember(project, chosen)
         if not project.contents:
-            errors.append(Problem.at(folder.path, "There is no .sql file here. Add one, or fix the path in load_dags."))
+            message = "There is no .sql file here. Add one, or fix the path in load_dags."
+            project.errors.append(Problem.at(folder.path, message))
+    dags: dict[str, DAG] = {}
     with settings.read_once():
-        dags = {
-            dag_id: builder.pipeline_dag(dag_id, blueprint)
-            for dag_id, blueprint in chosen.items()
-            if only in (None, dag_id)
-        }
-    for dag_id, problems in _by_stand_in(errors, dag_id_prefix).items():
+        for dag_id, blueprint in chosen.items():
+            if only in (None, dag_id, health_dag_id(dag_id)):
+                dags |= {dag.dag_id: dag for dag in builder.pipeline_dags(dag_id, blueprint)}
+    for dag_id, problems in _by_stand_in(project.errors, dag_id_prefix).items():
         if is_mine(dag_id) and only in (None, dag_id):
-            dags[dag_id] = builder.stand_in(dag_id, problems)
+            dags[dag_id] = builder.stand_in(dag_id, problems, project.broken)
     return dags
 
 
@@ -162,9 +167,9 @@ class _Builder:
     notifiers: Any
     dag_kwargs: dict[str, Any]
 
-    def pipeline_dag(self, dag_id: str, blueprint: Blueprint) -> DAG:
+    def pipeline_dags(self, dag_id: str, blueprint: Blueprint) -> Iterator[DAG]:
+        """Its own, and a health DAG if it can raise alarms."""
         pipeline = replace(blueprint.pipeline, timeout=blueprint.pipeline.timeout or self.timeout)
-        upstream = [Upstream(dag_id_for(name, self.prefix), has_watcher) for name, has_watcher in blueprint.upstream]
         full = Param(
             False, type="boolean", title="Full refresh", description="Rebuild the target even if nothing changed."
         )
@@ -175,7 +180,7 @@ class _Builder:
             "tags": [TAG, pipeline.kind.replace("_", " "), *self.dag_kwargs.get("tags", ())],
             "params": {**self.dag_kwargs.get("params", {}), "full": full},
         }
-        schedule = pipeline_schedule(dag_id, pipeline, self.conn_id, upstream)
+        schedule = pipeline_schedule(blueprint, self.conn_id, self.prefix)
         with DAG(dag_id, schedule=schedule, max_active_runs=1, catchup=False, **arguments) as dag:
             PipelineOperator(
                 task_id=TASK_ID,
@@ -183,23 +188,40 @@ class _Builder:
                 conn_id=self.conn_id,
                 asset_uri_prefix=self.asset_uri_prefix,
                 has_watcher=is_watched(pipeline),
-                upstream_dag_ids=[parent.dag_id for parent in upstream],
+                upstream_dag_ids=[dag_id_for(it.name, self.prefix) for it in blueprint.upstream],
                 doc_json=Published(pipeline, self.conn_id, blueprint.variables).to_json(),
                 **self._task_arguments(pipeline.options.performance_optimized),
             )
             if self.customize:
                 self.customize(pipeline, dag)
-        notify(dag, Audience.of(dag, pipeline.options.notify_on, pipeline.options.notify_email, self.notifiers))
-        return dag
+        audience = Audience.of(dag, pipeline.options.notify_on, pipeline.options.notify_email, self.notifiers)
+        notify(dag, audience)
+        yield dag
+        limits: dict[AlarmKind, object] = {
+            "target_lag": pipeline.target_lag,
+            "expect_change_within": pipeline.options.expect_change_within,
+        }
+        if is_watched(pipeline) and (alarms := [kind for kind, limit in limits.items() if limit]):
+            description = f"Fails when {dag_id} is late, or its sources are silent"
+            health = health_dag(dag_id, description, alarms, **self._shared_arguments())
+            notify_of_health(health, audience, dag_id)
+            yield health
+
+    def _shared_arguments(self) -> dict[str, Any]:
+        """Those of the user's that also suit the DAGs that only report."""
+        return {name: self.dag_kwargs[name] for name in _SHARED_ARGUMENTS if name in self.dag_kwargs}
 
     def _task_arguments(self, optimized: bool) -> dict[str, Any]:
         """The user's ``default_args`` win over the standard mode, which nobody asked for."""
         overridden = () if optimized else self.dag_kwargs.get("default_args") or ()
         return {name: value for name, value in performance.task_arguments(optimized).items() if name not in overridden}
 
-    def stand_in(self, dag_id: str, problems: list[Problem]) -> DAG:
+    def stand_in(self, dag_id: str, problems: list[Problem], broken: Mapping[str, Problem]) -> DAG:
         """An import error would make every DAG of the loader's file stale. This one just fails, each hour."""
         message = "\n".join(map(str, problems))
+        named = {dag_id_for(name, self.prefix): error for name, error in broken.items() if error in problems}
+        files = {error.place.file for error in problems} - {error.place.file for error in named.values()}
+        published = BrokenDefinitions({taken: str(error) for taken, error in named.items()}, sorted(files))
         with DAG(
             dag_id,
             schedule=EveryTimetable(timedelta(hours=1)),
@@ -209,8 +231,8 @@ class _Builder:
             description=str(problems[0])[:1900],
             doc_md=f"This DAG goes away once these errors are mended.\n\n{_code_block(message, '')}",
             tags=[TAG, "error"],
-            **{name: self.dag_kwargs[name] for name in _STAND_IN_ARGUMENTS if name in self.dag_kwargs},
+            **self._shared_arguments(),
         ) as dag:
-            ReportOperator(task_id="report", message=message)
+            ReportOperator(task_id="report", message=message, doc_json=published.to_json())
         notify(dag, Audience.of(dag, notifiers=self.notifiers))
         return dag

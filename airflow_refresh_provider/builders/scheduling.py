@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from datetime import timedelta
 from typing import Any
 
 from airflow.timetables.base import Timetable
+from msgspec.structs import replace
 
 from airflow_refresh_provider import settings
+from airflow_refresh_provider.assets import dag_id_for
+from airflow_refresh_provider.definitions.checks import is_watched
 from airflow_refresh_provider.definitions.clauses import read_schedule, read_time_schedule
-from airflow_refresh_provider.definitions.project import is_watched
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import InvalidValue, SourceError
 from airflow_refresh_provider.model.checkouts import TRACKING, is_checked_out
-from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.runtime.definition_folder import Blueprint
 from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.timetables.ticks import (
     EveryTimetable,
@@ -36,6 +39,7 @@ from airflow_refresh_provider.timing.schedules import (
     cron_schedule,
     every_schedule,
 )
+from airflow_refresh_provider.timing.target_lag import LagPlan
 from airflow_refresh_provider.triggers.watcher import watched_asset
 from airflow_refresh_provider.watching.readings import Version
 from airflow_refresh_provider.watching.spec import Upstream, Watched, WatchSpec
@@ -62,38 +66,72 @@ def read_default_schedule(given: Any) -> Schedule | None:
     return schedule
 
 
-def pipeline_schedule(
-    dag_id: str, pipeline: Pipeline, conn_id: str | None, upstream: list[Upstream]
-) -> Timetable | None:
-    schedule, options = pipeline.schedule, pipeline.options
-    if schedule is None:
-        return None
+def pipeline_schedule(blueprint: Blueprint, conn_id: str | None, prefix: str) -> Timetable | None:
+    pipeline, schedule = blueprint.pipeline, blueprint.pipeline.schedule
     if not is_watched(pipeline):
         if isinstance(schedule, CronSchedule):
             return QuartzTimetable(schedule.expression, schedule.timezone, run_immediately=True)
-        if isinstance(schedule, EverySchedule):
-            return EveryTimetable(schedule.seconds)
-    if isinstance(schedule, OnUpdate):
-        given = schedule.at_most_every_seconds
-        cooldown, at = settings.seconds("default_cooldown") if given is None else given, None
-        summary = f"On update, at most every {describe_duration(cooldown)}" if cooldown else "On update"
-    else:
-        cooldown, at, summary = 0, schedule, f"{summarize(schedule)}, if changed"
-    watched = {
-        name: [source for source in group if source.kind != "unknown"]
-        for name, group in pipeline.trigger_groups.items()
-    }
-    groups = {name: list(dict.fromkeys(source.key for source in group)) for name, group in watched.items() if group}
-    pacing = Pacing(cooldown, "start", options.wait_after_last_change, options.max_wait, options.condition)
-    sources = {
-        source.key: Watched(source, conn_id, _deployed_version(source))
-        for group in watched.values()
-        for source in group
-    }
-    spec = WatchSpec(dag_id, [Rule("table_update", groups, pacing, at)], sources, pipeline.fingerprint, upstream)
-    backups = [options.backup_schedule] if options.backup_schedule else []
-    summary = " or ".join([summary, *map(summarize, backups)])
+        return EveryTimetable(schedule.seconds) if isinstance(schedule, EverySchedule) else None
+    spec = pipeline_watch_spec(blueprint, conn_id, prefix)
+    backups = [pipeline.options.backup_schedule] if pipeline.options.backup_schedule else []
+    summary = " or ".join([_summary(spec), *map(summarize, backups)])
     return TriggeredTimetable(timetable=TicksTimetable(backups), assets=[watched_asset(spec)], summary=summary)
+
+
+def _summary(spec: WatchSpec) -> str:
+    [rule] = spec.rules
+    if rule.at:
+        return f"{summarize(rule.at)}, if changed"
+    parts = ["On update"]
+    if rule.pacing.cooldown:
+        parts.append(f"at most every {describe_duration(rule.pacing.cooldown)}")
+    if rule.lag:
+        parts.append(f"target lag {describe_duration(spec.target_lag) if spec.target_lag else 'from downstream'}")
+    return ", ".join(parts)
+
+
+def pipeline_watch_spec(blueprint: Blueprint, conn_id: str | None, prefix: str) -> WatchSpec:
+    pipeline, plan = blueprint.pipeline, blueprint.lag_plan
+    schedule, options = pipeline.schedule, pipeline.options
+    if isinstance(schedule, OnUpdate):
+        by_default = 0 if plan and not plan.is_prompt else settings.seconds("default_cooldown")
+        cooldown, at = by_default if schedule.at_most_every_seconds is None else schedule.at_most_every_seconds, None
+    else:
+        cooldown, at = 0, schedule
+    groups = {
+        name: keys
+        for name, group in pipeline.trigger_groups.items()
+        if (keys := list(dict.fromkeys(source.key for source in group if source.kind != "unknown")))
+    }
+    pacing = Pacing(cooldown, "start", options.wait_after_last_change, options.max_wait, options.condition)
+    rule = Rule(
+        "table_update",
+        groups,
+        pacing,
+        at,
+        lag=plan and _by_dag_id(plan, prefix),
+        expect_change_within=options.expect_change_within or 0,
+    )
+    return WatchSpec(
+        dag_id_for(pipeline.name, prefix),
+        [rule],
+        _watched(pipeline.watched_sources, conn_id),
+        pipeline.fingerprint,
+        [Upstream(dag_id_for(it.name, prefix), it.has_watcher, it.key, bool(it.overseen)) for it in blueprint.upstream],
+        overseen=_watched((source for it in blueprint.upstream for source in it.overseen), conn_id),
+    )
+
+
+def _by_dag_id(plan: LagPlan, prefix: str) -> LagPlan:
+    hops = (
+        replace(hop, name=dag_id_for(hop.name, prefix), readers=tuple(dag_id_for(it, prefix) for it in hop.readers))
+        for hop in plan.hops
+    )
+    return replace(plan, hops=tuple(hops))
+
+
+def _watched(sources: Iterable[Source], conn_id: str | None) -> dict[str, Watched]:
+    return {source.key: Watched(source, conn_id, _deployed_version(source)) for source in sources}
 
 
 def _deployed_version(source: Source) -> str | None:

@@ -7,9 +7,10 @@ from contextlib import closing, suppress
 
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.assets import dag_id_for
+from airflow_refresh_provider.definitions.checks import is_watched
 from airflow_refresh_provider.definitions.jobs.job import Job
 from airflow_refresh_provider.definitions.parsed import Problem
-from airflow_refresh_provider.definitions.project import Project, is_watched
+from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_probe
 from airflow_refresh_provider.errors import NoFilesYet, SourceError, SourceMissing

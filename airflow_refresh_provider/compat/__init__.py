@@ -53,6 +53,19 @@ def new_filesystem(protocol: str, conn_id: str) -> Any:
     return ObjectStore(protocol, conn_id).fs
 
 
+def has_metrics() -> bool:
+    switches = ("statsd_on", "statsd_datadog_enabled", "otel_on")
+    return any(configuration().getboolean("metrics", switch, fallback=False) for switch in switches)
+
+
+def stats(*, in_task: bool) -> Any:
+    """Since Airflow 3.2 the core and the SDK each have a client, and a process sets up only its own."""
+    try:
+        return import_module(f"airflow{'.sdk' * in_task}._shared.observability.metrics.stats").Stats
+    except ImportError:
+        return import_module("airflow.stats").Stats
+
+
 # From a task or a trigger.
 
 

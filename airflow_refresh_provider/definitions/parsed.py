@@ -43,8 +43,8 @@ class ParsedFile(Struct, omit_defaults=True):
     views: list[View] = []
     alterations: list[Alteration] = []
     variables: VariableValues = {}
-    broken: list[str] = []
-    """Names whose statement has an error."""
+    broken: dict[str, Problem] = {}
+    """Names whose statement has an error, or follows a bad USE or SET."""
     broken_views: dict[str, Place] = {}
     errors: list[Problem] = []
     warnings: list[Problem] = []

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
 from msgspec.structs import replace
 
+from airflow_refresh_provider.definitions.checks import check_pipeline, option_warnings, why_unwatchable
 from airflow_refresh_provider.definitions.parsed import Alteration, ParsedFile, Problem, View
 from airflow_refresh_provider.definitions.streams import follow_every_file_change, map_references, mark_streams
+from airflow_refresh_provider.definitions.target_lags import TargetLags
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 from airflow_refresh_provider.model.pipeline import Pipeline, Place, Query, Reference, VariableValues
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.stored import digest
 from airflow_refresh_provider.timing.schedules import OnUpdate, Schedule, describe_schedule
+from airflow_refresh_provider.timing.target_lag import LagPlan
 
 _MOST_PIECES = 20_000
 
@@ -25,8 +28,13 @@ _MOST_PIECES = 20_000
 class Project:
     pipelines: dict[str, Pipeline] = field(default_factory=dict)
     """The good ones by name, upstream first."""
+    parent_keys: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The pipelines whose targets each one reads, and the name that it reads each under."""
     parents: dict[str, list[str]] = field(default_factory=dict)
-    """The pipelines whose targets each one reads."""
+    lag_plans: dict[str, LagPlan] = field(default_factory=dict)
+    """For those that a target lag paces."""
+    broken: dict[str, Problem] = field(default_factory=dict)
+    """The names whose definition has an error, and the first of each."""
     errors: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     variables: dict[str, VariableValues] = field(default_factory=dict)
@@ -75,7 +83,9 @@ class _Assembler:
             errors=[error for file in files for error in file.errors],
             warnings=[warning for file in files for warning in file.warnings],
         )
-        self._broken = {self._identity(name) for file in files for name in file.broken}
+        self.project.broken = {name: error for file in files for name, error in file.broken.items()}
+        self._broken = set(map(self._identity, self.project.broken))
+        self._unscheduled: set[str] = set()
         self._declared = self._without_duplicates(
             chain(*(file.pipelines for file in files), *(file.views for file in files))
         )
@@ -90,7 +100,12 @@ class _Assembler:
             try:
                 self._add(identity, self._declared[identity])
             except InvalidValue as error:
-                self._fail(identity, self._declared[identity].place, str(error))
+                self._fail(identity, self._declared[identity].target.name, self._declared[identity].place, str(error))
+        lags = TargetLags(self.project.pipelines, self.project.parents, self._may_trigger)
+        self.project.lag_plans = lags.plans
+        self.project.warnings += lags.warnings
+        for pipeline in self.project.pipelines.values():
+            self.project.warnings += [Problem(pipeline.place, message) for message in option_warnings(pipeline)]
         self.project.errors.sort()
         self.project.warnings.sort()
 
@@ -98,9 +113,13 @@ class _Assembler:
         """In PostgreSQL ``orders`` and ``public.orders`` are taken for one table."""
         return name.removeprefix("public.") if self._dialect == "postgres" else name
 
-    def _fail(self, identity: str, place: Place, message: str) -> None:
+    def _may_trigger(self, pipeline: Pipeline) -> bool:
+        return pipeline.name in self._unscheduled and why_unwatchable(pipeline) is None
+
+    def _fail(self, identity: str, name: str, place: Place, message: str) -> None:
         self._broken.add(identity)
         self.project.errors.append(Problem(place, message))
+        self.project.broken.setdefault(name, self.project.errors[-1])
 
     def _without_duplicates(self, items: Iterable[Pipeline | View]) -> dict[str, Pipeline | View]:
         by_name = defaultdict(list)
@@ -111,7 +130,12 @@ class _Assembler:
                 continue
             places = _list_places(twins)
             for twin in twins:
-                self._fail(identity, twin.place, f"{twin.target.name} is defined more than once: {places}. Keep one.")
+                self._fail(
+                    identity,
+                    twin.target.name,
+                    twin.place,
+                    f"{twin.target.name} is defined more than once: {places}. Keep one.",
+                )
         return {identity: twins[0] for identity, twins in by_name.items()}
 
     def _alter(self, alteration: Alteration) -> None:
@@ -124,7 +148,7 @@ class _Assembler:
             self.project.errors.append(Problem(alteration.place, f"No file here defines the pipeline {name}.{remedy}"))
         elif pipeline.kind != alteration.kind:
             kind = pipeline.kind.replace("_", " ")
-            self._fail(identity, alteration.place, f"{name} is a {kind}. Write ALTER {kind.upper()}.")
+            self._fail(identity, pipeline.name, alteration.place, f"{name} is a {kind}. Write ALTER {kind.upper()}.")
         else:
             if (alteration.verb == "ADD") != (pipeline.schedule is None):
                 message = (
@@ -151,7 +175,7 @@ class _Assembler:
                     f"Dependency cycle: {' reads '.join(cycle)} ({_list_places(members)}). Remove one of the reads."
                 )
                 for identity, member in zip(cycle, members, strict=False):
-                    self._fail(identity, member.place, message)
+                    self._fail(identity, member.target.name, member.place, message)
                     del graph[identity]
             else:
                 return [identity for identity in order if identity in graph and identity not in self._broken]
@@ -168,18 +192,19 @@ class _Assembler:
         options = replace(item.options, sources=more_sources)
         pipeline = replace(item, query=query, options=options, files=tuple(sorted({*files, *item.files})))
         if pipeline.schedule is None and not pipeline.clause.in_alter:  # After DROP SCHEDULE it stays manual.
-            pipeline = replace(pipeline, schedule=self._default_schedule)
-        _check(pipeline)
+            pipeline = replace(pipeline, schedule=OnUpdate() if options.target_lag else self._default_schedule)
+            self._unscheduled.add(pipeline.name)
+        check_pipeline(pipeline)
         if any(reference.view and reference.stream for reference in query.references):
             from airflow_refresh_provider.incremental.analysis import stream_obstacle
 
             if obstacle := stream_obstacle(query, self._dialect):
                 raise InvalidValue(obstacle)
-        self.project.warnings += [Problem(pipeline.place, message) for message in _option_warnings(pipeline)]
         self.project.pipelines[pipeline.name] = pipeline
-        self.project.parents[pipeline.name] = [
-            self._targets[parent] for parent in map(self._identity, pipeline.source_names) if parent in self._targets
-        ]
+        self.project.parent_keys[pipeline.name] = {
+            parent: name for name in pipeline.source_names if (parent := self._targets.get(self._identity(name)))
+        }
+        self.project.parents[pipeline.name] = list(self.project.parent_keys[pipeline.name])
         self._targets[identity] = pipeline.name
 
     def _base_tables(self, sources: Iterable[Source]) -> tuple[Source, ...]:
@@ -239,51 +264,3 @@ def _with_clear_bases(query: Query, more: tuple[Source, ...]) -> tuple[Query, tu
 
 def _list_places(items: Iterable[Pipeline | View]) -> str:
     return ", ".join(f"{item.place.file}:{item.place.line}" for item in items)
-
-
-def is_watched(pipeline: Pipeline) -> bool:
-    """Whether a watcher, rather than a timetable, starts its runs."""
-    return isinstance(pipeline.schedule, OnUpdate) or (
-        pipeline.schedule is not None and pipeline.options.only_if_changed
-    )
-
-
-def _check(pipeline: Pipeline) -> None:
-    references = pipeline.query.references
-    streams = [reference for reference in references if reference.stream]
-    if pipeline.kind == "materialized_view" and streams:
-        raise InvalidValue("A materialized view can't read a STREAM. Remove the keyword, or make it a streaming table.")
-    if pipeline.kind == "streaming_table" and (not streams or any(ref.source.kind == "unknown" for ref in streams)):
-        raise InvalidValue(
-            "A streaming table needs a table or read_files(...) to stream from. Use a materialized view."
-        )
-    if len({reference.source for reference in streams}) > len({reference.source.key for reference in streams}):
-        raise InvalidValue("The same files are streamed twice with different options. Use the same, or two tables.")
-    if any(reference.skip_change_commits and not reference.stream for reference in references):
-        raise InvalidValue("SKIPCHANGECOMMITS applies to the stream of a streaming table. Remove it here.")
-    if is_watched(pipeline):
-        watched = [source for group in pipeline.trigger_groups.values() for source in group]
-        remedy = "Name the tables to watch in the property 'refresh.sources', or use a plain SCHEDULE."
-        if not watched:
-            raise InvalidValue(f"The query reads no table, so no update could ever start it. {remedy}")
-        for source in watched:
-            if source.kind == "unknown" and not pipeline.options.sources:
-                raise InvalidValue(f"{source.name} can't be probed for updates. {remedy}")
-
-
-def _option_warnings(pipeline: Pipeline) -> list[str]:
-    options = pipeline.options
-    given: Mapping[str, object] = {}
-    if not is_watched(pipeline):
-        given = {
-            "wait_after_last_change": options.wait_after_last_change,
-            "max_wait": options.max_wait,
-            "condition": options.condition != "ANY_UPDATED",
-            "backup_schedule": options.backup_schedule,
-        }
-    warnings = [f"'refresh.{name}' has no effect without TRIGGER ON UPDATE." for name, value in given.items() if value]
-    if options.moved_source:
-        warnings.append(
-            "'refresh.moved_source' would decide later moves too. Remove it once the pipeline has refreshed."
-        )
-    return warnings

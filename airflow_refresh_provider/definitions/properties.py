@@ -45,6 +45,20 @@ def _moved_source(text: str) -> str:
     return text.strip().lower()
 
 
+def _above_zero(text: str) -> float:
+    if not (seconds := parse_duration(text)):
+        raise InvalidValue("It must be above 0. Leave the property out to turn it off.")
+    return seconds
+
+
+def _target_lag(text: str) -> float | str:
+    if text.strip().lower() == "downstream":
+        return "downstream"
+    if not re.search(r"\d", text):
+        raise InvalidValue(f"Write a length of time, such as '5 minutes', or 'downstream', not '{text}'.")
+    return _above_zero(text)
+
+
 def _addresses(text: str) -> tuple[str, ...]:
     for address in _words(text):
         if not is_address(address):
@@ -84,6 +98,8 @@ def read_properties(
         "performance_optimized": parse_flag,
         "adopt": parse_flag,
         "moved_source": _moved_source,
+        "target_lag": _target_lag,
+        "expect_change_within": _above_zero,
     }
     options: dict[str, Any] = {}
     properties: dict[str, str] = {}

@@ -64,7 +64,7 @@ class _FileReader:
                 self._context_lost |= tokens[0].keyword in ("USE", "SET")
             self._parsed.errors += [Problem(self._script.place(error.offset), str(error)) for error in self._errors]
             if self._target and (self._errors or self._context_lost):
-                self._parsed.broken.append(self._target.name)
+                self._parsed.broken[self._target.name] = self._parsed.errors[-max(len(self._errors), 1)]
                 if self._in_view:
                     self._parsed.broken_views[self._target.name] = self._script.place(tokens[0].start)
         return self._parsed

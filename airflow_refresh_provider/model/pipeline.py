@@ -93,6 +93,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     performance_optimized: bool = False
     adopt: bool = False
     moved_source: MovedSource | None = None
+    target_lag: Seconds | Literal["downstream"] | None = None
+    expect_change_within: Seconds | None = None
 
 
 class Clause(Struct, frozen=True):
@@ -137,6 +139,11 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         return list(dict.fromkeys(reference.source for reference in self.query.references if reference.stream))
 
     @property
+    def target_lag(self) -> Seconds | None:
+        """Its own, and not one that comes from downstream."""
+        return None if isinstance(self.options.target_lag, str) else self.options.target_lag
+
+    @property
     def source_names(self) -> list[str]:
         return sorted({source.name for source in self.sources})
 
@@ -177,3 +184,8 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         for source in self.options.sources:
             groups.setdefault(source.name, []).append(source)
         return groups
+
+    @property
+    def watched_sources(self) -> tuple[Source, ...]:
+        found = (source for group in self.trigger_groups.values() for source in group if source.kind != "unknown")
+        return tuple(dict.fromkeys(found))

@@ -77,6 +77,7 @@ class DataTrigger(Trigger):
         at: Cron | Every | None,
         retry: bool,
         paused: bool,
+        expect_change_within: Duration | None = None,
     ) -> None:
         super().__init__(paused)
         if at is not None and not isinstance(at, TimeTrigger):
@@ -88,6 +89,9 @@ class DataTrigger(Trigger):
             condition=parse_condition(condition),
         )
         self.at, self.retry = at.schedule if at else None, retry
+        self.expect_change_within = to_seconds(expect_change_within or 0, "expect_change_within")
+        if expect_change_within is not None and not self.expect_change_within:
+            raise InvalidValue("expect_change_within must be above 0. Leave it out to turn it off.")
         self.paused = paused or bool(at and at.paused)
 
 
@@ -101,6 +105,7 @@ class TableUpdate(DataTrigger):
     :param max_wait: the longest that the debounce may hold a change back.
     :param at: start runs only at these ticks, and only if something changed.
     :param retry: whether to try a failed run again. Turn it off for a DAG that isn't idempotent.
+    :param expect_change_within: tell, as of a failure, when the tables have been silent for longer.
     """
 
     kind = "table_update"
@@ -116,9 +121,19 @@ class TableUpdate(DataTrigger):
         max_wait: Duration | None = None,
         at: Cron | Every | None = None,
         retry: bool = True,
+        expect_change_within: Duration | None = None,
         paused: bool = False,
     ) -> None:
-        super().__init__(condition, min_time_between_triggers, wait_after_last_change, max_wait, at, retry, paused)
+        super().__init__(
+            condition,
+            min_time_between_triggers,
+            wait_after_last_change,
+            max_wait,
+            at,
+            retry,
+            paused,
+            expect_change_within,
+        )
         names = list(tables) if isinstance(tables, Iterable) and not isinstance(tables, str) else [tables]
         try:
             # Sorted, since a set would serialize differently at each parse.
@@ -153,9 +168,19 @@ class FileArrival(DataTrigger):
         max_wait: Duration | None = None,
         at: Cron | Every | None = None,
         retry: bool = True,
+        expect_change_within: Duration | None = None,
         paused: bool = False,
     ) -> None:
-        super().__init__("ANY_UPDATED", min_time_between_triggers, wait_after_last_change, max_wait, at, retry, paused)
+        super().__init__(
+            "ANY_UPDATED",
+            min_time_between_triggers,
+            wait_after_last_change,
+            max_wait,
+            at,
+            retry,
+            paused,
+            expect_change_within,
+        )
         text = str(url)
         if "://" not in text and not os.path.isabs(text):
             raise InvalidValue(f"url must be an absolute path or a URL such as s3://bucket/folder, not {text!r}.")

@@ -190,19 +190,21 @@ class PipelineOperator(BaseRefreshOperator):
         try:
             outcome = super()._refresh(pipeline, context)
         except TimedOut:
-            self._leave_receipt(state, context, timed_out=True)
+            self._leave_receipt(state, context, None)
             raise
         # This worker can read the sources. If the triggerer can't, updates go unnoticed, and that must be told.
         signal = state.watch.signal if state and context["dag_run"].run_type == "asset_triggered" else None
         if signal and signal.fault and (now := watcher_state(self.dag_id)) and now.watch.outages:
             raise SourceError(f"The triggerer can't watch the sources of {pipeline.name}: {signal.fault}")
-        self._leave_receipt(state, context, timed_out=False)
+        self._leave_receipt(state, context, outcome)
         return outcome
 
-    def _leave_receipt(self, at_start: WatcherState | None, context: Context, *, timed_out: bool) -> None:
+    def _leave_receipt(self, at_start: WatcherState | None, context: Context, outcome: Outcome | None) -> None:
+        """With no outcome, it timed out."""
         if at_start and (baseline := at_start.watch.baseline):
             run_id = context["run_id"] if len(self.dag.tasks) > 1 else None
-            save(Receipt(baseline.at, timed_out, run_id), dag_asset_uri(self.dag_id), RECEIPT_KEY)
+            changed = outcome is not None and outcome.result != "no_change"
+            save(Receipt(baseline.at, outcome is None, run_id, changed), dag_asset_uri(self.dag_id), RECEIPT_KEY)
 
     def _refresh_after_first_loads(self, pipeline: Pipeline, context: Context) -> Outcome:
         """New scheduled pipelines all load at once, and the next tick may be a day away."""

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
+from airflow_refresh_provider import compat
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.runtime.changes import triggering_payloads
 from airflow_refresh_provider.runtime.state import watcher_state
-from airflow_refresh_provider.triggers.health import lasting_outages
+from airflow_refresh_provider.timing.durations import describe_age
+from airflow_refresh_provider.triggers.health import ToldAlarm, lasting_outages, note_as_told, told_alarm
+from airflow_refresh_provider.watching.spec import AlarmKind
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -41,3 +44,24 @@ class FaultReportOperator(ReportOperator):
         causes = [outage.message for outage in lasting_outages(watcher_state(self.watched_dag_id))]
         if causes := causes or [payload["fault"] for payload in triggering_payloads(context)[0] if "fault" in payload]:
             self._fail(f"{self.message}: {'; '.join(dict.fromkeys(causes))}", context)
+
+
+class AlarmOperator(ReportOperator):
+    """Fails when another DAG's alarm is raised, and succeeds when it has ended. Otherwise it skips itself."""
+
+    def __init__(self, *, watched_dag_id: str, kind: AlarmKind, **kwargs: Any) -> None:
+        super().__init__(message="", **kwargs)
+        self.watched_dag_id, self.kind = watched_dag_id, kind
+
+    def execute(self, context: Context) -> None:
+        state, told = watcher_state(self.watched_dag_id), told_alarm(self.watched_dag_id, self.kind)
+        alarm = state.alarms.get(self.kind) if state else None
+        if alarm is None or told == ToldAlarm.of(alarm):
+            raise compat.exception("AirflowSkipException")("There is nothing new to tell.")
+        note_as_told(self.watched_dag_id, self.kind, alarm)
+        if alarm.ended is None:
+            self._fail(alarm.message, context)
+        elif told is None or told.has_ended:
+            self._fail(f"{alarm.message} It has recovered since.", context)
+        else:
+            self.log.info("It has recovered, after %s.", describe_age(alarm.ended - alarm.since))

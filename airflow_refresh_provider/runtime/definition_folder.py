@@ -12,26 +12,48 @@ from msgspec import Struct
 
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.definitions.cache import Cache
+from airflow_refresh_provider.definitions.checks import is_watched
 from airflow_refresh_provider.definitions.loading import Parser, content_hash, load_project
-from airflow_refresh_provider.definitions.project import Project, is_watched
+from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.definitions.text import UnreadableFile, Variables, read_bytes
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import Pipeline, VariableValues
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.names import check_dialect
 from airflow_refresh_provider.stored import Stored
+from airflow_refresh_provider.timing.target_lag import LagPlan
 
 _INDEX_LIFE = 300
 """A pipeline's own files are always checked. This bounds how late a task learns that another file now bears on it."""
+_MOST_OVERSEEN = 100
+"""A watcher's state, which lists them, should stay under 64 kB."""
+
+
+class Ancestor(Struct, omit_defaults=True):
+    name: str
+    has_watcher: bool
+    key: str = ""
+    """If it is read directly, its target's key among the sources."""
+    overseen: tuple[Source, ...] = ()
 
 
 class Blueprint(Struct):
     """All that it takes to build one pipeline's DAG."""
 
     pipeline: Pipeline
-    upstream: list[tuple[str, bool]]
-    """The name of each pipeline upstream, and whether it has a watcher."""
+    upstream: list[Ancestor]
+    lag_plan: LagPlan | None
     contents: dict[str, str]
     variables: VariableValues
+
+
+class BrokenDefinitions(Stored):
+    """What a stand-in's serialized DAG carries, so that an error shows on the pipelines that it has taken away."""
+
+    errors: dict[str, str]
+    """By DAG id."""
+    files: list[str]
+    """Those with an error in which no pipeline's name could be read."""
 
 
 class Published(Stored):
@@ -70,12 +92,24 @@ def blueprints(project: Project, names: Iterable[str]) -> list[Blueprint]:
     return [
         Blueprint(
             project.pipelines[name],
-            [(ancestor, is_watched(project.pipelines[ancestor])) for ancestor in project.ancestors(name)],
+            _ancestors(project, project.pipelines[name]),
+            project.lag_plans.get(name),
             {file: project.contents[file] for file in project.pipelines[name].files},
             {key: value for file in project.pipelines[name].files for key, value in project.variables[file].items()},
         )
         for name in names
     ]
+
+
+def _ancestors(project: Project, pipeline: Pipeline) -> list[Ancestor]:
+    """A watcher oversees the sources of its parents, and with a target lag to keep those of all its ancestors."""
+    keys, ancestors, room = project.parent_keys[pipeline.name], [], _MOST_OVERSEEN
+    for name in project.ancestors(pipeline.name):
+        ancestor = project.pipelines[name]
+        overseen = ancestor.watched_sources if is_watched(ancestor) and (name in keys or pipeline.target_lag) else ()
+        room -= len(overseen)
+        ancestors.append(Ancestor(name, is_watched(ancestor), keys.get(name, ""), overseen if room >= 0 else ()))
+    return ancestors
 
 
 class DefinitionFolder:

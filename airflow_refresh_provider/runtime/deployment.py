@@ -7,6 +7,7 @@ from functools import partial
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import TASK_ID, dag_asset_uri
+from airflow_refresh_provider.runtime import local_watchers
 from airflow_refresh_provider.runtime.polling import Subscription
 from airflow_refresh_provider.runtime.state import HALT_KEY, RECEIPT_KEY, WATCHER_KEY, load, save, watcher_state
 from airflow_refresh_provider.watching.readings import Reading
@@ -44,10 +45,11 @@ class AirflowDeployment:
         return bool(await compat.ask_airflow(partial(compat.count_runs, dag_id, "queued", "running")))
 
     async def load_state(self, dag_id: str) -> WatcherState | None:
-        return await compat.ask_airflow(partial(watcher_state, dag_id))
+        return local_watchers.recall(dag_id) or await compat.ask_airflow(partial(watcher_state, dag_id))
 
     async def save_state(self, state: WatcherState) -> None:
         await compat.ask_airflow(partial(save, state, dag_asset_uri(state.spec.dag_id), WATCHER_KEY))
+        local_watchers.remember(state)
 
     async def load_halt(self, dag_id: str) -> Halt | None:
         return await compat.ask_airflow(partial(load, Halt, dag_asset_uri(dag_id), HALT_KEY))

@@ -178,12 +178,14 @@ _lanes: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[_LaneKey, _Lane]] = We
 class Subscription:
     """The latest readings of some sources, for as long as the ``with`` block lasts."""
 
-    def __init__(self, sources: Mapping[str, Watched]) -> None:
+    def __init__(self, sources: Mapping[str, Watched], overseen: Mapping[str, Watched] | None = None) -> None:
+        """No poll is hurried for the ``overseen`` ones."""
+        self._own = sources.keys()
         lanes = _lanes.setdefault(asyncio.get_running_loop(), {})
         self._changed = asyncio.Event()
         self._entries = []
         self._deployed: dict[str, Reading] = {}
-        for key, watched in sources.items():
+        for key, watched in {**(overseen or {}), **sources}.items():
             if watched.deployed_version:
                 self._deployed[key] = Version(watched.deployed_version, arrivals=() if watched.source.files else None)
                 continue
@@ -208,4 +210,5 @@ class Subscription:
         await wait_for_event(self._changed, timeout)
 
     async def poll_now(self, *, exact: bool = False) -> None:
-        await asyncio.gather(*(lane.next_poll([source.key] if exact else []) for _, source, lane in self._entries))
+        own = [(source, lane) for key, source, lane in self._entries if key in self._own]
+        await asyncio.gather(*(lane.next_poll([source.key] if exact else []) for source, lane in own))

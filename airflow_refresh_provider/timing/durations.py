@@ -49,6 +49,12 @@ def to_seconds(value: timedelta | float, argument: str) -> float:
     return int(seconds) if seconds == int(seconds) else seconds
 
 
+def describe_age(seconds: float) -> str:
+    """``'3 hours'``: in whole units, of which there are at least two."""
+    size = next((size for size in UNITS.values() if seconds >= 2 * size and size < UNITS["week"]), 1)
+    return describe_duration(seconds // size * size)
+
+
 def describe_duration(seconds: float) -> str:
     """``'5 minutes'``: the largest unit that divides it."""
     unit, size = next(((u, s) for u, s in UNITS.items() if seconds >= s and seconds % s == 0), ("second", 1))

@@ -14,6 +14,7 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.assets import dag_asset_uri
+from airflow_refresh_provider.runtime import local_watchers, metrics
 from airflow_refresh_provider.runtime.deployment import AirflowDeployment
 from airflow_refresh_provider.runtime.polling import Subscription
 from airflow_refresh_provider.watching.loop import Watcher
@@ -40,7 +41,8 @@ class UpdateWatcher(BaseEventTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         spec = WatchSpec.from_json(self.spec)
-        with Subscription(spec.sources) as subscription:
+        with Subscription(spec.sources, spec.overseen) as subscription, local_watchers.running(spec.dag_id):
+            metrics.start_reporting_lags()
             watcher = None
             while True:
                 try:
@@ -57,4 +59,6 @@ class UpdateWatcher(BaseEventTrigger):
 async def _resume(spec: WatchSpec, subscription: Subscription) -> Watcher:
     deployment = AirflowDeployment()
     patience = Patience(settings.seconds("fault_after"), settings.seconds("upstream_wait"))
-    return Watcher(spec, await deployment.load_state(spec.dag_id), subscription, deployment, time.time, patience)
+    if stored := await deployment.load_state(spec.dag_id):
+        local_watchers.remember(stored)
+    return Watcher(spec, stored, subscription, deployment, time.time, patience)

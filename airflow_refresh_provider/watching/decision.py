@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 from typing import Literal, NamedTuple
 
+from airflow_refresh_provider.timing.durations import describe_duration
 from airflow_refresh_provider.timing.pacing import due_at, retry_delay, still_awaited
 from airflow_refresh_provider.watching.watch import DEFINITION, Rule, Signal, Watch
 
@@ -16,6 +17,8 @@ State = Literal[
     "cooldown",
     "debounce",
     "tick",
+    "target_lag",
+    "unneeded",
     "retry",
     "parked",
     "partial",
@@ -100,6 +103,11 @@ def _decide_rule(rule: Rule, watch: Watch, now: float, show_time: ShowTime) -> D
     first = min(change.first for change in changes.values())
     due = due_at(rule.pacing, first, last, watch.last_start, watch.last_end)
     timers: list[tuple[float, State]] = [(due.at, due.held_by)]
+    if rule.lag and DEFINITION not in changes:
+        if not rule.lag.hops:
+            return Decision("unneeded", f"{what}; its target lag is 'downstream', and no consumer needs it")
+        latest = min(rule.lag.due_at(it.oldest, it.first, watch.longest_wait or 0) for it in changes.values())
+        timers = [min(*timers, (latest, "target_lag"))] if rule.lag.is_prompt else [*timers, (latest, "target_lag")]
     if rule.at:
         quiet = [min(changes[key].quiet_at for key in rule.groups[name] if key in changes) for name in names]
         met = (max if rule.pacing.condition == "ALL_UPDATED" else min)(quiet, default=first)
@@ -127,6 +135,7 @@ def _after_timers(
         "cooldown": "cooling down until",
         "debounce": "waiting for more changes until",
         "tick": "waiting for the tick at",
+        "target_lag": f"to meet a target lag of {describe_duration((rule.lag and rule.lag.tightest) or 0)}, it runs at",
         "retry": "the last run failed; trying again at",
     }
     return Decision(state, f"{what}; {waiting[state]} {show_time(until)}", until)

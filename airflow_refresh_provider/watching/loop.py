@@ -6,7 +6,12 @@ import logging
 from collections.abc import Mapping
 from math import inf
 
+from msgspec import json
+from msgspec.structs import replace
+
+from airflow_refresh_provider.watching.alarms import Alarms
 from airflow_refresh_provider.watching.decision import Decision, decide
+from airflow_refresh_provider.watching.oversight import Oversight
 from airflow_refresh_provider.watching.readings import Reading, Version
 from airflow_refresh_provider.watching.runs import RunInspector
 from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
@@ -32,19 +37,19 @@ class Watcher:
         clock: Clock,
         patience: Patience,
     ) -> None:
-        self._spec, self._sources, self._deployment, self._clock, self._patience = (
-            spec,
-            sources,
-            deployment,
-            clock,
-            patience,
-        )
-        self._watch = stored.watch if stored else Watch()
-        self._state = WatcherState(spec, self._watch)
+        self._spec, self._sources, self._deployment = spec, sources, deployment
+        self._clock, self._patience = clock, patience
+        self._state = replace(stored, spec=spec, held=None, saved_at=0) if stored else WatcherState(spec, Watch())
+        self._watch = self._state.watch
         self._saved = self._essence() if stored and stored.spec == spec and not stored.held else b""
+        if stored and stored.spec != spec:
+            self._watch.longest_wait = None
+        self._oversight = Oversight(self._state, deployment)
+        self._alarms, self._alarm_check = Alarms(self._state, self._oversight), inf
         self._watch.keep_only({*spec.sources, DEFINITION} if spec.fingerprint else {*spec.sources})
         self._runs = RunInspector(spec, self._watch, deployment)
         self._counted_at = self._idle_at = 0.0
+        self._has_read_sources = False
         self._upstream: UpstreamWait | None = None
         self._tick = self._next_tick(0)
 
@@ -54,10 +59,12 @@ class Watcher:
             await self._poll_at_a_tick()
             decision = await self._look_and_ask_upstream()
             if self._may_run(decision) or self._clock() >= self._next_count():
-                readings, runs = self._sources.readings(), await self._count_runs()
+                readings, runs = self._own(self._sources.readings()), await self._count_runs()
+                await self._oversight.prepare()
                 decision = self._decide()
                 if self._may_run(decision):
                     return await self._signal(decision, readings, runs)
+            await self._oversee()
             await self._save_if_due(decision)
             await self._rest(decision)
 
@@ -68,24 +75,35 @@ class Watcher:
             await self._sources.poll_now(exact=True)
 
     async def _look_and_ask_upstream(self) -> Decision:
-        decision = self._look()
+        decision = await self._look()
         if decision.state != "due":
             self._upstream = self._state.held = None
         elif self._spec.upstream:
             self._upstream = self._upstream or UpstreamWait(
-                self._spec, self._deployment, self._clock, self._patience.upstream_wait
+                self._state, self._deployment, self._clock, self._patience.upstream_wait
             )
             self._state.held = await self._upstream.reason_to_wait()
             if self._state.held is None:  # Asking polled the sources again.
-                decision = self._look()
+                decision = await self._look()
         return decision
 
-    def _look(self) -> Decision:
-        readings = self._sources.readings()
+    async def _look(self) -> Decision:
+        self._oversight.observe(polled := self._sources.readings(), self._clock())
+        readings = self._own(polled)
+        self._has_read_sources = len(readings) == len(self._spec.sources)
         if self._spec.fingerprint:
             readings[DEFINITION] = Version(self._spec.fingerprint)
         self._watch.observe(readings, self._clock())
+        await self._oversight.prepare()
         return self._decide()
+
+    def _own(self, readings: Mapping[str, Reading]) -> dict[str, Reading]:
+        return {key: reading for key, reading in readings.items() if key in self._spec.sources}
+
+    async def _oversee(self) -> None:
+        if self._clock() >= self._oversight.review_at:
+            await self._oversight.review(self._clock())
+        self._alarm_check = await self._alarms.check(self._clock(), self._has_read_sources)
 
     def _decide(self) -> Decision:
         # Only a pipeline has a task of ours, which can report a lasting fault.
@@ -130,12 +148,11 @@ class Watcher:
         return min((tick for tick in ticks if tick is not None), default=inf)
 
     def _essence(self) -> bytes:
-        return self._watch.essence() + (self._state.held or "").encode()
+        return self._watch.essence() + json.encode((self._state.held, self._state.unseen, self._state.alarms))
 
     def _next_save(self, decision: Decision) -> float:
-        if (
-            decision.state == "starting"
-        ):  # There is nothing to tell yet, and a first load shouldn't queue behind a save.
+        # There is nothing to tell yet, and a first load shouldn't queue behind a save.
+        if decision.state == "starting":
             return inf
         if self._essence() != self._saved:
             return self._state.saved_at + _SAVE_SPACING
@@ -157,6 +174,7 @@ class Watcher:
         wake = min(
             self._tick, self._next_count(), self._next_save(decision), inf if decision.until is None else decision.until
         )
+        wake = min(wake, self._oversight.review_at, self._alarm_check)
         if decision.state == "due":
             wake = min(wake, self._upstream.next_look(now) if self._upstream and self._state.held else now)
         await self._sources.changed(None if wake == inf else wake - now)

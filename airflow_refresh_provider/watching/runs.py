@@ -64,7 +64,7 @@ class RunInspector:
         if ending is None:  # Old runs were cleared or deleted, or one that was cleared has run again.
             return None
         if ending == "done" and (is_refreshed or not self._spec.fingerprint):
-            return "done"
+            return "no_change" if receipt and not receipt.changed else "done"
         if receipt and receipt.timed_out:
             return "park"
         halt = await self._deployment.load_halt(self._spec.dag_id) if ending == "retry" else None

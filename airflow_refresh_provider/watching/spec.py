@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -20,9 +21,13 @@ class Watched(Struct, frozen=True, omit_defaults=True):
     """For a source that comes with the definitions, its version when they were parsed. It isn't polled."""
 
 
-class Upstream(Struct, frozen=True):
+class Upstream(Struct, frozen=True, omit_defaults=True):
     dag_id: str
     has_watcher: bool
+    key: str = ""
+    """If it is read directly, its target's key among the sources."""
+    is_overseen: bool = False
+    """Whether its own sources are among ``WatchSpec.overseen``."""
 
 
 class WatchSpec(Stored):
@@ -34,6 +39,26 @@ class WatchSpec(Stored):
     upstream: list[Upstream] = []
     listed_task: str | None = None
     """Of a hand-written DAG that can be backfilled: any one task, whose instances list the DAG's runs."""
+    overseen: dict[str, Watched] = {}
+    """Sources of pipelines upstream. They start no run, but show the changes that a paused one is missing."""
+
+    @property
+    def parents(self) -> dict[str, str]:
+        """By source key, the pipelines whose targets it reads."""
+        return {it.key: it.dag_id for it in self.upstream if it.key}
+
+    @property
+    def target_lag(self) -> float | None:
+        return next((rule.lag.hops[0].target_lag for rule in self.rules if rule.lag and rule.lag.hops), None)
+
+
+AlarmKind = Literal["target_lag", "expect_change_within"]
+
+
+class Alarm(Struct):
+    since: float
+    message: str
+    ended: float | None = None
 
 
 class WatcherState(Stored):
@@ -42,6 +67,10 @@ class WatcherState(Stored):
     saved_at: float = 0
     held: str | None = None
     """Why a run that is due waits for upstream."""
+    unseen: dict[str, float | None] = {}
+    """For each overseen pipeline whose sources can be read: the first change that its own watcher missed, if any."""
+    alarms: dict[AlarmKind, Alarm] = {}
+    """The latest of each kind, which stays once it has ended so that it can be told."""
 
 
 class Halt(Stored):
@@ -60,6 +89,8 @@ class Receipt(Stored):
     timed_out: bool = False
     run_id: str | None = None
     """Set if the DAG has other tasks, which can make the run's state differ from the refresh's."""
+    changed: bool = True
+    """Whether the refresh changed the target."""
 
 
 def watch_spec(dag_id: str, triggers: Sequence[DataTrigger]) -> WatchSpec:
@@ -73,5 +104,14 @@ def watch_spec(dag_id: str, triggers: Sequence[DataTrigger]) -> WatchSpec:
             spec.sources[key], groups[source.name] = watched, [key]
         counts[trigger.kind] += 1
         name = trigger.kind if counts[trigger.kind] == 1 else f"{trigger.kind}_{counts[trigger.kind]}"
-        spec.rules.append(Rule(name, groups, trigger.pacing, trigger.at, trigger.retry))
+        spec.rules.append(
+            Rule(
+                name,
+                groups,
+                trigger.pacing,
+                trigger.at,
+                trigger.retry,
+                expect_change_within=trigger.expect_change_within,
+            )
+        )
     return spec

@@ -14,14 +14,17 @@ from typing import Any, Literal
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from airflow_refresh_provider.timing.durations import Seconds
 from airflow_refresh_provider.timing.pacing import Pacing
 from airflow_refresh_provider.timing.schedules import TimeSchedule
+from airflow_refresh_provider.timing.target_lag import LagPlan
 from airflow_refresh_provider.watching.readings import MOST_ARRIVALS, Fault, Reading, Version
 
 DEFINITION = "(definition)"
 """The key under which a pipeline's fingerprint is watched like a source."""
-Ending = Literal["done", "retry", "park"]
-"""What the runs since a baseline did with its changes."""
+Ending = Literal["done", "no_change", "retry", "park"]
+"""What the runs since a baseline did with its changes. With ``no_change`` they are done too, and the target is as before."""
+_DURATIONS_KEPT = 5
 
 
 class Rule(Struct, frozen=True, omit_defaults=True):
@@ -34,6 +37,8 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     at: TimeSchedule | None = None
     retry: bool = True
     continuous: bool = False
+    lag: LagPlan | None = None
+    expect_change_within: Seconds = 0
 
     @property
     def keys(self) -> list[str]:
@@ -58,6 +63,12 @@ class Pending(Struct):
     last: float
     quiet_at: float
     """The last look that showed none of them."""
+    origin: float | None = None
+    """In a pipeline's target: when the oldest change that they stem from was noticed at the roots of its lineage."""
+
+    @property
+    def oldest(self) -> float:
+        return self.first if self.origin is None else min(self.first, self.origin)
 
 
 class Outage(Struct):
@@ -73,6 +84,15 @@ class Baseline(Struct):
     runs: Runs
     later: dict[str, Pending] = {}
     """Changes since it was taken."""
+    origin: float | None = None
+    """That of its oldest change."""
+
+
+class Delivered(Struct, frozen=True):
+    """The last run that changed the target, by its baseline's time and origin."""
+
+    at: float
+    origin: float
 
 
 class Signal(Struct):
@@ -111,6 +131,18 @@ class Watch(Struct, omit_defaults=True):
     failures: int = 0
     last_start: float | None = None
     last_end: float | None = None
+    changed_at: dict[str, float] = {}
+    """When each source last changed, or was first seen."""
+    delivered: Delivered | None = None
+    durations: list[float] = []
+    """Of the last few successful runs, from the signal to the end. A first load's goes once there is another."""
+    has_only_loaded: bool = False
+    longest_wait: float | None = None
+    """What ``LagPlan`` gave for the pending changes."""
+
+    @property
+    def oldest_change(self) -> float | None:
+        return min((change.oldest for change in self.pending.values()), default=None)
 
     def observe(self, readings: Mapping[str, Reading], now: float) -> None:
         """Take in the latest readings. A source that can't be read keeps its last version."""
@@ -124,13 +156,20 @@ class Watch(Struct, omit_defaults=True):
             if self.seen.get(key) != reading.token:
                 self.seen[key] = reading.token
                 self._note_change(key, now)
+            self.changed_at.setdefault(key, now)
         self._forget_settled()
         if not self.outages and self.seen.keys() <= readings.keys():
             self.seen_at = now
 
     def keep_only(self, keys: set[str]) -> None:
         """Forget sources that are no longer watched."""
-        maps: list[dict[str, Any]] = [*self._version_maps(), self.pending, self.outages, self.accepted_arrivals]
+        maps: list[dict[str, Any]] = [
+            *self._version_maps(),
+            self.pending,
+            self.outages,
+            self.accepted_arrivals,
+            self.changed_at,
+        ]
         for by_source in maps:
             for key in by_source.keys() - keys:
                 del by_source[key]
@@ -182,7 +221,7 @@ class Watch(Struct, omit_defaults=True):
             now, triggers, tables, files[:MOST_ARRIVALS], complete, self.accepted_at, fault, repeats, run_id
         )
         newest = {key: max(folder.arrivals).at for key, folder in folders.items() if folder.arrivals}
-        self.baseline = Baseline(now, dict(self.seen), newest, _from_zero(runs))
+        self.baseline = Baseline(now, dict(self.seen), newest, _from_zero(runs), origin=self.oldest_change)
         return self.signal, self.baseline
 
     def essence(self) -> bytes:
@@ -208,11 +247,16 @@ class Watch(Struct, omit_defaults=True):
         if not self.pending:
             self.baseline = None
         elif old is None or old.later or (old.versions, old.runs) != (self.seen, runs):
-            self.baseline = Baseline(now, dict(self.seen), {}, runs)
+            self.baseline = Baseline(now, dict(self.seen), {}, runs, origin=self.oldest_change)
 
     def _settle(self, ending: Ending | None, now: float) -> None:
         before, signal = self.baseline, self.signal
-        if before and ending == "done":
+        if before and ending in ("done", "no_change"):
+            if signal:
+                kept = [] if self.has_only_loaded else self.durations[1 - _DURATIONS_KEPT :]
+                self.durations, self.has_only_loaded = [*kept, round(now - signal.at, 1)], self.accepted is None
+            if ending == "done" and before.origin is not None:
+                self.delivered = Delivered(before.at, before.origin)
             self.accept(before)
         elif before and signal and ending:
             if signal.fault:
@@ -226,8 +270,10 @@ class Watch(Struct, omit_defaults=True):
         if not self.start_seen:
             self.last_start = now
         self.last_end, self.signal, self.busy, self.start_seen = now, None, False, False
+        self.longest_wait = None
 
     def _note_change(self, key: str, now: float) -> None:
+        self.changed_at[key] = now
         quiet_at = now if self.seen_at is None else self.seen_at
         for changes in (self.pending, *([self.baseline.later] if self.baseline else [])):
             changes.setdefault(key, Pending(now, now, quiet_at)).last = now

@@ -3,13 +3,18 @@
 from collections import Counter, defaultdict
 from math import inf
 
+from airflow_refresh_provider.builders.scheduling import pipeline_watch_spec
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.runtime.definition_folder import blueprints
+from airflow_refresh_provider.stored import digest
 from airflow_refresh_provider.timing.pacing import Pacing
+from airflow_refresh_provider.watching.lag import Lineage
 from airflow_refresh_provider.watching.loop import Watcher
 from airflow_refresh_provider.watching.readings import Fault, Version
 from airflow_refresh_provider.watching.spec import Receipt, Upstream, Watched, WatcherState, WatchSpec
 from airflow_refresh_provider.watching.surroundings import Patience
 from airflow_refresh_provider.watching.watch import Rule, Runs
+from tests.support.definitions import project_of
 
 STEP = 0.25
 
@@ -50,7 +55,7 @@ class Simulation:
         self.starts, self.ended, self.requests = defaultdict(list), Counter(), Counter()
         self._loops, self._requested = {}, {}
         self.runs, self.receipts, self.cleaned_up, self.timing_out = defaultdict(dict), {}, set(), set()
-        self.failing_after_commit = set()
+        self.failing_after_commit, self.filtering, self.read_up_to = set(), set(), {}
 
     def add(self, name, reads, pacing=None, **rule):
         """A pipeline, below those that were added before it and that it reads."""
@@ -62,6 +67,25 @@ class Simulation:
         self.specs[name] = WatchSpec(name, rules, sources, "query", [Upstream(it, True) for it in dict.fromkeys(above)])
         self.restart(name)
         return self
+
+    def add_sql(self, sql):
+        """The pipelines of these definitions, all of which have watchers, under their bare names."""
+        project = project_of(sql, dialect="postgres")
+        assert project.errors == []
+        for blueprint in blueprints(project, project.pipelines):
+            self.specs[blueprint.pipeline.name] = pipeline_watch_spec(blueprint, "pg", "")
+            self.restart(blueprint.pipeline.name)
+        return self
+
+    def pause(self, name):
+        """Airflow ends the watcher of a paused DAG."""
+        self._loops.pop(name)[0].close()
+
+    def state(self, name):
+        return WatcherState.from_json(self.states[name])
+
+    def lag(self, name):
+        return Lineage.of_watchers({name: self.state(name) for name in self.states}, self._loops).lag(name)
 
     def restart(self, name):
         if name in self._loops:
@@ -93,15 +117,17 @@ class Simulation:
 
     def end_run(self, name, state):
         """Returns what its refresh does if it goes on to the end."""
-        run_id, read, baseline = self.active.pop(name)
+        run_id, read, baseline, read_up_to = self.active.pop(name)
         self.runs[name][run_id] = state
         self.ended[name, state] += 1
 
         def finish():
-            if name not in self.timing_out:
-                self.tables[name] = Version(repr(read))
+            changed = name not in self.timing_out | self.filtering and self.tables[name] != Version(digest(read))
+            if changed:
+                self.tables[name] = Version(digest(read))
+                self.read_up_to[name] = read_up_to
             if baseline:
-                self.receipts[name] = Receipt(baseline.at, name in self.timing_out, run_id)
+                self.receipts[name] = Receipt(baseline.at, name in self.timing_out, run_id, changed)
 
         return finish
 
@@ -117,14 +143,21 @@ class Simulation:
         if name in self._requested and name not in self.active and not is_held:
             run_id = self._requested.pop(name) or f"asset_triggered__{self.now:012}"
             read = [self.tables[key] for key in self.specs[name].sources]
-            self.active[name] = run_id, read, WatcherState.from_json(self.states[name]).watch.baseline
+            # The truth about the lag: up to when the roots' commits are in what this run reads.
+            read_up_to = min((self.read_up_to.get(key, self.now) for key in self.specs[name].sources), default=self.now)
+            self.active[name] = run_id, read, self.state(name).watch.baseline, read_up_to
             self.runs[name][run_id] = "running"
             self.starts[name].append(self.now)
 
     async def _watch(self, name):
         spec = self.specs[name]
         watcher = Watcher(
-            spec, await self.load_state(name), _Sources(self, spec.sources), self, lambda: self.now, self.patience
+            spec,
+            await self.load_state(name),
+            _Sources(self, spec.sources | spec.overseen),
+            self,
+            lambda: self.now,
+            self.patience,
         )
         while True:
             signal = await watcher.next_signal()
@@ -172,4 +205,4 @@ class Simulation:
         return {key: self.tables[key] for key in sources}
 
     def held(self, name):
-        return WatcherState.from_json(self.states[name]).held
+        return self.state(name).held

@@ -1,0 +1,65 @@
+"""What is wrong with a whole pipeline, once its views and alterations are applied."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.timing.schedules import OnUpdate
+
+
+def is_watched(pipeline: Pipeline) -> bool:
+    """Whether a watcher, rather than a timetable, starts its runs."""
+    return isinstance(pipeline.schedule, OnUpdate) or (
+        pipeline.schedule is not None and pipeline.options.only_if_changed
+    )
+
+
+def check_pipeline(pipeline: Pipeline) -> None:
+    references = pipeline.query.references
+    streams = [reference for reference in references if reference.stream]
+    if pipeline.kind == "materialized_view" and streams:
+        raise InvalidValue("A materialized view can't read a STREAM. Remove the keyword, or make it a streaming table.")
+    if pipeline.kind == "streaming_table" and (not streams or any(ref.source.kind == "unknown" for ref in streams)):
+        raise InvalidValue(
+            "A streaming table needs a table or read_files(...) to stream from. Use a materialized view."
+        )
+    if len({reference.source for reference in streams}) > len({reference.source.key for reference in streams}):
+        raise InvalidValue("The same files are streamed twice with different options. Use the same, or two tables.")
+    if any(reference.skip_change_commits and not reference.stream for reference in references):
+        raise InvalidValue("SKIPCHANGECOMMITS applies to the stream of a streaming table. Remove it here.")
+    if pipeline.options.target_lag and pipeline.schedule and not isinstance(pipeline.schedule, OnUpdate):
+        raise InvalidValue("'refresh.target_lag' decides when it runs, and so does its SCHEDULE. Keep one of them.")
+    if is_watched(pipeline) and (cause := why_unwatchable(pipeline)):
+        raise InvalidValue(
+            f"{cause} Name the tables to watch in the property 'refresh.sources', or use a plain SCHEDULE."
+        )
+
+
+def why_unwatchable(pipeline: Pipeline) -> str | None:
+    watched = [source for group in pipeline.trigger_groups.values() for source in group]
+    if not watched:
+        return "The query reads no table, so no update could ever start it."
+    unknown = [source for source in watched if source.kind == "unknown" and not pipeline.options.sources]
+    return f"{unknown[0].name} can't be probed for updates." if unknown else None
+
+
+def option_warnings(pipeline: Pipeline) -> list[str]:
+    options = pipeline.options
+    given: Mapping[str, object] = {}
+    if not is_watched(pipeline):
+        given = {
+            "wait_after_last_change": options.wait_after_last_change,
+            "max_wait": options.max_wait,
+            "condition": options.condition != "ANY_UPDATED",
+            "backup_schedule": options.backup_schedule,
+            "target_lag": options.target_lag,
+            "expect_change_within": options.expect_change_within,
+        }
+    warnings = [f"'refresh.{name}' has no effect without TRIGGER ON UPDATE." for name, value in given.items() if value]
+    if options.moved_source:
+        warnings.append(
+            "'refresh.moved_source' would decide later moves too. Remove it once the pipeline has refreshed."
+        )
+    return warnings

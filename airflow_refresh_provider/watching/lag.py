@@ -1,0 +1,85 @@
+"""A pipeline's lag: the age of the oldest change, at the roots of its lineage, that its target doesn't hold.
+
+It is read from the watchers' states alone. Each pending change carries its origin, which is handed down the chain.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from airflow_refresh_provider.watching.spec import WatcherState
+from airflow_refresh_provider.watching.watch import Watch
+
+
+class Lag(NamedTuple):
+    since: float | None = None
+    """When the oldest change that is known of was noticed."""
+    holder: str | None = None
+    """The pipeline that has yet to read that change."""
+    unwatched: str | None = None
+    """A pipeline whose sources nobody can see, and which may therefore hold older changes."""
+
+    def seconds(self, now: float) -> float | None:
+        if self.unwatched:
+            return None
+        return 0 if self.since is None else max(round(now - self.since, 1), 0.1)
+
+
+def origin_in(parent: Watch, read_at: float | None) -> float | None:
+    """The origin of what a pipeline has written to its target since someone read that at ``read_at``."""
+    origins = [parent.baseline.origin] if parent.baseline else []
+    if parent.delivered and parent.delivered.at > (read_at or 0):
+        origins.append(parent.delivered.origin)
+    return min((origin for origin in origins if origin is not None), default=None)
+
+
+class Lineage:
+    """``parents`` has, for each pipeline, those whose targets it reads. ``live`` are those whose watchers are running."""
+
+    def __init__(
+        self, states: Mapping[str, WatcherState], parents: Mapping[str, Collection[str]], live: Collection[str]
+    ) -> None:
+        self._states, self._parents, self._live = states, parents, live
+        self._lags: dict[str, Lag] = {}
+        self._unseen: dict[str, list[float]] = defaultdict(list)
+        self._overseen: set[str] = set()
+        for dag_id, state in states.items():
+            for above, since in state.unseen.items():
+                self._unseen[above] += [] if since is None else [since]
+            if dag_id in live:
+                self._overseen.update(state.unseen)
+
+    @classmethod
+    def of_watchers(cls, states: Mapping[str, WatcherState], live: Collection[str]) -> Lineage:
+        return cls(states, {dag_id: state.spec.parents.values() for dag_id, state in states.items()}, live)
+
+    def lag(self, dag_id: str) -> Lag:
+        # Without recursion, since a chain can be longer than the stack is deep. Hand-written DAGs can form cycles.
+        stack, entered = [dag_id], set()
+        while stack:
+            current, parents = stack[-1], self._parents.get(stack[-1], ())
+            if current not in self._lags and current not in entered:
+                entered.add(current)
+                stack += [parent for parent in parents if parent not in entered]
+                continue
+            if stack.pop() not in self._lags:
+                lags = [*(self._lags[parent] for parent in parents if parent in self._lags), self._own(current)]
+                oldest = min(
+                    (lag for lag in lags if lag.since is not None), key=lambda lag: lag.since or 0, default=Lag()
+                )
+                unwatched = next((lag.unwatched for lag in lags if lag.unwatched), None)
+                self._lags[current] = oldest._replace(unwatched=unwatched)
+        return self._lags[dag_id]
+
+    def _own(self, dag_id: str) -> Lag:
+        if (state := self._states.get(dag_id)) is None or not state.spec.sources:
+            return Lag(unwatched=dag_id)
+        watch = state.watch
+        times = [since for since in self._unseen[dag_id] if since >= (watch.accepted_at or 0)]
+        times += [change.oldest for change in watch.pending.values()]
+        if times:  # Whatever nobody sees is newer.
+            return Lag(min(times), dag_id)
+        is_seen = not watch.outages if dag_id in self._live else dag_id in self._overseen
+        return Lag() if is_seen and watch.accepted is not None else Lag(unwatched=dag_id)

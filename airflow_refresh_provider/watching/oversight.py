@@ -1,0 +1,107 @@
+"""What a watcher learns from the other pipelines of its lineage: where changes began, and how long they may wait."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from math import inf
+
+from airflow_refresh_provider.watching.lag import Lag, Lineage, origin_in
+from airflow_refresh_provider.watching.readings import Reading, Version
+from airflow_refresh_provider.watching.spec import WatcherState
+from airflow_refresh_provider.watching.surroundings import Deployment
+
+_HEAD_START = 2
+"""For a pipeline upstream to notice a change itself."""
+_SPACING = 10
+_LONGEST_PAUSE = 300
+
+
+class Oversight:
+    """It asks for other watchers' states only after something has changed, or while something upstream is behind."""
+
+    def __init__(self, state: WatcherState, deployment: Deployment) -> None:
+        self._state, self._spec, self._watch, self._deployment = state, state.spec, state.watch, deployment
+        self._overseen = [it.dag_id for it in self._spec.upstream if it.is_overseen]
+        state.unseen = {dag_id: since for dag_id, since in state.unseen.items() if dag_id in self._overseen}
+        self._spacing = min(_SPACING, (self._spec.target_lag or inf) / 4)
+        self._readings: dict[str, Reading] = {}
+        self._stirred: dict[str, float] = {}
+        """When each overseen source first changed since the last review."""
+        self._others: dict[str, WatcherState] = {}
+        self._reviewed_at = -inf
+        self.review_at = inf
+
+    def observe(self, readings: Mapping[str, Reading], now: float) -> None:
+        for key in self._spec.overseen.keys() & readings.keys():
+            if readings[key] != self._readings.get(key):
+                self._readings[key] = readings[key]
+                self._stirred.setdefault(key, now)
+                self.review_at = min(self.review_at, max(now + _HEAD_START, self._reviewed_at + self._spacing))
+
+    async def prepare(self) -> None:
+        """Work out what a decision on the pending changes needs."""
+        await self._trace_origins()
+        plan = self._spec.rules[0].lag if self._spec.rules else None
+        if plan and plan.hops and self._watch.pending and self._watch.longest_wait is None:
+            states = await self._load(hop.name for hop in plan.hops[1:]) | {self._spec.dag_id: self._state}
+            durations = {dag_id: max(state.watch.durations, default=0) for dag_id, state in states.items()}
+            self._watch.longest_wait = plan.longest_wait(durations)
+        elif not self._watch.pending:
+            self._watch.longest_wait = None
+
+    async def _trace_origins(self) -> None:
+        watch, baseline = self._watch, self._watch.baseline
+        batches = [(watch.pending, watch.accepted_at), *([(baseline.later, baseline.at)] if baseline else [])]
+        for key, dag_id in self._spec.parents.items():
+            untraced = [(it[key], read_at) for it, read_at in batches if key in it and it[key].origin is None]
+            parent = await self._deployment.load_state(dag_id) if untraced else None
+            for change, read_at in untraced:
+                origins = [change.first, origin_in(parent.watch, read_at) if parent else None]
+                if parent and (missed := self._missed_by(parent)) and parent.watch.baseline:
+                    origins.append(missed)
+                change.origin = min(origin for origin in origins if origin is not None)
+
+    async def review(self, now: float) -> None:
+        """Compare the overseen sources with what their own watchers have seen."""
+        self._others = await self._load(self._overseen)
+        for dag_id in self._overseen:
+            other = self._others.get(dag_id)
+            versions = {key: self._readings.get(key) for key in other.spec.sources} if other else {}
+            if other is None or not all(isinstance(version, Version) for version in versions.values()):
+                self._state.unseen.pop(dag_id, None)
+                continue
+            seen, looked_at = other.watch.seen, max(other.watch.seen_at or 0, other.watch.accepted_at or 0)
+            missed = [
+                max(self._stirred.get(key, now), looked_at)
+                for key, version in versions.items()
+                if isinstance(version, Version)
+                and version.token != seen.get(key)
+                and not version.adds_nothing_to(seen.get(key, ""))
+            ]
+            self._state.unseen[dag_id] = self._missed_by(other) or min(missed, default=None)
+        self._stirred, self._reviewed_at = {}, now
+        self.review_at = self._next_review(now)
+
+    def lag(self) -> Lag:
+        """With the states upstream as the last review found them."""
+        states = self._others | {self._spec.dag_id: self._state}
+        return Lineage.of_watchers(states, states).lag(self._spec.dag_id)
+
+    def is_reviewed_since(self, moment: float) -> bool:
+        return not self._overseen or self._reviewed_at >= moment
+
+    def _missed_by(self, other: WatcherState) -> float | None:
+        """A change that it missed stays on record until one of its runs has read it."""
+        since = self._state.unseen.get(other.spec.dag_id)
+        return since if since is not None and since >= (other.watch.accepted_at or 0) else None
+
+    def _next_review(self, now: float) -> float:
+        times = [since for since in self._state.unseen.values() if since is not None]
+        if self._spec.target_lag:
+            times += [since for other in self._others.values() if (since := other.watch.oldest_change) is not None]
+        if len(self._others) < len(self._overseen):  # A watcher that hasn't started yet.
+            times.append(min(self._watch.changed_at.values(), default=now))
+        return now + min(max((now - min(times)) / 10, self._spacing), _LONGEST_PAUSE) if times else inf
+
+    async def _load(self, dag_ids: Iterable[str]) -> dict[str, WatcherState]:
+        return {dag_id: state for dag_id in dag_ids if (state := await self._deployment.load_state(dag_id))}
