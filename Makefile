@@ -13,7 +13,7 @@ demo: $(VENV)/.lakehouse
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow" $(ARGS)
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.dev $(VENV)/.dev-fab
 	$(BIN)/pytest -m slow $(ARGS)
 
 # Other versions come from conda-forge, with micromamba.

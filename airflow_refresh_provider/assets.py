@@ -22,6 +22,8 @@ SCHEME = "x-refresh://"
 LAKEHOUSE = "lakehouse"
 TAG = "refresh"
 TASK_ID = "refresh"
+CAUSE_KEY = "refresh_cause"
+"""The XCom in which a failed task leaves its error, for ``why`` and the page."""
 STAND_IN_PREFIX = "refresh_error."
 HEALTH_PREFIX = "refresh_health."
 _DAGS = "_dags"
@@ -48,6 +50,12 @@ def _uri(owner: str, name: str) -> str:
 
 def name_in(uri: str) -> str:
     return unquote(uri.rpartition("/")[2])
+
+
+def owner_in(uri: str) -> str | None:
+    """The connection of a source's or a target's asset. None for the lakehouse."""
+    owner = unquote(uri.removeprefix(SCHEME).partition("/")[0])
+    return None if owner == LAKEHOUSE else owner
 
 
 def dag_asset_uri(dag_id: str) -> str:

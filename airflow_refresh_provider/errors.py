@@ -61,3 +61,14 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no choice is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+class BrokenExpectation(QueryError):
+    """Rows broke an expectation that fails the refresh."""
+
+    def __init__(self, expectation: str, message: str) -> None:
+        super().__init__(message)
+        self.expectation = expectation
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.expectation, str(self))

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
 
-from airflow_refresh_provider import compat
+from airflow_refresh_provider import compat, preloading
 from airflow_refresh_provider.performance import ManualFirst
 from airflow_refresh_provider.runtime.changes import MACROS
 from airflow_refresh_provider.timetables.ticks import EveryTimetable, QuartzTimetable, TicksTimetable
@@ -21,5 +21,6 @@ class RefreshPlugin(AirflowPlugin):
     timetables = [QuartzTimetable, EveryTimetable, TicksTimetable, TriggeredTimetable]
     priority_weight_strategies = [ManualFirst]
     macros = MACROS
+    listeners = [preloading]
     fastapi_apps = [{"name": "Refresh", "url_prefix": PREFIX, "app": LazyApp()}]
     external_views = [{"name": "Refresh", "href": f"{_ROOT}{PREFIX}/", "destination": "nav", "url_route": "refresh"}]

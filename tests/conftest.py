@@ -11,6 +11,8 @@ for name in [name for name in os.environ if name.startswith(("AIRFLOW_", "AWS_")
     del os.environ[name]
 os.environ.update(AIRFLOW_HOME=_home.name, AIRFLOW__CORE__LOAD_EXAMPLES="False", AWS_EC2_METADATA_DISABLED="true")
 
+OWN_AIRFLOWS = ("deployments", "resilience")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -48,11 +50,11 @@ def pg(postgres):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name in ("e2e", "resilience"):
+        if item.path.parent.name in ("e2e", *OWN_AIRFLOWS):
             item.add_marker(pytest.mark.xdist_group("airflow"))
         elif {"postgres", "pg"} & {*item.fixturenames} or "postgres" in item.name.lower():
             item.add_marker(pytest.mark.postgres)
-        if item.path.parent.name == "resilience":
+        if item.path.parent.name in OWN_AIRFLOWS:
             item.add_marker(pytest.mark.slow)
 
 

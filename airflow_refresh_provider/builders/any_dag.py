@@ -13,7 +13,7 @@ from airflow.timetables.base import Timetable
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.builders.health import health_dag, notify_of_health
-from airflow_refresh_provider.builders.notifications import Audience
+from airflow_refresh_provider.builders.notifications import Audience, keep_causes
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.run_dates import DATE_NAME, dates_in_function, dates_in_templates, lacking_dates
 from airflow_refresh_provider.model.triggers import AssetUpdate, Continuous, DataTrigger, TimeTrigger, Trigger
@@ -107,6 +107,7 @@ def _complete(dag_id: str, has_ticks: bool, health: DAG | None, dag: DAG) -> Non
         )
     if health and not health.tasks[0].on_failure_callback:
         notify_of_health(health, Audience.of(dag), dag_id)
+    keep_causes(dag)
     for task in dag.tasks:
         if dates := _dates_used(task):
             warnings.warn(f"{dag_id}.{task.task_id}: {lacking_dates(dates)}", stacklevel=1)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from airflow_refresh_provider import compat, settings
+from airflow_refresh_provider.assets import CAUSE_KEY, TASK_ID
 from airflow_refresh_provider.definitions.properties import is_address
 from airflow_refresh_provider.model.pipeline import Event
 from airflow_refresh_provider.runtime import connections
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 Notifier = Callable[[Any], object]
+_LONGEST_CAUSE = 1000
 _VERBS: dict[Event, str] = {"start": "started", "success": "succeeded", "failure": "failed"}
 
 
@@ -53,13 +55,18 @@ class Audience:
         return event in self.addresses and bool(self.addresses[event] or self.notifiers)
 
 
-def _add_callback(owner: Any, attribute: str, callback: Notifier) -> None:
+def _callbacks(owner: Any, attribute: str) -> list[Notifier]:
     existing = getattr(owner, attribute) or []
-    setattr(owner, attribute, [*(existing if isinstance(existing, list) else [existing]), callback])
+    return existing if isinstance(existing, list) else [existing]
+
+
+def _add_callback(owner: Any, attribute: str, callback: Notifier) -> None:
+    setattr(owner, attribute, [*_callbacks(owner, attribute), callback])
 
 
 def notify(dag: DAG, audience: Audience) -> None:
     """For a DAG that has all of its tasks."""
+    keep_causes(dag)
     tell = partial(_tell, audience, dag.dag_id)
     if audience.hears("start") and dag.roots:
         _add_callback(min(dag.roots, key=lambda task: task.task_id), "on_execute_callback", partial(tell, "start"))
@@ -76,6 +83,18 @@ def notify(dag: DAG, audience: Audience) -> None:
                 lambda context: context.get("reason") == "timed_out" and tell("failure", context),
             )
             dag.has_on_failure_callback = True
+
+
+def keep_causes(dag: DAG) -> None:
+    """Airflow stores a task's error only in its log."""
+    for task in dag.tasks:
+        if task.task_id != TASK_ID and _keep_cause not in _callbacks(task, "on_failure_callback"):
+            _add_callback(task, "on_failure_callback", _keep_cause)
+
+
+def _keep_cause(context: Any) -> None:
+    if isinstance(error := context.get("exception"), BaseException):
+        context["ti"].xcom_push(CAUSE_KEY, connections.describe_error(error)[:_LONGEST_CAUSE])
 
 
 def notify_of_task(task: Any, audience: Audience, about: str) -> None:

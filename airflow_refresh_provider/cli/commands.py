@@ -35,6 +35,13 @@ def get_cli_commands() -> list[object]:
     conn_id = arg(("--conn-id",), help="The connection that queries run on. By default, the embedded lakehouse")
     full = arg(("--full",), action="store_true", help="Rebuild even if nothing changed")
     name = arg(("name",), metavar="NAME", help="A pipeline or a DAG. The end of its name is enough")
+    target = arg(("name",), metavar="NAME", help="A table that a pipeline made. The end of its name is enough")
+    select = arg(
+        ("--select",),
+        action="append",
+        metavar="NAME",
+        help="Only this pipeline. +NAME adds those upstream, and NAME+ those downstream",
+    )
     days = arg(("--days",), type=float, default=7, help="How far back to look (default 7)")
 
     def limit(default: int) -> object:
@@ -68,10 +75,33 @@ def get_cli_commands() -> list[object]:
             [
                 *definitions,
                 full,
-                arg(("--select",), action="append", metavar="NAME", help="Refresh only this pipeline"),
+                select,
             ],
             "dags/sql",
             "dags/sql --select daily_revenue --full",
+            "dags/sql --select +daily_revenue",
+        ),
+        _command(
+            "plan",
+            "targets.plan",
+            "Say what deploying these definitions would build, rebuild, leave orphaned or break, and write nothing",
+            [*definitions, select],
+            "dags/sql",
+            "dags/sql --select sales+",
+        ),
+        _command(
+            "rename",
+            "targets.rename",
+            "Rename a target, and keep its rows and its place in its sources",
+            [target, arg(("new_name",), metavar="NEW", help="With no schema, it stays in its own"), conn_id, output],
+            "shop.silver.sales paid_orders",
+        ),
+        _command(
+            "drop",
+            "targets.drop",
+            "Remove a target with its checkpoint and state, after asking",
+            [target, conn_id, arg(("-y", "--yes"), action="store_true", help="Don't ask"), output],
+            "shop.gold.best_sellers",
         ),
         _command("list", "operate.list_all", "List pipelines and triggered DAGs", [output], "", "--output json"),
         _command(
@@ -117,7 +147,11 @@ def get_cli_commands() -> list[object]:
             "savings",
             "reports.savings",
             "Report the work that was skipped, and estimate the runs avoided",
-            [days, arg(("--cron",), help="The schedule to estimate against (default: every 5 minutes)"), output],
+            [
+                days,
+                arg(("--cron",), help="The schedule to estimate against (default: each DAG's own former one)"),
+                output,
+            ],
             "",
             "--cron '0 * * * *'",
         ),

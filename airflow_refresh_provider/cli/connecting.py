@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 
 from airflow_refresh_provider import settings
@@ -11,13 +11,12 @@ from airflow_refresh_provider.definitions.checks import is_watched
 from airflow_refresh_provider.definitions.jobs.job import Job
 from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project
-from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.registry import open_probe
-from airflow_refresh_provider.errors import NoFilesYet, SourceError, SourceMissing
-from airflow_refresh_provider.model.pipeline import Pipeline, Place
+from airflow_refresh_provider.engines.registry import open_engine, open_probe
+from airflow_refresh_provider.errors import NoFilesYet, SourceError
+from airflow_refresh_provider.model.pipeline import Place
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.model.triggers import DataTrigger
-from airflow_refresh_provider.refresh.reading import try_plan
+from airflow_refresh_provider.refresh.rehearsal import rehearse
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.watching.readings import Fault
 
@@ -25,14 +24,17 @@ from airflow_refresh_provider.watching.readings import Fault
 def check_connections(project: Project, jobs: Sequence[Job], conn_id: str | None) -> None:
     """Adds to the project's errors and warnings."""
     watchers: dict[str, Place] = {}
+    rehearsed = try_queries(project, conn_id)
     for pipeline in project.pipelines.values():
-        faults = _plan(project, pipeline, conn_id)
+        faults = []
+        if isinstance(error := rehearsed[pipeline.name], NoFilesYet):
+            project.warnings.append(Problem(pipeline.place, f"Its query can't be tried yet: {error}"))
+        elif isinstance(error, Exception):
+            faults.append(connections.describe_error(error))
         if is_watched(pipeline):
             watchers[dag_id_for(pipeline.name)] = pipeline.place
-            watched = [
-                source for group in pipeline.trigger_groups.values() for source in group if source.kind != "unknown"
-            ]
-            faults += _probe([source for source in watched if source.name not in project.pipelines], conn_id)
+            made_here = project.parent_keys[pipeline.name].values()
+            faults += _probe([source for source in pipeline.watched_sources if source.name not in made_here], conn_id)
         project.errors += [Problem(pipeline.place, fault) for fault in dict.fromkeys(faults)]
     for job in jobs:
         for trigger in job.triggers:
@@ -53,17 +55,13 @@ def _check_extra(project: Project, conn_id: str) -> None:
             project.warnings.append(Problem(place, f"{message} Move that to [refresh] connections."))
 
 
-def _plan(project: Project, pipeline: Pipeline, conn_id: str | None) -> list[str]:
+def try_queries(project: Project, conn_id: str | None) -> Mapping[str, object]:
+    """Each pipeline's columns, or its error."""
     try:
-        try_plan(connections.environment(conn_id), pipeline, Cancellation(settings.seconds("probe_timeout")))
+        engine = open_engine(connections.environment(conn_id))
     except Exception as error:
-        is_unbuilt = isinstance(error, SourceMissing) and any(
-            str(error).startswith(f"{name} ") for name in project.parents[pipeline.name]
-        )
-        if not is_unbuilt and not isinstance(error, NoFilesYet):
-            return [connections.describe_error(error)]
-        project.warnings.append(Problem(pipeline.place, f"Its query can't be tried yet: {error}"))
-    return []
+        return dict.fromkeys(project.pipelines, error)
+    return rehearse(project, engine, settings.seconds("probe_timeout"))
 
 
 def _probe(sources: Sequence[Source], conn_id: str | None) -> Iterator[str]:
@@ -81,7 +79,10 @@ def _check_triggerers(project: Project, watchers: dict[str, Place]) -> None:
 
     place = min(watchers.values())
     try:
-        services, running = metadata.services(), {dag.dag_id for dag in metadata.managed_dags() if dag.has_trigger}
+        services, running = (
+            metadata.services(),
+            {dag.dag_id for dag in metadata.managed_dags() if dag.has_trigger and dag.is_deployed},
+        )
     except metadata.DatabaseUnavailable as error:
         project.warnings.append(Problem(place, f"The triggerer wasn't checked. {error}"))
         return

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from airflow_refresh_provider import settings
+from airflow_refresh_provider.cli.orphans import orphan_warnings
 from airflow_refresh_provider.cli.output import note, say, show
 from airflow_refresh_provider.definitions.jobs.documents import SUFFIXES, looks_like_a_job
 from airflow_refresh_provider.definitions.jobs.reader import JobOptions, read_jobs
@@ -17,9 +19,10 @@ from airflow_refresh_provider.definitions.loading import find_files, load_projec
 from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.folders import is_remote
 from airflow_refresh_provider.engines.protocols import Engine
-from airflow_refresh_provider.engines.registry import open_engine
-from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.engines.registry import open_engine, open_keeper
+from airflow_refresh_provider.errors import InvalidValue, RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.triggers import describe_trigger
 from airflow_refresh_provider.refresh.outcome import failure_report
@@ -41,7 +44,7 @@ def _job_files(paths: list[str]) -> list[str]:
     return sorted({file for file in found if file in paths or looks_like_a_job(file)})
 
 
-def _load(args: Namespace, job_files: Sequence[str] = ()) -> Project:
+def load(args: Namespace, job_files: Sequence[str] = ()) -> Project:
     paths = [path for path in args.paths if path not in job_files]
     project = load_project(paths, make_parser(args.conn_id, args.dialect, _variables(args))) if paths else Project()
     if not project.contents and not job_files:
@@ -68,7 +71,7 @@ def _unheard(pipelines: list[Pipeline]) -> list[Problem]:
 
 
 def check(args: Namespace) -> bool:
-    project = _load(args, job_files := _job_files(args.paths))
+    project = load(args, job_files := _job_files(args.paths))
     pipelines = sorted(project.pipelines.values(), key=lambda pipeline: pipeline.place)
     options = JobOptions(_variables(args), args.target, args.conn_id)
     # Several files of a bundle may have a part in one job.
@@ -83,6 +86,10 @@ def check(args: Namespace) -> bool:
         from airflow_refresh_provider.cli.connecting import check_connections
 
         check_connections(project, good_jobs, args.conn_id)
+    # Without --connect nothing leaves this machine, but a lakehouse that is on it can be looked at.
+    if project.pipelines and (args.connect or not (args.conn_id or is_remote(settings.lakehouse()))):
+        with suppress(RefreshError), open_keeper(connections.environment(args.conn_id)) as keeper:
+            project.warnings += orphan_warnings(project, keeper, args.conn_id)
     report = {
         "pipelines": [
             {
@@ -136,10 +143,10 @@ def check(args: Namespace) -> bool:
 
 
 def apply(args: Namespace) -> bool:
-    project = _load(args)
+    project = load(args)
     for problem in project.errors:
         note(f"{problem.place}: error: {problem.message}")
-    selected = {project.find(name).name for name in args.select or ()}
+    selected = project.select(args.select or ())
     engine = open_engine(connections.environment(args.conn_id))
     results: dict[str, dict[str, Any]] = {}
     for name, pipeline in project.pipelines.items():

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import getpass
+import math
 import time
 from argparse import Namespace
 
 from airflow_refresh_provider.assets import TASK_ID
 from airflow_refresh_provider.cli.output import note, say, show
-from airflow_refresh_provider.compat import metadata
+from airflow_refresh_provider.compat import metadata, runs
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.status import actions, details, overview
-from airflow_refresh_provider.timing.durations import describe_duration
+from airflow_refresh_provider.timing.durations import describe_age, describe_duration
 
 _STOP_PATIENCE = 30
 
 
 def list_all(args: Namespace) -> None:
     rows = [status.summary() for status in overview.statuses()]
-    columns = ("name", "kind", "schedule", "last_outcome", "last_refreshed", "why")
-    show(rows, args.output, [{column: row[column] for column in columns} for row in rows])
+    columns = ("name", "kind", "schedule", "last_outcome", "last_refreshed", "lag", "why")
+    shown = [{**row, "lag": _describe_lag(row["lag_seconds"])} for row in rows]
+    show(rows, args.output, [{column: row[column] for column in columns} for row in shown])
     if not rows:
         note("Airflow has no pipelines or triggered DAGs yet.")
+
+
+def _describe_lag(seconds: float | None) -> str:
+    return "unknown" if seconds is None else describe_age(math.ceil(seconds)) if seconds else "0"
 
 
 def describe(args: Namespace) -> None:
@@ -38,6 +44,9 @@ def describe(args: Namespace) -> None:
             for rule in described["expectations"]
         )
     if args.output == "table":
+        target_lag = described.pop("target_lag_seconds")
+        described["lag"] = _describe_lag(described.pop("lag_seconds"))
+        described["target_lag"] = target_lag and describe_duration(target_lag)
         described = {
             key.replace("_", " ").title(): value for key, value in described.items() if value not in (None, "", [])
         }
@@ -45,13 +54,13 @@ def describe(args: Namespace) -> None:
 
 
 def history(args: Namespace) -> None:
-    runs = details.history(status := overview.find(args.name), limit=args.limit)
+    found = details.history(status := overview.find(args.name), limit=args.limit)
     show(
-        runs,
+        found,
         args.output,
-        [{key: value for key, value in run.items() if key not in ("run_id", "state")} for run in runs],
+        [{key: value for key, value in run.items() if key not in ("run_id", "state")} for run in found],
     )
-    if not runs:
+    if not found:
         note(f"{status.name} has no runs yet: {status.answer.why}.")
 
 
@@ -60,7 +69,7 @@ def why(args: Namespace) -> None:
     if args.output == "table":
         say(summary["why"])
     else:
-        show({key: summary[key] for key in ("name", "state", "why", "next_run")}, args.output)
+        show({key: summary[key] for key in ("name", "state", "why", "next_run", "lag_seconds", "held_by")}, args.output)
 
 
 def run(args: Namespace) -> bool:
@@ -73,13 +82,13 @@ def run(args: Namespace) -> bool:
     started, shown = time.monotonic(), None
     try:
         while True:
-            found = metadata.history(status.name, limit=1, run_id=run_id)
+            found = runs.history(status.name, limit=1, run_id=run_id)
             if not found:
                 raise RefreshError(f"The run {run_id} was deleted.")
-            if not args.wait or found[0].state not in metadata.ACTIVE:
+            if not args.wait or found[0].state not in runs.ACTIVE:
                 break
             tasks = ", ".join(
-                f"{task} {state}" for task, state in metadata.task_states(status.name, run_id).items() if state
+                f"{task} {state}" for task, state in runs.task_states(status.name, run_id).items() if state
             )
             if (progress := tasks or found[0].state) != shown:
                 note(f"{time.monotonic() - started:5.1f} s  {(shown := progress)}")
@@ -105,8 +114,8 @@ def stop(args: Namespace) -> None:
 def _finished_first(dag_id: str, run_id: str) -> bool:
     """A task learns of a stop at its next heartbeat, and then reports what it did."""
     deadline = time.monotonic() + _STOP_PATIENCE
-    has_started = metadata.has_started(dag_id, run_id, TASK_ID)
-    while has_started and (found := metadata.history(dag_id, limit=1, run_id=run_id)):
+    has_started = runs.has_started(dag_id, run_id, TASK_ID)
+    while has_started and (found := runs.history(dag_id, limit=1, run_id=run_id)):
         if found[0].report:
             return found[0].refreshed
         if time.monotonic() > deadline:

@@ -23,13 +23,14 @@ def advise(args: Namespace) -> None:
 
 
 def savings(args: Namespace) -> None:
-    report = saved.savings(overview.statuses(), args.days, args.cron or saved.DEFAULT_CRON)
+    report = saved.savings(overview.statuses(), args.days, args.cron)
     show(report, args.output, report["pipelines"])
     if args.output == "table":
         say(
             f"\nMeasured over {args.days:g} days: {report['no_change_runs']:,} of {report['runs']:,} runs found no change,"
         )
         say(f"and {report['rows_spared']:,} rows were not written again.")
-        say(
-            f"An estimate: {report['estimated_runs_avoided']:,} runs avoided, against the cron '{report['estimated_against']}'."
-        )
+        if against := report["estimated_against"]:
+            say(f"An estimate: {report['estimated_runs_avoided']:,} runs avoided, against {against}.")
+        else:
+            say("No triggered DAG had a schedule before, so there is no estimate of runs avoided. Pass --cron for one.")

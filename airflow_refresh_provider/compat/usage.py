@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from airflow.models.dag import DagModel
 from airflow.models.dagcode import DagCode
@@ -14,6 +14,8 @@ from sqlalchemy import BigInteger, case, cast, func, select
 
 from airflow_refresh_provider.assets import TASK_ID
 from airflow_refresh_provider.compat.metadata import session
+
+_FORMER_RUNS = 200
 
 
 class Load(NamedTuple):
@@ -43,11 +45,40 @@ def scheduled_load(since: datetime) -> list[Load]:
         return [Load(dag_id, summary, count, *worked.get(dag_id, (0.0, 0))) for dag_id, summary, count in counted]
 
 
-def run_counts(since: datetime) -> dict[str, tuple[int, datetime]]:
-    """Each DAG's runs since then, and when its first run ever was."""
-    query = select(DagRun.dag_id, func.count(case((DagRun.run_after >= since, 1))), func.min(DagRun.run_after))
+class RunCount(NamedTuple):
+    runs: int
+    first_triggered: datetime | None
+    had_schedule: bool
+    """Whether it had a scheduled run before that."""
+
+
+def run_counts(since: datetime) -> dict[str, RunCount]:
+    def first(kind: str) -> Any:
+        return func.min(case((DagRun.run_type == kind, DagRun.run_after)))
+
+    query = select(
+        DagRun.dag_id, func.count(case((DagRun.run_after >= since, 1))), first("asset_triggered"), first("scheduled")
+    )
     with session() as db:
-        return {dag_id: (count, first) for dag_id, count, first in db.execute(query.group_by(DagRun.dag_id))}
+        return {
+            dag_id: RunCount(count, triggered, bool(triggered and scheduled and scheduled < triggered))
+            for dag_id, count, triggered, scheduled in db.execute(query.group_by(DagRun.dag_id))
+        }
+
+
+def runs_since(dag_id: str, since: datetime) -> int:
+    with session() as db:
+        return db.scalar(select(func.count()).where(DagRun.dag_id == dag_id, DagRun.run_after >= since)) or 0
+
+
+def former_spacing(dag_id: str, before: datetime) -> float | None:
+    """The mean time between its last scheduled runs. None if it had fewer than two."""
+    query = select(DagRun.run_after).where(
+        DagRun.dag_id == dag_id, DagRun.run_type == "scheduled", DagRun.run_after < before
+    )
+    with session() as db:
+        times = db.scalars(query.order_by(DagRun.run_after.desc()).limit(_FORMER_RUNS)).all()
+    return (times[0] - times[-1]).total_seconds() / (len(times) - 1) if len(times) > 1 else None
 
 
 def refresh_totals(since: datetime) -> dict[str, tuple[int, int]]:

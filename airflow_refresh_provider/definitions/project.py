@@ -52,6 +52,19 @@ class Project:
             queue += new
         return queue
 
+    def select(self, selectors: Iterable[str]) -> set[str]:
+        """``name`` is that pipeline, ``+name`` adds all upstream of it, and ``name+`` all downstream."""
+        selected = set()
+        for selector in selectors:
+            name = self.find(selector if selector in self.pipelines else selector.strip("+")).name
+            below = {name}
+            if selector.endswith("+") and selector != name:
+                for other, parents in self.parents.items():
+                    if below.intersection(parents):
+                        below.add(other)
+            selected |= below | set(self.ancestors(name) if selector.startswith("+") and selector != name else ())
+        return selected
+
     def find(self, name: str) -> Pipeline:
         """A pipeline by its name, or by the end of its name."""
         return self.pipelines[match_name(name, self.pipelines)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -95,6 +96,15 @@ class Folder:
         with suppress(FileNotFoundError):
             os.remove(f"{self.location}/{name}")
 
+    def remove_all(self, subfolder: str = "") -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(f"{self.location}/{subfolder}")
+
+    def move_to(self, other: Folder) -> None:
+        """To a folder of the same store that doesn't exist yet."""
+        os.makedirs(os.path.dirname(other.location), exist_ok=True)
+        os.rename(self.location, other.location)
+
     def walk(self, skip: re.Pattern[str]) -> Iterator[FileInfo]:
         """Every file below, but for names that match ``skip``. Raises ``FileNotFoundError`` if there is no folder."""
         folders, visited = [""], set()
@@ -156,6 +166,18 @@ class RemoteFolder(Folder):
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self.filesystem.rm_file(f"{self._path}/{name}")
+
+    def remove_all(self, subfolder: str = "") -> None:
+        for path in self._fresh().find(f"{self._path}/{subfolder}".rstrip("/")):
+            self.filesystem.rm_file(path)
+
+    def move_to(self, other: Folder) -> None:
+        """A store can only copy. The log arrives last and leaves first, so neither folder is ever a table that lacks files."""
+        names = [path[len(self._path) + 1 :] for path in self._fresh().find(self._path)]
+        for name in sorted(names, key=lambda name: (name.startswith("_delta_log/"), name)):
+            self.filesystem.cp_file(f"{self._path}/{name}", f"{cast('RemoteFolder', other)._path}/{name}")
+        self.remove_all("_delta_log")
+        self.remove_all()
 
     def walk(self, skip: re.Pattern[str]) -> Iterator[FileInfo]:
         found = self._fresh().find(self._path, detail=True)

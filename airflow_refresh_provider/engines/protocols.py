@@ -174,12 +174,19 @@ class Writer(Protocol):
         """Publish the write and the checkpoint together, or raise ``Conflict`` and publish nothing."""
 
 
+class Size(NamedTuple):
+    rows: int
+    is_estimate: bool = False
+
+
 class Workspace(NamedTuple):
     """All that it takes to run a query."""
 
     compute: Compute
     rows: Callable[[Source], Name]
     """A source's rows as they stand, for one whose position isn't kept."""
+    size: Callable[[Name], Size | None] | None = None
+    """Of rows that a reader has given, for the task's log. None where it would take a scan to tell."""
 
 
 class Dependencies(NamedTuple):
@@ -212,8 +219,32 @@ class Engine(Protocol):
         """For looking at data."""
 
 
+class Keeper(Protocol):
+    """Looks after targets outside a refresh. Only ``rename`` and ``drop`` write."""
+
+    def qualify(self, table: Source) -> Source:
+        """The table under the one name that all of its spellings have."""
+
+    def targets(self, near: Sequence[Source]) -> list[Source]:
+        """Those that are ours, qualified. Where listing all of them costs money, only those beside these tables."""
+
+    def missing(self, targets: Sequence[Source]) -> list[Source]:
+        """Those that are certain not to exist. The status page asks often, so this must wake no paid compute."""
+
+    def inspect(self, target: Source) -> Target: ...
+
+    def rename(self, target: Source, new: Source) -> None:
+        """With its rows, its checkpoint and its place in its sources. The caller has checked that ``new`` is free."""
+
+    def drop(self, target: Source) -> None:
+        """With all that is kept for it. The caller has checked that it is ours."""
+
+    def close(self) -> None: ...
+
+
 class System(NamedTuple):
     """What an entry point in ``airflow_refresh_provider.systems`` names, under its connection type."""
 
     probe: Callable[[Environment], Probe]
     engine: Callable[[Environment], Engine | base.Engine] | None = None
+    keeper: Callable[[Environment], Keeper] | None = None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, closing
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, cast
 
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.protocols import Engine, Probe, System
+from airflow_refresh_provider.engines.protocols import Engine, Keeper, Probe, System
 from airflow_refresh_provider.engines.sessions import SessionEngine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.source import Source
@@ -38,3 +39,12 @@ def open_engine(environment: Environment) -> Engine:
         return cast("Engine", engine) if hasattr(engine, "capabilities") else SessionEngine(engine)
     kind = environment.connection.conn_type if environment.connection else "lakehouse"
     raise InvalidValue(f"A '{kind}' connection can be watched but can't run queries. Use it with TableUpdate.")
+
+
+def open_keeper(environment: Environment) -> AbstractContextManager[Keeper]:
+    if make_keeper := _system_for(environment).keeper:
+        return closing(make_keeper(environment))
+    kind = environment.connection.conn_type if environment.connection else "lakehouse"
+    raise InvalidValue(
+        f"Targets on a '{kind}' connection can't be looked after from here. Use that system's own tools."
+    )

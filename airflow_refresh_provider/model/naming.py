@@ -23,6 +23,11 @@ def table(parts: Sequence[str]) -> Source:
     return Source("table", ".".join(f"`{part}`" if "." in part else part for part in parts), tuple(parts))
 
 
+def parts_of(name: str) -> list[str]:
+    """The parts that ``table`` made this name of."""
+    return [quoted or plain for quoted, plain in re.findall(r"`([^`]*\.[^`]*)`|([^.]+)", name)]
+
+
 def _can_name_a_folder(part: str) -> bool:
     return part not in (".", "..") and not re.search(r"[/\\\x00-\x1f]", part) and len(part.encode()) <= 255
 

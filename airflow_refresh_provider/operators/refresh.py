@@ -14,14 +14,23 @@ from airflow_refresh_provider import compat, performance, settings
 from airflow_refresh_provider.assets import dag_asset_uri, listed, source_asset, source_uri
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.errors import InvalidValue, SourceError, SourceMissing, TimedOut
+from airflow_refresh_provider.errors import (
+    BrokenExpectation,
+    InvalidValue,
+    RefreshError,
+    SourceError,
+    SourceMissing,
+    TimedOut,
+)
 from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.operators import lineage
 from airflow_refresh_provider.operators.lookup import find_pipeline
 from airflow_refresh_provider.refresh.outcome import failure_report
-from airflow_refresh_provider.runtime import connections
+from airflow_refresh_provider.runtime import connections, metrics
 from airflow_refresh_provider.runtime.definition_folder import DefinitionFolder, make_parser
 from airflow_refresh_provider.runtime.delivery import Delivery, is_replay
 from airflow_refresh_provider.runtime.state import RECEIPT_KEY, save, watcher_state
+from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.watching.spec import Receipt, WatcherState
 from airflow_refresh_provider.watching.upstream import START_GRACE
 
@@ -64,18 +73,42 @@ class BaseRefreshOperator(BaseOperator):
         self.pipeline = pipeline
         self.conn_id = conn_id
         self._cancellation: Cancellation | None = None
+        self._findings = lineage.Findings()
 
     def execute(self, context: Context) -> dict[str, Any]:
+        started = time.monotonic()
         try:
             pipeline = self._require_pipeline()
             outcome = self._refresh(pipeline, context)
         except Exception as error:
             cause = connections.describe_error(error)
             context["ti"].xcom_push("return_value", failure_report(cause))
+            metrics.count_refresh(self.dag_id, failure_report(cause), time.monotonic() - started)
+            self._findings.broken = (error.expectation,) if isinstance(error, BrokenExpectation) else ()
             if isinstance(error, TimedOut):  # Another try would only take as long again.
                 raise compat.exception("AirflowFailException")(cause) from None
             raise
+        rows = outcome.checkpoint.rows if outcome.checkpoint else 0
+        metrics.count_refresh(self.dag_id, {**outcome.report(), "rows": rows}, time.monotonic() - started)
+        if lineage.is_collected():
+            self._findings.outcome, self._findings.fields = outcome, self._target_fields(pipeline)
         return self._deliver(pipeline, outcome, context)
+
+    def get_openlineage_facets_on_start(self) -> Any:
+        """OpenLineage asks again when the task has ended, and then gets the findings too."""
+        return lineage.operator_lineage(self.pipeline, self.conn_id, self._findings) if self.pipeline else None
+
+    def _target_fields(self, pipeline: Pipeline) -> list[Field]:
+        from airflow_refresh_provider.refresh.reading import peek
+
+        try:
+            cancellation = Cancellation(settings.seconds("probe_timeout"))
+            return peek(
+                connections.environment(self.conn_id), pipeline.target, limit=0, cancellation=cancellation
+            ).fields
+        except RefreshError as error:
+            self.log.warning("The lineage event will have no schema: %s", error)
+            return []
 
     def on_kill(self) -> None:
         if self._cancellation:
@@ -91,12 +124,15 @@ class BaseRefreshOperator(BaseOperator):
 
     def _refresh(self, pipeline: Pipeline, context: Context) -> Outcome:
         from airflow_refresh_provider.engines.registry import open_engine
+        from airflow_refresh_provider.refresh.journal import Journal
         from airflow_refresh_provider.refresh.run import refresh
 
         self._cancellation = Cancellation(pipeline.timeout or settings.seconds("statement_timeout"))
         hurried = pipeline.options.performance_optimized or performance.is_manual(context["run_id"])
         engine = open_engine(connections.environment(self.conn_id, threads=performance.threads(hurried)))
-        return refresh(pipeline, engine, full=self._is_full(context), cancellation=self._cancellation)
+        journal = Journal(lambda line: self.log.info("%s", line))
+        self._findings.sizes = journal.sizes
+        return refresh(pipeline, engine, full=self._is_full(context), cancellation=self._cancellation, journal=journal)
 
     def _deliver(self, pipeline: Pipeline, outcome: Outcome, context: Context) -> dict[str, Any]:
         checkpoint, task_instance = outcome.checkpoint, context["ti"]
@@ -117,6 +153,8 @@ class BaseRefreshOperator(BaseOperator):
             "rows": checkpoint.rows if checkpoint else 0,
             "warnings": outcome.warnings,
         }
+        if checkpoint is None:
+            report["is_unbuilt"] = True
         task_instance.xcom_push("new_rows", new_rows)
         if checkpoint is None or (before and before.data_id == checkpoint.data_id):
             task_instance.xcom_push("return_value", report)

@@ -20,6 +20,7 @@ from airflow_refresh_provider.engines.protocols import (
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Result
+from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.shaping import Shaped
 
@@ -57,6 +58,7 @@ class Refresh:
     full: bool
     readers: dict[Source, Reader]
     """For the sources whose positions are kept."""
+    journal: Journal
 
     @property
     def compute(self) -> Compute:
@@ -64,7 +66,8 @@ class Refresh:
 
     def all_rows(self, reference: Reference) -> Name:
         source = reference.source
-        return self.readers[source].rows() if source in self.readers else self.transaction.workspace.rows(source)
+        rows = self.readers[source].rows() if source in self.readers else self.transaction.workspace.rows(source)
+        return self.journal.reads(source, rows, are_new=False)
 
     def reason_to_rebuild(self) -> str | None:
         if self.full:

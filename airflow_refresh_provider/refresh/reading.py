@@ -1,4 +1,4 @@
-"""Looking at data: an ad hoc query, a table's first rows, and whether a pipeline would plan."""
+"""Looking at data: an ad hoc query, and a table's first rows."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from airflow_refresh_provider.engines.protocols import Compute, Workspace
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.naming import Naming
-from airflow_refresh_provider.model.pipeline import Pipeline, Query
+from airflow_refresh_provider.model.pipeline import Query
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.refresh.shaping import bind, check_names, whole_definition
+from airflow_refresh_provider.refresh.shaping import bind
 from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT
@@ -40,15 +40,8 @@ def select(environment: Environment, sql: str, *, limit: int, cancellation: Canc
 
 
 def peek(environment: Environment, table: Source, *, limit: int, cancellation: Cancellation) -> Sample:
-    with cancellation.timing(), open_engine(environment).workspace(cancellation) as (compute, rows):
+    with cancellation.timing(), open_engine(environment).workspace(cancellation) as (compute, rows, _):
         return _first_rows(compute, f"SELECT * FROM {quote_name(*rows(table), dialect=compute.dialect)}", limit)
-
-
-def try_plan(environment: Environment, pipeline: Pipeline, cancellation: Cancellation) -> None:
-    """Raises what a refresh would, short of running the query."""
-    with cancellation.timing(), open_engine(environment).workspace(cancellation) as workspace:
-        sql = whole_definition(workspace.compute, pipeline, lambda reference: workspace.rows(reference.source))
-        check_names(workspace.compute.describe(sql))
 
 
 def _over_all_rows(workspace: Workspace, query: Query, dialect: str) -> str:

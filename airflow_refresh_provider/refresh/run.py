@@ -11,6 +11,7 @@ from airflow_refresh_provider.engines.protocols import Capabilities, Counts, Eng
 from airflow_refresh_provider.errors import Conflict, InvalidValue, NoFilesYet
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
+from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.outcome import Outcome
 from airflow_refresh_provider.refresh.plan import Plan, Refresh
 from airflow_refresh_provider.refresh.streams import plan_stream
@@ -23,23 +24,34 @@ _PLANNERS = {"materialized_view": plan_view, "streaming_table": plan_stream}
 
 
 def refresh(
-    pipeline: Pipeline, engine: Engine, *, full: bool = False, cancellation: Cancellation | None = None
+    pipeline: Pipeline,
+    engine: Engine,
+    *,
+    full: bool = False,
+    cancellation: Cancellation | None = None,
+    journal: Journal | None = None,
 ) -> Outcome:
     cancellation = cancellation or Cancellation(pipeline.timeout)
+    journal = journal or Journal()
     with cancellation.timing():
         for attempt in range(_ATTEMPTS):
             try:
                 with engine.transaction(pipeline, cancellation) as transaction:
-                    return _carry_out(_begin(pipeline, engine.capabilities, transaction, full))
+                    outcome = _carry_out(_begin(pipeline, engine.capabilities, transaction, full, journal))
+                journal.ended(pipeline, outcome)
+                return outcome
             except Conflict as conflict:
                 cause = conflict
+                journal.say(f"Starting again: {conflict}")
                 time.sleep(random.uniform(0, 0.05 * attempt))
     raise Conflict(
         f"Gave up on {pipeline.name} after {_ATTEMPTS} tries. {cause} Refresh it again once that has stopped."
     )
 
 
-def _begin(pipeline: Pipeline, capabilities: Capabilities, transaction: Transaction, full: bool) -> Refresh:
+def _begin(
+    pipeline: Pipeline, capabilities: Capabilities, transaction: Transaction, full: bool, journal: Journal
+) -> Refresh:
     target = transaction.writer.inspect()
     if target.exists and not target.ours and not pipeline.options.adopt:
         raise InvalidValue(
@@ -50,7 +62,8 @@ def _begin(pipeline: Pipeline, capabilities: Capabilities, transaction: Transact
     # A streaming table keeps no position for its lookups.
     sources = pipeline.streams or [source for source in pipeline.sources if source.kind != "unknown"]
     readers = {source: transaction.reader(source) for source in sources}
-    return Refresh(pipeline, capabilities, transaction, target, previous, full, readers)
+    journal.lap("opening")
+    return Refresh(pipeline, capabilities, transaction, target, previous, full, readers, journal)
 
 
 def _carry_out(refresh: Refresh) -> Outcome:
@@ -61,6 +74,7 @@ def _carry_out(refresh: Refresh) -> Outcome:
         if previous or len(refresh.pipeline.sources) > 1:  # Rows would be left standing, or others held back.
             raise
         return Outcome("no_change", str(error), None)
+    refresh.journal.computed(plan.work.method, plan.reason, refresh.transaction.workspace)
     if plan.work.method == "none" and previous and not _is_outdated(previous, plan):
         return Outcome("no_change", plan.reason, previous, warnings=warnings)
     outcomes = []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from airflow_refresh_provider.engines.protocols import Compute, Name
-from airflow_refresh_provider.errors import FULL_REFRESH, InvalidValue, QueryError
+from airflow_refresh_provider.errors import FULL_REFRESH, BrokenExpectation, InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline, Query, Reference
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -57,9 +57,10 @@ def shape(compute: Compute, pipeline: Pipeline, sql: str) -> Shaped:
     total, *failing = compute.fetch(f"SELECT {', '.join(counts)} FROM {staged}")[0]
     for rule, count in zip(conditions, failing, strict=True):
         if count and rule.action == "fail":
-            raise QueryError(
+            raise BrokenExpectation(
+                rule.name,
                 f"{count} row{'s' * (count != 1)} broke the expectation '{rule.name}' ({rule.condition}), so nothing "
-                "was written. Mend the data, or use ON VIOLATION DROP ROW."
+                "was written. Mend the data, or use ON VIOLATION DROP ROW.",
             )
     violations = {rule.name: count for rule, count in zip(conditions, failing, strict=True)}
     return Shaped(f"SELECT * FROM {staged} WHERE {kept}", total, violations)

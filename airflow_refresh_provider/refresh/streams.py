@@ -48,6 +48,7 @@ def plan_stream(refresh: Refresh) -> Plan:
 
 def _compare(refresh: Refresh, since: Mapping[Source, Since]) -> SourceChanges:
     changes = {source: reader.compare(since[source]) for source, reader in refresh.readers.items()}
+    refresh.journal.compared(changes)
     for source, change in changes.items():
         if isinstance(change.new_rows, Obstacle):
             raise SourceError(f"{source.name} can't be streamed: it {change.new_rows.why}.")

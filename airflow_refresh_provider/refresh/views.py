@@ -73,6 +73,7 @@ def _compare(refresh: Refresh, checkpoint: Checkpoint | None) -> SourceChanges:
             changes[source] = refresh.readers[source].compare(Since() if position is None else Since((position,)))
         elif not refresh.pipeline.options.sources:  # Naming a function's tables there vouches for its version.
             changes[source] = _FUNCTION
+    refresh.journal.compared(changes)
     return changes
 
 

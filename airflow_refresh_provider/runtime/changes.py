@@ -23,7 +23,7 @@ class Changes(TypedDict):
     complete: bool
     """False if more may have changed than is listed, as in a run that no data trigger started."""
     since: str | None
-    """When the changes that the last successful run handled had been seen, in ISO 8601. None before the first, and in a replay that can't know."""
+    """When the changes that the last successful run handled had been seen, in ISO 8601. None if that isn't known."""
     until: str
 
 

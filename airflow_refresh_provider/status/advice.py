@@ -8,16 +8,22 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from airflow_refresh_provider.assets import HEALTH_PREFIX, LAKEHOUSE, SCHEME, STAND_IN_PREFIX, TASK_ID, name_in
+from airflow_refresh_provider.assets import (
+    SCHEME,
+    STAND_IN_PREFIX,
+    TASK_ID,
+    name_in,
+    owner_in,
+)
 from airflow_refresh_provider.compat import metadata, usage
 from airflow_refresh_provider.model.run_dates import DATE_NAME, TEMPLATE, dates_in_templates, lacking_dates
 from airflow_refresh_provider.sql.trees import cte_of
+from airflow_refresh_provider.status.inventory import kind_of
 from airflow_refresh_provider.status.savings import days_ago
 
 _UNKNOWN = "_templated_"
@@ -33,8 +39,8 @@ def advise(days: float, limit: int) -> list[dict[str, Any]]:
     ]
     # A DAG that has its trigger already is listed only if its tasks still want a date.
     scheduled = {load.dag_id for load in loads}
-    converted = [dag for dag in metadata.managed_dags() if dag.is_watched and not dag.tags]
-    for dag in (dag for dag in converted if dag.dag_id not in scheduled and not dag.dag_id.startswith(HEALTH_PREFIX)):
+    converted = [dag for dag in metadata.managed_dags() if dag.is_deployed and dag.is_watched and kind_of(dag) == "dag"]
+    for dag in (dag for dag in converted if dag.dag_id not in scheduled):
         advice = _advice(usage.Load(dag.dag_id, dag.summary, 0, 0, 0))
         if dates := advice["date_templates"]:
             ranked.append({**advice, "suggestion": None, "notes": [lacking_dates(dates)]})
@@ -50,10 +56,10 @@ def _advice(load: usage.Load) -> dict[str, Any]:
     for task in tasks:
         for uri in _uris(task.get("inlets")):
             if uri.startswith(SCHEME):
-                reads.add(_table_on(uri))
+                reads.add((owner_in(uri), name_in(uri)))
             else:
                 others.add(uri)
-        writes |= {_table_on(uri) for uri in _uris(task.get("outlets")) if uri.startswith(SCHEME)}
+        writes |= {(owner_in(uri), name_in(uri)) for uri in _uris(task.get("outlets")) if uri.startswith(SCHEME)}
         notes += _read_sql(task, reads, writes)
     by_connection = defaultdict(list)
     for conn_id, table in sorted(reads - writes, key=str):
@@ -94,11 +100,6 @@ def _uris(serialized: object) -> Iterator[str]:
     elif isinstance(serialized, dict | list):
         for item in serialized.values() if isinstance(serialized, dict) else serialized:
             yield from _uris(item)
-
-
-def _table_on(uri: str) -> _TableOn:
-    owner = unquote(uri.removeprefix(SCHEME).partition("/")[0])
-    return None if owner == LAKEHOUSE else owner, name_in(uri)
 
 
 def _parse(sql: str) -> list[exp.Expr] | None:

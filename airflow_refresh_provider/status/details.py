@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from airflow_refresh_provider.assets import TASK_ID, name_in
-from airflow_refresh_provider.compat import metadata
-from airflow_refresh_provider.compat.metadata import Run
+from airflow_refresh_provider.compat import runs
+from airflow_refresh_provider.compat.runs import Run
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import InvalidValue, RefreshError
 from airflow_refresh_provider.refresh.reading import Sample, peek
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.definition_folder import Published
-from airflow_refresh_provider.status.overview import PIPELINE_KINDS, Status, iso, outcome_of
+from airflow_refresh_provider.status.inventory import PIPELINE_KINDS, published_by
+from airflow_refresh_provider.status.overview import Status, iso, outcome_of
+from airflow_refresh_provider.status.viewer import Viewer
 from airflow_refresh_provider.timing.schedules import describe_schedule
 
 _PEEK_TIMEOUT = 20
-_MOST_NODES = 40
 _FINISHED_FIRST = "the refresh finished before the stop reached it; "
 
 
 def published(status: Status) -> Published | None:
-    tasks = metadata.serialized_tasks(status.name) if status.kind in PIPELINE_KINDS else []
-    return next(
-        (
-            Published.from_json(task["doc_json"])
-            for task in tasks
-            if task["task_id"] == TASK_ID and task.get("doc_json")
-        ),
-        None,
-    )
+    return published_by(status.name) if status.kind in PIPELINE_KINDS else None
 
 
 def require_pipeline(status: Status) -> Published:
@@ -63,7 +53,7 @@ def describe(status: Status, definition: Published | None) -> dict[str, Any]:
         **status.summary(),
         "last_refresh_type": success.get("outcome"),
         "last_refresh_status": last.state if last else None,
-        "last_refresh_reason": last.report.get("reason") if last else None,
+        "last_refresh_reason": _reason(last) if last else None,
         "rows": success.get("rows"),
         "rows_written": success.get("rows_written"),
     }
@@ -72,7 +62,7 @@ def describe(status: Status, definition: Published | None) -> dict[str, Any]:
     pipeline = definition.pipeline
     # A run that found nothing new checked no rows, so its counts would hide the last real ones.
     checked: dict[str, int] = next(
-        (run.report["violations"] for run in metadata.history(status.name, limit=200) if run.report.get("violations")),
+        (run.report["violations"] for run in runs.history(status.name, limit=200) if run.report.get("violations")),
         {},
     )
     return {
@@ -104,45 +94,17 @@ def run_summary(run: Run) -> dict[str, Any]:
         "state": run.state,
         "outcome": outcome_of(run),
         **{key: run.report.get(key) for key in ("method", "rows_written", "rows_inserted", "rows_deleted")},
-        "reason": _FINISHED_FIRST * run.finished_first + reason if (reason := run.report.get("reason")) else None,
+        "reason": _reason(run),
     }
 
 
-def history(status: Status, *, limit: int, since: datetime | None = None) -> list[dict[str, Any]]:
-    return [run_summary(run) for run in metadata.history(status.name, limit=limit, since=since)]
+def _reason(run: Run) -> str | None:
+    reason = run.cause or run.report.get("reason")
+    return _FINISHED_FIRST * run.finished_first + reason if reason else None
 
 
-def lineage(status: Status, visible: Sequence[Status]) -> dict[str, Any]:
-    """The nearest tables and pipelines up and down from this one. A pipeline and its target are one node."""
-    by_name = {other.name: other for other in visible}
-    writers = {uri: other.name for other in visible for uri in other.dag.outlets}
-    inputs = {other.name: [writers.get(uri, uri) for uri in other.reads] for other in visible}
-    outputs = defaultdict(list)
-    for name, sources in inputs.items():
-        for source in sources:
-            outputs[source].append(name)
-    levels, is_cut = {status.name: 0}, False
-    for neighbours, step in ((inputs, -1), (outputs, 1)):
-        queue = [status.name]
-        for node in queue:
-            new = [neighbour for neighbour in dict.fromkeys(neighbours.get(node, ())) if neighbour not in levels]
-            room = _MOST_NODES // 2 + 1 - len(queue)
-            is_cut |= len(new) > room
-            levels |= dict.fromkeys(new[:room], levels[node] + step)
-            queue += new[:room]
-    edges = [
-        (source, name) for name in levels for source in inputs.get(name, ()) if source in levels and source != name
-    ]
-    for _ in levels:  # The long way round a diamond decides how far right a node stands.
-        for source, name in edges:
-            levels[name] = min(max(levels[name], levels[source] + 1), _MOST_NODES)
-    nodes = [
-        {
-            "id": node,
-            "label": node if node in by_name else name_in(node),
-            "level": level,
-            "state": by_name[node].answer.state if node in by_name else None,
-        }
-        for node, level in levels.items()
-    ]
-    return {"nodes": nodes, "edges": edges, "is_cut": is_cut}
+def history(
+    status: Status, *, limit: int, since: datetime | None = None, viewer: Viewer | None = None
+) -> list[dict[str, Any]]:
+    viewer = viewer or Viewer()
+    return [run_summary(viewer.censored(run)) for run in runs.history(status.name, limit=limit, since=since)]

@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import Any
 
 import msgspec
 
-from airflow_refresh_provider.assets import HEALTH_PREFIX, STAND_IN_PREFIX, name_in, source_uri
-from airflow_refresh_provider.compat import metadata
-from airflow_refresh_provider.compat.metadata import Dag, Run
+from airflow_refresh_provider.assets import name_in, source_uri
+from airflow_refresh_provider.compat import metadata, runs
+from airflow_refresh_provider.compat.metadata import Dag, Services
+from airflow_refresh_provider.compat.runs import Run
 from airflow_refresh_provider.definitions.project import match_name
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.runtime.state import WATCHER_KEY
+from airflow_refresh_provider.status.freshness import with_alarms, with_lag
+from airflow_refresh_provider.status.inventory import PIPELINE_KINDS, Inventory, kind_of
+from airflow_refresh_provider.status.targets import missing_targets
+from airflow_refresh_provider.status.viewer import Viewer
 from airflow_refresh_provider.status.why import Answer, explain
 from airflow_refresh_provider.stored import NewerFormat
+from airflow_refresh_provider.watching.lag import Lag, Lineage
 from airflow_refresh_provider.watching.spec import WatcherState
 
-PIPELINE_KINDS = ("materialized view", "streaming table")
 _MOST_RUNS_SEARCHED = 100
+_TROUBLED = ("error", "blocked", "fault", "retry", "parked", "missing", "orphaned", "silent")
 
 
 def iso(moment: datetime | None) -> str | None:
@@ -43,6 +50,11 @@ class Status:
     last_success: Run | None
     reads: list[str]
     """Asset URIs, as in ``dag.outlets``."""
+    parents: list[str]
+    state: WatcherState | None
+    lag_seconds: float | None = None
+    held_by: str | None = None
+    """The pipeline upstream that has yet to pass the oldest change on."""
 
     @property
     def name(self) -> str:
@@ -50,9 +62,30 @@ class Status:
 
     @property
     def kind(self) -> str:
-        if self.name.startswith(STAND_IN_PREFIX):
-            return "error"
-        return next((kind for kind in PIPELINE_KINDS if kind in self.dag.tags), "dag")
+        return kind_of(self.dag) or "dag"
+
+    @property
+    def target(self) -> str | None:
+        """Its asset. A pipeline's other tasks may have outlets too, but none that is named as the DAG is."""
+        if self.kind not in PIPELINE_KINDS or not self.dag.outlets:
+            return None
+        return next((uri for uri in self.dag.outlets if self.name.endswith(name_in(uri))), self.dag.outlets[0])
+
+    @property
+    def alarms(self) -> list[str]:
+        """Those of a paused DAG no longer end, so they don't count."""
+        alarms = self.state.alarms if self.state and not self.dag.is_paused else {}
+        return [kind for kind, alarm in alarms.items() if alarm.ended is None]
+
+    @property
+    def needs_attention(self) -> bool:
+        """After a failure, a watcher knows whether anything is left undone. Without one, only a success shows that."""
+        has_failed = self.last is not None and outcome_of(self.last) == "failed"
+        return (
+            self.answer.state in _TROUBLED
+            or bool(self.alarms)
+            or (has_failed and self.answer.state in ("scheduled", "manual"))
+        )
 
     @property
     def next_run(self) -> datetime | None:
@@ -64,10 +97,16 @@ class Status:
         return {
             "name": self.name,
             "kind": self.kind,
+            "target": self.target and name_in(self.target),
             "schedule": "Manual" if self.dag.summary in (None, "None") else self.dag.summary,
             "paused": self.dag.is_paused,
             "state": self.answer.state,
             "why": self.answer.why,
+            "lag_seconds": self.lag_seconds,
+            "target_lag_seconds": self.state.spec.target_lag if self.state else None,
+            "held_by": self.held_by,
+            "alarms": self.alarms,
+            "needs_attention": self.needs_attention,
             "last_outcome": outcome_of(self.last) if self.last else None,
             "last_refreshed": iso(self.last_success.end) if self.last_success else None,
             "next_run": iso(self.next_run),
@@ -75,56 +114,135 @@ class Status:
         }
 
 
-def _is_listed(dag: Dag) -> bool:
-    """Not a health DAG, nor somebody's own DAG that happens to have our tag."""
-    is_other = dag.tags and not dag.is_watched and not {*PIPELINE_KINDS, "error"} & set(dag.tags)
-    return not dag.dag_id.startswith(HEALTH_PREFIX) and not is_other
-
-
-def _last_refresh(dag_id: str, by_state: dict[str, Run]) -> Run | None:
-    """A run can be green without its refresh, and red after it."""
-    runs = [by_state[state] for state in ("success", "failed") if state in by_state]
-    if "success" in by_state and not by_state["success"].refreshed:
-        runs = metadata.history(dag_id, limit=_MOST_RUNS_SEARCHED)
-    return max((run for run in runs if run.refreshed and run.end), key=lambda run: run.end or 0, default=None)
-
-
-def statuses(only: str | None = None) -> list[Status]:
-    dags = [dag for dag in metadata.managed_dags(only) if _is_listed(dag)]
-    stored = metadata.states([dag.dag_id for dag in dags if dag.is_watched], WATCHER_KEY)
-    services, now, found = metadata.services(), time.time(), []
-    runs: dict[str, dict[str, Run]] = defaultdict(dict)
-    backfills: dict[str, Run] = {}
-    for run in metadata.notable_runs([dag.dag_id for dag in dags]):
-        if run.kind != "backfill":
-            runs[run.dag_id][run.state] = run
-        elif run.state in metadata.ACTIVE:
-            backfills[run.dag_id] = run
-    for dag in dags:
-        state, by_state = None, runs[dag.dag_id]
-        with suppress(KeyError, msgspec.MsgspecError, NewerFormat):
-            state = WatcherState.from_json(stored[dag.dag_id])
-        active = by_state.get("running") or by_state.get("queued")
-        is_pipeline = any(kind in dag.tags for kind in PIPELINE_KINDS)
-        if is_pipeline:  # It has no health DAG to start runs beside a backfill.
-            active = active or backfills.get(dag.dag_id)
-        ended = [run for run in by_state.values() if run.state not in metadata.ACTIVE]
-        last = max(ended, key=lambda run: run.end.timestamp() if run.end else 0, default=None)
-        watched = [source_uri(it.source, it.conn_id) for it in state.spec.sources.values()] if state else []
-        answer = explain(dag, active, last, state, services, now)
-        success = _last_refresh(dag.dag_id, by_state) if is_pipeline else by_state.get("success")
-        found.append(Status(dag, answer, active, last, success, sorted({*dag.inlets, *watched})))
-    return found
+def statuses(only: str | None = None, viewer: Viewer | None = None) -> list[Status]:
+    """Of the DAGs that the viewer may see. The others count too, since they may be upstream."""
+    return _statuses(Inventory(), only, viewer or Viewer())
 
 
 def find(name: str) -> Status:
     """By DAG id, by its target's name, or by the end of either."""
-    if exact := statuses(name):
-        return exact[0]
-    dags = [dag for dag in metadata.managed_dags() if _is_listed(dag)]
+    dags = (inventory := Inventory()).dags
     if not dags:
         raise InvalidValue(
             f"No pipeline is named '{name}': Airflow has none yet. See `airflow dags list-import-errors`."
         )
-    by_target = [dag.dag_id for dag in dags if dag.tags and name in map(name_in, dag.outlets)]
-    return statuses(by_target[0] if len(by_target) == 1 else match_name(name, (dag.dag_id for dag in dags)))[0]
+    by_target = [dag_id for dag_id, dag in dags.items() if dag.tags and name in map(name_in, dag.outlets)]
+    dag_id = by_target[0] if len(by_target) == 1 and name not in dags else match_name(name, dags)
+    return _statuses(inventory, dag_id, Viewer())[0]
+
+
+def _statuses(inventory: Inventory, only: str | None, viewer: Viewer) -> list[Status]:
+    services, now = metadata.services(), time.time()
+    if only is None:
+        states, dag_ids = _states(inventory, inventory.dags), list(inventory.dags)
+    else:
+        states, dag_ids = _lineage_of(only, inventory)
+    notable = defaultdict(list)
+    for run in runs.notable_runs(dag_ids):
+        notable[run.dag_id].append(viewer.censored(run))
+    own = {
+        dag_id: _own_status(inventory, dag_id, states.get(dag_id), notable[dag_id], services, now, viewer)
+        for dag_id in dag_ids
+    }
+    _mark_missing_targets(own)
+    live = {dag_id for dag_id in states if _is_live(inventory, dag_id, services)}
+    # What a watcher has seen says nothing about a target that is gone, or a source that nothing feeds.
+    unsound = {dag_id for dag_id, status in own.items() if status.answer.state in ("missing", "orphaned")}
+    sound = {dag_id: state for dag_id, state in states.items() if dag_id not in unsound}
+    lineage = Lineage(sound, {dag_id: status.parents for dag_id, status in own.items()}, live)
+    shown = [status for dag_id, status in own.items() if only in (None, dag_id) and viewer.sees(dag_id)]
+    return [_with_freshness(status, lineage.lag(status.name), own, now, viewer) for status in shown]
+
+
+def _states(inventory: Inventory, dag_ids: Collection[str]) -> dict[str, WatcherState]:
+    found = {}
+    for dag_id, text in metadata.states([it for it in dag_ids if inventory.dags[it].is_watched], WATCHER_KEY).items():
+        with suppress(msgspec.MsgspecError, NewerFormat):
+            found[dag_id] = WatcherState.from_json(text)
+    return found
+
+
+def _reads(dag: Dag, state: WatcherState | None) -> list[str]:
+    watched = [source_uri(it.source, it.conn_id) for it in state.spec.sources.values()] if state else []
+    return sorted({*dag.inlets, *watched})
+
+
+def _lineage_of(dag_id: str, inventory: Inventory) -> tuple[dict[str, WatcherState], list[str]]:
+    """The states that bear on its lag, and the DAG with all upstream of it."""
+    if dag_id not in inventory.dags:
+        return {}, []
+    states: dict[str, WatcherState] = {}
+    found, level = {dag_id}, {dag_id}
+    while level:
+        states |= _states(inventory, level)
+        reads = {it: _reads(inventory.dags[it], states.get(it)) for it in level}
+        level = {parent for it in level for parent in inventory.parents(it, reads[it])} - found
+        found |= level
+    # The readers of a paused pipeline watch its sources in its place.
+    paused = {it for it in found if inventory.dags[it].is_paused or it in inventory.errors}
+    readers = [it for it, dag in inventory.dags.items() if paused and paused & set(inventory.parents(it, dag.inlets))]
+    return states | _states(inventory, readers), sorted(found)
+
+
+def _is_live(inventory: Inventory, dag_id: str, services: Services) -> bool:
+    dag = inventory.dags[dag_id]
+    return not dag.is_paused and dag.triggerer_id in services.triggerers and dag_id not in inventory.errors
+
+
+def _own_status(
+    inventory: Inventory,
+    dag_id: str,
+    state: WatcherState | None,
+    notable: list[Run],
+    services: Services,
+    now: float,
+    viewer: Viewer,
+) -> Status:
+    """Leaving aside all that is upstream."""
+    dag, by_state = inventory.dags[dag_id], {run.state: run for run in notable if run.kind != "backfill"}
+    is_pipeline = kind_of(dag) in PIPELINE_KINDS
+    active = by_state.get("running") or by_state.get("queued")
+    if is_pipeline and not active:  # It has no health DAG to start runs beside a backfill.
+        active = next((run for run in notable if run.state in runs.ACTIVE), None)
+    ended = [run for run in by_state.values() if run.state not in runs.ACTIVE]
+    last = max(ended, key=lambda run: run.end.timestamp() if run.end else 0, default=None)
+    reads = _reads(dag, state)
+    answer = explain(dag, active, last, state, services, now, viewer)
+    if error := inventory.errors.get(dag_id):
+        answer = Answer("error", f"its definition has an error, so it no longer runs: {error}")
+    elif (orphaned := inventory.orphaned(reads)) and answer.state in ("fresh", "scheduled", "manual"):
+        answer = Answer("orphaned", orphaned)
+    success = _last_refresh(dag_id, by_state) if is_pipeline else by_state.get("success")
+    return Status(dag, answer, active, last, success, reads, inventory.parents(dag_id, reads), state)
+
+
+def _last_refresh(dag_id: str, by_state: dict[str, Run]) -> Run | None:
+    """A run can be green without its refresh, and red after it."""
+    candidates = [by_state[state] for state in ("success", "failed") if state in by_state]
+    if "success" in by_state and not by_state["success"].refreshed:
+        candidates = runs.history(dag_id, limit=_MOST_RUNS_SEARCHED)
+    return max((run for run in candidates if run.refreshed and run.end), key=lambda run: run.end or 0, default=None)
+
+
+def _mark_missing_targets(own: dict[str, Status]) -> None:
+    written_at = {}
+    for status in own.values():
+        success = status.last_success
+        # A stream whose folder has had no file yet succeeds without a target.
+        if status.target and success and success.end and not status.active and not success.report.get("is_unbuilt"):
+            written_at[status.target] = success.end.timestamp()
+    missing = missing_targets(written_at)
+    for dag_id, status in own.items():
+        if status.target in missing and status.answer.state != "error":
+            why = f"its target no longer exists; its next run builds it again: `airflow refresh run {dag_id}`"
+            if status.answer.state != "fresh":
+                why += f"; {status.answer.why}"
+            own[dag_id] = replace(status, answer=Answer("missing", why, status.answer.until))
+
+
+def _with_freshness(status: Status, lag: Lag, own: Mapping[str, Status], now: float, viewer: Viewer) -> Status:
+    answer = with_lag(status.name, status.answer, lag, lambda dag_id: own[dag_id].answer, viewer)
+    if status.state and status.alarms:
+        answer = with_alarms(answer, status.state, viewer)
+    held_by = lag.holder if lag.holder != status.name and lag.holder and viewer.sees(lag.holder) else None
+    return replace(status, answer=answer, lag_seconds=lag.seconds(now), held_by=held_by)

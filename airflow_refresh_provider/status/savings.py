@@ -5,14 +5,15 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
+from functools import cache
 from typing import Any
 
 from airflow_refresh_provider.compat import usage
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.status.overview import Status
-from airflow_refresh_provider.timing.schedules import cron_schedule
+from airflow_refresh_provider.timing.durations import describe_age
+from airflow_refresh_provider.timing.schedules import TimeSchedule, cron_schedule
 
-DEFAULT_CRON = "0 */5 * * * ?"
 _MOST_TICKS = 200_000
 
 
@@ -22,36 +23,53 @@ def days_ago(days: float) -> datetime:
     return datetime.now(timezone.utc) - timedelta(days=days)
 
 
-def _ticks(cron: str, since: datetime) -> list[float]:
-    schedule, now = cron_schedule(cron, "UTC"), datetime.now(timezone.utc).timestamp()
+def _ticks(schedule: TimeSchedule, since: datetime, now: datetime) -> list[float]:
     ticks = [since.timestamp()]
-    while (tick := schedule.tick_after(ticks[-1])) is not None and tick <= now:
+    while (tick := schedule.tick_after(ticks[-1])) is not None and tick <= now.timestamp():
         ticks.append(tick)
         if len(ticks) > _MOST_TICKS:
-            raise InvalidValue(f"'{cron}' fires more than {_MOST_TICKS:,} times in that period. Use fewer --days.")
+            raise InvalidValue(f"{schedule} fires more than {_MOST_TICKS:,} times in that period. Use fewer --days.")
     return ticks[1:]
 
 
-def savings(statuses: Sequence[Status], days: float, cron: str) -> dict[str, Any]:
-    """The estimate is the ticks that ``cron`` had since a triggered DAG's first run, less the runs that it did have."""
-    since = days_ago(days)
-    ticks, counts, totals = _ticks(cron, since), usage.run_counts(since), usage.refresh_totals(since)
+def savings(statuses: Sequence[Status], days: float, cron: str | None = None) -> dict[str, Any]:
+    """The estimate is the ticks that a schedule had since a DAG's first triggered run, less the runs that it did have.
+
+    Without ``cron`` that is each DAG's own: the ticks that it waits for, or else the pace of its former scheduled runs.
+    """
+    since, now = days_ago(days), datetime.now(timezone.utc)
+    counts, totals = usage.run_counts(since), usage.refresh_totals(since)
+    given = cron_schedule(cron, "UTC") if cron else None
+    ticks_of = cache(lambda schedule: _ticks(schedule, since, now))
     rows: list[dict[str, Any]] = []
     for status in statuses:
-        if status.name in counts and status.kind != "error":
-            (runs, first), (unchanged, spared) = counts[status.name], totals.get(status.name, (0, 0))
-            avoided = len(ticks) - bisect_left(ticks, first.timestamp()) - runs if status.dag.is_watched else 0
-            rows.append(
-                {
-                    "name": status.name,
-                    "runs": runs,
-                    "no_change_runs": unchanged,
-                    "rows_spared": spared,
-                    "estimated_runs_avoided": avoided,
-                }
-            )
+        if (count := counts.get(status.name)) is None or status.kind == "error":
+            continue
+        (unchanged, spared), avoided, against = totals.get(status.name, (0, 0)), 0, None
+        if status.dag.is_watched and count.first_triggered:
+            began = max(count.first_triggered, since)
+            waited_for = next((rule.at for rule in status.state.spec.rules if rule.at), None) if status.state else None
+            if schedule := given or waited_for:
+                ticks = len(ticks_of(schedule)) - bisect_left(ticks_of(schedule), began.timestamp())
+                against = cron or str(schedule)
+            elif count.had_schedule and (spacing := usage.former_spacing(status.name, count.first_triggered)):
+                ticks = int((now - began).total_seconds() / spacing)
+                against = f"its former runs, about every {describe_age(spacing)}"
+            if against:
+                avoided = max(ticks - usage.runs_since(status.name, began), 0)
+        rows.append(
+            {
+                "name": status.name,
+                "runs": count.runs,
+                "no_change_runs": unchanged,
+                "rows_spared": spared,
+                "estimated_runs_avoided": avoided,
+                "estimated_against": against,
+            }
+        )
     summed = {
         key: sum(row[key] for row in rows)
         for key in ("runs", "no_change_runs", "rows_spared", "estimated_runs_avoided")
     }
-    return {"days": days, "estimated_against": cron, **summed, "pipelines": rows}
+    overall = cron or ("each DAG's own schedule" if any(row["estimated_against"] for row in rows) else None)
+    return {"days": days, "estimated_against": overall, **summed, "pipelines": rows}

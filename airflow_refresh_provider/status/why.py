@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from typing import NamedTuple
 
-import pendulum
-
-from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import STAND_IN_PREFIX
-from airflow_refresh_provider.compat.metadata import Dag, Run, Services
+from airflow_refresh_provider.compat.metadata import Dag, Services
+from airflow_refresh_provider.compat.runs import Run
+from airflow_refresh_provider.status.viewer import Viewer
 from airflow_refresh_provider.watching.decision import decide
 from airflow_refresh_provider.watching.spec import WatcherState
 
@@ -22,20 +20,16 @@ class Answer(NamedTuple):
     until: float | None = None
 
 
-def _show_time(moment: float) -> str:
-    """In the deployment's zone, with the date unless it is today."""
-    zone = compat.default_timezone()
-    local = pendulum.from_timestamp(moment, zone)
-    return local.format("HH:mm:ss" if local.date() == pendulum.now(zone).date() else "YYYY-MM-DD HH:mm:ss")
-
-
-def _at(moment: datetime | None) -> str:
-    return _show_time(moment.timestamp()) if moment else "now"
-
-
 def explain(
-    dag: Dag, active: Run | None, last: Run | None, state: WatcherState | None, services: Services, now: float
+    dag: Dag,
+    active: Run | None,
+    last: Run | None,
+    state: WatcherState | None,
+    services: Services,
+    now: float,
+    viewer: Viewer | None = None,
 ) -> Answer:
+    viewer = viewer or Viewer()
     if dag.dag_id.startswith(STAND_IN_PREFIX):
         return Answer("error", dag.description or "a definition has an error")
     if dag.has_import_errors:
@@ -57,16 +51,17 @@ def explain(
         and active.run_after.timestamp() > now + _CLOCK_SKEW
         and dag.is_watched
     ):
-        waiting = f"the run {active.run_id} is queued for {_at(active.run_after)}"
+        waiting = f"the run {active.run_id} is queued for {viewer.at(active.run_after)}"
         return Answer("blocked", f"{waiting}, and Airflow starts no triggered run before it; wait for it, or delete it")
     if active:
         is_running = active.state == "running"
         return Answer(
-            "running", f"running since {_at(active.start)}" if is_running else f"queued since {_at(active.queued_at)}"
+            "running",
+            f"running since {viewer.at(active.start)}" if is_running else f"queued since {viewer.at(active.queued_at)}",
         )
-    answer = _watched(dag, state, services, now) if dag.is_watched else None
+    answer = _watched(dag, state, services, now, viewer) if dag.is_watched else None
     if dag.next_run and (answer is None or answer.state == "fresh"):
-        planned = f"the next scheduled run is at {_at(dag.next_run)}"
+        planned = f"the next scheduled run is at {viewer.at(dag.next_run)}"
         answer = Answer("fresh", f"{answer.why}; {planned}") if answer else Answer("scheduled", planned)
     answer = answer or Answer("manual", "it has no active schedule or trigger, and runs when you start it")
     was_stopped = last and (last.finished_first or (last.state == "failed" and answer.state == "fresh"))
@@ -77,14 +72,12 @@ def explain(
         return answer._replace(why=f"{answer.why} (it is green, but its refresh didn't run)")
     has_failed = last is not None and "failed" in (last.state, last.report.get("outcome"))
     if last and has_failed and answer.state in ("retry", "parked", "scheduled", "manual"):
-        cause = (
-            f" ({last.report['reason'].splitlines()[0]})" if last.report.get("reason") and not last.refreshed else ""
-        )
+        cause = f" ({last.cause.splitlines()[0]})" if last.cause else ""
         return answer._replace(why=answer.why + ("" if dag.is_watched else "; the last run failed") + cause)
     return answer
 
 
-def _watched(dag: Dag, state: WatcherState | None, services: Services, now: float) -> Answer:
+def _watched(dag: Dag, state: WatcherState | None, services: Services, now: float, viewer: Viewer) -> Answer:
     if not dag.has_trigger:
         return Answer("starting", "waiting for the next parse, which starts its watcher")
     if dag.triggerer_id not in services.triggerers:
@@ -98,5 +91,5 @@ def _watched(dag: Dag, state: WatcherState | None, services: Services, now: floa
         return Answer("upstream", state.held)
     if state.watch.busy:
         return Answer("running", "a run has just ended")
-    decision = decide(state.spec.rules, state.watch, now, show_time=_show_time)
+    decision = decide(state.spec.rules, state.watch, now, show_time=viewer.show_time)
     return Answer(decision.state, decision.why, decision.until)

@@ -1,29 +1,35 @@
 """The page's routes. Each needs Airflow's login, and those about a DAG need the right on that DAG."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from decimal import Decimal
+from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.exception_handlers import http_exception_handler
+from fastapi.responses import JSONResponse, RedirectResponse
 
+from airflow_refresh_provider.compat import runs
 from airflow_refresh_provider.compat.access import Right, current_user, may, visible_dag_ids
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.runtime import connections
-from airflow_refresh_provider.status import actions, details, overview, savings
+from airflow_refresh_provider.status import actions, details, graph, overview, savings
+from airflow_refresh_provider.status.inventory import Inventory
 from airflow_refresh_provider.status.overview import Status
+from airflow_refresh_provider.status.viewer import Viewer
+from airflow_refresh_provider.ui import PREFIX
 
 User = Annotated[Any, Depends(current_user)]
 Action = Literal["refresh", "full-refresh", "stop", "pause", "resume"]
+RunOutcome = Literal["failed", "running", "queued", "success", "no_change", "incremental", "appended", "recomputed"]
 
-_STATIC = {
-    "page.js": "text/javascript",
-    "charts.js": "text/javascript",
-    "dom.js": "text/javascript",
-    "page.css": "text/css",
-}
+_MEDIA_TYPES = {"js": "text/javascript", "css": "text/css"}
 _NEEDS: dict[Action, Right] = {
     "refresh": "trigger",
     "full-refresh": "trigger",
@@ -39,6 +45,7 @@ _HEADERS = {
 _SAMPLE_ROWS = 20
 _LONGEST_CELL = 300
 _MOST_RUNS = 3000
+_RUNS_ON_A_PAGE = 20
 
 app = FastAPI(dependencies=[Depends(current_user)], openapi_url=None)
 
@@ -55,22 +62,54 @@ def _explain(_: Request, error: RefreshError) -> Response:
     return JSONResponse({"detail": connections.describe_error(error)}, status_code=409)
 
 
+@app.exception_handler(HTTPException)
+async def _send_to_login(request: Request, error: HTTPException) -> Response:
+    """A person who opens the page without a login gets the form, and a program gets the status."""
+    if (
+        error.status_code in (401, 403)
+        and request.url.path.endswith(f"{PREFIX}/")
+        and "text/html" in request.headers.get("accept", "")
+    ):
+        return RedirectResponse(f"../api/v2/auth/login?{urlencode({'next': request.url.path})}")
+    return await http_exception_handler(request, error)
+
+
 def _json(data: object) -> Response:
     """FastAPI's own encoder would take longer than the queries."""
     return Response(msgspec.json.encode(data), media_type="application/json")
 
 
-def _visible(user: Any) -> list[Status]:
-    allowed = visible_dag_ids(user)
-    return [status for status in overview.statuses() if status.name in allowed]
+def _viewer(user: User, zone: str | None = None) -> Viewer:
+    visible = cache(lambda: visible_dag_ids(user))
+    viewer = Viewer(lambda dag_id: dag_id in visible(), cache(lambda dag_id: may(user, "trigger", dag_id)))
+    try:
+        return replace(viewer, zone=ZoneInfo(zone)) if zone else viewer
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise HTTPException(422, f"There is no time zone '{zone}'.") from None
 
 
-def _status(user: Any, dag_id: str, right: Right) -> Status:
+AsViewer = Annotated[Viewer, Depends(_viewer)]
+
+
+def _require(user: Any, dag_id: str, right: Right) -> None:
     if not (may(user, "view", dag_id) and may(user, right, dag_id)):
         raise HTTPException(403, "You don't have that permission on this DAG.")
-    if not (found := overview.statuses(dag_id)):
+
+
+def _status(user: Any, viewer: Viewer, dag_id: str, right: Right) -> Status:
+    _require(user, dag_id, right)
+    if not (found := overview.statuses(dag_id, viewer)):
         raise HTTPException(404, "There is no such pipeline.")
     return found[0]
+
+
+def _cell(value: object) -> str | None:
+    if value is None:
+        return None
+    text = format(value, "f") if isinstance(value, Decimal) else str(value)
+    if isinstance(value, Decimal) and not value:
+        text = "0"
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
 
 
 def _refuse_other_sites(request: Request) -> None:
@@ -89,56 +128,82 @@ def page() -> Response:
 
 @app.get("/static/{name}")
 def static(name: str) -> Response:
-    if name not in _STATIC:
+    file = next((file for file in files(__package__).joinpath("static").iterdir() if file.name == name), None)
+    if file is None or (media_type := _MEDIA_TYPES.get(name.rpartition(".")[2])) is None:
         raise HTTPException(404)
-    return Response(files(__package__).joinpath(f"static/{name}").read_bytes(), media_type=_STATIC[name])
+    return Response(file.read_bytes(), media_type=media_type)
 
 
 @app.get("/api/pipelines")
-def pipelines(user: User) -> Response:
-    return _json([status.summary() for status in _visible(user)])
+def pipelines(viewer: AsViewer) -> Response:
+    return _json([status.summary() for status in overview.statuses(viewer=viewer)])
+
+
+@app.get("/api/graph")
+def whole_graph(viewer: AsViewer) -> Response:
+    return _json(graph.whole_graph(overview.statuses(viewer=viewer)))
+
+
+@app.get("/api/runs")
+def run_list(
+    user: User,
+    viewer: AsViewer,
+    pipeline: str | None = None,
+    outcome: RunOutcome | None = None,
+    page: Annotated[int, Query(ge=1, le=100_000)] = 1,
+) -> Response:
+    if pipeline:
+        _require(user, pipeline, "view_runs")
+    dag_ids = [pipeline] if pipeline else list(filter(viewer.sees, Inventory().dags))
+    found = runs.page(dag_ids, outcome, limit=_RUNS_ON_A_PAGE + 1, offset=(page - 1) * _RUNS_ON_A_PAGE)
+    may_read = cache(lambda dag_id: may(user, "view_runs", dag_id))
+    shown = [viewer.censored(run) for run in found[:_RUNS_ON_A_PAGE] if may_read(run.dag_id)]
+    listed = [{"name": run.dag_id, **details.run_summary(run)} for run in shown]
+    return _json({"runs": listed, "has_more": len(found) > _RUNS_ON_A_PAGE})
 
 
 @app.get("/api/savings")
-def saved(user: User) -> Response:
-    return _json(savings.savings(_visible(user), 7, savings.DEFAULT_CRON))
+def saved(viewer: AsViewer) -> Response:
+    return _json(savings.savings(overview.statuses(viewer=viewer), 7))
 
 
 @app.get("/api/pipelines/{dag_id}")
-def pipeline(dag_id: str, user: User) -> Response:
-    status = _status(user, dag_id, "view_runs")
+def pipeline(dag_id: str, user: User, viewer: AsViewer) -> Response:
+    status = _status(user, viewer, dag_id, "view_runs")
     definition = details.published(status)
     return _json(
         {
             **details.describe(status, definition),
             "query": definition.pipeline.query.text if definition and may(user, "view_code", dag_id) else None,
-            "runs": details.history(status, limit=_MOST_RUNS, since=datetime.now(timezone.utc) - timedelta(hours=48)),
+            "runs": details.history(
+                status, limit=_MOST_RUNS, since=datetime.now(timezone.utc) - timedelta(hours=48), viewer=viewer
+            ),
             "may": {right: may(user, right, dag_id) for right in set(_NEEDS.values())},
         }
     )
 
 
 @app.get("/api/pipelines/{dag_id}/lineage")
-def lineage(dag_id: str, user: User) -> Response:
-    return _json(details.lineage(_status(user, dag_id, "view"), _visible(user)))
+def lineage(dag_id: str, user: User, viewer: AsViewer) -> Response:
+    return _json(graph.lineage(_status(user, viewer, dag_id, "view"), overview.statuses(viewer=viewer)))
 
 
 @app.get("/api/pipelines/{dag_id}/columns")
-def columns(dag_id: str, user: User) -> Response:
-    found, error = details.columns(details.require_pipeline(_status(user, dag_id, "view")))
+def columns(dag_id: str, user: User, viewer: AsViewer) -> Response:
+    found, error = details.columns(details.require_pipeline(_status(user, viewer, dag_id, "view")))
     return _json({"columns": found, "error": error})
 
 
 @app.get("/api/pipelines/{dag_id}/sample")
-def sample(dag_id: str, user: User) -> Response:
-    result = details.sample(details.require_pipeline(_status(user, dag_id, "trigger")), _SAMPLE_ROWS)
-    rows = [[None if value is None else str(value)[:_LONGEST_CELL] for value in row] for row in result.rows]
+def sample(dag_id: str, user: User, viewer: AsViewer) -> Response:
+    result = details.sample(details.require_pipeline(_status(user, viewer, dag_id, "trigger")), _SAMPLE_ROWS)
+    rows = [list(map(_cell, row)) for row in result.rows]
     return _json({"columns": [field.name for field in result.fields], "rows": rows})
 
 
 @app.post("/api/pipelines/{dag_id}/{action}", dependencies=[Depends(_refuse_other_sites)])
-def act(dag_id: str, action: Action, user: User) -> Response:
-    status, name = _status(user, dag_id, _NEEDS[action]), user.get_name()
+def act(dag_id: str, action: Action, user: User, viewer: AsViewer) -> Response:
+    status, name = _status(user, viewer, dag_id, _NEEDS[action]), user.get_name()
     if action == "stop":
         return _json({"stopped": actions.stop(status, user=name)})
     if action in ("pause", "resume"):

@@ -12,12 +12,14 @@ from tests.support.versions import REFRESH_COMMAND, SCRIPT
 
 @pytest.fixture
 def command(tmp_path, lake):
-    def run(*arguments, **files):
+    def run(*arguments, answer="", **files):
         for name, text in files.items():
             (tmp_path / f"{name}.sql").write_text(text)
         environ = {**os.environ, "AIRFLOW__REFRESH__LAKEHOUSE": str(lake.root)}
         full = [*REFRESH_COMMAND, *arguments]
-        return subprocess.run(full, cwd=tmp_path, env=environ, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            full, cwd=tmp_path, env=environ, input=answer, capture_output=True, text=True, check=False
+        )
 
     return run
 
@@ -88,3 +90,35 @@ def test_the_script_has_the_same_commands(command, tmp_path):
     result = subprocess.run([*SCRIPT, "check", ".", "-o", "json"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, expected.stdout)
     assert "  airflow-refresh why daily_revenue" in subprocess.check_output([*SCRIPT, "why", "--help"], text=True)
+
+
+@pytest.mark.slow
+def test_a_rename_from_its_plan_to_the_drop(command, lake):
+    def plan(**files):
+        return {
+            row["name"].split(".")[-1]: row["action"]
+            for row in json.loads(command("plan", ".", "-o", "json", **files).stdout)
+        }
+
+    lake.write("t", id=[1])
+    stream, view = (
+        "CREATE STREAMING TABLE {} AS SELECT * FROM STREAM t;",
+        "CREATE MATERIALIZED VIEW v AS SELECT * FROM {};",
+    )
+    command("apply", ".", a=stream.format("old"), b=view.format("old"))
+    assert plan(a=stream.format("new")) == {"new": "create", "v": "break", "old": "orphan"}
+    assert "It reads main.default.old, which was a pipeline's target" in command("check", ".").stdout
+    assert "not created by this provider" in command("rename", "t", "new").stderr
+    assert "exists already" in command("rename", "old", "t").stderr
+    assert command("rename", "old", "new").returncode == 0
+    assert plan(b=view.format("new")) == {"new": "keep", "v": "rebuild"}
+    lake.write("t", id=[2])
+    command("apply", ".", "--select", "new+")
+    assert lake.column("v", "id") == [1, 2]
+    declined = command("drop", "new")
+    assert (declined.returncode, "main.default.new and its 2 rows?" in declined.stderr, lake.path("new").exists()) == (
+        1,
+        True,
+        True,
+    )
+    assert (command("drop", "new", answer="y\n").returncode, lake.path("new").exists()) == (0, False)

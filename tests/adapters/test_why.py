@@ -4,7 +4,8 @@ from datetime import datetime, timezone
 
 import pytest
 
-from airflow_refresh_provider.compat.metadata import Dag, Run, Services
+from airflow_refresh_provider.compat.metadata import Dag, Services
+from airflow_refresh_provider.compat.runs import Run
 from airflow_refresh_provider.status.why import explain
 from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
 from airflow_refresh_provider.watching.watch import Pending, Rule, Signal, Watch

@@ -1,14 +1,10 @@
 """PostgreSQL, files, chains of pipelines and notifications."""
 
-import email
-import email.policy
-import json
 import subprocess
 
 import pytest
-from aiosmtpd.controller import Controller
 
-from airflow_refresh_provider.demo.local_airflow import free_port
+from tests.support.mailbox import Mailbox
 from tests.support.servers import program
 from tests.support.warehouse import Warehouse
 
@@ -41,15 +37,6 @@ def note(context):
         notes.write(context["dag"].dag_id + "\\n")
 """
 DIAMOND = [f"d.s.{name}" for name in ("head", "long_side", "short_side", "tip")]
-
-
-class Mailbox(list):
-    async def handle_DATA(self, server, session, envelope):
-        self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
-        return "250 OK"
-
-    def about(self, name):
-        return [message for message in self if name in message["Subject"]]
 
 
 @pytest.fixture(scope="module")
@@ -140,23 +127,14 @@ def test_an_optimized_refresh_goes_first_when_slots_are_short(airflow):
 
 
 def test_notifications(airflow):
-    port, mailbox = free_port(), Mailbox()
-    extra = json.dumps(
-        {"disable_tls": True, "disable_ssl": True, "from_email": "airflow@example.com", "retry_limit": 1}
-    )
-    airflow.api(
-        "connections",
-        "POST",
-        {"connection_id": "smtp_default", "conn_type": "smtp", "host": "127.0.0.1", "port": port, "extra": extra},
-    )
+    mailbox = Mailbox(airflow)
     airflow.trigger("d.s.loud")
     [run] = airflow.finished("d.s.loud")
     assert run["state"] == "success", "the mail server is down"
     assert airflow.task(run, "refresh")["priority_weight"] == 100
     airflow.wait_for("the notifier", lambda: (airflow.home / "notes").read_text().count("d.s.loud") == 2)
 
-    (server := Controller(mailbox, "127.0.0.1", port)).start()
-    try:
+    with mailbox:
         for number in (1, 2):
             airflow.trigger("d.s.failing")
             airflow.finished("d.s.failing", number)
@@ -165,8 +143,6 @@ def test_notifications(airflow):
             "two mails",
             lambda: len(mailbox.about("d.s.loud")) >= 2 and "started" in mailbox.about("d.s.loud")[-2]["Subject"],
         )
-    finally:
-        server.stop()
     assert [(mail["To"], mail["Subject"].split()[-1]) for mail in mailbox.about("d.s.loud")[-2:]] == [
         ("team@example.com", "started"),
         ("team@example.com", "succeeded"),

@@ -11,15 +11,16 @@ from contextlib import closing
 import pyarrow as pa
 import pytest
 
-from airflow_refresh_provider.engines.registry import open_engine, open_probe
+from airflow_refresh_provider.engines.registry import open_engine, open_keeper, open_probe
 from airflow_refresh_provider.errors import RefreshError, TimedOut
 from airflow_refresh_provider.model.naming import named_source
 from airflow_refresh_provider.model.source import FileOptions, Source
+from airflow_refresh_provider.refresh.rehearsal import rehearse
 from airflow_refresh_provider.refresh.run import refresh
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.watching.readings import Fault, Version
 from tests.support import servers
-from tests.support.definitions import pipeline_of
+from tests.support.definitions import pipeline_of, project_of
 
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT id FROM t"
 
@@ -459,3 +460,34 @@ def test_iceberg_s_nested_properties_are_passed_on(request):
     system.define(conn_type="iceberg", extra={**system.environment.connection.extra, **nested})
     with closing(open_probe(connections.environment(system.conn_id), system.source("t"))) as probe:
         assert nested.items() <= probe._catalog.properties.items()
+
+
+def test_a_renamed_target_goes_on_from_its_checkpoint_and_a_dropped_one_starts_anew(engine):
+    with open_keeper(engine.environment) as keeper:
+        t, v, w = (keeper.qualify(engine.source(name)) for name in "tvw")
+        assert (keeper.targets([v]), keeper.inspect(t)[:2], keeper.inspect(v)[:2]) == ([v], (True, False), (True, True))
+        keeper.rename(v, w)
+        assert (keeper.targets([v]), keeper.inspect(v).exists, engine.ids("w")) == ([w], False, [1, 2])
+        renamed = VIEW.replace(" v ", " w ")
+        assert engine.refresh(renamed).reason == "no source changed"
+        engine.insert("t", 3)
+        assert engine.refresh(renamed).method == (
+            "incremental" if engine.has_new_rows and engine.capabilities.appends else "recompute"
+        )
+        assert (engine.ids("w"), keeper.missing([w])) == ([1, 2, 3], [])
+        keeper.drop(w)
+        assert (keeper.targets([v]), keeper.inspect(w).exists) == ([], False)
+        assert keeper.missing([w]) == ([w] if engine.capabilities.appends else [])
+        assert (engine.refresh(renamed).reason, engine.ids("w")) == ("first load", [1, 2, 3])
+
+
+def test_a_wrong_column_is_found_below_pipelines_that_are_not_built(engine):
+    reads = {
+        "a": "id AS n FROM t",
+        "b": "a.n + 1 AS m, x.n FROM a JOIN a AS x ON a.n = x.n",
+        "c": "id FROM b",
+        "d": "* FROM c",
+    }
+    sql = "".join(f"CREATE MATERIALIZED VIEW {name} AS SELECT {query};" for name, query in reads.items())
+    _, b, c, _ = rehearse(project_of(sql, dialect=engine.dialect), open_engine(engine.environment), 60).values()
+    assert ([field.name for field in b], isinstance(c, RefreshError), "id" in str(c)) == (["m", "n"], True, True)

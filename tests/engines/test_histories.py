@@ -50,7 +50,11 @@ class History:
             outcome = self.system.refresh(f"CREATE MATERIALIZED VIEW {name} {header} AS {query}")
             self.log.append(f"{name}: {query}: {outcome.result}, {outcome.reason}")
             plain = f"SELECT * FROM ({query}) AS q WHERE {expectation or 'true'}"
-            assert self.texts(f"SELECT * FROM {name}") == self.texts(plain), "\n".join(self.log[-25:])
+            stored = f"SELECT {self.columns_of(plain)} FROM {name}"
+            assert self.texts(stored) == self.texts(plain), "\n".join(self.log[-25:])
+
+    def columns_of(self, query):
+        return "*"
 
     def check_stream(self):
         sql = f"CREATE STREAMING TABLE s AS SELECT {self.streamed_columns} FROM STREAM t"
@@ -112,6 +116,11 @@ class OnPostgres(History):
     def track(self):
         if self.is_tracked:
             self.system.track("t", "rates", "guarded")
+
+    def columns_of(self, query):
+        """By name, since a column of the target keeps its place."""
+        with self.system.connect() as fresh:
+            return ", ".join(f'"{column.name}"' for column in fresh.execute(f"{query} LIMIT 0").description)
 
     def texts(self, query):
         with self.system.connect() as fresh:  # With the database's settings as they are now.

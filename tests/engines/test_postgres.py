@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from airflow_refresh_provider.engines.postgres import probe as probing
-from airflow_refresh_provider.engines.registry import open_probe
+from airflow_refresh_provider.engines.registry import open_keeper, open_probe
 from airflow_refresh_provider.errors import RefreshError, TimedOut
-from airflow_refresh_provider.model.naming import named_source
+from airflow_refresh_provider.model.naming import named_source, table
 from tests.support.servers import until
 
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT * FROM t"
@@ -297,3 +297,44 @@ def test_captured_rows_are_hidden_from_those_who_may_not_read_the_table(pg):
         writer.execute("INSERT INTO t VALUES (2)")
         assert writer.execute("TABLE airflow_refresh.captured").fetchall() == []
     assert pg.refresh(STREAM).rows_written == 1
+
+
+def test_a_chain_goes_on_after_a_rename_to_another_schema_and_a_drop_leaves_nothing(pg):
+    stream, below = (
+        "CREATE STREAMING TABLE {} AS SELECT * FROM STREAM t",
+        "CREATE STREAMING TABLE below AS SELECT * FROM STREAM {}",
+    )
+    total = "CREATE MATERIALIZED VIEW {} AS SELECT sum(id) AS id FROM t"
+    pg.sql("CREATE TABLE t AS SELECT 1 AS id")
+    pg.track("t")
+    for sql in (stream.format("s"), below.format("s"), total.format("v")):
+        pg.refresh(sql)
+    pg.sql("INSERT INTO t VALUES (2)")
+    with open_keeper(pg.environment) as keeper:
+        for old, new in (("s", "Moved.t"), ("v", "Moved.v")):
+            keeper.rename(table(["public", old]), table(new.split(".")))
+        outcomes = [
+            pg.refresh(sql)
+            for sql in (stream.format('"Moved".t'), below.format('"Moved".t'), total.format('"Moved".v'))
+        ]
+        assert [outcome.method for outcome in outcomes] == ["incremental"] * 3
+        assert (pg.column("below", "id"), pg.column('"Moved".v', "id")) == ([1, 2], [3])
+        pg.sql('DELETE FROM "Moved".v')
+        assert keeper.inspect(table(["Moved", "v"])).edited
+        pg.sql("INSERT INTO t VALUES (3)")
+        for target in keeper.targets([]):
+            keeper.drop(target)
+    assert pg.sql("SELECT schemaname, tablename FROM pg_tables WHERE schemaname IN ('public', 'Moved')") == [
+        ("public", "t")
+    ]
+    left = (
+        "SELECT count(*) FROM airflow_refresh.all_captured UNION ALL SELECT count(*) FROM airflow_refresh.all_consumers"
+    )
+    assert pg.sql(left) == [(0,), (0,)]
+
+
+def test_columns_that_keep_an_earlier_order_are_warned_of(pg):
+    pg.sql("CREATE TABLE t AS SELECT 1 AS a, 2 AS b")
+    assert pg.refresh("CREATE MATERIALIZED VIEW v AS SELECT b FROM t").warnings == []
+    [warning] = pg.refresh("CREATE MATERIALIZED VIEW v AS SELECT a, b FROM t").warnings
+    assert ("keep their earlier order" in warning, pg.rows("v")) == (True, [(2, 1)])

@@ -99,6 +99,19 @@ class Cluster(LocalAirflow):
 
         self.wait_for(f"{', '.join(dag_ids)} to be fresh", are_fresh)
 
+    def status(self, dag_id, state, saying=""):
+        """Its description, once it has this state."""
+
+        def has_state():
+            last[:] = [found := self.page(f"api/pipelines/{dag_id}").json()]
+            return found.get("state") == state and saying in found["why"] and found
+
+        last = []
+        try:
+            return self.wait_for(f"{dag_id} to be {state}", has_state)
+        finally:
+            print(dag_id, *((found.get("state"), found.get("why")) for found in last))
+
     def finished(self, dag_id, count=1, timeout=120):
         """The DAG's runs, once it has this many and all have ended."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.generic.probe import QueryProbe
-from airflow_refresh_provider.engines.protocols import Engine, System
+from airflow_refresh_provider.engines.protocols import Engine, Keeper, System
 
 
 def _engine(environment: Environment) -> Engine:
@@ -13,4 +13,10 @@ def _engine(environment: Environment) -> Engine:
     return Warehouse(environment)
 
 
-SYSTEM = System(QueryProbe, _engine)
+def _keeper(environment: Environment) -> Keeper:
+    from airflow_refresh_provider.engines.generic.keeper import WarehouseKeeper
+
+    return WarehouseKeeper(environment)
+
+
+SYSTEM = System(QueryProbe, _engine, _keeper)

@@ -24,8 +24,9 @@ _LONG_TEXT = {
     "spark": "STRING",
     "bigquery": "STRING",
 }
+CHECKPOINTS = "_airflow_refresh"
 MOST_COMPARED = 10_000
-_CLAIMED = "claimed"
+CLAIMED = "claimed"
 """Stands in for a checkpoint while a table is made, which commits at once on most systems."""
 
 
@@ -34,7 +35,7 @@ class WarehouseWriter:
         self._compute, self._client = compute, compute.client
         self._parts = table_parts(pipeline.target, compute.dialect)
         self._target = self._client.name(*self._parts)
-        self._checkpoints = self._client.name(*self._parts[:-1], "_airflow_refresh")
+        self._checkpoints = self._client.name(*self._parts[:-1], CHECKPOINTS)
         self._mine = f"WHERE target_key = '{digest(self._parts[-1])}'"
         self._create_checkpoints()
         rows = compute.fetch(f"SELECT revision, state FROM {self._checkpoints} {self._mine}")
@@ -44,7 +45,7 @@ class WarehouseWriter:
     def inspect(self) -> Target:
         if self._columns is None:
             return Target()
-        checkpoint = None if self._stored == _CLAIMED else self._stored
+        checkpoint = None if self._stored == CLAIMED else self._stored
         sealed = seal_in(checkpoint) if checkpoint else None
         return Target(True, self._stored is not None, checkpoint, sealed is not None and sealed != self._seal())
 
@@ -60,13 +61,13 @@ class WarehouseWriter:
         counts = self._count(write) if write else None
         rows = write.sql if write and counts else None
         if rows and (self._columns is None or not self._client.has_transactions or self._has_other_columns(rows)):
-            self._store(_CLAIMED)
+            self._store(CLAIMED)
             self._end()
             self._create(rows)
         else:
             self._begin()
             # First, so that of two racing refreshes the second waits here and then finds the revision gone.
-            self._store(self._stored or _CLAIMED)
+            self._store(self._stored or CLAIMED)
             if rows:
                 self._compute.fetch(f"DELETE FROM {self._target}")
                 self._compute.fetch(f"INSERT INTO {self._target} {rows}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.lakehouse.keeper import LakehouseKeeper
 from airflow_refresh_provider.engines.lakehouse.probe import DeltaProbe
 from airflow_refresh_provider.engines.protocols import Engine, System
 from airflow_refresh_provider.errors import MissingExtra
@@ -22,4 +23,4 @@ def _engine(environment: Environment) -> Engine:
     return Lakehouse(environment)
 
 
-SYSTEM = System(DeltaProbe, _engine)
+SYSTEM = System(DeltaProbe, _engine, LakehouseKeeper)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -44,6 +44,8 @@ class Duck:
         self.cancellation = cancellation
         self.file_views: set[str] = set()
         """The views over files, which have a column of metadata that ``*`` must leave out."""
+        self.row_counts: dict[str, Callable[[], int | None]] = {}
+        """By view, what counts its rows from a table's log."""
         self._connection = connection
         self._numbers = count()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
@@ -15,7 +15,7 @@ from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
 from airflow_refresh_provider.engines.lakehouse.table_reader import DeltaReader
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.engines.lakehouse.writer import DeltaWriter
-from airflow_refresh_provider.engines.protocols import Capabilities, Name, Reader, Transaction, Workspace
+from airflow_refresh_provider.engines.protocols import Capabilities, Name, Reader, Size, Transaction, Workspace
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 
@@ -47,12 +47,21 @@ class Lakehouse:
                 return {name: data for files in file_readers for name, data in files.ledgers_to_store().items()}
 
             writer = DeltaWriter(duck, pipeline, target, ledgers, self._environment.retention, warnings)
-            yield Transaction(Workspace(DuckCompute(duck), snapshots.rows), reader, writer, warnings)
+            yield Transaction(
+                Workspace(DuckCompute(duck), snapshots.rows, partial(_size, duck)), reader, writer, warnings
+            )
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
         with open_duck(self._environment, cancellation) as duck:
             yield Workspace(DuckCompute(duck), _Snapshots(duck, self._environment, [], lambda name: None).rows)
+
+
+def _size(duck: Duck, name: Name) -> Size | None:
+    """What isn't a whole Delta table is Parquet files, whose footers have their counts, or is loaded already."""
+    [view] = name
+    rows = duck.row_counts[view]() if view in duck.row_counts else duck.fetch(f"SELECT count(*) FROM {view}")[0][0]
+    return None if rows is None else Size(rows)
 
 
 class _Snapshots:

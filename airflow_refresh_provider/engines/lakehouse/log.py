@@ -12,6 +12,8 @@ from airflow_refresh_provider.engines.folders import Folder, open_folder
 from airflow_refresh_provider.errors import SourceError, SourceMissing
 from airflow_refresh_provider.model.source import Source
 
+SIDE_FOLDER = "_refresh"
+"""In a target's folder, for its checkpoints and state."""
 _COMMIT_NAME = re.compile(r"\d{20}\.json")
 # These write the table's metadata again without touching its columns.
 _HARMLESS = re.compile(r"TBLPROPERTIES|CONSTRAINT|UPDATE (TABLE|FIELD) METADATA|FEATURE|PROTOCOL|CLUSTER BY|OPTIMIZE")

@@ -24,6 +24,7 @@ class DeltaReader:
 
     def rows(self) -> Name:
         self._all_rows = self._all_rows or (self._snapshot.all_rows(self._duck),)
+        self._duck.row_counts[self._all_rows[0]] = self._snapshot.row_count
         return self._all_rows
 
     def compare(self, since: Since) -> Change:

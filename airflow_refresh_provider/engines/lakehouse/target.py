@@ -19,15 +19,15 @@ from deltalake.exceptions import DeltaError
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.log import DeltaLog
+from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, DeltaLog
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, storage_options
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError, SourceMissing
 from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.stored import Stored
 
 APP_ID = "airflow-refresh"
-SIDE_FOLDER = "_refresh"
 _FILE_BYTES = 64 * 1024 * 1024
 
 
@@ -40,20 +40,17 @@ class Record(Stored):
     """Files beside it, by purpose: partial aggregates, and the lists of ingested files."""
 
 
-class DeltaTarget:
-    def __init__(self, pipeline: Pipeline, environment: Environment) -> None:
-        self._pipeline = pipeline
-        self.log = DeltaLog(pipeline.target, environment)
-        self._options = storage_options(self.log, environment)
+class StoredTarget:
+    """A target as it stands."""
+
+    def __init__(self, target: Source, environment: Environment) -> None:
+        self.log = DeltaLog(target, environment)
         try:
-            self.snapshot: Snapshot | None = Snapshot(pipeline.target, environment)
+            self.snapshot: Snapshot | None = Snapshot(target, environment)
         except SourceMissing:
             self.snapshot = None
         self.last_id = self.snapshot.table.transaction_version(APP_ID) if self.snapshot else None
         self.record = self._read_record()
-        self.attachments = dict(self.record.attachments) if self.record else {}
-        # Ids rise, as the protocol expects, and tell upkeep a file's age. Racing writers draw different ones.
-        self._id = max(time.time_ns(), self.last_id or 0) + random.randrange(1, 1_000_000)
 
     def _read_record(self) -> Record | None:
         if self.last_id is None:
@@ -75,6 +72,17 @@ class DeltaTarget:
             self.snapshot.row_count() != self.record.rows if commits is None else any(c.changes_data for c in commits)
         )
         return Target(True, True, json.dumps(self.record.checkpoint), edited)
+
+
+class DeltaTarget(StoredTarget):
+    """A target that a refresh is about to write."""
+
+    def __init__(self, pipeline: Pipeline, environment: Environment) -> None:
+        super().__init__(pipeline.target, environment)
+        self._pipeline, self._options = pipeline, storage_options(self.log, environment)
+        self.attachments = dict(self.record.attachments) if self.record else {}
+        # Ids rise, as the protocol expects, and tell upkeep a file's age. Racing writers draw different ones.
+        self._id = max(time.time_ns(), self.last_id or 0) + random.randrange(1, 1_000_000)
 
     def attachment(self, purpose: str) -> bytes | None:
         try:

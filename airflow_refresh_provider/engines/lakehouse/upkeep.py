@@ -8,7 +8,8 @@ from collections import defaultdict
 import pyarrow as pa
 from deltalake import DeltaTable, PostCommitHookProperties
 
-from airflow_refresh_provider.engines.lakehouse.target import SIDE_FOLDER, DeltaTarget
+from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER
+from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.model.pipeline import Pipeline
 
 ROUND = 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.protocols import Engine, Probe, System
+from airflow_refresh_provider.engines.protocols import Engine, Keeper, Probe, System
 from airflow_refresh_provider.errors import MissingExtra
 
 
@@ -28,4 +28,11 @@ def _engine(environment: Environment) -> Engine:
     return Postgres(environment)
 
 
-SYSTEM = System(_probe, _engine)
+def _keeper(environment: Environment) -> Keeper:
+    require_extra()
+    from airflow_refresh_provider.engines.postgres.keeper import PostgresKeeper
+
+    return PostgresKeeper(environment)
+
+
+SYSTEM = System(_probe, _engine, _keeper)

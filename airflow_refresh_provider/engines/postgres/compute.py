@@ -6,7 +6,8 @@ from itertools import count
 from typing import Any
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.postgres.database import DIALECT, Database
+from airflow_refresh_provider.engines.postgres.database import DIALECT, Database, name
+from airflow_refresh_provider.engines.protocols import Name, Size
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.translation import translate
 
@@ -40,3 +41,10 @@ class PostgresCompute:
         self.fetch(
             "SELECT set_config('work_mem', '32MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < 2 ^ 25"
         )
+
+    def size(self, table: Name) -> Size | None:
+        """New rows are counted. For a source itself, the planner's estimate must do."""
+        if table[0] == "pg_temp":
+            return Size(self.database.value(f"SELECT count(*) FROM {name(*table)}"))
+        rows = self.database.value("SELECT reltuples FROM pg_class WHERE oid = %s::regclass", [name(*table)])
+        return Size(int(rows), is_estimate=True) if rows > 0 else None

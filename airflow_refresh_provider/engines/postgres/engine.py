@@ -39,7 +39,7 @@ class Postgres:
             consumer, warnings = Consumer(database, target.sql, self._environment.max_captured_size), list[str]()
             sources = begin_snapshot(compute, pipeline, consumer, target)
             yield Transaction(
-                Workspace(compute, lambda source: PostgresReader(sources, source).rows()),
+                Workspace(compute, lambda source: PostgresReader(sources, source).rows(), compute.size),
                 partial(PostgresReader, sources),
                 PostgresWriter(compute, target, sources, warnings),
                 warnings,

@@ -19,7 +19,8 @@ from airflow_refresh_provider.engines.postgres.relations import (
     has_row_security,
     resolve,
 )
-from airflow_refresh_provider.engines.postgres.target import PostgresTarget, is_ours
+from airflow_refresh_provider.engines.postgres.target import PostgresTarget
+from airflow_refresh_provider.engines.postgres.target_table import is_ours
 from airflow_refresh_provider.engines.postgres.tracking import LogTotals
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 from airflow_refresh_provider.incremental.analysis import followed_sources

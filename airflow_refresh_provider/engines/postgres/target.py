@@ -1,74 +1,33 @@
-"""A target in PostgreSQL: a plain table that is changed in place, so it keeps its indexes, grants and readers.
-
-Its checkpoint is a row of ``_airflow_refresh`` in the same schema. A trigger on the target marks that row when anyone
-writes, and our own transaction clears the mark. The trigger is also how we know the table for ours, and
-the checkpoint's seal shows the changes that fire no trigger.
-"""
+"""Writing a target in PostgreSQL. It is changed in place, so it keeps its indexes, grants and readers."""
 
 from __future__ import annotations
 
 import time
-from contextlib import suppress
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.postgres.database import Database, Denied, literal, name
-from airflow_refresh_provider.engines.protocols import Counts, Replace, Target
-from airflow_refresh_provider.engines.seals import seal_in, with_seal
-from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+from airflow_refresh_provider.engines.postgres.database import Database, literal, name
+from airflow_refresh_provider.engines.postgres.target_table import TargetTable, is_ours
+from airflow_refresh_provider.engines.protocols import Counts, Replace
+from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
-from airflow_refresh_provider.stored import digest
 
-GUARD = "airflow_refresh_guard"
-_CHECKPOINTS = "_airflow_refresh"
-_LONGEST_NAME = 63
 _PATIENCE_WITH_SNAPSHOTS = 10
 # A published table refuses deletes unless it has a replica identity.
 _NEEDS_IDENTITY = """
     SELECT true FROM pg_class AS c WHERE oid = to_regclass(%s) AND relreplident = 'd'
         AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
         AND EXISTS (SELECT FROM pg_publication_tables WHERE tablename = relname)"""
-_STATE_OF_TABLE = f"""
-    SELECT relkind::text, guard.tgenabled::text, md5(concat(guard.xmin, columns)), md5(stamps), relfilenode
-    FROM pg_class AS c LEFT JOIN pg_trigger AS guard ON tgrelid = c.oid AND tgname = '{GUARD}', LATERAL (
-        SELECT string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum) AS columns,
-            string_agg(xmin::text, ',' ORDER BY attnum) AS stamps
-        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
-    ) AS attributes WHERE c.oid = %s::oid"""
 _OLDER_SNAPSHOTS = """
     SELECT pid, backend_xmin::text FROM pg_stat_activity, pg_stat_clear_snapshot()
     WHERE datname = current_database() AND backend_xmin IS NOT NULL AND usesysid IS NOT NULL
         AND application_name <> current_setting('application_name')"""
 
 
-def is_ours(database: Database, table: int) -> bool:
-    return bool(database.value("SELECT true FROM pg_trigger WHERE tgrelid = %s::oid AND tgname = %s", [table, GUARD]))
-
-
-class PostgresTarget:
+class PostgresTarget(TargetTable):
     def __init__(self, database: Database, pipeline: Pipeline, cancellation: Cancellation) -> None:
-        self._database, self._pipeline, self._cancellation = database, pipeline, cancellation
-        schema, self._name = database.locate(pipeline.target)
-        self._schema: str = schema or database.value("SELECT current_schema()") or "public"
-        if max(len(self._name.encode()), len(self._schema.encode())) > _LONGEST_NAME:
-            raise InvalidValue(
-                f"PostgreSQL would cut {pipeline.name} off at {_LONGEST_NAME} bytes. Choose a shorter name."
-            )
-        self.sql = name(self._schema, self._name)
-        self._checkpoints = name(self._schema, _CHECKPOINTS)
-        self._state = name(self._schema, f"{_CHECKPOINTS}_state_{digest(self._name, length=12)}")
-
-    def try_lock(self) -> bool:
-        """Keep other refreshes of this target out until the transaction ends."""
-        return bool(self._database.value(f"SELECT pg_try_advisory_xact_lock({self._lock_key})"))
-
-    def wait_for_lock(self) -> None:
-        with self._database.transaction():
-            self._database.fetch(f"SELECT pg_advisory_xact_lock({self._lock_key})")
-
-    @property
-    def _lock_key(self) -> str:
-        return f"hashtextextended({literal(f'airflow_refresh {self.sql}')}, 0)"
+        super().__init__(database, pipeline.target)
+        self._pipeline, self._cancellation = pipeline, cancellation
 
     def prepare(self) -> None:
         """What comes before the refresh's transaction, since it would hold a lock for too long in there."""
@@ -82,50 +41,13 @@ class PostgresTarget:
             with self._database.transaction():
                 self._database.fetch(f"ALTER TABLE {self.sql} REPLICA IDENTITY FULL")
 
-    def _create_checkpoints(self) -> None:
-        database = self._database
-        with database.transaction():
-            database.fetch(
-                "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"airflow_refresh {self._checkpoints}"]
-            )
-            if not database.value("SELECT true FROM pg_namespace WHERE nspname = %s", [self._schema]):
-                database.fetch(f"CREATE SCHEMA {name(self._schema)}")
-            columns = (
-                "target name PRIMARY KEY, relation regclass NOT NULL, checkpoint text NOT NULL, edited boolean NOT NULL"
-            )
-            database.fetch(f"CREATE TABLE IF NOT EXISTS {self._checkpoints} ({columns})")
-            body = f"BEGIN UPDATE {self._checkpoints} SET edited = true WHERE relation = TG_RELID AND NOT edited; RETURN NULL; END"
-            database.fetch(
-                f"CREATE OR REPLACE FUNCTION {name(self._schema, GUARD)}() RETURNS trigger LANGUAGE plpgsql "
-                f"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {literal(body)}"
-            )
+    def _has_checkpoints(self) -> bool:
+        """``prepare`` has seen to it."""
+        return True
 
-    def _oid(self, table: str) -> int | None:
-        oid: int | None = self._database.value("SELECT to_regclass(%s)::oid", [table])
-        return oid
-
-    def describe(self) -> Target:
-        if (oid := self._oid(self.sql)) is None:
-            return Target()
-        if not (found := self._database.fetch(_STATE_OF_TABLE, [oid])):
-            raise Conflict(f"{self._pipeline.name} was created as the refresh began.")
-        [(kind, guard, *seal)] = found
-        if kind not in ("r", "p"):
-            raise InvalidValue(f"{self._pipeline.name} exists and is not a table. Drop it, or choose another name.")
-        ours = guard is not None
-        rows = self._database.fetch(
-            f"SELECT checkpoint, edited FROM {self._checkpoints.replace('%', '%%')} WHERE target = %s AND relation = %s::oid",
-            [self._name, oid],
-        )
-        checkpoint, edited = rows[0] if rows and ours else (None, True)
-        # A streaming table's columns are the user's to widen or add to. A view would be recomputed without them.
-        if checkpoint and self._pipeline.kind == "materialized_view" and (sealed := seal_in(checkpoint)):
-            was_rewritten = sealed[1] != seal[1] and sealed[2] != seal[2]
-            edited = edited or guard == "D" or sealed[0] != seal[0] or was_rewritten
-        return Target(True, ours, checkpoint, edited, self.fields, self.state)
-
-    def fields(self) -> list[Field]:
-        return self._database.fields(f"SELECT * FROM {self.sql}")
+    def misplaces_columns(self, sql: str) -> bool:
+        """PostgreSQL can't move a column, and making the table again would lose its indexes and grants."""
+        return not self._pipeline.options.adopt and self.fields() != self._database.fields(sql)
 
     def replace(self, write: Replace) -> Counts | None:
         """Write only the difference. None if there was none, and the write asks to compare."""
@@ -197,9 +119,6 @@ class PostgresTarget:
         if steps:
             self._database.fetch(f"ALTER TABLE {self.sql} {', '.join(steps)}")
 
-    def state(self) -> str | None:
-        return self._state if self._oid(self._state) else None
-
     def keep_state(self, staged: str | None) -> None:
         self._database.fetch(f"DROP TABLE IF EXISTS {self._state}")
         if staged:
@@ -207,23 +126,8 @@ class PostgresTarget:
 
     def record(self, checkpoint: str) -> None:
         database, pipeline = self._database, self._pipeline
-        oid = self._oid(self.sql)
-        [(_, guard, *seal)] = database.fetch(_STATE_OF_TABLE, [oid])
-        if guard is None:
-            database.fetch(
-                f"CREATE TRIGGER {GUARD} AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {self.sql} "
-                f"FOR EACH STATEMENT EXECUTE FUNCTION {name(self._schema, GUARD)}()"
-            )
-        if guard in (None, "D"):
-            with suppress(Denied), database.transaction():  # Only the table's owner may.
-                database.fetch(f"ALTER TABLE {self.sql} ENABLE ALWAYS TRIGGER {GUARD}")
-            [(_, _, *seal)] = database.fetch(_STATE_OF_TABLE, [oid])
-        checkpoint = with_seal(checkpoint, seal)
         comments = {f"COLUMN {self.sql}.{name(column.name)}": column.comment for column in pipeline.columns}
         for subject, comment in {f"TABLE {self.sql}": pipeline.comment, **comments}.items():
             if comment:
                 database.fetch(f"COMMENT ON {subject} IS {literal(comment)}")
-        database.fetch(
-            f"INSERT INTO {self._checkpoints} VALUES ({literal(self._name)}, {literal(self.sql)}, {literal(checkpoint)}, false) "
-            "ON CONFLICT (target) DO UPDATE SET relation = excluded.relation, checkpoint = excluded.checkpoint, edited = false"
-        )
+        self.store(checkpoint)

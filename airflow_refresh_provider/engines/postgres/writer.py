@@ -34,6 +34,11 @@ class PostgresWriter:
             self.compute.make_room_for_hashing()
             self.target.keep_state(write.state)
             counts = self.target.replace(write)
+            if counts and self.target.misplaces_columns(write.sql):
+                self.warnings.append(
+                    f"The columns of {self.target.sql} keep their earlier order, which isn't the query's. "
+                    "To put them in order, remove it with `airflow refresh drop`, and refresh."
+                )
         self.target.record(checkpoint(counts))
         if sources.followed or sources.claims:
             sources.consumer.advance(sorted(sources.followed), sources.snapshot)

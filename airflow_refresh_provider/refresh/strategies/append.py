@@ -50,7 +50,7 @@ def batch_of(refresh: Refresh, changes: SourceChanges, grows: Callable[[Referenc
         if (source := reference.source) not in new_rows:
             if isinstance(read := changes[source].new_rows, Obstacle):
                 raise NotBatchable(f"{source.name} {read.why}")
-            new_rows[source] = read()
+            new_rows[source] = refresh.journal.reads(source, read(), are_new=True)
         return new_rows[source]
 
     sql = bind(refresh.compute, refresh.pipeline.query, refresh.pipeline.dialect, rows)

@@ -1,0 +1,71 @@
+"""Targets of ours that no definition writes any more."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from airflow_refresh_provider.assets import source_uri
+from airflow_refresh_provider.definitions.parsed import Problem
+from airflow_refresh_provider.definitions.project import Project
+from airflow_refresh_provider.engines.protocols import Keeper
+from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.model.naming import table
+from airflow_refresh_provider.model.source import Source
+
+
+def find_orphans(project: Project, keeper: Keeper, conn_id: str | None) -> dict[Source, list[str]]:
+    """Each orphan, and the pipelines that still read it. What another of Airflow's DAG files writes is none."""
+    pipelines = project.pipelines.values()
+    tables = {it for pipeline in pipelines for it in (pipeline.target, *pipeline.sources) if it.kind == "table"}
+    qualified = {}
+    for source in tables:
+        with suppress(RefreshError):  # Such as a table of another database, which its own pipeline reports.
+            qualified[source] = keeper.qualify(source)
+    defined = {qualified.get(pipeline.target) for pipeline in pipelines}
+    candidates = [target for target in keeper.targets(list(qualified)) if target not in defined]
+    if candidates:
+        spoken_for = {source_uri(Source("table", name), conn_id) for name in project.broken} | _written_elsewhere(
+            project, conn_id
+        )
+        candidates = [target for target in candidates if not uris_of(target, conn_id) & spoken_for]
+    return {
+        orphan: [pipeline.name for pipeline in pipelines if orphan in map(qualified.get, pipeline.sources)]
+        for orphan in candidates
+    }
+
+
+def orphan_warnings(project: Project, keeper: Keeper, conn_id: str | None) -> list[Problem]:
+    return [
+        Problem(
+            project.pipelines[reader].place,
+            f"It reads {orphan.name}, which was a pipeline's target and which no definition here refreshes. "
+            "If that pipeline was renamed, use its new name.",
+        )
+        for orphan, readers in find_orphans(project, keeper, conn_id).items()
+        for reader in readers
+    ]
+
+
+def uris_of(target: Source, conn_id: str | None) -> set[str]:
+    """On a connection, a definition may leave out its target's schema."""
+    return {source_uri(spelling, conn_id) for spelling in (target, table(target.parts[-1:]))}
+
+
+def _written_elsewhere(project: Project, conn_id: str | None) -> set[str]:
+    from airflow_refresh_provider.compat import metadata
+    from airflow_refresh_provider.status.inventory import published_by
+
+    try:
+        writers = metadata.writers()
+    except metadata.DatabaseUnavailable:
+        return set()
+    # These definitions may lie in another checkout, so their loader is known by its targets, or else by its files' names.
+    here = {source_uri(pipeline.target, conn_id) for pipeline in project.pipelines.values()}
+    loaders = {writer.file for writer in writers if writer.uri in here}
+    if not loaders:
+        files = set(map(os.path.basename, project.contents))
+        samples = {writer.file: writer.dag_id for writer in writers}
+        definitions = {file: published_by(dag_id) for file, dag_id in samples.items()}
+        loaders = {file for file, it in definitions.items() if it and os.path.basename(it.pipeline.place.file) in files}
+    return {writer.uri for writer in writers if writer.file not in loaders}

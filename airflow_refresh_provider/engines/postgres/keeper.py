@@ -1,0 +1,89 @@
+"""Looking after targets in PostgreSQL, and their claims on the trigger log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.postgres import tracking
+from airflow_refresh_provider.engines.postgres.database import Database, TooSlow, name
+from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, log_format
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved, resolve
+from airflow_refresh_provider.engines.postgres.target_table import CHECKPOINTS, TargetTable
+from airflow_refresh_provider.engines.protocols import Target
+from airflow_refresh_provider.errors import QueryError, SourceMissing
+from airflow_refresh_provider.model import naming
+from airflow_refresh_provider.model.source import Source
+
+_SCHEMAS = f"""
+    SELECT nspname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+    WHERE relname = '{CHECKPOINTS}' AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')"""
+_LOCK_TIMEOUT = "5s"
+
+
+class PostgresKeeper:
+    def __init__(self, environment: Environment) -> None:
+        self._database = Database(environment, jit="off", lock_timeout=_LOCK_TIMEOUT, client_min_messages="error")
+
+    def qualify(self, table: Source) -> Source:
+        schema, own_name = self._database.locate(table)
+        if schema is None and isinstance(found := self._resolve([table])[table.key], Resolved):
+            schema = found.head.schema
+        return naming.table([schema or self._database.value("SELECT current_schema()") or "public", own_name])
+
+    def targets(self, near: Sequence[Source]) -> list[Source]:
+        return [
+            naming.table([schema, target])
+            for (schema,) in sorted(self._database.fetch(_SCHEMAS))
+            for (target,) in sorted(self._database.fetch(f"SELECT target FROM {name(schema, CHECKPOINTS)}"))
+        ]
+
+    def missing(self, targets: Sequence[Source]) -> list[Source]:
+        found = self._resolve(targets)
+        return [target for target in targets if isinstance(found[target.key], SourceMissing)]
+
+    def inspect(self, target: Source) -> Target:
+        with self._database.transaction():
+            return TargetTable(self._database, target).describe()
+
+    def rename(self, target: Source, new: Source) -> None:
+        database = self._database
+        with self._changing(target, new) as (old_table, new_table):
+            old_table.rename_to(new_table)
+            if log_format(database):
+                database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE target = %s", [new_table.sql])
+                moving = f"UPDATE {SCHEMA}.consumers SET target = %s WHERE target = %s"
+                database.fetch(moving, [new_table.sql, old_table.sql])
+
+    def drop(self, target: Source) -> None:
+        database = self._database
+        with self._changing(target) as (table,):
+            table.drop()
+            if found := log_format(database):
+                claims = database.fetch(
+                    f"DELETE FROM {SCHEMA}.consumers WHERE target = %s RETURNING relid", [table.sql]
+                )
+                tracking.tidy(database, [source for (source,) in claims])
+                if found == LOG_FORMAT:
+                    tracking.forget_untracked(database)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _resolve(self, tables: Sequence[Source]) -> Mapping[str, object]:
+        with self._database.transaction():
+            return resolve(self._database, tables)
+
+    @contextmanager
+    def _changing(self, *targets: Source) -> Iterator[list[TargetTable]]:
+        """All or nothing, with their refreshes kept out."""
+        try:
+            with self._database.transaction():
+                tables = [TargetTable(self._database, target) for target in targets]
+                for table in tables:
+                    table.wait_for_lock()
+                yield tables
+        except TooSlow:
+            busy = f"{targets[0].name} stayed busy for {_LOCK_TIMEOUT}, so nothing was changed."
+            raise QueryError(f"{busy} Try again once its refresh and its readers have ended.") from None

@@ -1,0 +1,171 @@
+"""A target in PostgreSQL: a plain table, with its checkpoint and its state beside it.
+
+Its checkpoint is a row of ``_airflow_refresh`` in the same schema. A trigger on the target marks that row when anyone
+writes, and our own transaction clears the mark. The trigger is also how we know the table for ours, and
+the checkpoint's seal shows the changes that fire no trigger.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+from airflow_refresh_provider.engines.postgres.database import Database, Denied, literal, name
+from airflow_refresh_provider.engines.protocols import Target
+from airflow_refresh_provider.engines.seals import seal_in, with_seal
+from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.stored import digest
+
+GUARD = "airflow_refresh_guard"
+CHECKPOINTS = "_airflow_refresh"
+_SPARE = "_airflow_refresh_renaming"
+_LONGEST_NAME = 63
+_STATE_OF_TABLE = f"""
+    SELECT relkind::text, guard.tgenabled::text, md5(concat(guard.xmin, columns)), md5(stamps), relfilenode
+    FROM pg_class AS c LEFT JOIN pg_trigger AS guard ON tgrelid = c.oid AND tgname = '{GUARD}', LATERAL (
+        SELECT string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum) AS columns,
+            string_agg(xmin::text, ',' ORDER BY attnum) AS stamps
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    ) AS attributes WHERE c.oid = %s::oid"""
+
+
+def is_ours(database: Database, table: int) -> bool:
+    return bool(database.value("SELECT true FROM pg_trigger WHERE tgrelid = %s::oid AND tgname = %s", [table, GUARD]))
+
+
+class TargetTable:
+    def __init__(self, database: Database, target: Source) -> None:
+        self._database, self._label = database, target.name
+        schema, self._name = database.locate(target)
+        self._schema: str = schema or database.value("SELECT current_schema()") or "public"
+        if max(len(self._name.encode()), len(self._schema.encode())) > _LONGEST_NAME:
+            raise InvalidValue(
+                f"PostgreSQL would cut {target.name} off at {_LONGEST_NAME} bytes. Choose a shorter name."
+            )
+        self.sql = name(self._schema, self._name)
+        self._checkpoints = name(self._schema, CHECKPOINTS)
+        self._state_name = f"{CHECKPOINTS}_state_{digest(self._name, length=12)}"
+        self._state = name(self._schema, self._state_name)
+
+    def try_lock(self) -> bool:
+        """Keep other refreshes of this target out until the transaction ends."""
+        return bool(self._database.value(f"SELECT pg_try_advisory_xact_lock({self._lock_key})"))
+
+    def wait_for_lock(self) -> None:
+        with self._database.transaction():
+            self._database.fetch(f"SELECT pg_advisory_xact_lock({self._lock_key})")
+
+    @property
+    def _lock_key(self) -> str:
+        return f"hashtextextended({literal(f'airflow_refresh {self.sql}')}, 0)"
+
+    def _create_checkpoints(self) -> None:
+        database = self._database
+        with database.transaction():
+            database.fetch(
+                "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"airflow_refresh {self._checkpoints}"]
+            )
+            if not database.value("SELECT true FROM pg_namespace WHERE nspname = %s", [self._schema]):
+                database.fetch(f"CREATE SCHEMA {name(self._schema)}")
+            columns = (
+                "target name PRIMARY KEY, relation regclass NOT NULL, checkpoint text NOT NULL, edited boolean NOT NULL"
+            )
+            database.fetch(f"CREATE TABLE IF NOT EXISTS {self._checkpoints} ({columns})")
+            body = f"BEGIN UPDATE {self._checkpoints} SET edited = true WHERE relation = TG_RELID AND NOT edited; RETURN NULL; END"
+            database.fetch(
+                f"CREATE OR REPLACE FUNCTION {name(self._schema, GUARD)}() RETURNS trigger LANGUAGE plpgsql "
+                f"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {literal(body)}"
+            )
+
+    def _oid(self, table: str) -> int | None:
+        oid: int | None = self._database.value("SELECT to_regclass(%s)::oid", [table])
+        return oid
+
+    def describe(self) -> Target:
+        if (oid := self._oid(self.sql)) is None:
+            return Target()
+        if not (found := self._database.fetch(_STATE_OF_TABLE, [oid])):
+            raise Conflict(f"{self._label} was created as the refresh began.")
+        [(kind, guard, *seal)] = found
+        if kind not in ("r", "p"):
+            raise InvalidValue(f"{self._label} exists and is not a table. Drop it, or choose another name.")
+        ours = guard is not None
+        rows = (
+            ours
+            and self._has_checkpoints()
+            and self._database.fetch(
+                f"SELECT checkpoint, edited FROM {self._checkpoints.replace('%', '%%')} WHERE target = %s AND relation = %s::oid",
+                [self._name, oid],
+            )
+        )
+        checkpoint, edited = rows[0] if rows else (None, True)
+        # A streaming table's columns are the user's to widen or add to. A view would be recomputed without them.
+        if checkpoint and json.loads(checkpoint)["kind"] == "materialized_view" and (sealed := seal_in(checkpoint)):
+            was_rewritten = sealed[1] != seal[1] and sealed[2] != seal[2]
+            edited = edited or guard == "D" or sealed[0] != seal[0] or was_rewritten
+        return Target(True, ours, checkpoint, edited, self.fields, self.state)
+
+    def fields(self) -> list[Field]:
+        return self._database.fields(f"SELECT * FROM {self.sql}")
+
+    def state(self) -> str | None:
+        return self._state if self._oid(self._state) else None
+
+    def store(self, checkpoint: str) -> None:
+        """As the checkpoint of the table as it is now."""
+        database = self._database
+        oid = self._oid(self.sql)
+        [(_, guard, *seal)] = database.fetch(_STATE_OF_TABLE, [oid])
+        if guard is None:
+            database.fetch(
+                f"CREATE TRIGGER {GUARD} AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {self.sql} "
+                f"FOR EACH STATEMENT EXECUTE FUNCTION {name(self._schema, GUARD)}()"
+            )
+        if guard in (None, "D"):
+            with suppress(Denied), database.transaction():  # Only the table's owner may.
+                database.fetch(f"ALTER TABLE {self.sql} ENABLE ALWAYS TRIGGER {GUARD}")
+            [(_, _, *seal)] = database.fetch(_STATE_OF_TABLE, [oid])
+        checkpoint = with_seal(checkpoint, seal)
+        database.fetch(
+            f"INSERT INTO {self._checkpoints} VALUES ({literal(self._name)}, {literal(self.sql)}, {literal(checkpoint)}, false) "
+            "ON CONFLICT (target) DO UPDATE SET relation = excluded.relation, checkpoint = excluded.checkpoint, edited = false"
+        )
+
+    def _has_checkpoints(self) -> bool:
+        return self._oid(self._checkpoints) is not None
+
+    def rename_to(self, new: TargetTable) -> None:
+        """Inside a transaction that holds both locks. A table that someone else has changed stays marked so."""
+        database, before = self._database, self.describe()
+        new._create_checkpoints()
+        for old, renamed in ((self._name, new._name), (self._state_name, new._state_name)):
+            if self._oid(name(self._schema, old)):
+                # By way of a spare name, since either schema may have a table of the other name.
+                database.fetch(f"ALTER TABLE {name(self._schema, old)} RENAME TO {_SPARE}")
+                database.fetch(f"ALTER TABLE {name(self._schema, _SPARE)} SET SCHEMA {name(new._schema)}")
+                database.fetch(f"ALTER TABLE {name(new._schema, _SPARE)} RENAME TO {name(renamed)}")
+        if new._schema != self._schema:  # The guard marks the checkpoints of its own schema.
+            database.fetch(f"DROP TRIGGER {GUARD} ON {new.sql}")
+        new.store(before.checkpoint or "{}")
+        if before.checkpoint is None:
+            database.fetch(f"DELETE FROM {new._checkpoints} WHERE target = {literal(new._name)}")
+        elif before.edited:
+            database.fetch(f"UPDATE {new._checkpoints} SET edited = true WHERE target = {literal(new._name)}")
+        self._forget()
+
+    def drop(self) -> None:
+        """Inside a transaction that holds its lock."""
+        self._database.fetch(f"DROP TABLE IF EXISTS {self.sql}, {self._state}")
+        self._forget()
+
+    def _forget(self) -> None:
+        """The schema's last target takes the table of checkpoints and the guard's function with it."""
+        database = self._database
+        if self._has_checkpoints():
+            database.fetch(f"DELETE FROM {self._checkpoints} WHERE target = {literal(self._name)}")
+            with suppress(QueryError), database.transaction():
+                database.fetch(f"LOCK TABLE {self._checkpoints} NOWAIT")
+                if not database.value(f"SELECT true FROM {self._checkpoints} LIMIT 1"):
+                    database.fetch(f"DROP FUNCTION {name(self._schema, GUARD)}; DROP TABLE {self._checkpoints}")

@@ -1,0 +1,71 @@
+"""A refresh's account of itself, for the task's log."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+
+from airflow_refresh_provider.engines.protocols import Change, Name, Size, Workspace
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.refresh.outcome import Outcome
+
+_ACTIONS = {"warn": "kept", "drop": "dropped"}
+
+
+class Journal:
+    """With nobody to ``say`` it to, no rows are counted."""
+
+    def __init__(self, say: Callable[[str], object] | None = None) -> None:
+        self.sizes: dict[Source, Size] = {}
+        """What was read of each source, where that is known."""
+        self._say = say
+        self._read: dict[Source, tuple[Name, bool]] = {}
+        self._seconds: dict[str, float] = {}
+        self._lap_began = time.monotonic()
+
+    def say(self, line: str) -> None:
+        if self._say:
+            self._say(line)
+
+    def lap(self, activity: str) -> None:
+        """What the time since the last lap went on."""
+        now = time.monotonic()
+        self._seconds[activity] = self._seconds.get(activity, 0) + now - self._lap_began
+        self._lap_began = now
+
+    def compared(self, changes: Mapping[Source, Change]) -> None:
+        self.lap("finding what changed")
+        self._read = {}
+        for source, change in changes.items():
+            self.say(f"Source: {source.name} {'is unchanged' if change.kind == 'none' else change.reason}.")
+
+    def reads(self, source: Source, rows: Name, *, are_new: bool) -> Name:
+        self._read[source] = rows, are_new
+        return rows
+
+    def computed(self, method: str, reason: str, workspace: Workspace) -> None:
+        self.lap("computing")
+        self.say(f"Plan: {'no work' if method == 'none' else method}. Why: {reason}.")
+        if self._say is None or method == "none":
+            return
+        for source, (rows, are_new) in self._read.items():
+            count = "all" if not are_new else "the new"
+            if workspace.size and (size := workspace.size(rows)):
+                self.sizes[source] = size
+                count = f"{'about ' * size.is_estimate}{size.rows:,}{' new' * are_new}"
+            self.say(f"Rows in: {count} rows of {source.name}.")
+
+    def ended(self, pipeline: Pipeline, outcome: Outcome) -> None:
+        self.lap("writing")
+        for rule in pipeline.expectations:
+            if (count := outcome.violations.get(rule.name)) is not None:
+                self.say(
+                    f"Expectation {rule.name}: {f'{count:,} of the rows broke it, and those were {_ACTIONS[rule.action]}' if count else 'met'}."
+                )
+        total = outcome.checkpoint.rows if outcome.checkpoint else 0
+        self.say(
+            f"Rows out: {outcome.rows_inserted:,} inserted and {outcome.rows_deleted:,} deleted. The target has {total:,}."
+        )
+        parts = ", ".join(f"{seconds:.2f} s {activity}" for activity, seconds in self._seconds.items())
+        self.say(f"Time: {sum(self._seconds.values()):.2f} s, of which {parts}.")

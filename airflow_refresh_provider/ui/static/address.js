@@ -1,0 +1,45 @@
+// What is shown is in the address: #<pipeline>?<choices>. Inside Airflow's frame, the outer address carries it too.
+
+const outer = window.parent;
+
+export function hrefOf(name, choices = {}) {
+  const query = new URLSearchParams(Object.entries(choices).filter(([, value]) => value)).toString();
+  return `#${encodeURIComponent(name)}${query && `?${query}`}`;
+}
+
+export function readAddress() {
+  const [name, query] = location.hash.slice(1).split("?");
+  return { name: new URLSearchParams(`name=${name}`).get("name"), choices: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+/** Keeps choices such as a search in the address, without a step in the history. */
+export function choose(changes) {
+  const { name, choices } = readAddress();
+  history.replaceState(null, "", hrefOf(name, { ...choices, ...changes }));
+  tellOuter();
+}
+
+export function tellOuter() {
+  if (outer !== window) outer.history.replaceState(outer.history.state, "", new URL(location.hash || "#", outer.location.href));
+}
+
+export function takeFromOuter() {
+  if (!location.hash && outer.location.hash) history.replaceState(null, "", outer.location.hash);
+}
+
+// Airflow's frame may not navigate its parent, but a link in the parent may.
+const leaveFor = (href) => Object.assign(outer.document.createElement("a"), { href }).click();
+
+export const goToLogin = () =>
+  leaveFor(new URL(`../api/v2/auth/login?${new URLSearchParams({ next: outer.location.href })}`, location.href));
+
+/** The attributes of a link into Airflow's own UI. */
+export function airflowLink(...path) {
+  const href = new URL(`../${path.map(encodeURIComponent).join("/")}`, location.href).href;
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    leaveFor(href);
+  };
+  return { href, onclick };
+}

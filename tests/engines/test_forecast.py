@@ -1,0 +1,80 @@
+"""What ``plan`` says, against what the refreshes then do."""
+
+import pytest
+
+from airflow_refresh_provider.engines.registry import open_engine, open_keeper
+from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.refresh.forecast import forecast
+from airflow_refresh_provider.refresh.journal import Journal
+from airflow_refresh_provider.refresh.rehearsal import rehearse
+from airflow_refresh_provider.refresh.run import refresh
+from tests.support.definitions import project_of
+
+DEPLOYED = """
+CREATE MATERIALIZED VIEW head AS SELECT id, id * 2 AS twice FROM t;
+CREATE MATERIALIZED VIEW tip AS SELECT sum(twice) AS total FROM head;
+CREATE STREAMING TABLE log AS SELECT id, twice FROM STREAM head;
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "actions"),
+    [
+        ("AS SELECT id,", "SCHEDULE EVERY 1 HOUR AS /* same */ SELECT id,", "keep keep keep"),
+        ("id * 2", "id * 3", "rebuild follow break"),
+        ("AS twice", "AS double_", "rebuild break break"),
+        ("id, twice FROM STREAM", "id, twice + 1 AS twice FROM STREAM", "keep keep continue"),
+        ("VIEW tip", "VIEW other", "keep create keep"),
+        ("VIEW tip", "VIEW foreign_", "keep break keep"),
+    ],
+)
+def test_the_forecast_breaks_exactly_what_then_fails(lake, old, new, actions):
+    lake.write("t", id=[1, 2])
+    lake.write("foreign_", id=[1])
+    engine = open_engine(lake.environment)
+    for pipeline in project_of(DEPLOYED).pipelines.values():
+        refresh(pipeline, engine)
+    project, before = project_of(DEPLOYED.replace(old, new)), sorted(lake.root.rglob("*"))
+    with open_keeper(lake.environment) as keeper:
+        found = forecast(project, keeper, rehearse(project, engine, 60))
+    assert sorted(lake.root.rglob("*")) == before
+    in_file_order = sorted(project.pipelines.values(), key=lambda pipeline: pipeline.place)
+    assert [found[pipeline.name].action for pipeline in in_file_order] == actions.split()
+    for pipeline in in_file_order:
+        try:
+            did = "nothing" if refresh(pipeline, engine).method == "none" else "work"
+        except RefreshError:
+            did = "fail"
+        assert did == {"keep": "nothing", "continue": "nothing", "break": "fail"}.get(
+            found[pipeline.name].action, "work"
+        )
+
+
+@pytest.mark.parametrize(
+    ("selectors", "names"),
+    [("tip", "tip"), ("+tip", "head tip"), ("head+", "head log tip"), ("+log+ tip", "head log tip")],
+)
+def test_a_plus_selects_upstream_or_downstream(selectors, names):
+    assert project_of(DEPLOYED).select(selectors.split()) == {f"main.default.{name}" for name in names.split()}
+
+
+def test_the_journal_tells_of_changes_the_plan_rows_expectations_and_time(lake):
+    sql = """CREATE STREAMING TABLE s (CONSTRAINT small EXPECT (id < 5) ON VIOLATION DROP ROW)
+        AS SELECT id FROM STREAM t LEFT JOIN u USING (id)"""
+    [pipeline], lines = project_of(sql).pipelines.values(), []
+    lake.write("t", id=[1])
+    lake.write("u", id=[1, 2])
+    lake.refresh(sql)
+    lake.write("t", id=[2, 3, 9])
+    refresh(pipeline, open_engine(lake.environment), journal=Journal(lines.append))
+    assert [line.replace("main.default.", "") for line in lines[:-1]] == [
+        "Source: t has new rows.",
+        "Plan: incremental. Why: t has new rows.",
+        "Rows in: 3 new rows of t.",
+        "Rows in: 2 rows of u.",
+        "Expectation small: 1 of the rows broke it, and those were dropped.",
+        "Rows out: 2 inserted and 0 deleted. The target has 3.",
+    ]
+    assert all(
+        f" s {activity}" in lines[-1] for activity in ("opening", "finding what changed", "computing", "writing")
+    )
