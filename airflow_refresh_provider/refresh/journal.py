@@ -60,9 +60,10 @@ class Journal:
         self.lap("writing")
         for rule in pipeline.expectations:
             if (count := outcome.violations.get(rule.name)) is not None:
-                self.say(
-                    f"Expectation {rule.name}: {f'{count:,} of the rows broke it, and those were {_ACTIONS[rule.action]}' if count else 'met'}."
+                verdict = (
+                    f"{count:,} of the rows broke it, and those were {_ACTIONS.get(rule.action)}" if count else "met"
                 )
+                self.say(f"Expectation {rule.name}: {verdict}.")
         total = outcome.checkpoint.rows if outcome.checkpoint else 0
         self.say(
             f"Rows out: {outcome.rows_inserted:,} inserted and {outcome.rows_deleted:,} deleted. The target has {total:,}."

@@ -5,9 +5,10 @@ import re
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.servers import program, until
+from tests.support.browser import chromium, sign_in
+from tests.support.servers import until
 from tests.support.warehouse import Warehouse
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -223,6 +224,9 @@ def test_advise_and_savings(airflow, command):
     saved = {row["name"]: row for row in command("savings", "--cron", "*/2 * * * * ?", "--days", "1")["pipelines"]}
     assert (saved["o.s.by_hand"]["no_change_runs"], saved["o.s.by_hand"]["rows_spared"]) == (1, 1)
     assert saved["o.s.quiet"]["estimated_runs_avoided"] > 3
+    unclaimed = command("savings")
+    assert unclaimed["estimated_runs_avoided"] == 0
+    assert {row["name"] for row in unclaimed["pipelines"] if row["estimated_against"]} == {"o.s.ticking"}
 
 
 @pytest.mark.usefixtures("runs_by_hand")
@@ -258,15 +262,7 @@ def test_the_routes_need_a_login_a_right_and_the_page_s_own_origin(airflow):
 @pytest.mark.parametrize("user", ["admin", "viewer"])
 @pytest.mark.slow
 def test_the_page_in_a_browser(airflow, user, tmp_path):
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-        "--no-first-run",
-    ]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
+    with chromium() as browser:
         page = browser.new_page(
             color_scheme="dark" if user == "viewer" else "light", viewport={"width": 1400, "height": 1100}
         )
@@ -280,13 +276,11 @@ def test_the_page_in_a_browser(airflow, user, tmp_path):
             ),
         )
         page.goto(airflow.url)
-        page.locator("input[name=username]").fill(user)
-        page.locator("input[name=password]").fill(airflow.passwords[user])
-        page.locator("button[type=submit]").click()
+        sign_in(page, user, airflow.passwords[user])
         page.get_by_role("link", name="Refresh", exact=True).click()
         frame = page.frame_locator("iframe")
         expect(frame.get_by_role("link", name="o.s.cooling")).to_be_visible(timeout=30_000)
-        expect(frame.get_by_text("Runs avoided")).to_be_visible(timeout=30_000)
+        expect(frame.get_by_text("Rows spared")).to_be_visible(timeout=30_000)
         page.screenshot(path=tmp_path / "list.png")
         frame.get_by_label("Search").fill("by_hand")
         expect(frame.locator("tbody tr")).to_have_count(1)
@@ -297,16 +291,16 @@ def test_the_page_in_a_browser(airflow, user, tmp_path):
             int(user == "viewer"),
             [],
         )
-        button, bars = frame.get_by_role("button", name="Full refresh"), frame.locator("svg.runs rect.good")
+        button, rows = frame.get_by_role("button", name="Full refresh"), frame.locator(".run-list .good")
         if user == "viewer":
             expect(button).to_be_disabled()
         else:
-            finished = bars.count()
+            finished = rows.count()
             button.click()
-            expect(bars).to_have_count(finished + 1, timeout=60_000)
+            expect(rows).to_have_count(finished + 1, timeout=60_000)
             assert airflow.runs("o.s.by_hand")[-1]["conf"] == {"full": True}
         page.screenshot(path=tmp_path / "pipeline.png")
-        frame.locator("div.runs a").first.click()
+        frame.locator(".run-list a").first.click()
         page.wait_for_url(re.compile("/dags/o.s.by_hand/runs/manual"))
 
 
