@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
 from airflow_refresh_provider.assets import source_uri
 from airflow_refresh_provider.definitions.parsed import Problem
@@ -64,8 +65,19 @@ def _written_elsewhere(project: Project, conn_id: str | None) -> set[str]:
     here = {source_uri(pipeline.target, conn_id) for pipeline in project.pipelines.values()}
     loaders = {writer.file for writer in writers if writer.uri in here}
     if not loaders:
-        files = set(map(os.path.basename, project.contents))
+        names = set(map(os.path.basename, project.contents))
         samples = {writer.file: writer.dag_id for writer in writers}
         definitions = {file: published_by(dag_id) for file, dag_id in samples.items()}
-        loaders = {file for file, it in definitions.items() if it and os.path.basename(it.pipeline.place.file) in files}
-    return {writer.uri for writer in writers if writer.file not in loaders}
+        loaders = {file for file, it in definitions.items() if it and os.path.basename(it.pipeline.place.file) in names}
+    files = set(map(os.path.abspath, project.contents))
+    is_deployed_copy = any(
+        Path(file).is_relative_to(Path(loader).parent) for file in files for loader in loaders if loader
+    )
+
+    def is_in_another_file(dag_id: str) -> bool:
+        """As when only a part of the loader's folder is looked at."""
+        definition = published_by(dag_id) if is_deployed_copy else None
+        return definition is not None and (file := definition.pipeline.place.file) not in files and os.path.exists(file)
+
+    others = (writer for writer in writers if writer.uri not in here)
+    return {writer.uri for writer in others if writer.file not in loaders or is_in_another_file(writer.dag_id)}

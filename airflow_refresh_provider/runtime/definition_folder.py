@@ -33,7 +33,7 @@ class Ancestor(Struct, omit_defaults=True):
     name: str
     has_watcher: bool
     key: str = ""
-    """If it is read directly, its target's key among the sources."""
+    """If its target is one of the watched sources, its key."""
     overseen: tuple[Source, ...] = ()
 
 
@@ -103,7 +103,9 @@ def blueprints(project: Project, names: Iterable[str]) -> list[Blueprint]:
 
 def _ancestors(project: Project, pipeline: Pipeline) -> list[Ancestor]:
     """A watcher oversees the sources of its parents, and with a target lag to keep those of all its ancestors."""
-    keys, ancestors, room = project.parent_keys[pipeline.name], [], _MOST_OVERSEEN
+    watched = {source.key for source in pipeline.watched_sources}
+    keys = {parent: key for parent, key in project.parent_keys[pipeline.name].items() if key in watched}
+    ancestors, room = [], _MOST_OVERSEEN
     for name in project.ancestors(pipeline.name):
         ancestor = project.pipelines[name]
         overseen = ancestor.watched_sources if is_watched(ancestor) and (name in keys or pipeline.target_lag) else ()

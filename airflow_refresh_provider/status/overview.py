@@ -162,9 +162,12 @@ def _states(inventory: Inventory, dag_ids: Collection[str]) -> dict[str, Watcher
     return found
 
 
+def _watched(state: WatcherState | None) -> list[str]:
+    return [source_uri(it.source, it.conn_id) for it in state.spec.sources.values()] if state else []
+
+
 def _reads(dag: Dag, state: WatcherState | None) -> list[str]:
-    watched = [source_uri(it.source, it.conn_id) for it in state.spec.sources.values()] if state else []
-    return sorted({*dag.inlets, *watched})
+    return sorted({*dag.inlets, *_watched(state)})
 
 
 def _lineage_of(dag_id: str, inventory: Inventory) -> tuple[dict[str, WatcherState], list[str]]:
@@ -213,7 +216,9 @@ def _own_status(
     elif (orphaned := inventory.orphaned(reads)) and answer.state in ("fresh", "scheduled", "manual"):
         answer = Answer("orphaned", orphaned)
     success = _last_refresh(dag_id, by_state) if is_pipeline else by_state.get("success")
-    return Status(dag, answer, active, last, success, reads, inventory.parents(dag_id, reads), state)
+    # A stream's lookups, and the inlets of a DAG's tasks, start no run, so no change in them is waited for.
+    parents = inventory.parents(dag_id, _watched(state) or reads)
+    return Status(dag, answer, active, last, success, reads, parents, state)
 
 
 def _last_refresh(dag_id: str, by_state: dict[str, Run]) -> Run | None:

@@ -25,7 +25,7 @@ class Upstream(Struct, frozen=True, omit_defaults=True):
     dag_id: str
     has_watcher: bool
     key: str = ""
-    """If it is read directly, its target's key among the sources."""
+    """If its target is one of the sources, its key."""
     is_overseen: bool = False
     """Whether its own sources are among ``WatchSpec.overseen``."""
 
