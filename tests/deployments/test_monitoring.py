@@ -200,6 +200,7 @@ def test_a_commit_each_second_keeps_the_tip_within_a_minute_at_two_runs_a_minute
         for name in ("head", "middle", "tip")
     }
     print(f"Longest lag: {max(lags):.1f} s. Runs in {minutes} minutes: {runs}")
+    assert max(lags) > 20, "it ran more often than it had to"
     assert sum(lag < 60 for lag in lags) >= 0.99 * len(lags)
     assert max(runs.values()) <= 2 * minutes
     assert airflow.runs("refresh_health.l.s.tip") == []

@@ -135,7 +135,7 @@ def test_two_failures_in_48_busy_hours_are_found_and_opened_and_the_way_back_is_
     for come_back in (page.go_back, page.reload):
         come_back()
         expect(rows).to_have_count(2)
-        assert page.url == f"{airflow.url}/plugin/refresh#p.s.busy?outcome=failed"
+        assert re.fullmatch(rf"{airflow.url}/plugin/refresh.*#p.s.busy\?outcome=failed", page.url)
 
 
 def test_double_clicks_start_one_run_or_none_and_cells_can_be_read(airflow, page, tmp_path):

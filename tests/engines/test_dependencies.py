@@ -203,17 +203,23 @@ def test_an_expectation_on_the_clock_is_applied_to_old_rows_too(lake):
 
 
 @pytest.mark.parametrize("source", ["t", "read_files('in/*.parquet')"])
-def test_statistics_that_leave_out_nan_decide_nothing(lake, tmp_path, source):
-    lake.write("t", v=[1.0, float("nan")])
+@pytest.mark.parametrize(("other", "values"), [(float("nan"), "1 1 nan 0.5 nan 0.5"), (7.0, "1 0 7.0 0.5 7.0 0.5")])
+def test_statistics_that_leave_out_nan_decide_nothing(lake, tmp_path, source, other, values):
     (tmp_path / "in").mkdir()
-    pq.write_table(pa.table({"v": [1.0, float("nan")]}), tmp_path / "in/1.parquet")
-    for query, value in (
-        ("count(*) AS x FROM {} WHERE v = 1", "1"),
-        ("count(*) AS x FROM {} WHERE isnan(v)", "1"),
-        ("max(v) AS x FROM {}", "nan"),
-    ):
+    for number, rows in enumerate(([1.0, other], [2.0, 3.0], [0.5, 4.0])):
+        lake.write("t", v=rows)
+        pq.write_table(pa.table({"v": rows}), tmp_path / f"in/{number}.parquet")
+    queries = (
+        "count(*) AS x FROM {} WHERE v = 1",
+        "count(*) AS x FROM {} WHERE isnan(v)",
+        "max(v) AS x FROM {}",
+        "min(v) AS x FROM {}",
+        "v AS x FROM {} ORDER BY v DESC LIMIT 1",
+        "v AS x FROM {} ORDER BY v LIMIT 1",
+    )
+    for query, value in zip(queries, values.split(), strict=True):
         lake.refresh(f"CREATE MATERIALIZED VIEW v AS SELECT {query.format(source)}", tmp_path)
-        assert str(lake.rows("v")[0][0]) == value
+        assert str(lake.rows("v")[0][0]) == value, query
 
 
 def test_a_catalog_managed_table_with_an_unpublished_commit_is_refused_by_name(lake):

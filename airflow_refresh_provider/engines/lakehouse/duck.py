@@ -112,4 +112,6 @@ def open_duck(environment: Environment, cancellation: Cancellation) -> Iterator[
             connection.execute(
                 "SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false; SET enable_progress_bar = false"
             )
+            # It would answer max() from a file's statistics, which can_have_nan has set to NaN.
+            connection.execute("SET disabled_optimizers = 'statistics_propagation'")
             yield Duck(connection, scratch, cancellation)

@@ -5,7 +5,7 @@ import { svg } from "./dom.js";
 import { inWords, tone } from "./parts.js";
 import { age } from "./time.js";
 
-const [BOX_WIDTH, BOX_HEIGHT, ACROSS, DOWN, LONGEST_LABEL] = [210, 42, 256, 52, 28];
+const [BOX_WIDTH, BOX_HEIGHT, ACROSS, DOWN, LONGEST_LABEL] = [210, 42, 256, 52, 26];
 
 /** For each node, those that an edge leads to from it. */
 function neighbours(edges) {
