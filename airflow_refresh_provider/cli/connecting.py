@@ -11,8 +11,8 @@ from airflow_refresh_provider.definitions.checks import is_watched
 from airflow_refresh_provider.definitions.jobs.job import Job
 from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project
-from airflow_refresh_provider.engines.registry import open_engine, open_probe
-from airflow_refresh_provider.errors import NoFilesYet, SourceError
+from airflow_refresh_provider.engines.registry import open_engine, open_keeper, open_probe
+from airflow_refresh_provider.errors import NoFilesYet, RefreshError, SourceError, SourceMissing
 from airflow_refresh_provider.model.pipeline import Place
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.model.triggers import DataTrigger
@@ -24,7 +24,7 @@ from airflow_refresh_provider.watching.readings import Fault
 def check_connections(project: Project, jobs: Sequence[Job], conn_id: str | None) -> None:
     """Adds to the project's errors and warnings."""
     watchers: dict[str, Place] = {}
-    rehearsed = try_queries(project, conn_id)
+    rehearsed = _try_queries(project, conn_id)
     for pipeline in project.pipelines.values():
         faults = []
         if isinstance(error := rehearsed[pipeline.name], NoFilesYet):
@@ -55,13 +55,23 @@ def _check_extra(project: Project, conn_id: str) -> None:
             project.warnings.append(Problem(place, f"{message} Move that to [refresh] connections."))
 
 
-def try_queries(project: Project, conn_id: str | None) -> Mapping[str, object]:
+def _try_queries(project: Project, conn_id: str | None) -> Mapping[str, object]:
     """Each pipeline's columns, or its error."""
     try:
-        engine = open_engine(connections.environment(conn_id))
+        environment = connections.environment(conn_id)
+        engine = open_engine(environment)
     except Exception as error:
         return dict.fromkeys(project.pipelines, error)
-    return rehearse(project, engine, settings.seconds("probe_timeout"))
+    results = rehearse(project, engine, settings.seconds("probe_timeout"))
+    with suppress(RefreshError), open_keeper(environment) as keeper:
+        for name, pipeline in project.pipelines.items():
+            for source in (it for it in pipeline.streams if not it.files and isinstance(results[name], list)):
+                try:
+                    with suppress(SourceMissing):  # A pipeline upstream will make it.
+                        keeper.stream_position(source, [])
+                except SourceError as error:
+                    results[name] = error
+    return results
 
 
 def _probe(sources: Sequence[Source], conn_id: str | None) -> Iterator[str]:

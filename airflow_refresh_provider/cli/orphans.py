@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from airflow_refresh_provider.model.source import Source
 def find_orphans(project: Project, keeper: Keeper, conn_id: str | None) -> dict[Source, list[str]]:
     """Each orphan, and the pipelines that still read it. What another of Airflow's DAG files writes is none."""
     pipelines = project.pipelines.values()
-    tables = {it for pipeline in pipelines for it in (pipeline.target, *pipeline.sources) if it.kind == "table"}
+    tables = {
+        it for pipeline in pipelines for it in (pipeline.target, *pipeline.sources) if it.kind in ("table", "delta")
+    }
     qualified = {}
     for source in tables:
         with suppress(RefreshError):  # Such as a table of another database, which its own pipeline reports.
@@ -29,11 +32,21 @@ def find_orphans(project: Project, keeper: Keeper, conn_id: str | None) -> dict[
         spoken_for = {source_uri(Source("table", name), conn_id) for name in project.broken} | _written_elsewhere(
             project, conn_id
         )
-        candidates = [target for target in candidates if not uris_of(target, conn_id) & spoken_for]
+        candidates = [
+            target
+            for target in candidates
+            if not uris_of(target, conn_id) & spoken_for and not _is_among(target, filter(None, defined), keeper)
+        ]
     return {
         orphan: [pipeline.name for pipeline in pipelines if orphan in map(qualified.get, pipeline.sources)]
         for orphan in candidates
     }
+
+
+def _is_among(target: Source, others: Iterable[Source], keeper: Keeper) -> bool:
+    """Under another spelling, as with and without a warehouse's default schema."""
+    alike = [other for other in others if other.parts[-1] == target.parts[-1] and len(other.parts) != len(target.parts)]
+    return any(keeper.inspect(other).checkpoint == keeper.inspect(target).checkpoint for other in alike)
 
 
 def orphan_warnings(project: Project, keeper: Keeper, conn_id: str | None) -> list[Problem]:

@@ -7,38 +7,38 @@ from argparse import Namespace
 from collections import Counter
 from contextlib import suppress
 
-from airflow_refresh_provider import compat
-from airflow_refresh_provider.cli.connecting import try_queries
+from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.cli.definitions import load
 from airflow_refresh_provider.cli.orphans import find_orphans, uris_of
 from airflow_refresh_provider.cli.output import note, say, show
 from airflow_refresh_provider.compat import metadata
-from airflow_refresh_provider.definitions.project import match_name
-from airflow_refresh_provider.engines.protocols import Keeper
-from airflow_refresh_provider.engines.registry import open_keeper
+from airflow_refresh_provider.engines.protocols import Keeper, Target
+from airflow_refresh_provider.engines.registry import open_engine, open_keeper
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 from airflow_refresh_provider.model.naming import Naming, named_source, table
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.refresh.forecast import Forecast, forecast
 from airflow_refresh_provider.runtime import connections
-from airflow_refresh_provider.sql.names import split_name
+from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT, split_name
+
+_DEPLOYED_FIRST = (
+    "If a deploy has just built it, drop it and rename again. Streams that have read it then need a full refresh."
+)
 
 
 def plan(args: Namespace) -> bool:
-    project = load(args)
+    project, environment = load(args), connections.environment(args.conn_id)
     selected = project.select(args.select or ())
-    with open_keeper(connections.environment(args.conn_id)) as keeper:
-        found = forecast(project, keeper, try_queries(project, args.conn_id))
+    with open_keeper(environment) as keeper:
+        found = forecast(project, open_engine(environment), keeper, settings.seconds("probe_timeout"), selected)
         orphans = find_orphans(project, keeper, args.conn_id) if project.contents else {}
-        rows_in = {orphan: _rows_in(keeper, orphan) for orphan in orphans}
-    for orphan, readers in orphans.items():
-        for reader in (reader for reader in readers if found[reader].action != "break"):
-            found[reader] = Forecast("break", f"it reads {orphan.name}, which nothing would refresh any more")
-        if rows_in[orphan] is not None:
-            left = f"no definition here refreshes it, and its {rows_in[orphan]:,} rows stay"
-            found[orphan.name] = Forecast("orphan", f"{left}. See `airflow refresh rename` and `drop`")
-    found = {name: it for name, it in found.items() if not selected or name in selected}
+        for orphan, readers in orphans.items():
+            for reader in (reader for reader in readers if reader in found and found[reader].action != "break"):
+                found[reader] = Forecast("break", f"it reads {orphan.name}, which nothing would refresh any more")
+            if not selected and (standing := keeper.inspect(orphan)).exists:
+                left = f"no definition here refreshes it, and {_its_rows(standing)} stay"
+                found[orphan.name] = Forecast("orphan", f"{left}. See `airflow refresh rename` and `drop`")
     names = {error: name for name, error in project.broken.items()}
     rows = [{"name": name, "action": action, "why": compat.redact(why)} for name, (action, why) in found.items()]
     rows += [{"name": names.get(it, it.place.file), "action": "break", "why": str(it)} for it in project.errors]
@@ -55,10 +55,10 @@ def rename(args: Namespace) -> None:
         if not keeper.inspect(target).exists:
             raise InvalidValue(f"{target.name} no longer exists. `airflow refresh drop` removes what is left of it.")
         new = _new_name(keeper, target, args.new_name, args.conn_id)
+        if new == target:
+            raise InvalidValue(f"{target.name} has that name already.")
         if (taken := keeper.inspect(new)).exists:
-            remedy = (
-                "If a deploy has just built it, drop it and rename again." if taken.ours else "Choose another name."
-            )
+            remedy = _DEPLOYED_FIRST if taken.ours else "Choose another name."
             raise InvalidValue(f"{new.name} exists already, so nothing was changed. {remedy}")
         keeper.rename(target, new)
     show({"name": target.name, "renamed_to": new.name}, args.output)
@@ -69,14 +69,14 @@ def rename(args: Namespace) -> None:
 def drop(args: Namespace) -> bool:
     with open_keeper(connections.environment(args.conn_id)) as keeper:
         target = _find_target(keeper, args.name, args.conn_id)
-        rows = _rows_in(keeper, target)
+        found = keeper.inspect(target)
         _warn_of_writers(target, args.conn_id)
-        what = f"what is left of {target.name}" if rows is None else f"{target.name} and its {rows:,} rows"
+        what = f"{target.name} and {_its_rows(found)}".rstrip(",") if found.exists else f"what is left of {target.name}"
         if not (args.yes or _agrees(f"Drop {what}? This can't be undone.")):
             note("Nothing was dropped. To drop it without being asked, pass --yes.")
             return False
         keeper.drop(target)
-    show({"name": target.name, "dropped": True, "rows": rows}, args.output)
+    show({"name": target.name, "dropped": True, "rows": _rows_in(found)}, args.output)
     return True
 
 
@@ -87,26 +87,32 @@ def _agrees(question: str) -> bool:
     return False
 
 
-def _rows_in(keeper: Keeper, target: Source) -> int | None:
-    """As of its last refresh. None if the table is gone."""
-    found = keeper.inspect(target)
-    if not found.exists:
-        return None
-    return Checkpoint.from_json(found.checkpoint).rows if found.checkpoint else 0
+def _rows_in(target: Target) -> int | None:
+    """None unless the table is as our last refresh left it."""
+    return Checkpoint.from_json(target.checkpoint).rows if target.checkpoint and not target.edited else None
+
+
+def _its_rows(target: Target) -> str:
+    rows = _rows_in(target)
+    return "its rows, which someone else has changed," if rows is None else f"its {rows:,} row{'s' * (rows != 1)}"
 
 
 def _find_target(keeper: Keeper, name: str, conn_id: str | None) -> Source:
     """By its name, or by the end of it. A table that isn't ours is refused."""
-    named = keeper.qualify(named_source(name, conn_id))
-    targets = {target.name: target for target in keeper.targets([named])}
-    is_an_ending = any(known.lower().endswith(f".{name.lower()}") for known in targets)
-    target = targets[match_name(name, targets)] if is_an_ending and not keeper.inspect(named).exists else named
+    target = keeper.qualify(named_source(name, conn_id))
+    known, given = keeper.targets([target]), len(split_name(name, "postgres" if conn_id else LAKEHOUSE_DIALECT))
+    matches = [it for it in known if it.parts[-given:] == target.parts[-given:]]
+    if len(matches) > 1:
+        raise InvalidValue(f"'{name}' could be {' or '.join(it.name for it in matches[:5])}. Give the full name.")
+    if matches and not keeper.inspect(target).exists:
+        [target] = matches
     found = keeper.inspect(target)
     if found.exists and not found.ours:
         raise InvalidValue(f"{target.name} was not created by this provider, so it is left alone.")
-    if not found.exists and target.name not in targets:
+    if not found.exists and not matches:
         where = "" if conn_id else " For one in a database, pass --conn-id."
-        raise InvalidValue(f"There is no target named '{name}'.{did_you_mean(target.name, targets) or where}")
+        remedy = did_you_mean(target.name, [it.name for it in known]) or where
+        raise InvalidValue(f"No table that a pipeline made is named '{name}'.{remedy}")
     return target
 
 

@@ -67,7 +67,10 @@ class Project:
 
     def find(self, name: str) -> Pipeline:
         """A pipeline by its name, or by the end of its name."""
-        return self.pipelines[match_name(name, self.pipelines)]
+        found = match_name(name, self.pipelines | self.broken)
+        if found not in self.pipelines:
+            raise InvalidValue(f"{found} has an error: {self.broken[found]}")
+        return self.pipelines[found]
 
 
 def match_name(name: str, names: Iterable[str]) -> str:

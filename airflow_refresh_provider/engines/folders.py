@@ -98,7 +98,11 @@ class Folder:
 
     def remove_all(self, subfolder: str = "") -> None:
         with suppress(FileNotFoundError):
-            shutil.rmtree(f"{self.location}/{subfolder}")
+            path = f"{self.location}/{subfolder}".rstrip("/")
+            if os.path.islink(path):
+                os.remove(path)
+            else:
+                shutil.rmtree(path)
 
     def move_to(self, other: Folder) -> None:
         """To a folder of the same store that doesn't exist yet."""

@@ -187,6 +187,8 @@ class Workspace(NamedTuple):
     """A source's rows as they stand, for one whose position isn't kept."""
     size: Callable[[Name], Size | None] | None = None
     """Of rows that a reader has given, for the task's log. None where it would take a scan to tell."""
+    check_storable: Callable[[Pipeline, list[Field]], object] | None = None
+    """Raises what the writer would, for a result with these columns."""
 
 
 class Dependencies(NamedTuple):
@@ -232,6 +234,9 @@ class Keeper(Protocol):
         """Those that are certain not to exist. The status page asks often, so this must wake no paid compute."""
 
     def inspect(self, target: Source) -> Target: ...
+
+    def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
+        """The one of these that is a table's, if any. Raises ``SourceError`` if that table can't be streamed."""
 
     def rename(self, target: Source, new: Source) -> None:
         """With its rows, its checkpoint and its place in its sources. The caller has checked that ``new`` is free."""

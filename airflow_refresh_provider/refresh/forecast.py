@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 from airflow_refresh_provider.definitions.project import Project
-from airflow_refresh_provider.engines.protocols import Keeper, Target
-from airflow_refresh_provider.errors import NoFilesYet
-from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.engines.protocols import Engine, Keeper, Target
+from airflow_refresh_provider.errors import NoFilesYet, RefreshError, SourceMissing
+from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
+from airflow_refresh_provider.refresh.rehearsal import rehearse
 
 Action = Literal["create", "rebuild", "follow", "continue", "keep", "orphan", "break"]
 _REWRITES: tuple[Action, ...] = ("rebuild", "follow")
@@ -20,36 +21,80 @@ class Forecast(NamedTuple):
     why: str
 
 
-def forecast(project: Project, keeper: Keeper, rehearsed: Mapping[str, object]) -> dict[str, Forecast]:
+_KEEP = Forecast("keep", "its definition is unchanged")
+
+
+def forecast(
+    project: Project, engine: Engine, keeper: Keeper, timeout: float, selected: Collection[str] = ()
+) -> dict[str, Forecast]:
+    """Of the selected pipelines, or of all."""
     found: dict[str, Forecast] = {}
     for name, pipeline in project.pipelines.items():
-        parents = {key: found[parent].action for parent, key in project.parent_keys[name].items()}
-        if isinstance(error := rehearsed[name], Exception) and not isinstance(error, NoFilesYet):
-            found[name] = Forecast("break", str(error))
-        else:
-            found[name] = _forecast(pipeline, keeper.inspect(pipeline.target), parents)
-            if isinstance(error, Exception):
-                found[name] = found[name]._replace(why=f"{found[name].why}. Its query can't be tried yet: {error}")
+        if name in selected or not selected:
+            parents = {key: found[it].action for it, key in project.parent_keys[name].items() if it in found}
+            try:
+                found[name] = _forecast(pipeline, keeper, parents)
+            except RefreshError as error:
+                found[name] = Forecast("break", str(error))
+    # A stream's columns change only with its next rows.
+    streams = [name for name in found if project.pipelines[name].kind == "streaming_table"]
+    as_built = {
+        name for name in streams if found[name].action in ("keep", "continue")
+    } | project.pipelines.keys() - found.keys()
+    results = rehearse(project, engine, timeout, as_built)
+    for name, (action, why) in found.items():
+        if isinstance(result := results[name], NoFilesYet):
+            found[name] = Forecast(action, f"{why}. Its query can't be tried yet: {result}")
+        elif isinstance(result, Exception):
+            found[name] = Forecast("break", f"{result}{_hint(name, project.parents[name], found)}")
     return found
 
 
-def _forecast(pipeline: Pipeline, target: Target, parents: Mapping[str, Action]) -> Forecast:
+def _hint(name: str, parents: list[str], found: Mapping[str, Forecast]) -> str:
+    if any(parent not in found for parent in parents):
+        return f" To take in the pipelines that it reads, select +{name}."
+    if going_on := [parent for parent in parents if found[parent].action == "continue"]:
+        return f" {going_on[0]} gains new columns only with its next rows, or in a full refresh."
+    return ""
+
+
+def _forecast(pipeline: Pipeline, keeper: Keeper, parents: Mapping[str, Action]) -> Forecast:
+    target = keeper.inspect(pipeline.target)
+    checkpoint = Checkpoint.from_json(target.checkpoint) if target.checkpoint else None
+    streams = [
+        _for_stream(reference, checkpoint, keeper, parents.get(reference.source.name), pipeline)
+        for reference in pipeline.query.references
+        if reference.stream
+    ]
+    if (found := _from_the_start(pipeline, target, checkpoint)) or checkpoint is None:
+        return found or _KEEP
+    if pipeline.kind == "materialized_view":
+        return _for_view(pipeline, checkpoint, parents)
+    if worst := min(filter(None, streams), key=lambda it: it.action != "break", default=None):
+        return worst
+    if checkpoint.is_of(pipeline):
+        return _KEEP
+    return Forecast(
+        "continue", f"its {checkpoint.rows:,} rows stay as they are, and the new definition applies to new rows"
+    )
+
+
+def _from_the_start(pipeline: Pipeline, target: Target, checkpoint: Checkpoint | None) -> Forecast | None:
+    """None if there is a checkpoint to go on from."""
     if not target.exists:
         return Forecast("create", "its target doesn't exist yet")
     if not target.ours:
         if pipeline.options.adopt:
             return Forecast("rebuild", "it adopts a table that exists, and replaces that table's rows")
         return Forecast("break", "a table of that name exists, and isn't ours. Rename one, or set 'refresh.adopt'")
-    checkpoint = Checkpoint.from_json(target.checkpoint) if target.checkpoint else None
-    is_stream = pipeline.kind == "streaming_table"
     if target.edited or checkpoint is None:
-        if is_stream:
+        if pipeline.kind == "streaming_table":
             return Forecast("break", "someone else changed its target, so it needs a full refresh")
         return Forecast("rebuild", "someone else changed its target")
     if checkpoint.kind != pipeline.kind:
-        lost = f", and its {checkpoint.rows:,} rows are replaced with what the sources hold now"
-        return Forecast("rebuild", f"it was a {checkpoint.kind.replace('_', ' ')}{lost}")
-    return (_for_stream if is_stream else _for_view)(pipeline, checkpoint, parents)
+        lost = f"its {checkpoint.rows:,} rows are replaced with what the sources hold now"
+        return Forecast("rebuild", f"it was a {checkpoint.kind.replace('_', ' ')}, and {lost}")
+    return None
 
 
 def _for_view(pipeline: Pipeline, checkpoint: Checkpoint, parents: Mapping[str, Action]) -> Forecast:
@@ -57,24 +102,41 @@ def _for_view(pipeline: Pipeline, checkpoint: Checkpoint, parents: Mapping[str, 
         return Forecast("rebuild", f"its definition changed, so its {checkpoint.rows:,} rows are computed again")
     if changing := [name for name, action in parents.items() if action in (*_REWRITES, "create")]:
         return Forecast("follow", f"it is computed again if the rows of {', '.join(changing)} come out different")
-    return Forecast("keep", "its definition is unchanged")
+    return _KEEP
 
 
-def _for_stream(pipeline: Pipeline, checkpoint: Checkpoint, parents: Mapping[str, Action]) -> Forecast:
-    for reference in (reference for reference in pipeline.query.references if reference.stream):
-        name, action = reference.source.name, parents.get(reference.source.name)
-        was_read = checkpoint.key_of(reference.source) in checkpoint.positions
-        if was_read and action == "create":
-            return Forecast("break", f"it streams from {name}, which is made anew, so it needs a full refresh")
-        if action in _REWRITES and not reference.skip_change_commits:
+def _for_stream(
+    reference: Reference, checkpoint: Checkpoint | None, keeper: Keeper, parent: Action | None, pipeline: Pipeline
+) -> Forecast | None:
+    """What one of a streaming table's streams means for it, if anything. Raises if that can't be streamed."""
+    source, positions = reference.source, checkpoint.positions if checkpoint else {}
+    position = None
+    if not source.files:
+        try:
+            position = keeper.stream_position(source, list(positions.values()))
+        except SourceMissing:
+            if parent is None:
+                raise
+    if checkpoint is None:
+        return None
+    has_its_name = checkpoint.key_of(source) in positions
+    if source.files:
+        asks = f"{source.name} is new to it. If those may be files that it has read, it stops and asks"
+        return None if has_its_name else Forecast("continue", asks)
+    if position:
+        if parent in _REWRITES and not reference.skip_change_commits:
             return Forecast(
-                "break", f"it streams from {name}, whose rebuild may rewrite rows. It then needs a full refresh"
+                "break", f"it streams from {source.name}, whose rebuild may rewrite rows. It then needs a full refresh"
             )
-        if not was_read and action == "create":
-            again = f"all rows of the new {name} are appended to its {checkpoint.rows:,}"
-            return Forecast("continue", f"{again}. If that is a source under a new name, use `airflow refresh rename`")
-    if checkpoint.is_of(pipeline):
-        return Forecast("keep", "its definition is unchanged")
-    return Forecast(
-        "continue", f"its {checkpoint.rows:,} rows stay as they are, and the new definition applies to new rows"
-    )
+        return None
+    if has_its_name:
+        return Forecast(
+            "break", f"{source.name} is not the table that it read under that name, so it needs a full refresh"
+        )
+    again = f"all rows of {source.name} are appended to its {checkpoint.rows:,}"
+    has_left_one = positions.keys() - {checkpoint.key_of(it) for it in pipeline.streams}
+    if parent == "create" and has_left_one:
+        return Forecast(
+            "break", f"{again}, and may come twice. If that is a new name, use `airflow refresh rename` first"
+        )
+    return Forecast("continue", f"{again}. If it is a copy of what it read before, they come twice")

@@ -40,8 +40,9 @@ def select(environment: Environment, sql: str, *, limit: int, cancellation: Canc
 
 
 def peek(environment: Environment, table: Source, *, limit: int, cancellation: Cancellation) -> Sample:
-    with cancellation.timing(), open_engine(environment).workspace(cancellation) as (compute, rows, _):
-        return _first_rows(compute, f"SELECT * FROM {quote_name(*rows(table), dialect=compute.dialect)}", limit)
+    with cancellation.timing(), open_engine(environment).workspace(cancellation) as workspace:
+        name = quote_name(*workspace.rows(table), dialect=workspace.compute.dialect)
+        return _first_rows(workspace.compute, f"SELECT * FROM {name}", limit)
 
 
 def _over_all_rows(workspace: Workspace, query: Query, dialect: str) -> str:

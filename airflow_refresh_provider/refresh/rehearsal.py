@@ -3,56 +3,59 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.protocols import Compute, Engine, Name
-from airflow_refresh_provider.errors import NoFilesYet, SourceMissing
+from airflow_refresh_provider.errors import NoFilesYet
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.refresh.shaping import check_names, whole_definition
+from airflow_refresh_provider.refresh.views import check_policy
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
 
-_PLACEHOLDER = re.compile(r"""["`\[]?(_refresh_planned_\d+)["`\]]?""")
+_PLACEHOLDER = re.compile(r"""(?:\bONLY\s+)?["`\[]?(_refresh_planned_\d+)["`\]]?""", re.IGNORECASE)
+# PostgreSQL samples only real tables, and a sample has the same columns.
+_SAMPLE = re.compile(r"\bTABLESAMPLE\s+\w+\s*\([^()]*\)(\s*REPEATABLE\s*\([^()]*\))?", re.IGNORECASE)
 
 
 class NotYet(NoFilesYet):
     """A query can't be tried, since the columns of a pipeline upstream aren't known."""
 
 
-def rehearse(project: Project, engine: Engine, timeout: float) -> dict[str, list[Field] | Exception]:
-    """Each pipeline's columns, or what its refresh would raise."""
+def rehearse(
+    project: Project, engine: Engine, timeout: float, as_built: Collection[str] = ()
+) -> dict[str, list[Field] | Exception]:
+    """Each pipeline's columns, or what its refresh would raise. The targets of ``as_built`` are read as they stand."""
     results: dict[str, list[Field] | Exception] = {}
     for name, pipeline in project.pipelines.items():
-        parents = {key: results[parent] for parent, key in project.parent_keys[name].items()}
+        parents = {key: results[parent] for parent, key in project.parent_keys[name].items() if parent not in as_built}
+        planned = {key: fields for key, fields in parents.items() if isinstance(fields, list)}
         try:
-            results[name] = _columns(pipeline, parents, engine, Cancellation(timeout))
+            results[name] = _columns(pipeline, planned, engine, Cancellation(timeout))
         except Exception as error:
-            results[name] = error
+            unknown = parents.keys() - planned.keys()
+            results[name] = NotYet(f"the columns of {min(unknown)} aren't known.") if unknown else error
     return results
 
 
 def _columns(
-    pipeline: Pipeline, parents: Mapping[str, list[Field] | Exception], engine: Engine, cancellation: Cancellation
+    pipeline: Pipeline, planned: Mapping[str, list[Field]], engine: Engine, cancellation: Cancellation
 ) -> list[Field]:
+    if pipeline.kind == "materialized_view":
+        check_policy(pipeline, dict.fromkeys(pipeline.sources), None)
     with cancellation.timing(), engine.workspace(cancellation) as workspace:
         compute = _WithPlannedTables(workspace.compute)
 
         def rows(reference: Reference) -> Name:
-            planned = parents.get(reference.source.name)
-            if isinstance(planned, list):
-                return compute.stand_in_for(planned)
-            try:  # A parent that can't be tried may have been built before.
-                return workspace.rows(reference.source)
-            except SourceMissing:
-                if planned is None:
-                    raise
-                raise NotYet(f"the columns of {reference.source.name} aren't known.") from None
+            fields = planned.get(reference.source.name)
+            return compute.stand_in_for(fields) if fields else workspace.rows(reference.source)
 
-        fields = compute.describe(whole_definition(compute, pipeline, rows))
-        check_names(fields)
+        check_names(fields := compute.describe(whole_definition(compute, pipeline, rows)))
+        if workspace.check_storable:
+            workspace.check_storable(pipeline, fields)
         return fields
 
 
@@ -82,4 +85,6 @@ class _WithPlannedTables:
         return (placeholder,)
 
     def describe(self, sql: str) -> list[Field]:
+        if self._subqueries:
+            sql = _SAMPLE.sub("", sql)
         return self._compute.describe(_PLACEHOLDER.sub(lambda found: self._subqueries.get(found[1], found[0]), sql))

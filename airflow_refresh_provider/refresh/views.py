@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from airflow_refresh_provider.engines.protocols import Change, Dependencies, Obstacle, Since
 from airflow_refresh_provider.errors import InvalidValue, SourceError
 from airflow_refresh_provider.incremental.analysis import view_obstacle
 from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.refresh.plan import (
     NOTHING_NEW,
@@ -34,7 +37,9 @@ def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
     pipeline, previous = refresh.pipeline, refresh.previous
     if (reason := refresh.reason_to_rebuild()) or not (previous and previous.is_of(pipeline)):
         changes = _compare(refresh, None)
-        _check_policy(pipeline, changes, dependencies)
+        check_policy(
+            pipeline, {it: source_obstacle(it, change) for it, change in changes.items()}, dependencies.unsteady
+        )
         return Plan(
             "recomputed", reason or "the definition changed", positions_of(changes), recompute(refresh, changes)
         )
@@ -77,15 +82,13 @@ def _compare(refresh: Refresh, checkpoint: Checkpoint | None) -> SourceChanges:
     return changes
 
 
-def _check_policy(pipeline: Pipeline, changes: SourceChanges, dependencies: Dependencies) -> None:
+def check_policy(pipeline: Pipeline, source_obstacles: Mapping[Source, str | None], unsteady: str | None) -> None:
     """A view that asks to be incremental and never could be is refused when it is built."""
     if pipeline.policy not in ("incremental", "incremental_strict"):
         return
-    obstacles = [
-        view_obstacle(pipeline, [source]) or source_obstacle(source, change) for source, change in changes.items()
-    ]
-    if dependencies.unsteady:
-        obstacles = [f"the query uses {dependencies.unsteady}"]
+    obstacles = [view_obstacle(pipeline, [source]) or obstacle for source, obstacle in source_obstacles.items()]
+    if unsteady:
+        obstacles = [f"the query uses {unsteady}"]
     if obstacles and all(obstacles):
         raise InvalidValue(
             f"{pipeline.name} can't be refreshed incrementally: {obstacles[0]}. Or use REFRESH POLICY AUTO."

@@ -110,6 +110,10 @@ def test_a_rename_from_its_plan_to_the_drop(command, lake):
     assert "It reads main.default.old, which was a pipeline's target" in command("check", ".").stdout
     assert "not created by this provider" in command("rename", "t", "new").stderr
     assert "exists already" in command("rename", "old", "t").stderr
+    assert "has that name already" in command("rename", "old", "old").stderr
+    lake.refresh(view.format("t").replace(" v ", " c.s.v "))
+    assert "could be c.s.v or main.default.v" in command("drop", "v", "--yes").stderr
+    command("drop", "s.v", "--yes")
     assert command("rename", "old", "new").returncode == 0
     assert plan(b=view.format("new")) == {"new": "keep", "v": "rebuild"}
     lake.write("t", id=[2])

@@ -180,4 +180,4 @@ def test_savings_are_against_a_dag_s_own_former_schedule(airflow):
         (saved[name]["estimated_runs_avoided"], saved[name]["estimated_against"])
         for name in ("p.s.converted", "p.s.shared")
     ]
-    assert claims == [(0, "its former runs, about every 24 hours"), (0, None)]
+    assert claims == [(0, "its former runs, about every 1 day"), (0, None)]

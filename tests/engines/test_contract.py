@@ -491,3 +491,15 @@ def test_a_wrong_column_is_found_below_pipelines_that_are_not_built(engine):
     sql = "".join(f"CREATE MATERIALIZED VIEW {name} AS SELECT {query};" for name, query in reads.items())
     _, b, c, _ = rehearse(project_of(sql, dialect=engine.dialect), open_engine(engine.environment), 60).values()
     assert ([field.name for field in b], isinstance(c, RefreshError), "id" in str(c)) == (["m", "n"], True, True)
+
+
+def test_a_table_that_took_a_dropped_target_s_name_is_not_ours(request):
+    (system := SQLite(request)).insert("t", 1)
+    system.refresh(VIEW)
+    system.insert("v", 2)
+    with open_keeper(system.environment) as keeper, pytest.raises(RefreshError, match="may not be ours"):
+        keeper.drop(system.source("v"))
+    system.sql("DROP TABLE v")
+    system.sql("CREATE TABLE v AS SELECT 'precious' AS note")
+    with pytest.raises(RefreshError, match="left alone"):
+        system.refresh(VIEW)

@@ -6,7 +6,6 @@ from airflow_refresh_provider.engines.registry import open_engine, open_keeper
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.refresh.forecast import forecast
 from airflow_refresh_provider.refresh.journal import Journal
-from airflow_refresh_provider.refresh.rehearsal import rehearse
 from airflow_refresh_provider.refresh.run import refresh
 from tests.support.definitions import project_of
 
@@ -24,6 +23,24 @@ CREATE STREAMING TABLE log AS SELECT id, twice FROM STREAM head;
         ("id * 2", "id * 3", "rebuild follow break"),
         ("AS twice", "AS double_", "rebuild break break"),
         ("id, twice FROM STREAM", "id, twice + 1 AS twice FROM STREAM", "keep keep continue"),
+        (
+            "id, twice FROM STREAM head",
+            "id FROM STREAM head; CREATE MATERIALIZED VIEW z AS SELECT twice FROM log",
+            "keep keep continue create",
+        ),
+        (
+            "twice FROM STREAM head",
+            "twice, 1 AS n FROM STREAM head; CREATE MATERIALIZED VIEW z AS SELECT n FROM log",
+            "keep keep continue break",
+        ),
+        ("VIEW tip", "VIEW tip PARTITIONED BY (nope)", "keep break keep"),
+        ("VIEW tip", "VIEW tip PARTITIONED BY (total)", "keep break keep"),
+        ("sum(twice)", "INTERVAL 1 DAY", "keep break keep"),
+        (
+            "tip AS SELECT sum(twice)",
+            "tip REFRESH POLICY INCREMENTAL AS SELECT rank() OVER (ORDER BY id)",
+            "keep break keep",
+        ),
         ("VIEW tip", "VIEW other", "keep create keep"),
         ("VIEW tip", "VIEW foreign_", "keep break keep"),
     ],
@@ -36,7 +53,7 @@ def test_the_forecast_breaks_exactly_what_then_fails(lake, old, new, actions):
         refresh(pipeline, engine)
     project, before = project_of(DEPLOYED.replace(old, new)), sorted(lake.root.rglob("*"))
     with open_keeper(lake.environment) as keeper:
-        found = forecast(project, keeper, rehearse(project, engine, 60))
+        found = forecast(project, engine, keeper, 60)
     assert sorted(lake.root.rglob("*")) == before
     in_file_order = sorted(project.pipelines.values(), key=lambda pipeline: pipeline.place)
     assert [found[pipeline.name].action for pipeline in in_file_order] == actions.split()
@@ -48,6 +65,27 @@ def test_the_forecast_breaks_exactly_what_then_fails(lake, old, new, actions):
         assert did == {"keep": "nothing", "continue": "nothing", "break": "fail"}.get(
             found[pipeline.name].action, "work"
         )
+
+
+def test_a_stream_that_would_take_rows_twice_or_read_an_untracked_table_is_said_to(pg):
+    def plan(sql, *selected):
+        with open_keeper(pg.environment) as keeper:
+            return forecast(project_of(sql, dialect="postgres"), open_engine(pg.environment), keeper, 60, selected)
+
+    chain = (
+        "CREATE STREAMING TABLE {0} AS SELECT * FROM STREAM {1}; CREATE STREAMING TABLE b AS SELECT * FROM STREAM {0};"
+    )
+    pg.sql("CREATE TABLE t AS SELECT 1 AS id; CREATE TABLE u AS TABLE t")
+    assert "it is not tracked" in plan(chain.format("a", "t"))["a"].why
+    pg.track("t", "u")
+    assert "select +b" in plan(chain.format("a", "t"), "b")["b"].why
+    sampled = "CREATE MATERIALIZED VIEW v AS SELECT * FROM ONLY a TABLESAMPLE SYSTEM (100)"
+    assert plan(chain.format("a", "t") + sampled)["v"].action == "create"
+    for sql in chain.format("a", "t").split(";")[:2]:
+        pg.refresh(sql)
+    assert plan(chain.format("a", "public.t"))["a"].why.endswith("applies to new rows")
+    assert "they come twice" in plan(chain.format("a", "u"))["a"].why
+    assert plan(chain.format("renamed", "t"))["b"].action == "break"
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,10 @@ def has_transactions(connection: Connection) -> bool:
     return bool(connection.extra.get("refresh_transactions", _dialect_of(connection) in _TRANSACTIONAL))
 
 
+def digest_of_rows(rows: list[tuple[Any, ...]]) -> str:
+    return digest(sorted(repr([bytes(v) if isinstance(v, memoryview) else v for v in row]) for row in rows))
+
+
 class Client:
     def __init__(self, environment: Environment) -> None:
         given = environment.connection
@@ -101,4 +105,4 @@ class Client:
             raise SourceError(
                 f"The version query of {source.name} gave no value, so no change would ever show. Add count(*) to it."
             )
-        return digest(sorted(repr([bytes(v) if isinstance(v, memoryview) else v for v in row]) for row in rows))
+        return digest_of_rows(rows)

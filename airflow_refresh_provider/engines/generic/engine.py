@@ -13,7 +13,8 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.generic.client import Client, has_transactions
 from airflow_refresh_provider.engines.generic.compute import WarehouseCompute
-from airflow_refresh_provider.engines.generic.writer import MOST_COMPARED, WarehouseWriter
+from airflow_refresh_provider.engines.generic.seal import MOST_COMPARED
+from airflow_refresh_provider.engines.generic.writer import WarehouseWriter
 from airflow_refresh_provider.engines.protocols import (
     Capabilities,
     Change,

@@ -9,9 +9,10 @@ from typing import Any
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.generic.client import Client
-from airflow_refresh_provider.engines.generic.writer import CHECKPOINTS, CLAIMED
+from airflow_refresh_provider.engines.generic.seal import existing_target
+from airflow_refresh_provider.engines.generic.writer import CHECKPOINTS
 from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.errors import InvalidValue, QueryError
+from airflow_refresh_provider.errors import InvalidValue, QueryError, SourceError
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.stored import digest
@@ -45,7 +46,10 @@ class WarehouseKeeper:
         if self._try(f"SELECT 1 FROM {table} WHERE 1 = 0") is None:
             return Target()
         rows = self._try(f"SELECT state FROM {checkpoints} {mine}")
-        return Target(True, bool(rows), rows[0][0] if rows and rows[0][0] != CLAIMED else None)
+        return existing_target(self._client, table, rows[0][0] if rows else None)
+
+    def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
+        raise SourceError(f"{source.name} can't be streamed in a warehouse. Use a materialized view.")
 
     def rename(self, target: Source, new: Source) -> None:
         (*schema, new_name), client = self.qualify(new).parts, self._client
@@ -63,6 +67,11 @@ class WarehouseKeeper:
         )
 
     def drop(self, target: Source) -> None:
+        if self.inspect(target).edited:
+            raise InvalidValue(
+                f"Someone else changed {target.name} or made it again, so it may not be ours. If it should go, drop it "
+                "yourself, and run this again to remove its checkpoint."
+            )
         table, checkpoints, mine = self._places(target)
         self._commit(f"DROP TABLE IF EXISTS {table}", f"DELETE FROM {checkpoints} {mine}")
 

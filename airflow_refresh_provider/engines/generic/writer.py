@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections import Counter
 
 from airflow_refresh_provider.engines.generic.compute import WarehouseCompute
+from airflow_refresh_provider.engines.generic.seal import CLAIMED, MOST_COMPARED, existing_target, seal_of
 from airflow_refresh_provider.engines.protocols import Counts, MakeCheckpoint, Replace, Target, Write
-from airflow_refresh_provider.engines.seals import seal_in, with_seal
+from airflow_refresh_provider.engines.seals import with_seal
 from airflow_refresh_provider.errors import Conflict, QueryError
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -25,9 +26,6 @@ _LONG_TEXT = {
     "bigquery": "STRING",
 }
 CHECKPOINTS = "_airflow_refresh"
-MOST_COMPARED = 10_000
-CLAIMED = "claimed"
-"""Stands in for a checkpoint while a table is made, which commits at once on most systems."""
 
 
 class WarehouseWriter:
@@ -43,18 +41,7 @@ class WarehouseWriter:
         self._columns = self._read_columns()
 
     def inspect(self) -> Target:
-        if self._columns is None:
-            return Target()
-        checkpoint = None if self._stored == CLAIMED else self._stored
-        sealed = seal_in(checkpoint) if checkpoint else None
-        return Target(True, self._stored is not None, checkpoint, sealed is not None and sealed != self._seal())
-
-    def _seal(self) -> str:
-        """All of a small target, and the shape of a large one."""
-        [(count,)] = self._compute.fetch(f"SELECT count(*) FROM {self._target}")
-        rows = self._compute.fetch(f"SELECT * FROM {self._target}") if count <= MOST_COMPARED else []
-        plain = ([bytes(value) if isinstance(value, memoryview) else value for value in row] for row in rows)
-        return digest(self._read_columns(), int(count), sorted(map(repr, plain)))
+        return Target() if self._columns is None else existing_target(self._client, self._target, self._stored)
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         """Any write is a ``Replace``, since the engine's capabilities allow no other."""
@@ -71,7 +58,7 @@ class WarehouseWriter:
             if rows:
                 self._compute.fetch(f"DELETE FROM {self._target}")
                 self._compute.fetch(f"INSERT INTO {self._target} {rows}")
-        self._store(with_seal(checkpoint(counts), self._seal()))
+        self._store(with_seal(checkpoint(counts), seal_of(self._client, self._target)))
         self._end()
 
     def _create_checkpoints(self) -> None:

@@ -12,6 +12,7 @@ from airflow_refresh_provider.engines.lakehouse.compute import DuckCompute
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, open_duck
 from airflow_refresh_provider.engines.lakehouse.file_readers import FileSnapshot, FileStream
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
+from airflow_refresh_provider.engines.lakehouse.storable import check_storable
 from airflow_refresh_provider.engines.lakehouse.table_reader import DeltaReader
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.engines.lakehouse.writer import DeltaWriter
@@ -54,7 +55,8 @@ class Lakehouse:
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
         with open_duck(self._environment, cancellation) as duck:
-            yield Workspace(DuckCompute(duck), _Snapshots(duck, self._environment, [], lambda name: None).rows)
+            snapshots = _Snapshots(duck, self._environment, [], lambda name: None)
+            yield Workspace(DuckCompute(duck), snapshots.rows, check_storable=check_storable)
 
 
 def _size(duck: Duck, name: Name) -> Size | None:

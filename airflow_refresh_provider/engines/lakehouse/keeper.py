@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.folders import is_remote, open_folder
+from airflow_refresh_provider.engines.folders import is_remote, open_folder, without_connection
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, DeltaLog
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import SourceError
-from airflow_refresh_provider.model.naming import table
+from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Source
 
 
@@ -19,13 +19,15 @@ class LakehouseKeeper:
         self._environment, self._root = environment, open_folder(environment.lakehouse, environment.stores)
 
     def qualify(self, table: Source) -> Source:
-        return table
+        root, location = f"{self._root.location}/", without_connection(table.location)
+        parts = location.removeprefix(root).split("/")
+        return naming.table(parts) if location.startswith(root) and len(parts) == 3 else table
 
     def targets(self, near: Sequence[Source]) -> list[Source]:
         found: list[tuple[str, ...]] = [()]
         for _level in ("catalog", "schema", "table"):
             found = [(*parts, name) for parts in found for name in sorted(self._root.names("/".join(parts)))]
-        return [table(parts) for parts in found if self._root.names("/".join((*parts, SIDE_FOLDER)))]
+        return [naming.table(parts) for parts in found if self._root.names("/".join((*parts, SIDE_FOLDER)))]
 
     def missing(self, targets: Sequence[Source]) -> list[Source]:
         if not is_remote(self._root.location) and not os.path.isdir(self._root.location):
@@ -40,6 +42,12 @@ class LakehouseKeeper:
         from airflow_refresh_provider.engines.lakehouse.target import StoredTarget
 
         return StoredTarget(target, self._environment).describe()
+
+    def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
+        from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
+
+        table_id = Snapshot(source, self._environment).metadata.id
+        return next((position for position in positions if position.startswith(f"{table_id}:")), None)
 
     def rename(self, target: Source, new: Source) -> None:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,27 +10,13 @@ import pyarrow as pa
 
 from airflow_refresh_provider.engines.lakehouse import upkeep
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
+from airflow_refresh_provider.engines.lakehouse.storable import partition_columns, stored_type
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Replace, Target, Write
-from airflow_refresh_provider.errors import InvalidValue, QueryError, did_you_mean
+from airflow_refresh_provider.errors import InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 
-_STORED_AS = {
-    "HUGEINT": "BIGINT",
-    "UHUGEINT": "DECIMAL(38,0)",
-    "UBIGINT": "DECIMAL(20,0)",
-    "UINTEGER": "BIGINT",
-    "USMALLINT": "INTEGER",
-    "UTINYINT": "SMALLINT",
-    "TIMESTAMP_S": "TIMESTAMP",
-    "TIMESTAMP_MS": "TIMESTAMP",
-    "TIMESTAMP_NS": "TIMESTAMP",
-    "UUID": "VARCHAR",
-    "JSON": "VARCHAR",
-    '"NULL"': "VARCHAR",
-}
-_TYPE_WORD = r'(?<![\w"])({})(?=$|[\[,)])'
 _STATE = "state.arrow"
 
 
@@ -103,28 +88,11 @@ class DeltaWriter:
 
     def _storable(self, sql: str) -> str:
         """The query, with each column cast to a type that Delta has."""
-        columns = []
-        for field in self.duck.fields(sql):
-            if unfit := re.search(_TYPE_WORD.format("INTERVAL|TIME|TIME WITH TIME ZONE|BIT|VARIANT"), field.type):
-                raise QueryError(
-                    f"Delta has no {unfit[1]} type for the column '{field.name}'. Cast it to a string or a number."
-                )
-            type_ = re.sub(_TYPE_WORD.format("|".join(_STORED_AS)), lambda found: _STORED_AS[found[1]], field.type)
-            columns.append(
-                f"CAST({name(field.name)} AS {'VARCHAR' if type_.startswith('ENUM') else type_}) AS {name(field.name)}"
-            )
+        columns = (f"CAST({name(it.name)} AS {stored_type(it)}) AS {name(it.name)}" for it in self.duck.fields(sql))
         return f"SELECT {', '.join(columns)} FROM ({sql})"
 
     def _partition_columns(self, sql: str) -> list[str]:
-        if not self.pipeline.partitioned_by:
-            return []
-        names = {field.name.lower(): field.name for field in self.duck.fields(sql)}
-        for column in self.pipeline.partitioned_by:
-            if column.lower() not in names:
-                raise InvalidValue(
-                    f"PARTITIONED BY names '{column}', which the query doesn't give.{did_you_mean(column, names)}"
-                )
-        return [names[column.lower()] for column in self.pipeline.partitioned_by]
+        return partition_columns(self.pipeline, self.duck.fields(sql)) if self.pipeline.partitioned_by else []
 
     def _count(self, write: Write) -> Counts | None:
         """How the write would change the target. None if not at all."""

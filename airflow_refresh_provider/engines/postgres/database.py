@@ -125,6 +125,9 @@ class Database:
             raise Conflict(str(error)) from None
         except errors.InsufficientPrivilege as error:
             raise Denied(f"{error.diag.message_primary}. Grant that right to {name(self.user)}.") from None
+        except errors.DependentObjectsStillExist as error:  # Its own hint is CASCADE, which no command of ours has.
+            cause = f"{error.diag.message_primary}: {error.diag.message_detail}"
+            raise QueryError(f"{cause}. Drop or change those first.") from None
         except psycopg.Error as error:
             if self._connection.closed:
                 raise SourceError(f"Lost the connection to PostgreSQL: {' '.join(str(error).split())}") from None
