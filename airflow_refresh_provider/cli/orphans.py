@@ -29,9 +29,8 @@ def find_orphans(project: Project, keeper: Keeper, conn_id: str | None) -> dict[
     defined = {qualified.get(pipeline.target) for pipeline in pipelines}
     candidates = [target for target in keeper.targets(list(qualified)) if target not in defined]
     if candidates:
-        spoken_for = {source_uri(Source("table", name), conn_id) for name in project.broken} | _written_elsewhere(
-            project, conn_id
-        )
+        spoken_for = _written_elsewhere(project, conn_id)
+        spoken_for |= {source_uri(Source("table", name), conn_id) for name in project.broken}
         candidates = [
             target
             for target in candidates

@@ -80,6 +80,11 @@ class Lineage:
         times = [since for since in self._unseen[dag_id] if since >= (watch.accepted_at or 0)]
         times += [change.oldest for change in watch.pending.values()]
         if times:  # Whatever nobody sees is newer.
-            return Lag(min(times), dag_id)
+            # No origin is handed to a paused pipeline or to another loader's, so go by what its parents last delivered.
+            deliveries = [
+                self._states[it].watch.delivered for it in self._parents.get(dag_id, ()) if it in self._states
+            ]
+            origins = [it.origin for it in deliveries if it and it.at > (watch.accepted_at or 0)]
+            return Lag(min(times + origins), dag_id)
         is_seen = not watch.outages if dag_id in self._live else dag_id in self._overseen
         return Lag() if is_seen and watch.accepted is not None else Lag(unwatched=dag_id)

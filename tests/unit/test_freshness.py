@@ -76,6 +76,15 @@ def test_a_change_keeps_its_age_through_a_pause_that_ends():
     assert airflow.lag("tip") == Lag(committed, "middle")
 
 
+def test_a_change_keeps_its_age_into_a_paused_pipeline():
+    airflow = settled(chain())
+    airflow.durations["head"], committed = 50, airflow.now
+    airflow.pause("middle")
+    airflow.commit("t")
+    airflow.advance(100)
+    assert airflow.lag("tip") == Lag(committed, "middle")
+
+
 def test_a_change_that_upstream_filtered_out_ages_no_later_one():
     airflow = settled(chain())
     airflow.filtering.add("head")

@@ -92,14 +92,8 @@ class TargetTable:
         if kind not in ("r", "p"):
             raise InvalidValue(f"{self._label} exists and is not a table. Drop it, or choose another name.")
         ours = guard is not None
-        rows = (
-            ours
-            and self._has_checkpoints()
-            and self._database.fetch(
-                f"SELECT checkpoint, edited FROM {self._checkpoints.replace('%', '%%')} WHERE target = %s AND relation = %s::oid",
-                [self._name, oid],
-            )
-        )
+        stored = f"SELECT checkpoint, edited FROM {self._checkpoints} WHERE target = {literal(self._name)} AND relation = {oid}"
+        rows = self._database.fetch(stored) if ours and self._has_checkpoints() else []
         checkpoint, edited = rows[0] if rows else (None, True)
         # A streaming table's columns are the user's to widen or add to. A view would be recomputed without them.
         if checkpoint and json.loads(checkpoint)["kind"] == "materialized_view" and (sealed := seal_in(checkpoint)):
