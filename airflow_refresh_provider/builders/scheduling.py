@@ -119,6 +119,7 @@ def pipeline_watch_spec(blueprint: Blueprint, conn_id: str | None, prefix: str) 
         pipeline.fingerprint,
         [Upstream(dag_id_for(it.name, prefix), it.has_watcher, it.key, bool(it.overseen)) for it in blueprint.upstream],
         overseen=_watched((source for it in blueprint.upstream for source in it.overseen), conn_id),
+        target=pipeline.name,
     )
 
 

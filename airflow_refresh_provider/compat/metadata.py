@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
@@ -115,8 +115,13 @@ def managed_dags() -> list[Dag]:
                 lists[name][dag_id].append(uri)
         columns = "dag_id is_paused has_import_errors timetable_summary description next_dagrun_create_after"
         query = select(
-            *(getattr(DagModel, column) for column in columns.split()), _is_deployed(), DagModel.last_parsed_time
+            *(getattr(DagModel, column) for column in columns.split()),
+            _is_deployed(),
+            DagModel.last_parsed_time,
+            DagModel.fileloc,
         )
+        rows = db.execute(query.where(or_(*is_ours)).order_by(DagModel.dag_id)).all()
+        left_out = _left_out_of_the_last_parse(rows)
         return [
             Dag._make(
                 [
@@ -124,12 +129,25 @@ def managed_dags() -> list[Dag]:
                     *(found[row[0]] for found in lists.values()),
                     row[0] in watched,
                     *watched.get(row[0], (False, None)),
-                    bool(is_deployed),
+                    bool(is_deployed) and row[0] not in left_out,
                     parsed_at,
                 ]
             )
-            for *row, is_deployed, parsed_at in db.execute(query.where(or_(*is_ours)).order_by(DagModel.dag_id))
+            for *row, is_deployed, parsed_at, _file in rows
         ]
+
+
+def _left_out_of_the_last_parse(dags: Sequence[Any]) -> set[str]:
+    """Airflow waits over a minute before it calls these stale."""
+    by_file = defaultdict(list)
+    for dag in (dag for dag in dags if dag.last_parsed_time):
+        by_file[dag.fileloc].append(dag)
+    found = set()
+    for siblings in by_file.values():
+        # One parse stamps its DAGs one after the other.
+        began = max(dag.last_parsed_time for dag in siblings) - timedelta(seconds=5 + len(siblings) / 20)
+        found |= {dag.dag_id for dag in siblings if dag.last_parsed_time < began}
+    return found
 
 
 class Writer(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
+from msgspec.structs import replace
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.errors import RefreshError
@@ -58,10 +59,10 @@ class AlarmOperator(ReportOperator):
         alarm = state.alarms.get(self.kind) if state else None
         if alarm is None or told == ToldAlarm.of(alarm):
             raise compat.exception("AirflowSkipException")("There is nothing new to tell.")
-        note_as_told(self.watched_dag_id, self.kind, alarm)
-        if alarm.ended is None:
+        # One that has ended before it was told is still told first. Its end follows in the next run.
+        if alarm.ended is None or told is None or told.has_ended:
+            note_as_told(self.watched_dag_id, self.kind, replace(alarm, ended=None))
             self._fail(alarm.message, context)
-        elif told is None or told.has_ended:
-            self._fail(f"{alarm.message} It has recovered since.", context)
         else:
+            note_as_told(self.watched_dag_id, self.kind, alarm)
             self.log.info("It has recovered, after %s.", describe_age(alarm.ended - alarm.since))

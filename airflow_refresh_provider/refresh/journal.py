@@ -50,11 +50,11 @@ class Journal:
         if self._say is None or method == "none":
             return
         for source, (rows, are_new) in self._read.items():
-            count = "all" if not are_new else "the new"
+            count = "the new ones" if are_new else "all"
             if workspace.size and (size := workspace.size(rows)):
                 self.sizes[source] = size
                 count = f"{'about ' * size.is_estimate}{size.rows:,}{' new' * are_new}"
-            self.say(f"Rows in: {count} rows of {source.name}.")
+            self.say(f"Rows in: {count} from {source.name}.")
 
     def ended(self, pipeline: Pipeline, outcome: Outcome) -> None:
         self.lap("writing")

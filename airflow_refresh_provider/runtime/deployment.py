@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from airflow_refresh_provider import compat
-from airflow_refresh_provider.assets import TASK_ID, dag_asset_uri
+from airflow_refresh_provider.assets import TASK_ID, dag_asset_uri, dag_id_for
 from airflow_refresh_provider.runtime import local_watchers
 from airflow_refresh_provider.runtime.polling import Subscription
 from airflow_refresh_provider.runtime.state import HALT_KEY, RECEIPT_KEY, WATCHER_KEY, load, save, watcher_state
@@ -46,6 +46,21 @@ class AirflowDeployment:
 
     async def load_state(self, dag_id: str) -> WatcherState | None:
         return local_watchers.recall(dag_id) or await compat.ask_airflow(partial(watcher_state, dag_id))
+
+    async def load_writer(self, table: Watched) -> WatcherState | None:
+        if table.source.kind != "table":
+            return None
+        dag_id = dag_id_for(table.source.name)
+        prefixed = (it for it in local_watchers.dag_ids() if it.endswith(dag_id))
+        for candidate in dict.fromkeys([dag_id, *prefixed]):
+            state = await self.load_state(candidate)
+            if (
+                state
+                and state.spec.target == table.source.name
+                and {it.conn_id for it in state.spec.sources.values()} == {table.conn_id}
+            ):
+                return state
+        return None
 
     async def save_state(self, state: WatcherState) -> None:
         await compat.ask_airflow(partial(save, state, dag_asset_uri(state.spec.dag_id), WATCHER_KEY))

@@ -33,7 +33,7 @@ def with_lag(dag_id: str, own: Answer, lag: Lag, answer_of: Callable[[str], Answ
     if own.state == "fresh":
         return Answer(state, why, own.until)
     # One that waits for upstream says so already, and an unknown lag is no news where a run has to come anyway.
-    return own if own.state == "upstream" or state == "unknown" else own._replace(why=f"{own.why}; {why}")
+    return own if own.state == "upstream" or state == "unknown" else own._replace(why=f"{own.why.rstrip('.')}; {why}")
 
 
 def with_alarms(answer: Answer, state: WatcherState, viewer: Viewer) -> Answer:

@@ -52,7 +52,8 @@ class Inventory:
         }
         if self._former:  # A task of any DAG may have taken a target over.
             for writer in metadata.writers():
-                self._former.pop(same_table(writer.uri), None)
+                if self._former.get(uri := same_table(writer.uri), writer.dag_id) != writer.dag_id:
+                    del self._former[uri]
 
     def writer_of(self, uri: str) -> str | None:
         return self._writers.get(same_table(uri))

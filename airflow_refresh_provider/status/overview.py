@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
+from math import inf
 from typing import Any
 
 import msgspec
@@ -80,11 +81,11 @@ class Status:
     @property
     def needs_attention(self) -> bool:
         """After a failure, a watcher knows whether anything is left undone. Without one, only a success shows that."""
+        target_lag = self.state.spec.target_lag if self.state and not self.dag.is_paused else None
+        is_late = bool(self.alarms) or (self.lag_seconds or 0) > (target_lag or inf)
         has_failed = self.last is not None and outcome_of(self.last) == "failed"
         return (
-            self.answer.state in _TROUBLED
-            or bool(self.alarms)
-            or (has_failed and self.answer.state in ("scheduled", "manual"))
+            self.answer.state in _TROUBLED or is_late or (has_failed and self.answer.state in ("scheduled", "manual"))
         )
 
     @property
@@ -209,13 +210,15 @@ def _own_status(
         active = next((run for run in notable if run.state in runs.ACTIVE), None)
     ended = [run for run in by_state.values() if run.state not in runs.ACTIVE]
     last = max(ended, key=lambda run: run.end.timestamp() if run.end else 0, default=None)
+    success = _last_refresh(dag_id, by_state) if is_pipeline else by_state.get("success")
+    if is_pipeline and state and success and success.state == "success" and success.start:
+        state.watch.foresee_run(success.start.timestamp())
     reads = _reads(dag, state)
     answer = explain(dag, active, last, state, services, now, viewer)
     if error := inventory.errors.get(dag_id):
         answer = Answer("error", f"its definition has an error, so it no longer runs: {error}")
     elif (orphaned := inventory.orphaned(reads)) and answer.state in ("fresh", "scheduled", "manual"):
         answer = Answer("orphaned", orphaned)
-    success = _last_refresh(dag_id, by_state) if is_pipeline else by_state.get("success")
     # A stream's lookups, and the inlets of a DAG's tasks, start no run, so no change in them is waited for.
     parents = inventory.parents(dag_id, _watched(state) or reads)
     return Status(dag, answer, active, last, success, reads, parents, state)

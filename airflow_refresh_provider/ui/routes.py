@@ -1,19 +1,20 @@
 """The page's routes. Each needs Airflow's login, and those about a DAG need the right on that DAG."""
 
+from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from functools import cache
+from hashlib import sha256
 from importlib.resources import files
 from typing import Annotated, Any, Literal
-from urllib.parse import urlencode
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exception_handlers import http_exception_handler
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 
 from airflow_refresh_provider.compat import runs
 from airflow_refresh_provider.compat.access import Right, current_user, may, visible_dag_ids
@@ -42,6 +43,8 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+# Only the browser knows the part of the address that names the pipeline.
+_TO_LOGIN = 'location.replace("../api/v2/auth/login?next=" + encodeURIComponent(location.href))'
 _SAMPLE_ROWS = 20
 _LONGEST_CELL = 300
 _MOST_RUNS = 3000
@@ -53,7 +56,8 @@ app = FastAPI(dependencies=[Depends(current_user)], openapi_url=None)
 @app.middleware("http")
 async def _add_headers(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
     response = await call_next(request)
-    response.headers.update(_HEADERS)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
     return response
 
 
@@ -70,7 +74,9 @@ async def _send_to_login(request: Request, error: HTTPException) -> Response:
         and request.url.path.endswith(f"{PREFIX}/")
         and "text/html" in request.headers.get("accept", "")
     ):
-        return RedirectResponse(f"../api/v2/auth/login?{urlencode({'next': request.url.path})}")
+        checksum = b64encode(sha256(_TO_LOGIN.encode()).digest()).decode()
+        policy = {"Content-Security-Policy": f"default-src 'none'; script-src 'sha256-{checksum}'"}
+        return HTMLResponse(f"<!doctype html><script>{_TO_LOGIN}</script>", error.status_code, policy)
     return await http_exception_handler(request, error)
 
 

@@ -78,7 +78,9 @@ def _follow_up(signal: Signal, now: float, show_time: ShowTime) -> Decision:
     """Airflow drops events, for instance while the DAG is paused, so ask until a run shows up."""
     again = signal.at + min(_FIRST_REPEAT << min(signal.repeats, 4), _SLOWEST_REPEAT)
     if now >= again:
-        return Decision("due", "no run has started yet", triggers=tuple(signal.triggers), fault=signal.fault)
+        return Decision(
+            "due", "the run that was asked for hasn't started", triggers=tuple(signal.triggers), fault=signal.fault
+        )
     awaited = "its health DAG, which starts runs during a backfill" if signal.run_id else "the scheduler"
     return Decision("signalled", f"asked for a run at {show_time(signal.at)}; waiting for {awaited}", again)
 

@@ -7,17 +7,21 @@ from math import inf
 
 from airflow_refresh_provider.watching.lag import Lag, Lineage, origin_in
 from airflow_refresh_provider.watching.readings import Reading, Version
-from airflow_refresh_provider.watching.spec import WatcherState
+from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
 from airflow_refresh_provider.watching.surroundings import Deployment
 
 _HEAD_START = 2
 """For a pipeline upstream to notice a change itself."""
 _SPACING = 10
+_SEARCH_SPACING = 60
 _LONGEST_PAUSE = 300
 
 
 class Oversight:
-    """It asks for other watchers' states only after something has changed, or while something upstream is behind."""
+    """It asks for other watchers' states only after something has changed, or while something upstream is behind.
+
+    The exception is a target lag below another loader's pipeline, whose sources it doesn't know and so can't watch.
+    """
 
     def __init__(self, state: WatcherState, deployment: Deployment) -> None:
         self._state, self._spec, self._watch, self._deployment = state, state.spec, state.watch, deployment
@@ -28,11 +32,14 @@ class Oversight:
         self._stirred: dict[str, float] = {}
         """When each overseen source first changed since the last review."""
         self._others: dict[str, WatcherState] = {}
-        self._reviewed_at = -inf
+        self._writers: dict[str, str] = {}
+        """By source key, the pipelines upstream that this loader doesn't have."""
+        self._reviewed_at = self._searched_at = -inf
         self.review_at = inf
 
     def observe(self, readings: Mapping[str, Reading], now: float) -> None:
-        for key in self._spec.overseen.keys() & readings.keys():
+        keys = readings.keys() if self._spec.target_lag else self._spec.overseen.keys() & readings.keys()
+        for key in keys:
             if readings[key] != self._readings.get(key):
                 self._readings[key] = readings[key]
                 self._stirred.setdefault(key, now)
@@ -52,7 +59,7 @@ class Oversight:
     async def _trace_origins(self) -> None:
         watch, baseline = self._watch, self._watch.baseline
         batches = [(watch.pending, watch.accepted_at), *([(baseline.later, baseline.at)] if baseline else [])]
-        for key, dag_id in self._spec.parents.items():
+        for key, dag_id in self._parents_of(self._spec).items():
             untraced = [(it[key], read_at) for it, read_at in batches if key in it and it[key].origin is None]
             parent = await self._deployment.load_state(dag_id) if untraced else None
             for change, read_at in untraced:
@@ -79,16 +86,46 @@ class Oversight:
                 and not version.adds_nothing_to(seen.get(key, ""))
             ]
             self._state.unseen[dag_id] = self._missed_by(other) or min(missed, default=None)
+        self.review_at = inf
+        if self._spec.target_lag:
+            await self._look_beyond_the_loader(now)
         self._stirred, self._reviewed_at = {}, now
-        self.review_at = self._next_review(now)
+        self.review_at = min(self.review_at, self._next_review(now))
+
+    async def _look_beyond_the_loader(self, now: float) -> None:
+        """A source that no pipeline here writes may be the target of another loader's, or of one with an error."""
+        searches = now >= self._searched_at + _SEARCH_SPACING
+        if searches:
+            self._searched_at, self._writers = now, {}
+        elif self._stirred:
+            self.review_at = self._searched_at + _SEARCH_SPACING
+        queue = [self._state, *self._others.values()]
+        for state in queue:
+            if searches:
+                await self._find_writers(state)
+            unknown = {*self._parents_of(state.spec).values()} - {it.spec.dag_id for it in queue}
+            self._others |= (found := await self._load(unknown))
+            queue += found.values()
+
+    async def _find_writers(self, reader: WatcherState) -> None:
+        for key in reader.spec.sources.keys() - reader.spec.parents.keys():
+            writer = await self._deployment.load_writer(reader.spec.sources[key])
+            changed_at = reader.watch.changed_at.get(key, 0)
+            # A watcher that is gone holds its last changes for ever. If the table has moved since, someone else writes it.
+            if writer and (writer.watch.oldest_change is None or changed_at < writer.saved_at + _SEARCH_SPACING):
+                self._writers[key] = writer.spec.dag_id
+
+    def _parents_of(self, spec: WatchSpec) -> dict[str, str]:
+        return {key: self._writers[key] for key in self._writers.keys() & spec.sources.keys()} | spec.parents
 
     def lag(self) -> Lag:
         """With the states upstream as the last review found them."""
         states = self._others | {self._spec.dag_id: self._state}
-        return Lineage.of_watchers(states, states).lag(self._spec.dag_id)
+        parents = {dag_id: self._parents_of(state.spec).values() for dag_id, state in states.items()}
+        return Lineage(states, parents, states).lag(self._spec.dag_id)
 
     def is_reviewed_since(self, moment: float) -> bool:
-        return not self._overseen or self._reviewed_at >= moment
+        return not (self._overseen or self._writers) or self._reviewed_at >= moment
 
     def _missed_by(self, other: WatcherState) -> float | None:
         """A change that it missed stays on record until one of its runs has read it."""
@@ -99,7 +136,9 @@ class Oversight:
         times = [since for since in self._state.unseen.values() if since is not None]
         if self._spec.target_lag:
             times += [since for other in self._others.values() if (since := other.watch.oldest_change) is not None]
-        if len(self._others) < len(self._overseen):  # A watcher that hasn't started yet.
+        if self._writers:
+            return now + self._spacing
+        if not self._others.keys() >= set(self._overseen):  # A watcher that hasn't started yet.
             times.append(min(self._watch.changed_at.values(), default=now))
         return now + min(max((now - min(times)) / 10, self._spacing), _LONGEST_PAUSE) if times else inf
 

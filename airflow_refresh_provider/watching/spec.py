@@ -41,6 +41,8 @@ class WatchSpec(Stored):
     """Of a hand-written DAG that can be backfilled: any one task, whose instances list the DAG's runs."""
     overseen: dict[str, Watched] = {}
     """Sources of pipelines upstream. They start no run, but show the changes that a paused one is missing."""
+    target: str | None = None
+    """A SQL pipeline's table."""
 
     @property
     def parents(self) -> dict[str, str]:

@@ -40,6 +40,9 @@ class Deployment(Protocol):
 
     async def load_state(self, dag_id: str) -> WatcherState | None: ...
 
+    async def load_writer(self, table: Watched) -> WatcherState | None:
+        """The state of the pipeline whose target this is, if one can be found by the table's name."""
+
     async def save_state(self, state: WatcherState) -> None: ...
 
     async def load_halt(self, dag_id: str) -> Halt | None: ...

@@ -224,6 +224,11 @@ class Watch(Struct, omit_defaults=True):
         self.baseline = Baseline(now, dict(self.seen), newest, _from_zero(runs), origin=self.oldest_change)
         return self.signal, self.baseline
 
+    def foresee_run(self, started: float) -> None:
+        """For showing: a run that the watcher didn't ask for has succeeded, which it may take half a minute to count."""
+        if self.signal is None and self.accepted is not None and DEFINITION not in self.pending:
+            self.pending = {key: change for key, change in self.pending.items() if change.last >= started}
+
     def essence(self) -> bytes:
         """Equal for two states when the difference isn't worth saving."""
         return json.encode(replace(self, seen_at=None))

@@ -131,7 +131,7 @@ def test_lag_outcomes_rows_and_faults_reach_statsd_and_the_log_tells_the_story(a
     for pattern in (r"lag_seconds.n.s.tip:[1-9].*\|g", r"probe_faults.n.s.lost:1\|g", r"outcome.failed.n.s.lost:1\|c"):
         sent(pattern)
     log = json.dumps(airflow.task(airflow.finished("n.s.v")[0], "refresh", "/logs/1"))
-    assert all(line in log for line in ("Plan: recompute. Why: first load.", "Rows in: 2 rows of n.s.t.", "Time: "))
+    assert all(line in log for line in ("Plan: recompute. Why: first load.", "Rows in: 2 from n.s.t.", "Time: "))
 
 
 def test_a_miss_and_a_silence_are_told_once_and_so_are_their_ends(airflow):

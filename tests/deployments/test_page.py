@@ -79,8 +79,9 @@ def page(airflow):
         page = browser.new_context(viewport={"width": 900, "height": 900}, timezone_id="America/New_York").new_page()
         errors = []
         page.on("pageerror", lambda error: "/refresh/" in error.stack and errors.append(error))
-        page.goto(f"{airflow.url}/refresh/")
+        page.goto(f"{airflow.url}/refresh/#p.s.events")
         sign_in(page, "admin", airflow.passwords["admin"])
+        page.get_by_role("link", name="All pipelines").click()
         expect(page.get_by_role("link", name="p.s.shared")).to_be_visible()
         yield page
         assert errors == []
@@ -136,6 +137,8 @@ def test_two_failures_in_48_busy_hours_are_found_and_opened_and_the_way_back_is_
         come_back()
         expect(rows).to_have_count(2)
         assert re.fullmatch(rf"{airflow.url}/plugin/refresh.*#p.s.busy\?outcome=failed", page.url)
+    page.evaluate("history.back()")
+    expect(frame.get_by_label("Search")).to_have_value("busy")
 
 
 def test_double_clicks_start_one_run_or_none_and_cells_can_be_read(airflow, page, tmp_path):

@@ -108,8 +108,8 @@ def test_the_journal_tells_of_changes_the_plan_rows_expectations_and_time(lake):
     assert [line.replace("main.default.", "") for line in lines[:-1]] == [
         "Source: t has new rows.",
         "Plan: incremental. Why: t has new rows.",
-        "Rows in: 3 new rows of t.",
-        "Rows in: 2 rows of u.",
+        "Rows in: 3 new from t.",
+        "Rows in: 2 from u.",
         "Expectation small: 1 of the rows broke it, and those were dropped.",
         "Rows out: 2 inserted and 0 deleted. The target has 3.",
     ]

@@ -194,6 +194,9 @@ class Simulation:
         self.requests["load"] += 1
         return WatcherState.from_json(self.states[dag_id]) if dag_id in self.states else None
 
+    async def load_writer(self, table):
+        return await self.load_state(table.source.name)
+
     async def save_state(self, state):
         self.requests["save"] += 1
         self.states[state.spec.dag_id] = state.to_json()

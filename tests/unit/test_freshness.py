@@ -167,6 +167,22 @@ def test_a_miss_is_one_alarm_and_ends_with_the_recovery(trouble):
     assert (airflow.advance(1000), airflow.requests) == ({}, {})
 
 
+@pytest.mark.parametrize("later", [0, 5000])
+def test_a_miss_is_told_when_another_loader_s_pipeline_holds_the_change(later):
+    airflow = Simulation().add_sql(view("head", "t", AT_ONCE) + view("middle", "head", AT_ONCE))
+    airflow.advance(later)
+    airflow.add_sql(view("tip", "middle", lag_of("1 minute"))).advance(200)
+    assert max(feed(airflow, 300)[0]) < 60
+    airflow.advance(200)
+    airflow.failing, committed = {"head"}, airflow.now
+    airflow.commit("t")
+    airflow.advance(100)
+    assert airflow.state("tip").alarms["target_lag"].since == committed + 60
+    airflow.failing.clear()
+    airflow.advance(300)
+    assert airflow.state("tip").alarms["target_lag"].ended
+
+
 def test_a_target_that_cannot_be_met_is_one_alarm_and_not_one_for_each_run():
     airflow = settled(view("tip", "t", lag_of("1 minute")))
     airflow.durations["tip"] = 40

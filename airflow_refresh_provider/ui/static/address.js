@@ -23,8 +23,19 @@ export function tellOuter() {
   if (outer !== window) outer.history.replaceState(outer.history.state, "", new URL(location.hash || "#", outer.location.href));
 }
 
-export function takeFromOuter() {
+/** The steps of the history are the outer page's alone, since those of a frame don't outlast a reload. */
+export function shareHistoryWithOuter() {
+  if (outer === window) return;
   if (!location.hash && outer.location.hash) history.replaceState(null, "", outer.location.hash);
+  const show = (hash) => location.replace(new URL(hash || "#", location.href));
+  outer.addEventListener("popstate", () => outer.location.pathname.includes("/plugin/refresh") && show(outer.location.hash));
+  addEventListener("click", (event) => {
+    const hash = event.target.closest("a[href^='#']")?.getAttribute("href");
+    if (!hash || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    outer.history.pushState(outer.history.state, "", new URL(hash, outer.location.href));
+    show(hash);
+  });
 }
 
 // Airflow's frame may not navigate its parent, but a link in the parent may.

@@ -1,4 +1,4 @@
-import { readAddress, takeFromOuter, tellOuter } from "./address.js";
+import { readAddress, shareHistoryWithOuter, tellOuter } from "./address.js";
 import { html } from "./dom.js";
 import { overview } from "./overview.js";
 import { pipelineView } from "./pipeline.js";
@@ -45,6 +45,6 @@ function followTheme() {
 
 followTheme();
 document.querySelector("#zone").textContent = `Times are in ${zone}.`;
-takeFromOuter();
+shareHistoryWithOuter();
 addEventListener("hashchange", route);
 route();
