@@ -71,4 +71,4 @@ async def _report(here: list[str]) -> None:
         if (lag := lineage.lag(dag_id).seconds(now)) is not None:
             stats.gauge(_name("lag_seconds", dag_id), lag, tags=tags)
         stats.gauge(_name("probe_faults", dag_id), len(state.watch.outages), tags=tags)
-        stats.gauge(_name("alarms", dag_id), sum(alarm.ended is None for alarm in state.alarms.values()), tags=tags)
+        stats.gauge(_name("alarms", dag_id), len(state.sounding), tags=tags)

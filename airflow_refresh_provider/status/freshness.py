@@ -37,11 +37,10 @@ def with_lag(dag_id: str, own: Answer, lag: Lag, answer_of: Callable[[str], Answ
 
 
 def with_alarms(answer: Answer, state: WatcherState, viewer: Viewer) -> Answer:
-    sounding = {kind: alarm for kind, alarm in state.alarms.items() if alarm.ended is None}
-    if alarm := sounding.get("target_lag"):
+    if alarm := state.sounding.get("target_lag"):
         missed = f"it has missed its target lag of {describe_duration(state.spec.target_lag or 0)}"
         answer = answer._replace(why=f"{missed} since {viewer.show_time(alarm.since)}; {answer.why}")
-    if alarm := sounding.get("expect_change_within"):
+    if alarm := state.sounding.get("expect_change_within"):
         silent = f"its sources are silent: a change was expected by {viewer.show_time(alarm.since)}"
         if answer.state == "fresh":
             return Answer("silent", silent, answer.until)

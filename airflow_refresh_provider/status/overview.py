@@ -75,8 +75,7 @@ class Status:
     @property
     def alarms(self) -> list[str]:
         """Those of a paused DAG no longer end, so they don't count."""
-        alarms = self.state.alarms if self.state and not self.dag.is_paused else {}
-        return [kind for kind, alarm in alarms.items() if alarm.ended is None]
+        return list(self.state.sounding) if self.state and not self.dag.is_paused else []
 
     @property
     def needs_attention(self) -> bool:

@@ -33,7 +33,7 @@ class Alarms:
 
     async def _check_lag(self, target: float, now: float) -> float:
         since = self._oversight.lag().since
-        is_sounding = self._is_sounding("target_lag")
+        is_sounding = "target_lag" in self._state.sounding
         seems_missed = since is not None and now >= since + target
         if seems_missed != is_sounding and not self._oversight.is_reviewed_since(now - 1):
             await self._oversight.review(now)
@@ -68,7 +68,7 @@ class Alarms:
             return inf
         deadline, changed, names, rule = min(deadlines, key=lambda it: it[0])
         if now < deadline:
-            if self._is_sounding("expect_change_within"):
+            if "expect_change_within" in self._state.sounding:
                 self._state.alarms["expect_change_within"].ended = now
             return deadline
         self._sound(
@@ -87,11 +87,8 @@ class Alarms:
         by_group = {name: max(changed_at[key] for key in keys) for name, keys in rule.groups.items()}
         return by_group if rule.pacing.condition == "ALL_UPDATED" else {", ".join(by_group): max(by_group.values())}
 
-    def _is_sounding(self, kind: AlarmKind) -> bool:
-        return kind in self._state.alarms and self._state.alarms[kind].ended is None
-
     def _sound(self, kind: AlarmKind, now: float, message: str) -> None:
-        if not self._is_sounding(kind):
+        if kind not in self._state.sounding:
             self._state.alarms[kind] = Alarm(now, message)
 
 

@@ -74,6 +74,10 @@ class WatcherState(Stored):
     alarms: dict[AlarmKind, Alarm] = {}
     """The latest of each kind, which stays once it has ended so that it can be told."""
 
+    @property
+    def sounding(self) -> dict[AlarmKind, Alarm]:
+        return {kind: alarm for kind, alarm in self.alarms.items() if alarm.ended is None}
+
 
 class Halt(Stored):
     """A run was stopped, so the watcher shouldn't try it again."""

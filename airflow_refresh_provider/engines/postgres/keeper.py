@@ -20,12 +20,13 @@ from airflow_refresh_provider.model.source import Source
 _SCHEMAS = f"""
     SELECT nspname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE relname = '{CHECKPOINTS}' AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')"""
-_LOCK_TIMEOUT = "5s"
 
 
 class PostgresKeeper:
     def __init__(self, environment: Environment) -> None:
-        self._database = Database(environment, jit="off", lock_timeout=_LOCK_TIMEOUT, client_min_messages="error")
+        self._database = Database(
+            environment, jit="off", lock_timeout=tracking.LOCK_TIMEOUT, client_min_messages="error"
+        )
 
     def qualify(self, table: Source) -> Source:
         schema, own_name = self._database.locate(table)
@@ -98,5 +99,5 @@ class PostgresKeeper:
                     table.wait_for_lock()
                 yield tables
         except TooSlow:
-            busy = f"{targets[0].name} stayed busy for {_LOCK_TIMEOUT}, so nothing was changed."
+            busy = f"{targets[0].name} stayed busy for {tracking.LOCK_TIMEOUT}, so nothing was changed."
             raise QueryError(f"{busy} Try again once its refresh and its readers have ended.") from None

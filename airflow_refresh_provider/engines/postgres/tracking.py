@@ -21,7 +21,7 @@ from airflow_refresh_provider.model.source import Source
 
 _EVENTS = {"insert": "NEW", "update": "NEW", "delete": "OLD", "truncate": None}
 _TABLES = ("tracked", "changes", "all_consumers", "all_captured", "upkeep")
-_LOCK_TIMEOUT = "5s"
+LOCK_TIMEOUT = "5s"
 
 
 class LogTotals(NamedTuple):
@@ -65,7 +65,7 @@ def uninstall_if_unused(database: Database) -> None:
     """Leave nothing behind. Triggers that still call the log, or a user's objects in its schema, make this fail whole."""
     with suppress(QueryError), database.transaction():
         database.fetch(f"""
-            SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'; SET LOCAL search_path = {SCHEMA};
+            SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; SET LOCAL search_path = {SCHEMA};
             DROP FUNCTION log_change, tidy, forget_untracked; DROP VIEW captured, consumers;
             DROP TABLE {", ".join(_TABLES)}; DROP SCHEMA {SCHEMA}""")
 
@@ -158,11 +158,11 @@ def carry_out(database: Database, statements: Sequence[str]) -> None:
     """All or none. Creating a trigger waits for writers, and new ones queue behind it, so it gives up soon."""
     try:
         with database.transaction():
-            database.fetch(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
+            database.fetch(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")
             for statement in statements:
                 database.fetch(statement)
     except TooSlow:
-        raise QueryError(f"A table stayed busy for {_LOCK_TIMEOUT}, so nothing was changed. Try again later.") from None
+        raise QueryError(f"A table stayed busy for {LOCK_TIMEOUT}, so nothing was changed. Try again later.") from None
     except Denied as error:
         raise Denied(
             f"{str(error).partition('. Grant')[0]}. Tracking takes ownership of the table, and of the schema {SCHEMA} "
