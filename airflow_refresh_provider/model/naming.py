@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.names import DEFAULT_SCHEMAS, LAKEHOUSE_DIALECT, Written, check_name, fold, split_name
 
 
+@lru_cache(maxsize=10_000)  # A probe asks at each poll.
 def table_parts(source: Source, dialect: str) -> tuple[str, ...]:
     return source.parts or tuple(fold(part, quoted, dialect) for part, quoted in split_name(source.name, dialect))
 

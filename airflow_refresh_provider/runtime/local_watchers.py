@@ -2,50 +2,60 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from airflow_refresh_provider.runtime.polling import wait_for_event
-from airflow_refresh_provider.watching.spec import WatcherState
+import msgspec
 
-_owners: dict[str, object] = {}
-_saved: dict[str, str] = {}
-_listeners: dict[str, set[asyncio.Event]] = defaultdict(set)
+from airflow_refresh_provider.runtime.wakeup import Wakeup
+from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
+
+_NO_SPEC = WatchSpec("", [], {})
+_running: dict[str, Running] = {}
+_listeners: dict[str, set[Wakeup]] = defaultdict(set)
 
 
-@contextmanager
-def running(dag_id: str) -> Iterator[None]:
-    """After an edit, the new watcher may start before the old one has ended."""
-    _owners[dag_id] = owner = object()
-    try:
-        yield
-    finally:
-        if _owners.get(dag_id) is owner:
-            del _owners[dag_id]
-            _saved.pop(dag_id, None)
+class Running:
+    """Lists a watcher for as long as the ``with`` block lasts."""
+
+    __slots__ = ("_dag_id", "saved")
+
+    def __init__(self, dag_id: str) -> None:
+        self._dag_id = dag_id
+        self.saved: tuple[WatchSpec, bytes] | None = None
+        """Its state as last saved. The spec never changes, so it is shared and not packed with the rest."""
+
+    def __enter__(self) -> None:
+        if earlier := _running.get(self._dag_id):  # After an edit, the new one may start before the old has ended.
+            self.saved = earlier.saved
+        _running[self._dag_id] = self
+
+    def __exit__(self, *_: object) -> None:
+        if _running.get(self._dag_id) is self:
+            del _running[self._dag_id]
 
 
 def dag_ids() -> list[str]:
-    return list(_saved)
+    return [dag_id for dag_id, watcher in _running.items() if watcher.saved]
 
 
 def remember(state: WatcherState) -> None:
-    if (dag_id := state.spec.dag_id) in _owners:
-        _saved[dag_id] = state.to_json()
-        for listener in _listeners.get(dag_id, ()):
+    if watcher := _running.get(state.spec.dag_id):
+        watcher.saved = state.spec, msgspec.msgpack.encode(msgspec.structs.replace(state, spec=_NO_SPEC))
+        for listener in _listeners.get(state.spec.dag_id, ()):
             listener.set()
 
 
 def recall(dag_id: str) -> WatcherState | None:
     """A copy of the state as it was last saved."""
-    return WatcherState.from_json(_saved[dag_id]) if dag_id in _saved else None
+    if not (watcher := _running.get(dag_id)) or not watcher.saved:
+        return None
+    spec, packed = watcher.saved
+    return msgspec.structs.replace(msgspec.msgpack.decode(packed, type=WatcherState), spec=spec)
 
 
 async def wait_for_save(dag_id: str, timeout: float) -> None:
-    _listeners[dag_id].add(event := asyncio.Event())
+    _listeners[dag_id].add(saved := Wakeup())
     try:
-        await wait_for_event(event, timeout)
+        await saved.wait(timeout)
     finally:
-        _listeners[dag_id].discard(event)
+        _listeners[dag_id].discard(saved)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -16,6 +16,7 @@ from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.probe_thread import ProbeThread
+from airflow_refresh_provider.runtime.wakeup import Wakeup
 from airflow_refresh_provider.watching.readings import Fault, Reading, Version
 from airflow_refresh_provider.watching.spec import Watched
 
@@ -23,16 +24,6 @@ _LONGEST_BACK_OFF = 60
 _SHORTEST_PAUSE = 0.01
 _CONNECTION_CHECK = 300
 """A connection that is pointed elsewhere may go on working where it was."""
-
-
-async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:
-    timer = None if timeout is None else asyncio.get_running_loop().call_later(max(timeout, 0), event.set)
-    try:
-        await event.wait()
-    finally:
-        event.clear()
-        if timer:
-            timer.cancel()
 
 
 class _LaneKey(NamedTuple):
@@ -57,11 +48,11 @@ class _Lane:
         self.readings: dict[str, Reading] = {}
         self._key = key
         self._sources: dict[str, Source] = {}
-        self._subscribers: dict[str, set[asyncio.Event]] = {}
+        self._subscribers: dict[str, list[Wakeup]] = {}
         self._faults: dict[str, tuple[float, float]] = {}
         """Since when a source has failed, and when to try it again."""
         self._requests: list[tuple[asyncio.Future[None], list[str]]] = []
-        self._hurry = asyncio.Event()
+        self._hurry = Wakeup()
         self._probe: ProbeThread | None = None
         self._connections, self._connections_read_at = connections.Connections(), 0.0
         self._interval: float = 1
@@ -69,18 +60,18 @@ class _Lane:
         self._timeout: float = 0
         self._task: asyncio.Task[None] | None = None
 
-    def add(self, source: Source, changed: asyncio.Event) -> None:
+    def add(self, source: Source, changed: Wakeup) -> None:
         if source.key not in self._sources and self._interval > 1:
             self._hurry.set()
         self._sources[source.key] = source
-        self._subscribers.setdefault(source.key, set()).add(changed)
+        self._subscribers.setdefault(source.key, []).append(changed)
         if self._task is None or self._task.done():
             # In a clean context, or its log lines would go to whichever trigger came first.
             self._task = contextvars.Context().run(asyncio.ensure_future, self._run())
 
-    def remove(self, source: Source, changed: asyncio.Event) -> None:
-        if subscribers := self._subscribers.get(source.key):
-            subscribers.discard(changed)
+    def remove(self, source: Source, changed: Wakeup) -> None:
+        if changed in (subscribers := self._subscribers.get(source.key, [])):
+            subscribers.remove(changed)
             if not subscribers:
                 for by_source in (self._sources, self._subscribers, self.readings, self._faults):
                     by_source.pop(source.key, None)
@@ -109,7 +100,7 @@ class _Lane:
                 # Rest for as long as the poll took, at least, so that a slow source never takes a whole core.
                 took = time.monotonic() - started
                 await asyncio.sleep(rest := max(min(took, self._interval), _SHORTEST_PAUSE))
-                await wait_for_event(self._hurry, self._interval - took - rest)
+                await self._hurry.wait(self._interval - took - rest)
         finally:
             self._drop_probe()
 
@@ -182,7 +173,7 @@ class Subscription:
         """No poll is hurried for the ``overseen`` ones."""
         self._own = sources.keys()
         lanes = _lanes.setdefault(asyncio.get_running_loop(), {})
-        self._changed = asyncio.Event()
+        self._changed = Wakeup()
         self._entries = []
         self._deployed: dict[str, Reading] = {}
         for key, watched in {**(overseen or {}), **sources}.items():
@@ -206,8 +197,8 @@ class Subscription:
         polled = {key: lane.readings[source.key] for key, source, lane in self._entries if source.key in lane.readings}
         return polled | self._deployed
 
-    async def changed(self, timeout: float | None) -> None:
-        await wait_for_event(self._changed, timeout)
+    def changed(self, timeout: float | None) -> Awaitable[None]:
+        return self._changed.wait(timeout)
 
     async def poll_now(self, *, exact: bool = False) -> None:
         own = [(source, lane) for key, source, lane in self._entries if key in self._own]

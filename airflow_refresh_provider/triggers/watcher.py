@@ -41,7 +41,7 @@ class UpdateWatcher(BaseEventTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         spec = WatchSpec.from_json(self.spec)
-        with Subscription(spec.sources, spec.overseen) as subscription, local_watchers.running(spec.dag_id):
+        with Subscription(spec.sources, spec.overseen) as subscription, local_watchers.Running(spec.dag_id):
             metrics.start_reporting_lags()
             watcher = None
             while True:
@@ -60,5 +60,6 @@ async def _resume(spec: WatchSpec, subscription: Subscription) -> Watcher:
     deployment = AirflowDeployment()
     patience = Patience(settings.seconds("fault_after"), settings.seconds("upstream_wait"))
     if stored := await deployment.load_state(spec.dag_id):
+        stored.spec = spec if stored.spec == spec else stored.spec  # Keeps one copy in memory.
         local_watchers.remember(stored)
     return Watcher(spec, stored, subscription, deployment, time.time, patience)

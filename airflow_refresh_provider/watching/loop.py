@@ -41,7 +41,7 @@ class Watcher:
         self._clock, self._patience = clock, patience
         self._state = replace(stored, spec=spec, held=None, saved_at=0) if stored else WatcherState(spec, Watch())
         self._watch = self._state.watch
-        self._saved = self._essence() if stored and stored.spec == spec and not stored.held else b""
+        self._saved = self._essence() if stored and stored.spec == spec and not stored.held else None
         if stored and stored.spec != spec:
             self._watch.longest_wait = None
         self._oversight = Oversight(self._state, deployment)
@@ -147,8 +147,8 @@ class Watcher:
         ticks = (rule.at.tick_after(now) for rule in self._spec.rules if rule.at)
         return min((tick for tick in ticks if tick is not None), default=inf)
 
-    def _essence(self) -> bytes:
-        return self._watch.essence() + json.encode((self._state.held, self._state.unseen, self._state.alarms))
+    def _essence(self) -> int:
+        return hash(self._watch.essence() + json.encode((self._state.held, self._state.unseen, self._state.alarms)))
 
     def _next_save(self, decision: Decision) -> float:
         # There is nothing to tell yet, and a first load shouldn't queue behind a save.

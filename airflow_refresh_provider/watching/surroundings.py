@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from airflow_refresh_provider.watching.readings import Reading
@@ -19,7 +19,7 @@ class Sources(Protocol):
 
     async def poll_now(self, *, exact: bool = False) -> None: ...
 
-    async def changed(self, timeout: float | None) -> None:
+    def changed(self, timeout: float | None) -> Awaitable[None]:
         """Return when a reading has changed, or after ``timeout`` seconds."""
 
 
