@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 POSTGRES_VERSIONS ?= 13 15 18
 TEST_POSTGRES = CI=true $(BIN)/pytest --numprocesses 2 -m postgres $(ARGS)
 
-.PHONY: demo test test-slow test-postgres test-stand-ins test-warehouses test-full quick lint soak test-matrix bench
+.PHONY: demo test test-slow test-postgres test-stand-ins test-warehouses test-full quick lint soak test-matrix spark-answers bench
 
 demo: $(VENV)/.lakehouse
 	$(BIN)/airflow refresh demo $(ARGS)
@@ -50,6 +50,10 @@ soak: $(VENV)/.dev
 test-matrix: $(BIN)/uv
 	$(BIN)/python tests/matrix.py $(ARGS)
 
+# Asks real Spark for the answers to new cases in tests/spark/cases. It needs Java 17.
+spark-answers: .venv-spark
+	.venv-spark/bin/python -m tests.spark.ask_spark
+
 bench: $(VENV)/.dev .venv-dagster/bin/dagster-daemon
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -67,6 +71,10 @@ $(VENV)/.%: pyproject.toml | $(BIN)/uv
 
 .venv-mysql .venv-trino: .venv-%:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge $*-server
+
+.venv-spark: | $(BIN)/uv
+	$(PYTHON) -m venv $@
+	$(BIN)/uv pip install --quiet --python $@/bin/python pyspark
 
 .venv-azurite:
 	npm install --silent --prefix $@ azurite

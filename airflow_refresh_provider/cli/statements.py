@@ -62,6 +62,8 @@ def _select(args: Namespace) -> None:
     names = [field.name for field in result.fields]
     names = [name if names.index(name) == index else f"{name}_{index + 1}" for index, name in enumerate(names)]
     show([dict(zip(names, row, strict=True)) for row in result.rows[: args.limit]], args.output)
+    for warning in result.warnings:
+        note(f"warning: {warning}")
     if len(result.rows) > args.limit:
         note(f"These are the first {args.limit} rows. Raise --limit for more.")
     if not result.rows:

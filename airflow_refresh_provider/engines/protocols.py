@@ -7,7 +7,7 @@ the sources, the compute runs SQL, and the writer commits the result. All SQL he
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Name = tuple[str, ...]
 """The parts of the name under which a query finds some rows."""
+KnownColumns = Mapping[str, Sequence[Field]]
+"""By name, the columns of tables that don't exist yet. For an expression, those that it reads are under ``""``."""
 
 
 class Probe(Protocol):
@@ -109,7 +111,7 @@ class Compute(Protocol):
 
     dialect: str
 
-    def translate(self, sql: str, dialect: str) -> str:
+    def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
         """A query or an expression that is written in ``dialect``, in this compute's own."""
 
     def describe(self, sql: str) -> list[Field]:
@@ -191,6 +193,8 @@ class Workspace(NamedTuple):
     """Of rows that a reader has given, for the task's log. None where it would take a scan to tell."""
     check_storable: Callable[[Pipeline, list[Field]], object] | None = None
     """Raises what the writer would, for a result with these columns."""
+    warnings: Sequence[str] = ()
+    """Of the queries that were translated so far."""
 
 
 class Dependencies(NamedTuple):
@@ -211,6 +215,8 @@ class Transaction(NamedTuple):
     """What the roles want the user to know, which they add to as they work."""
     dependencies: Callable[[str], Dependencies] | None = None
     """Examines a view's query, in a system where its result can change while its text and its sources don't."""
+    released_compute: Compute | None = None
+    """One that translates as the release of format 1 did, where that could give other values or names."""
 
 
 class Engine(Protocol):

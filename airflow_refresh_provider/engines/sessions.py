@@ -15,6 +15,7 @@ from airflow_refresh_provider.engines.protocols import (
     Capabilities,
     Change,
     Counts,
+    KnownColumns,
     MakeCheckpoint,
     Name,
     Obstacle,
@@ -56,8 +57,11 @@ def _workspace(session: base.Session) -> Workspace:
 
 class _SessionCompute:
     def __init__(self, session: base.Session) -> None:
-        self.dialect, self.translate, self.describe = session.dialect, session.translate, session.fields
+        self.dialect, self._translate, self.describe = session.dialect, session.translate, session.fields
         self.fetch, self.stage = session.fetch, session.stage
+
+    def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
+        return self._translate(sql, dialect)
 
 
 @dataclass

@@ -52,6 +52,9 @@ class Aggregation:
         if _types(rewritten, keeps_type_sizes) != _types(wanted, keeps_type_sizes):
             raise NotBatchable("its aggregates would change their types")
 
+    def can_merge(self, state: str) -> bool:
+        return [field.name for field in self._describe(f"SELECT * FROM {state}")] == [it.name for it in self._fields]
+
     def merged(self, state: str) -> str:
         """The partial aggregates of the stored state and of this query's rows together."""
         keys = [field.name for field in self._fields[: len(self._keys)]]

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 
-import sqlglot
 from sqlglot import exp
 
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline, Query, Reference
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.parsing import parse_sql
 from airflow_refresh_provider.sql.trees import cte_of, from_items, function_name, reads
 
 Growing = Callable[[exp.Table], bool]
@@ -42,7 +42,7 @@ class NotBatchable(RefreshError):
 def outline(query: Query, dialect: str, is_growing: Callable[[Reference], bool]) -> tuple[exp.Expr, Growing]:
     """The query's tree with stand-ins for its sources, and a test for those that get new rows."""
     text = query.render(lambda reference: "_refresh_growing" if is_growing(reference) else "_refresh_fixed")
-    return sqlglot.parse_one(text, read=dialect), lambda table: table.name == "_refresh_growing"
+    return parse_sql(text, dialect), lambda table: table.name == "_refresh_growing"
 
 
 def own_nodes(select: exp.Expr) -> Iterator[exp.Expr]:

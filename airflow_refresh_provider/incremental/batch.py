@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-import sqlglot
 from sqlglot import exp
 
 from airflow_refresh_provider.incremental.analysis import Growing, fixed_branches
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite
 
 
 class Batch:
     """``sql`` reads new rows under the table names in ``growing``. The methods raise ``NotBatchable``."""
 
-    def __init__(self, sql: str, dialect: str, growing: Collection[str]) -> None:
+    def __init__(self, written: str, sql: str, dialect: str, growing: Collection[str]) -> None:
+        self.written = written
+        """``sql`` before it was translated."""
         self._sql, self._dialect = sql, dialect
         self._is_growing: Growing = lambda table: table.name in growing
 
     def _parse(self) -> exp.Expr:
-        return sqlglot.parse_one(self._sql, read=self._dialect)
+        return parse_to_rewrite(self._sql, self._dialect)
 
     def added_rows(self) -> str:
         """SQL for the rows that the new rows add to the result."""

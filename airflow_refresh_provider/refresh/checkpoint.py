@@ -17,7 +17,7 @@ def _from_format_1(data: Data) -> Data:
     for key, position in positions.items():
         if position.startswith("files-"):  # A ledger of that format doesn't say which folder it lists.
             positions[key] = f"{position.partition(':')[0]}:{key.rpartition('#')[0]}"
-    return {**data, "positions": positions, "is_from_format_1": True}
+    return {**data, "positions": positions, "is_from_format_1": True, "began_in_format_1": True}
 
 
 class Checkpoint(Stored):
@@ -39,6 +39,8 @@ class Checkpoint(Stored):
     dependencies: str = ""
     """``Dependencies.version``."""
     is_from_format_1: bool = False
+    began_in_format_1: bool = False
+    """Whether the target hasn't been replaced since a release of that format wrote it."""
 
     def is_of(self, pipeline: Pipeline) -> bool:
         """Whether the target was built from this very definition."""

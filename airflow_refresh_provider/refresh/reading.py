@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from airflow_refresh_provider.definitions.query import read_query
@@ -25,6 +26,7 @@ from airflow_refresh_provider.sql.tokens import split_statements
 class Sample(NamedTuple):
     fields: list[Field]
     rows: list[tuple[Any, ...]]
+    warnings: Sequence[str] = ()
 
 
 def select(environment: Environment, sql: str, *, limit: int, cancellation: Cancellation) -> Sample:
@@ -36,7 +38,8 @@ def select(environment: Environment, sql: str, *, limit: int, cancellation: Canc
         if len(statements) != 1:
             raise InvalidValue(f"Give one query, not {len(statements)}.")
         query = read_query(Cursor(sql, dialect, statements[0]), Naming(dialect, is_lakehouse, os.getcwd()))
-        return _first_rows(workspace.compute, _over_all_rows(workspace, query, dialect), limit)
+        sample = _first_rows(workspace.compute, _over_all_rows(workspace, query, dialect), limit)
+        return sample._replace(warnings=workspace.warnings)
 
 
 def peek(environment: Environment, table: Source, *, limit: int, cancellation: Cancellation) -> Sample:

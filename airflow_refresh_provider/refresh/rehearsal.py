@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.protocols import Compute, Engine, Name
+from airflow_refresh_provider.engines.protocols import Compute, Engine, KnownColumns, Name
 from airflow_refresh_provider.errors import NoFilesYet
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.refresh.shaping import check_names, whole_definition
@@ -64,10 +64,11 @@ class _WithPlannedTables:
 
     def __init__(self, compute: Compute) -> None:
         self._compute, self._subqueries = compute, dict[str, str]()
+        self._planned: dict[str, list[Field]] = {}
         self.dialect = compute.dialect
 
-    def translate(self, sql: str, dialect: str) -> str:
-        return self._compute.translate(sql, dialect)
+    def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
+        return self._compute.translate(sql, dialect, {**self._planned, **(known or {})})
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         return self._compute.fetch(sql)
@@ -82,6 +83,7 @@ class _WithPlannedTables:
         )
         placeholder = f"_refresh_planned_{len(self._subqueries)}"
         self._subqueries[placeholder] = f"(SELECT {', '.join(columns)})"
+        self._planned[placeholder] = fields
         return (placeholder,)
 
     def describe(self, sql: str) -> list[Field]:

@@ -129,6 +129,7 @@ def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoi
         at=time.time(),
         result=plan.result if counts else "no_change",
         violations=previous.violations if previous and work.method == "none" else work.violations,
+        began_in_format_1=bool(previous and previous.began_in_format_1) and not isinstance(work.write, Replace),
     )
 
 

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from airflow_refresh_provider.engines.protocols import Compute, Name
 from airflow_refresh_provider.errors import FULL_REFRESH, BrokenExpectation, InvalidValue, QueryError
-from airflow_refresh_provider.model.pipeline import Pipeline, Query, Reference
+from airflow_refresh_provider.model.pipeline import Expectation, Pipeline, Query, Reference
 from airflow_refresh_provider.sql import translation
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name, with_columns_named
@@ -27,13 +27,18 @@ class Shaped(NamedTuple):
 
 def bind(compute: Compute, query: Query, dialect: str, rows: Callable[[Reference], Name]) -> str:
     """The query in the compute's dialect, reading these rows in place of its sources."""
+    return compute.translate(over_rows(query, dialect, rows), dialect)
+
+
+def over_rows(query: Query, dialect: str, rows: Callable[[Reference], Name]) -> str:
+    """The query in its own dialect, reading these rows in place of its sources."""
 
     def relation(reference: Reference) -> str:
         if reference.source.kind == "unknown":  # A table function, which stays as it is written.
             return reference.source.location
         return quote_name(*rows(reference), dialect=dialect)
 
-    return compute.translate(query.render(relation), dialect)
+    return query.render(relation)
 
 
 def whole_definition(compute: Compute, pipeline: Pipeline, rows: Callable[[Reference], Name]) -> str:
@@ -43,14 +48,19 @@ def whole_definition(compute: Compute, pipeline: Pipeline, rows: Callable[[Refer
         sql = with_declared_columns(compute, pipeline, sql)
     if not pipeline.expectations:
         return sql
-    conditions = [f"({compute.translate(rule.condition, pipeline.dialect)})" for rule in pipeline.expectations]
+    conditions = [f"({condition})" for condition in _conditions(compute, pipeline, sql).values()]
     return f"SELECT * FROM ({sql}) AS _result WHERE {' AND '.join(conditions)}"
+
+
+def _conditions(compute: Compute, pipeline: Pipeline, sql: str) -> dict[Expectation, str]:
+    known = {"": compute.describe(sql)} if pipeline.expectations else {}
+    return {rule: compute.translate(rule.condition, pipeline.dialect, known) for rule in pipeline.expectations}
 
 
 def shape(compute: Compute, pipeline: Pipeline, sql: str) -> Shaped:
     """Run the query, and enforce the expectations on its result."""
     staged = compute.stage(with_declared_columns(compute, pipeline, sql))
-    conditions = {rule: compute.translate(rule.condition, pipeline.dialect) for rule in pipeline.expectations}
+    conditions = _conditions(compute, pipeline, f"SELECT * FROM {staged}")
     kept = " AND ".join(f"({condition})" for rule, condition in conditions.items() if rule.action == "drop") or "1 = 1"
     # A condition that is NULL is not met.
     counts = [f"count(CASE WHEN {kept} THEN 1 END)"]
@@ -88,11 +98,11 @@ def with_declared_columns(compute: Compute, pipeline: Pipeline, sql: str) -> str
     by_name = {column.name.lower(): column for column in given}
     if pipeline.kind == "streaming_table" and by_name.keys() == {name.lower() for name in names}:
         given = [by_name[name.lower()] for name in names]
-    outputs = []
+    outputs, known = [], {"": [field._replace(name=it.name) for it, field in zip(given, fields, strict=True)]}
     for column in pipeline.columns:
         value = column.generated or quote_name(column.name, dialect=pipeline.dialect)
         value = compute.translate(
-            translation.cast(value, column.type, pipeline.dialect) if column.type else value, pipeline.dialect
+            translation.cast(value, column.type, pipeline.dialect) if column.type else value, pipeline.dialect, known
         )
         outputs.append(f"{value} AS {quote_name(column.name, dialect=compute.dialect)}")
     named = with_columns_named("_refresh_query", [column.name for column in given], sql, compute.dialect)

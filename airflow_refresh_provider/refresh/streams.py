@@ -18,7 +18,7 @@ from airflow_refresh_provider.refresh.plan import (
     positions_of,
 )
 from airflow_refresh_provider.refresh.positions import match_positions
-from airflow_refresh_provider.refresh.strategies.append import append_batch, batch_query
+from airflow_refresh_provider.refresh.strategies.append import append_batch, checked_batch
 from airflow_refresh_provider.refresh.strategies.recompute import recompute
 
 
@@ -50,7 +50,7 @@ def _plan(refresh: Refresh) -> Plan:
 
     if (reason := refresh.reason_to_rebuild()) or previous is None:
         changes = _compare(refresh, dict.fromkeys(refresh.readers, Since()))
-        batch_query(refresh, changes)  # Refuses a query that later batches couldn't add to.
+        checked_batch(refresh, changes)  # Refuses a query that later batches couldn't add to.
         result: Result = "appended" if previous is None else "recomputed"
         return Plan(result, reason or "first load", positions_of(changes), recompute(refresh, {}))
 

@@ -22,6 +22,7 @@ from airflow_refresh_provider.refresh.plan import (
 from airflow_refresh_provider.refresh.shaping import whole_definition
 from airflow_refresh_provider.refresh.strategies.maintain import maintain, source_obstacle
 from airflow_refresh_provider.refresh.strategies.recompute import recompute
+from airflow_refresh_provider.refresh.upgrading import corrects_view
 
 _FUNCTION = Change("unknown", None, "has no known version", Obstacle("is a function"))
 
@@ -35,7 +36,10 @@ def plan_view(refresh: Refresh) -> Plan:
 
 def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
     pipeline, previous = refresh.pipeline, refresh.previous
-    if (reason := refresh.reason_to_rebuild()) or not (previous and previous.is_of(pipeline)):
+    reason = refresh.reason_to_rebuild()
+    if not reason and previous and previous.is_from_format_1 and previous.is_of(pipeline) and corrects_view(refresh):
+        reason = "this release corrects its values or its columns' names"
+    if reason or not (previous and previous.is_of(pipeline)):
         changes = _compare(refresh, None)
         check_policy(
             pipeline, {it: source_obstacle(it, change) for it, change in changes.items()}, dependencies.unsteady

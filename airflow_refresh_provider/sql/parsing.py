@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import Dialect, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.tokenizer_core import Token
 
 from airflow_refresh_provider.sql.tokens import SyntaxProblem
 
@@ -17,7 +19,9 @@ TOO_DEEP = f"The query is nested too deeply to parse: the limit is {MAX_NESTING}
 def parse_sql(text: str, dialect: str, offset: int = 0, into: type[exp.Expr] | None = None) -> exp.Expr:
     """sqlglot's tree, or an error placed in a file in which ``text`` starts at ``offset``."""
     try:
-        return sqlglot.parse_one(text, read=dialect, into=into) if into else sqlglot.parse_one(text, read=dialect)
+        if into:
+            return sqlglot.parse_one(text, read=dialect, into=into)
+        return tree_of(tokens_of(text, dialect), text, dialect)
     except RecursionError:
         raise SyntaxProblem(TOO_DEEP, offset) from None
     except SqlglotError as error:
@@ -32,3 +36,41 @@ def parse_sql(text: str, dialect: str, offset: int = 0, into: type[exp.Expr] | N
             f"The SQL doesn't parse near '{near}' ({cause}). Check its {dialect} syntax, and for a missing semicolon."
         )
         raise SyntaxProblem(message, offset + max(found, 0) + len(detail.get("start_context") or "")) from None
+
+
+_AGGREGATES = {name for kind in exp.ALL_FUNCTIONS if issubclass(kind, exp.AggFunc) for name in kind.sql_names()}
+
+
+def tokens_of(text: str, dialect: str) -> list[Token]:
+    tokens = Dialect.get_or_raise(dialect).tokenize(text)
+    for index, token in enumerate(tokens):
+        # It is also the name of the column that Spark's window() gives.
+        if token.token_type == TokenType.WINDOW and [it.text.upper() for it in tokens[index + 2 : index + 3]] != ["AS"]:
+            token.token_type = TokenType.VAR
+    return tokens
+
+
+def tree_of(tokens: list[Token], text: str, dialect: str) -> exp.Expr:
+    trees = [tree for tree in Dialect.get_or_raise(dialect).parser().parse(tokens, text) if tree]
+    if len(trees) != 1:
+        raise ParseError("Expected one statement")
+    return trees[0]
+
+
+def keep_calls(tokens: list[Token], but: Collection[str] = ()) -> None:
+    """Have sqlglot leave calls as they are written. It would change their names and arguments to those of its own."""
+    opened = []
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        if token.token_type == TokenType.L_PAREN:
+            opened.append(before.text.upper() if before else "")
+        elif token.token_type == TokenType.R_PAREN and opened and opened.pop() not in but:
+            token.comments = [exp.SQLGLOT_ANONYMOUS]
+
+
+def parse_to_rewrite(sql: str, dialect: str) -> exp.Expr:
+    """A tree in which only aggregates are recognized, so that every other call is written back as it was."""
+    keep_calls(tokens := tokens_of(sql, dialect), but=_AGGREGATES)
+    tree = tree_of(tokens, sql, dialect)
+    for node in tree.walk():
+        node.comments = None
+    return tree

@@ -150,7 +150,7 @@ def test_paths_views_and_long_qualifiers(loaded):
     loaded.refresh(f"""
         CREATE VIEW big (n) AS SELECT main.default.t.id FROM t WHERE id > 1;
         CREATE MATERIALIZED VIEW w AS SELECT big.n, count(*) FROM big, delta.`file://{loaded.path("t")}` GROUP BY 1""")
-    assert loaded.arrow("w").sort_by("n").to_pydict() == {"n": [2, 3], "count(*)": [3, 3]}
+    assert loaded.arrow("w").sort_by("n").to_pydict() == {"n": [2, 3], "count(1)": [3, 3]}
 
 
 def test_partition_values_of_every_kind(lake):

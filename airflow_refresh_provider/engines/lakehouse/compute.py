@@ -2,42 +2,50 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any
 
-import sqlglot
-from sqlglot import exp
-
 from airflow_refresh_provider.engines.lakehouse.duck import DIALECT, Duck
-from airflow_refresh_provider.engines.lakehouse.file_rows import METADATA
-from airflow_refresh_provider.sql import spark
+from airflow_refresh_provider.engines.protocols import KnownColumns
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
-from airflow_refresh_provider.sql.translation import translate
+from airflow_refresh_provider.sql.spark import released
+from airflow_refresh_provider.sql.spark.translator import Translator
+from airflow_refresh_provider.sql.spark.values import PYTHON_FUNCTIONS, PYTHON_NAME
 
 
+@dataclass
 class DuckCompute:
-    dialect = DIALECT
+    _duck: Duck
+    warnings: list[str]
+    as_released: bool = False
+    """Whether to translate as the first release did."""
+    dialect: str = DIALECT
+    _translations: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    def __init__(self, duck: Duck) -> None:
-        self._duck = duck
+    def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
+        hidden = self._duck.hidden_columns
+        if self.as_released or dialect not in SPARK_DIALECTS:
+            return self._prepared(released.translate(sql, dialect, hidden))
+        if (key := (sql, repr(known))) not in self._translations:
+            self._translations[key] = Translator(dialect, self.describe, self._warn, hidden, known or {}).translate(sql)
+        return self._translations[key]
 
-    def translate(self, sql: str, dialect: str) -> str:
-        file_views = self._duck.file_views
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
-        def adjust(tree: exp.Expr) -> exp.Expr:
-            spark.hide_from_stars(tree, METADATA, file_views)
-            return spark.keep_spark_meaning(tree) if dialect in SPARK_DIALECTS else tree
-
-        if dialect == DIALECT and file_views:
-            return adjust(sqlglot.parse_one(sql, read=DIALECT)).sql(DIALECT)
-        translated = translate(sql, dialect, DIALECT, adjust)
-        for macro, body in spark.MACROS.items():
-            if f"{macro}(" in translated.lower():
+    def _prepared(self, sql: str) -> str:
+        """The same, once DuckDB has the functions that translations call."""
+        for macro, body in released.MACROS.items():
+            if f"{macro}(" in sql.lower():
                 self._duck.fetch(f"CREATE MACRO IF NOT EXISTS {macro}{body}")
-        return translated
+        for name in PYTHON_FUNCTIONS.keys() & PYTHON_NAME.findall(sql):
+            self._duck.define(name, PYTHON_FUNCTIONS[name])
+        return sql
 
     def describe(self, sql: str) -> list[Field]:
-        return self._duck.fields(sql)
+        return self._duck.fields(self._prepared(sql))
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         # Through Arrow, since DuckDB needs pytz to hand over a timestamp itself.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import Parameter, Signature
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ from airflow_refresh_provider.engines.lakehouse.scratch import scratch_folder
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name, quote_string
+from airflow_refresh_provider.sql.spark.values import PythonFunction
 
 DIALECT = "duckdb"
 BATCH_ROWS = 65_536
+_NOISE = re.compile(r"\s*LINE \d+:.*|\n+At:\n.*|Python exception occurred while executing the UDF: \w+: ", re.DOTALL)
 
 
 def name(identifier: str) -> str:
@@ -42,12 +45,13 @@ class Duck:
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path, cancellation: Cancellation) -> None:
         self.scratch = scratch
         self.cancellation = cancellation
-        self.file_views: set[str] = set()
-        """The views over files, which have a column of metadata that ``*`` must leave out."""
+        self.hidden_columns: dict[str, set[str]] = {}
+        """By view over files, the columns that ``*`` must leave out."""
         self.row_counts: dict[str, Callable[[], int | None]] = {}
         """By view, what counts its rows from a table's log."""
         self._connection = connection
         self._numbers = count()
+        self._defined: set[str] = set()
 
     def new_name(self) -> str:
         return f"_refresh_{next(self._numbers)}"
@@ -60,7 +64,7 @@ class Duck:
         except duckdb.OutOfMemoryException as error:
             raise QueryError(f"{str(error).splitlines()[0]} Raise [refresh] memory_limit.") from None
         except duckdb.Error as error:
-            raise QueryError(re.sub(r"\s*LINE \d+:.*", "", str(error), flags=re.DOTALL)) from None
+            raise QueryError(_NOISE.sub("", str(error))) from None
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with self._running():
@@ -90,6 +94,23 @@ class Duck:
     def insert(self, table: str, rows: pa.Table) -> None:
         self.fetch(f"INSERT INTO {table} BY NAME FROM {(view := self.register(rows))}")
         self._connection.unregister(view)
+
+    def define(self, name: str, function: PythonFunction) -> None:
+        if name in self._defined:
+            return
+        self._defined.add(name)
+        result = self.arrow(f"SELECT CAST(NULL AS {function.returns})").schema[0].type
+
+        def over_rows(*columns: pa.ChunkedArray) -> pa.Array:
+            rows, call = zip(*(column.to_pylist() for column in columns), strict=True), function.call
+            return pa.array([call(*row) if function.takes_null or None not in row else None for row in rows], result)
+
+        # DuckDB counts the parameters.
+        counted = [Parameter(f"a{n}", Parameter.POSITIONAL_ONLY) for n in range(len(function.parameters))]
+        over_rows.__dict__["__signature__"] = Signature(counted)
+        *parameters, returns = map(self._connection.sqltype, (*function.parameters, function.returns))
+        settings: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+        self._connection.create_function(name, over_rows, [*parameters], returns, **settings)
 
     def register(self, data: object) -> str:
         self._connection.register(view := self.new_name(), data)

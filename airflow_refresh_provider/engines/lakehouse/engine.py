@@ -48,15 +48,19 @@ class Lakehouse:
                 return {name: data for files in file_readers for name, data in files.ledgers_to_store().items()}
 
             writer = DeltaWriter(duck, pipeline, target, ledgers, self._environment.retention, warnings)
+            workspace = Workspace(DuckCompute(duck, warnings), snapshots.rows, partial(_size, duck))
             yield Transaction(
-                Workspace(DuckCompute(duck), snapshots.rows, partial(_size, duck)), reader, writer, warnings
+                workspace, reader, writer, warnings, released_compute=DuckCompute(duck, [], as_released=True)
             )
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
         with open_duck(self._environment, cancellation) as duck:
-            snapshots = _Snapshots(duck, self._environment, [], lambda name: None)
-            yield Workspace(DuckCompute(duck), snapshots.rows, check_storable=check_storable)
+            warnings: list[str] = []
+            snapshots = _Snapshots(duck, self._environment, warnings, lambda name: None)
+            yield Workspace(
+                DuckCompute(duck, warnings), snapshots.rows, check_storable=check_storable, warnings=warnings
+            )
 
 
 def _size(duck: Duck, name: Name) -> Size | None:

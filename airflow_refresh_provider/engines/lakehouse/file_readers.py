@@ -13,7 +13,7 @@ from airflow_refresh_provider.engines.files.listing import FileSet, fingerprint
 from airflow_refresh_provider.engines.files.recognition import Recognizer
 from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
-from airflow_refresh_provider.engines.lakehouse.file_rows import FileRows
+from airflow_refresh_provider.engines.lakehouse.file_rows import METADATA, FileRows
 from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, Since
 from airflow_refresh_provider.errors import Conflict, HistoryLost, NoFilesYet
 from airflow_refresh_provider.model.checkouts import is_checked_out
@@ -94,7 +94,7 @@ class FileSnapshot:
         view = rows.load()
         if not rows.types:
             raise NoFilesYet(f"{self.files.name} has no files with columns yet. Add one, or give read_files a schema.")
-        self._duck.file_views.add(view)
+        self._duck.hidden_columns[view] = {METADATA}
         return (view,), rows.types
 
     def check_unchanged(self, entries: list[FileInfo]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.postgres.database import DIALECT, Database, name
-from airflow_refresh_provider.engines.protocols import Name, Size
+from airflow_refresh_provider.engines.protocols import KnownColumns, Name, Size
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.translation import translate
 
@@ -19,7 +19,7 @@ class PostgresCompute:
         self.database, self.cancellation = database, cancellation
         self._numbers = count()
 
-    def translate(self, sql: str, dialect: str) -> str:
+    def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
         return translate(sql, dialect, DIALECT)
 
     def describe(self, sql: str) -> list[Field]:

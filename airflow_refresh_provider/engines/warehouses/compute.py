@@ -7,7 +7,7 @@ import time
 import uuid
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.protocols import Name
+from airflow_refresh_provider.engines.protocols import KnownColumns, Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Row
 from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError
 from airflow_refresh_provider.sql.fields import Field
@@ -37,7 +37,7 @@ class WarehouseCompute:
         self._has_staged = False
         self._target, self._began = target, time.time_ns() // 1_000_000
 
-    def translate(self, sql: str, dialect: str) -> str:
+    def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
         return translate(sql, dialect, self.dialect)
 
     def describe(self, sql: str) -> list[Field]:

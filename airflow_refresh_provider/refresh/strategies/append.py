@@ -11,29 +11,32 @@ from airflow_refresh_provider.incremental.batch import Batch
 from airflow_refresh_provider.model.pipeline import Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.plan import Refresh, SourceChanges, Work
-from airflow_refresh_provider.refresh.shaping import bind, fit_to_target, shape
+from airflow_refresh_provider.refresh.shaping import fit_to_target, over_rows, shape
+from airflow_refresh_provider.refresh.upgrading import as_the_stream_began
 
 
 def append_batch(refresh: Refresh, changes: SourceChanges) -> Work:
-    return append_rows(refresh, batch_query(refresh, changes))
+    return append_rows(refresh, checked_batch(refresh, changes))
 
 
-def append_rows(refresh: Refresh, sql: str) -> Work:
-    rows = shape(refresh.compute, refresh.pipeline, sql)
+def append_rows(refresh: Refresh, batch: Batch) -> Work:
+    rows = shape(refresh.compute, refresh.pipeline, batch.added_rows())
     if rows.total == 0:
         return Work("incremental", None, rows.violations)
-    fitted = fit_to_target(refresh.compute, refresh.pipeline, rows.sql, refresh.target.fields())
+    sql = as_the_stream_began(refresh, rows.sql, batch.written)
+    fitted = fit_to_target(refresh.compute, refresh.pipeline, sql, refresh.target.fields())
     return Work("incremental", Append(fitted, rows.total), rows.violations)
 
 
-def batch_query(refresh: Refresh, changes: SourceChanges) -> str:
+def checked_batch(refresh: Refresh, changes: SourceChanges) -> Batch:
     """A streaming table's query over the new rows of its streams."""
     try:
         batch = batch_of(refresh, changes, lambda reference: reference.stream)
         # Only the engine knows whether a function that sqlglot doesn't know is an aggregate, which gives a row for none.
         if batch.calls_unknown_function() and refresh.compute.fetch(batch.over_no_rows()):
             raise NotBatchable("an aggregate")
-        return batch.added_rows()
+        batch.added_rows()
+        return batch
     except NotBatchable as obstacle:
         raise InvalidValue(refuse_stream(str(obstacle))) from None
     except HistoryLost as error:
@@ -53,5 +56,10 @@ def batch_of(refresh: Refresh, changes: SourceChanges, grows: Callable[[Referenc
             new_rows[source] = refresh.journal.reads(source, read(), are_new=True)
         return new_rows[source]
 
-    sql = bind(refresh.compute, refresh.pipeline.query, refresh.pipeline.dialect, rows)
-    return Batch(sql, refresh.compute.dialect, {name[-1] for name in new_rows.values()})
+    written = over_rows(refresh.pipeline.query, refresh.pipeline.dialect, rows)
+    return Batch(
+        written,
+        refresh.compute.translate(written, refresh.pipeline.dialect),
+        refresh.compute.dialect,
+        {name[-1] for name in new_rows.values()},
+    )

@@ -25,12 +25,14 @@ def maintain(refresh: Refresh, changes: SourceChanges) -> Work | Obstacle:
     try:
         batch = batch_of(refresh, changed, lambda reference: reference.source in changed)
         if not is_grouped(tree := batch.grouped_rows()):
-            return append_rows(refresh, batch.added_rows())
+            return append_rows(refresh, batch)
         aggregation = aggregation_of(refresh, tree)
     except (NotBatchable, HistoryLost) as obstacle:
         return Obstacle(str(obstacle))
     if (state := refresh.target.state()) is None:
         return Obstacle(f"no partial aggregates were kept, as for more than {MOST_GROUPS:,} groups")
+    if refresh.previous and refresh.previous.began_in_format_1 and not aggregation.can_merge(state):
+        return Obstacle("its partial aggregates are those of an earlier release")
     return through_state(refresh, "incremental", aggregation, aggregation.merged(state))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sqlglot
 from sqlglot.errors import SqlglotError
 
 from airflow_refresh_provider.engines.protocols import Obstacle
@@ -11,6 +10,7 @@ from airflow_refresh_provider.incremental.analysis import NotBatchable, followed
 from airflow_refresh_provider.refresh.plan import Refresh, SourceChanges, Work
 from airflow_refresh_provider.refresh.shaping import bind, shape
 from airflow_refresh_provider.refresh.strategies.maintain import aggregation_of, through_state
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite
 
 
 def recompute(refresh: Refresh, changes: SourceChanges) -> Work:
@@ -26,7 +26,7 @@ def recompute(refresh: Refresh, changes: SourceChanges) -> Work:
 
 def _aggregation(refresh: Refresh, sql: str) -> Aggregation | None:
     try:
-        tree = sqlglot.parse_one(sql, read=refresh.compute.dialect)
+        tree = parse_to_rewrite(sql, refresh.compute.dialect)
         return aggregation_of(refresh, tree) if is_grouped(tree) else None
     except (NotBatchable, SqlglotError):
         return None

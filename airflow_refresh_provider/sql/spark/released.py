@@ -1,13 +1,19 @@
-"""Places where sqlglot's translation from Spark's SQL would run in DuckDB and give another answer, or none."""
+"""The translation of the first release: sqlglot's, with a few repairs. It runs what isn't checked against Spark.
+
+Its answers must stay as they are, wrong ones too: they also show which targets an upgrade has to correct.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Mapping
 from functools import cache
 
 import sqlglot
 from sqlglot import exp
 
+from airflow_refresh_provider.sql import translation
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.trees import from_items
 
 MACROS = {
@@ -37,7 +43,19 @@ _KEEPS_ITS_NAME = (exp.Alias, exp.Aliases, exp.Column, exp.Star, exp.Dot, exp.UD
 _MOST_COPIED_NODES = 2000
 
 
-def keep_spark_meaning(tree: exp.Expr) -> exp.Expr:
+def translate(sql: str, dialect: str, hidden: Mapping[str, Collection[str]]) -> str:
+    """From any dialect to DuckDB's. ``hidden`` has, by table, the columns that a query gets only by naming them."""
+
+    def adjust(tree: exp.Expr) -> exp.Expr:
+        _hide_from_stars(tree, hidden)
+        return _keep_spark_meaning(tree) if dialect in SPARK_DIALECTS else tree
+
+    if dialect == "duckdb" and hidden:
+        return adjust(sqlglot.parse_one(sql, read=dialect)).sql(dialect)
+    return translation.translate(sql, dialect, "duckdb", adjust)
+
+
+def _keep_spark_meaning(tree: exp.Expr) -> exp.Expr:
     if isinstance(tree, exp.Query):
         _name_columns(tree)
     holder = exp.Paren(this=tree)
@@ -56,16 +74,14 @@ def _name_columns(query: exp.Query) -> None:
             projection.replace(exp.alias_(projection.copy(), name, quoted=True))
 
 
-def hide_from_stars(tree: exp.Expr, column: str, tables: set[str]) -> None:
-    """Make ``column`` of these tables one that a query gets only by naming it."""
+def _hide_from_stars(tree: exp.Expr, hidden: Mapping[str, Collection[str]]) -> None:
     for select in tree.find_all(exp.Select):
-        aliases = {item.alias_or_name.lower() for item in from_items(select) if item.name in tables}
-        if not aliases:
-            continue
+        by_alias = {item.alias_or_name.lower(): hidden.get(item.name, ()) for item in from_items(select)}
         for projection in select.expressions:
-            is_qualified = isinstance(projection, exp.Column) and projection.table.lower() in aliases
-            if isinstance(star := projection.this if is_qualified else projection, exp.Star):
-                star.append("except_", exp.column(column))
+            aliases = [projection.table.lower()] if isinstance(projection, exp.Column) else list(by_alias)
+            if isinstance(star := projection.this if isinstance(projection, exp.Column) else projection, exp.Star):
+                for column in sorted({column for alias in aliases for column in by_alias.get(alias, ())}):
+                    star.append("except_", exp.column(column))
 
 
 @cache

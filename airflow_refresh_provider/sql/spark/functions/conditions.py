@@ -1,0 +1,83 @@
+"""Choosing between values, testing them, and casts that are written as functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from airflow_refresh_provider.sql.spark import types
+from airflow_refresh_provider.sql.spark.casts import cast, unified
+from airflow_refresh_provider.sql.spark.functions.registry import function, sql
+from airflow_refresh_provider.sql.spark.operators import compare
+from airflow_refresh_provider.sql.spark.types import BOOLEAN, VOID, Invalid
+from airflow_refresh_provider.sql.spark.values import (
+    NULL,
+    Value,
+    failure,
+    fill,
+    joined,
+    shared,
+    struct_of,
+    text,
+    whole,
+)
+
+sql("isnull", "any -> boolean", "$0 IS NULL")
+sql("isnotnull", "any -> boolean", "$0 IS NOT NULL")
+function("equal_null", "any, any")(partial(compare, "IS NOT DISTINCT FROM"))
+function("typeof", "any")(lambda value: text(str(value.type)))
+function("raise_error", "string")(failure)
+for _type in ("boolean", *types.BITS, "float", "double", "decimal", "string", "binary", "date", "timestamp"):
+    function(_type, "any")(lambda value, wanted=_type: cast(value, types.from_ddl(wanted)))
+
+
+def case(branches: Sequence[tuple[Value, Value]], default: Value) -> Value:
+    *results, default = unified([*(result for _, result in branches), default])
+    whens = " ".join(f"WHEN {test.sql} THEN {it.sql}" for (test, _), it in zip(branches, results, strict=True))
+    return Value(f"CASE {whens} ELSE {default.sql} END", default.type)
+
+
+@function("if iff", "boolean, any, any")
+def _if(test: Value, then: Value, otherwise: Value) -> Value:
+    return case([(test, then)], otherwise)
+
+
+@function("nvl2", "any, any, any")
+def _nvl2(value: Value, then: Value, otherwise: Value) -> Value:
+    return case([(fill("($0 IS NOT NULL)", BOOLEAN, value), then)], otherwise)
+
+
+def _of_one_type(name: str, *values: Value) -> Value:
+    return Value(f"{name}({joined(values)})", values[0].type)
+
+
+function("coalesce", "T, T...")(partial(_of_one_type, "coalesce"))
+function("nvl ifnull", "T, T")(partial(_of_one_type, "coalesce"))
+function("greatest", "T, T, T...")(partial(_of_one_type, "greatest"))
+function("least", "T, T, T...")(partial(_of_one_type, "least"))
+function("zeroifnull", "any")(lambda value: _of_one_type("coalesce", *unified([value, whole(0)])))
+
+
+@function("nullif", "any, any")
+@function("nullifzero", "any")
+def nullif(value: Value, unwanted: Value = whole(0)) -> Value:  # noqa: B008
+    return shared(lambda one, other: case([(compare("=", one, other), NULL)], one), value, unwanted)
+
+
+@function("decode", "any, any, any, any...")
+def _decode(value: Value, *cases: Value) -> Value:
+    pairs = zip(cases[::2], cases[1::2], strict=False)
+    branches = [(compare("IS NOT DISTINCT FROM", value, key), result) for key, result in pairs]
+    return case(branches, cases[-1] if len(cases) % 2 else NULL)
+
+
+@function("assert_true", "boolean, string='An assertion is not true.'")
+def _assert_true(test: Value, message: Value) -> Value:
+    return fill("CASE WHEN $0 THEN NULL ELSE $1 END", VOID, test, failure(message))
+
+
+@function("named_struct", "string, any, any...")
+def _named_struct(*arguments: Value) -> Value:
+    if len(arguments) % 2:
+        raise Invalid("named_struct takes a name and a value for each field, and one is missing.")
+    return struct_of([(name.constant, value) for name, value in zip(arguments[::2], arguments[1::2], strict=True)])

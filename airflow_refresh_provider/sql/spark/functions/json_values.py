@@ -1,0 +1,151 @@
+"""Whole values from JSON and CSV strings, and to JSON."""
+
+from __future__ import annotations
+
+import base64
+import csv
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+from airflow_refresh_provider.sql.spark import types, variants
+from airflow_refresh_provider.sql.spark.functions.registry import function
+from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, STRING, TIMESTAMP, VARIANT, Refused, Type
+from airflow_refresh_provider.sql.spark.values import Value, in_python, text
+
+
+class _Mismatch(ValueError):
+    """A JSON value is not of the wanted type."""
+
+
+def _options(given: Value | None, **allowed: Iterable[str]) -> Mapping[str, str]:
+    options = {str(key).lower(): str(value).lower() for key, value in (given.constant if given else {}).items()}
+    for key, value in options.items():
+        if value not in allowed.get(key, ()):
+            raise Refused(f"with the option {key} = '{value}'")
+    return options
+
+
+def _typed(value: Any, wanted: Type, strictly: bool) -> object:
+    """What doesn't fit is NULL as far up as the nearest struct's field."""
+    if wanted == VARIANT:
+        return variants.render(value, "as variants")
+    if value is None:
+        return None
+    if wanted.kind == "struct" and isinstance(value, dict):
+        return {name: _field(value[name], type_, strictly) if name in value else None for name, type_ in wanted.fields}
+    if wanted.kind == "array" and isinstance(value, list):
+        return [_typed(item, wanted.element, strictly) for item in value]
+    if wanted.kind == "map" and isinstance(value, dict):
+        return [(key, _typed(item, wanted.parts[1], strictly)) for key, item in value.items()]
+    if (scalar := _scalar(value, wanted)) is None:
+        raise _Mismatch
+    return scalar
+
+
+def _field(value: Any, wanted: Type, strictly: bool) -> object:
+    try:
+        return _typed(value, wanted, strictly)
+    except ValueError:
+        if strictly:
+            raise
+        return None
+
+
+def _scalar(value: Any, wanted: Type) -> object:
+    if wanted == STRING:
+        return variants.plain(value, "as doubles")
+    if isinstance(value, bool | dict | list):
+        return value if wanted == BOOLEAN and isinstance(value, bool) else None
+    if type(value) is not str:
+        if wanted == TIMESTAMP and isinstance(value, int):
+            return variants.from_seconds(Decimal(value))
+        fits = wanted.is_number and (isinstance(value, int) or not wanted.is_integral)
+        return variants.fit_number(Decimal(value), wanted) if fits else None
+    if wanted == BINARY:
+        return base64.b64decode(value)
+    if wanted.is_floating:
+        return float(value) if value in ("NaN", "+INF", "-INF", "Infinity", "+Infinity", "-Infinity") else None
+    if wanted.kind == "decimal":
+        return variants.read_scalar(value.replace(",", ""), wanted)
+    return variants.read_scalar(value, wanted) if wanted.is_time else None
+
+
+def _read_json(document: str, *, wanted: Type, strictly: bool) -> object:
+    if not document.strip():
+        return None
+    try:
+        value = variants.parse(document)
+        if wanted.kind == "array" and wanted.element.kind == "struct" and isinstance(value, dict):
+            value = [value]
+        if value is None:
+            raise _Mismatch
+        return _typed(value, wanted, strictly)
+    except ValueError:
+        if strictly:
+            raise ValueError(
+                f"'{document[:80]}' is no JSON of the type {wanted}. Leave out FAILFAST to get NULL."
+            ) from None
+        return dict.fromkeys(wanted.names) if wanted.kind == "struct" else None
+
+
+@function("from_json", "string, string")
+@function("from_json", "string, string, map")
+def _from_json(document: Value, schema: Value, options: Value | None = None) -> Value:
+    wanted = types.from_ddl(schema.constant)
+    strictly = _options(options, mode=("permissive", "failfast")).get("mode") == "failfast"
+    return in_python(_read_json, wanted, document, wanted=wanted, strictly=strictly)
+
+
+def _read_csv(line: str, *, wanted: Type) -> object:
+    cells = [*next(csv.reader([line], escapechar="\\"), []), *[""] * len(wanted.names)]
+    values = {}
+    for (name, type_), cell in zip(wanted.fields, cells, strict=False):
+        is_padded = type_.is_integral and cell != cell.strip()
+        is_other_word = type_ == BOOLEAN and cell.lower() not in ("true", "false")
+        if cell and not is_padded and not is_other_word:
+            values[name] = cell if type_ == STRING else variants.read_scalar(cell, type_)
+    return values
+
+
+@function("from_csv", "string, string")
+def _from_csv(line: Value, schema: Value) -> Value:
+    wanted = types.from_ddl(schema.constant)
+    return in_python(_read_csv, wanted, line, wanted=wanted)
+
+
+@function("to_json", "any")
+@function("to_json", "any, map")
+def _to_json(value: Value, options: Value | None = None) -> Value:
+    if any(f"map<{it}" in str(value.type) for it in ("struct", "array", "timestamp", "date")):
+        raise Refused(f"of {value.type}")
+    keeps_nulls = _options(options, ignorenullfields=("true", "false")).get("ignorenullfields") == "false"
+    return in_python(variants.from_value, STRING, value, given=value.type, keeps_nulls=keeps_nulls)
+
+
+def _schema(values: list[Any]) -> str:
+    """The type that holds all of these JSON values."""
+    present = [value for value in values if value is not None]
+    kinds = set(map(type, present))
+    if kinds == {dict}:
+        keys = sorted({key for value in present for key in value})
+        names = (key if key.isidentifier() and key.isascii() else f"`{key.replace('`', '``')}`" for key in keys)
+        fields = (f"{name}: {_schema([it.get(key) for it in present])}" for name, key in zip(names, keys, strict=True))
+        return f"STRUCT<{', '.join(fields)}>"
+    if kinds == {list}:
+        return f"ARRAY<{_schema([item for value in present for item in value])}>"
+    if kinds == {int}:
+        return (
+            "BIGINT"
+            if all(-(2**63) <= it < 2**63 for it in present)
+            else f"DECIMAL({max(len(str(abs(it))) for it in present)},0)"
+        )
+    return "BOOLEAN" if kinds == {bool} else "DOUBLE" if kinds and kinds <= {int, variants.Fraction} else "STRING"
+
+
+@function("schema_of_json", "string")
+def _schema_of_json(example: Value) -> Value:
+    try:
+        return text(_schema([variants.parse(example.constant)]))
+    except ValueError:
+        raise Refused("of a string that isn't JSON") from None

@@ -1,0 +1,216 @@
+"""Defining a function, and choosing among its forms.
+
+A signature lists parameters, and after ``->`` the result. A parameter is one of Spark's types, to which the argument is
+cast as Spark would cast it, or one of these:
+
+- ``any``, ``number``, ``integral``, ``array``, ``map``, ``struct``, ``interval`` and ``lambda`` take what they say.
+- ``time`` takes a date, a timestamp or its text, and gives a timestamp without a zone, in UTC.
+- ``T`` and ``array<T>`` get one type between them, which the result may name too.
+- ``int=0`` has a default, and ``any...`` repeats. The result ``same`` is the first argument's type.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from airflow_refresh_provider.sql.spark import types
+from airflow_refresh_provider.sql.spark.casts import cast, is_implicit
+from airflow_refresh_provider.sql.spark.types import (
+    BIGINT,
+    DOUBLE,
+    INT,
+    STRING,
+    TIMESTAMP,
+    TIMESTAMP_NTZ,
+    VOID,
+    Invalid,
+    Refused,
+    Type,
+    Unchecked,
+)
+from airflow_refresh_provider.sql.spark.values import NULL, Value, fill, in_python, shared, text, truth, whole
+
+F = TypeVar("F", bound=Callable[..., Any])
+_EMPTY = {"array": types.array(VOID), "array<T>": types.array(VOID), "map": types.map_of(STRING, VOID)}
+
+
+class Lambda(NamedTuple):
+    body: Callable[..., Value]
+    """Translates it, with values for its parameters."""
+    arity: int
+    prefix: str
+    """For the names of variables, which those of the lambdas around it don't have."""
+
+    def variable(self, index: int, type_: Type) -> Value:
+        return Value(f"{self.prefix}{index}", type_)
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """The clauses around a call of an aggregate, which go on each of the aggregates that it becomes."""
+
+    is_distinct: bool = False
+    ignores_nulls: bool = False
+    only: str = ""
+    window: str = ""
+    order: str = ""
+    keys: Sequence[tuple[Value, bool]] = ()
+    """Of WITHIN GROUP, each with whether it descends."""
+
+    def __call__(self, function: str, type_: Type, *arguments: Value, inside: str = "", only: str = "") -> Value:
+        sql = f"{function}({'DISTINCT ' * self.is_distinct}{', '.join(it.sql for it in arguments)}{inside})"
+        if conditions := [condition for condition in (self.only, only) if condition]:
+            sql += f" FILTER (WHERE {' AND '.join(conditions)})"
+        return Value(f"{sql} OVER {self.window}" if self.window else sql, type_)
+
+
+class _Form(NamedTuple):
+    parameters: list[str]
+    build: Callable[..., Value]
+
+
+Forms = dict[str, list[_Form]]
+SCALARS: Forms = defaultdict(list)
+AGGREGATES: Forms = defaultdict(list)
+GENERATORS: Forms = defaultdict(list)
+_WRONG_IN_DUCKDB = {"bitmap_construct_agg", "bitmap_or_agg", "bitmap_count"}
+
+
+def names() -> set[str]:
+    return {name for name in (*SCALARS, *AGGREGATES, *GENERATORS) if name.isidentifier()}
+
+
+def function(names: str, parameters: str, among: Forms = SCALARS) -> Callable[[F], F]:
+    """Define a form by a function from its arguments to its ``Value``. An aggregate's gets an ``Aggregate`` first."""
+
+    def define(build: F) -> F:
+        for name in names.split():
+            among[name].append(_Form([it for it in parameters.split(", ") if it], build))
+        return build
+
+    return define
+
+
+def sql(names: str, signature: str, template: str) -> None:
+    """Define a form by a template, as ``fill`` takes it."""
+    parameters, _, result = signature.partition("-> ")
+
+    def build(*arguments: Value) -> Value:
+        type_ = result_type(result, arguments)
+        return fill(f"CAST({template} AS $99)".replace("$99", f"${len(arguments)}"), type_, *arguments, type_.sql)
+
+    function(names, parameters.strip())(build)
+
+
+def python(names: str, signature: str, *, if_ascii: str = "", takes_null: bool = False) -> Callable[[F], F]:
+    """Define a form by a function of one row's values. ``if_ascii`` is a template that is right for ASCII text."""
+    parameters, _, result = signature.partition("-> ")
+
+    def define(compute: F) -> F:
+        def slowly(*arguments: Value) -> Value:
+            return in_python(compute, result_type(result, arguments), *arguments, takes_null=takes_null)
+
+        def quickly(*arguments: Value) -> Value:
+            slow = slowly(*arguments)
+            is_ascii = " AND ".join(
+                f"strlen(${n}) = length(${n})" for n, it in enumerate(arguments) if it.type == STRING
+            )
+            template = f"CASE WHEN {is_ascii} THEN CAST({if_ascii} AS {slow.type.sql}) ELSE ${len(arguments)} END"
+            return slow if slow.known is not None else fill(template, slow.type, *arguments, slow.sql)
+
+        function(names, parameters.strip())((lambda *arguments: shared(quickly, *arguments)) if if_ascii else slowly)
+        return compute
+
+    return define
+
+
+def result_type(written: str, arguments: Sequence[Value]) -> Type:
+    if written in ("same", "T"):
+        return arguments[0].type if written == "same" else arguments[0].type.element
+    return types.from_ddl(written)
+
+
+def call(name: str, arguments: Sequence[Value | Lambda], aggregate: Aggregate | None = None) -> Value:
+    if aggregate:
+        return _choose(AGGREGATES, name, arguments, aggregate)
+    if name.removesuffix("_outer") in GENERATORS:
+        raise Invalid(f"{name}() gives rows, so it can't stand inside an expression. Give it a column of its own.")
+    return _choose(SCALARS, name, arguments)
+
+
+def generate(name: str, arguments: Sequence[Value]) -> Value:
+    """A generator's rows, as an array of structs."""
+    return _choose(GENERATORS, name, arguments)
+
+
+def _choose(among: Forms, name: str, arguments: Sequence[Value | Lambda], *first: Aggregate) -> Value:
+    """The first form that needs no cast, or else the first that Spark's casts allow."""
+    if name not in among:
+        raise (Refused if name in _WRONG_IN_DUCKDB else Unchecked)(f"{name}()")
+    forms = sorted(among[name], key=lambda form: form.parameters[:1] == ["binary"])  # Text goes before bytes.
+    for exactly in (True, False):
+        for form in forms:
+            pairs = _paired(form.parameters, arguments)
+            if pairs is not None and all(_fits(kind, argument, exactly) for kind, argument in pairs[: len(arguments)]):
+                try:
+                    return form.build(*first, *_converted(pairs))
+                except Unchecked as error:
+                    if str(error).startswith(("with ", "of ")):
+                        error.args = (f"{name}() {error}",)
+                    raise
+    given = ", ".join("lambda" if isinstance(it, Lambda) else str(it.type) for it in arguments)
+    raise Unchecked(f"{name}({given})")
+
+
+def _paired(parameters: list[str], arguments: Sequence[Value | Lambda]) -> list[tuple[str, Any]] | None:
+    """Each argument with its kind of parameter, and defaults for those left out. None if their number is wrong."""
+    if parameters and parameters[-1].endswith("..."):
+        parameters = parameters[:-1] + [parameters[-1][:-3]] * (len(arguments) - len(parameters) + 1)
+    left_out = [parameter.partition("=")[2] for parameter in parameters[len(arguments) :]]
+    if len(arguments) > len(parameters) or not all(left_out):
+        return None
+    kinds = [parameter.partition("=")[0] for parameter in parameters]
+    return list(zip(kinds, [*arguments, *map(_default, left_out)], strict=True))
+
+
+def _default(written: str) -> Value:
+    value = ast.literal_eval(written)
+    if isinstance(value, bool):
+        return truth(value)
+    return NULL if value is None else text(value) if isinstance(value, str) else whole(value)
+
+
+def _fits(kind: str, argument: Value | Lambda, exactly: bool) -> bool:
+    if isinstance(argument, Lambda) or kind == "lambda":
+        return isinstance(argument, Lambda) and kind == "lambda"
+    given = argument.type
+    if kind in ("any", "T") or (given == VOID and kind not in ("struct", "interval")):
+        return True
+    if kind in ("number", "integral"):
+        return given.is_integral or (given.is_number and kind == "number") or (given == STRING and not exactly)
+    if kind in ("array", "array<T>", "map", "struct", "interval"):
+        return given.kind == kind.removesuffix("<T>")
+    if kind == "time":
+        return given.is_time or (given == STRING and not exactly)
+    return given == types.from_ddl(kind) if exactly else is_implicit(given, types.from_ddl(kind))
+
+
+def _converted(pairs: list[tuple[str, Any]]) -> list[Any]:
+    pairs = [(kind, cast(it, _EMPTY[kind]) if kind in _EMPTY and it.type == VOID else it) for kind, it in pairs]
+    pairs = [(kind, cast(it, TIMESTAMP) if kind == "time" and it.type == STRING else it) for kind, it in pairs]
+    common = types.common_type(it.type if kind == "T" else it.type.element for kind, it in pairs if "T" in kind)
+    return [it if kind == "lambda" else cast(it, _wanted(kind, it.type, common)) for kind, it in pairs]
+
+
+def _wanted(kind: str, given: Type, common: Type) -> Type:
+    if kind in ("T", "array<T>"):
+        return common if kind == "T" else types.array(common)
+    if kind in ("number", "integral") and not given.is_number:
+        return DOUBLE if kind == "number" else BIGINT if given == STRING else INT
+    if kind in ("any", "number", "integral", "array", "map", "struct", "interval"):
+        return given
+    return TIMESTAMP_NTZ if kind == "time" else types.from_ddl(kind)

@@ -1,0 +1,256 @@
+"""One SELECT, after its FROM: its list, generators, grouping and ordering."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from airflow_refresh_provider.sql.spark import functions
+from airflow_refresh_provider.sql.spark.column_names import column_name
+from airflow_refresh_provider.sql.spark.expressions import Expressions, aggregates_rows
+from airflow_refresh_provider.sql.spark.functions import GENERATORS
+from airflow_refresh_provider.sql.spark.relations import Result, Rows, generated, renamed, select, subquery
+from airflow_refresh_provider.sql.spark.scopes import Column, Scope
+from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
+from airflow_refresh_provider.sql.spark.types import Invalid, Unchecked
+from airflow_refresh_provider.sql.spark.values import Value
+
+if TYPE_CHECKING:
+    from airflow_refresh_provider.sql.spark.queries import Queries
+
+_CLAUSES = (
+    *("with_", "expressions", "distinct", "from_", "joins", "laterals", "pivots", "where", "group", "having"),
+    *("qualify", "windows", "order", "limit", "offset"),
+    *("hint", "sort", "cluster", "distribute"),  # These only tune Spark.
+)
+
+
+def generator_items(expressions: Expressions, call: exp.Expr) -> tuple[Value, bool]:
+    """A generator's rows as an array of structs, and whether it gives a row of NULLs in place of none."""
+    name = call_name(call)
+    if name.removesuffix("_outer") not in GENERATORS:
+        raise Unchecked(f"{name or call.key}() as a source of rows")
+    arguments = expressions.arguments([it.expression if isinstance(it, exp.Kwarg) else it for it in call.expressions])
+    return functions.generate(name.removesuffix("_outer"), arguments), name.endswith("_outer")
+
+
+def _generator_of(item: exp.Expr) -> exp.Expr | None:
+    call = item.this if isinstance(item, exp.Alias | exp.Aliases) else item
+    return call if call_name(call).removesuffix("_outer") in GENERATORS.keys() - {"window"} else None
+
+
+def _names_given(item: exp.Expr) -> list[str]:
+    return [name.name for name in item.aliases] if isinstance(item, exp.Aliases) else [item.alias] * bool(item.alias)
+
+
+class Selection:
+    def __init__(self, queries: Queries, node: exp.Select, rows: Rows, outer: Scope | None) -> None:
+        only_has(node, *_CLAUSES)
+        if distinct := node.args.get("distinct"):
+            only_has(distinct)
+        self._queries, self._node, self._rows, self._outer = queries, node, rows, outer
+        self._filter = node.args.get("where")
+        self._is_grouped = bool(node.args.get("group")) or any(map(aggregates_rows, node.expressions))
+        self._generated: dict[int, range] = {}
+        """By an item's place in the list, the places of its generator's columns among the rows' columns."""
+
+    def result(self) -> Result:
+        node = self._node
+        self._add_time_window()
+        self._complete_grouping_ids()
+        generators = {place: item for place, item in enumerate(node.expressions) if _generator_of(item)}
+        if generators and self._is_grouped:
+            return self._generate_after_grouping(generators)
+        for place, item in generators.items():
+            self._generate(place, item)
+        outputs = self._outputs()
+        names = Counter(column.name.lower() for item in outputs for column in item)
+        for item, given in zip(node.expressions, outputs, strict=True):
+            if isinstance(item, exp.Cast) and names[given[0].name.lower()] > 1:  # No table could have both.
+                given[0] = given[0]._replace(name=item.sql("databricks"))
+        columns = [column for item in outputs for column in item]
+        return select(columns, self._body(outputs) + self._ending(columns), distinct=bool(node.args.get("distinct")))
+
+    def _expressions(self, *, before: Sequence[Column] = (), after: Sequence[Column] = ()) -> Expressions:
+        """With columns that a name means ``before`` the rows' own, or ``after`` them."""
+        inputs = Scope(self._rows.columns, Scope(after, self._outer))
+        windows = {window.name.lower(): window for window in self._node.args.get("windows") or ()}
+        return replace(
+            self._queries.expressions(Scope(before, inputs) if before else inputs), windows=windows, inputs=inputs
+        )
+
+    def _where(self) -> str:
+        return f" WHERE {self._expressions().condition(self._filter.this).sql}" if self._filter else ""
+
+    def _multiply(self, items: Value, is_outer: bool) -> list[Column]:
+        """Filter the rows first, since a generator may fail on those that WHERE leaves out."""
+        source = self._rows._replace(sql=(self._rows.sql or "(SELECT 1)") + self._where())
+        self._rows, columns = generated(source, items, self._queries.alias(), outer=is_outer)
+        self._filter = None
+        return columns
+
+    def _own_calls(self, *names: str) -> list[exp.Expr]:
+        own = self._node.walk(prune=lambda it: it is not self._node and isinstance(it, exp.Query | exp.With))
+        return [node for node in own if call_name(node) in names]
+
+    def _complete_grouping_ids(self) -> None:
+        """With no arguments, ``grouping_id()`` is of all keys."""
+        calls = [call for call in self._own_calls("grouping_id") if not call.expressions]
+        if calls and (group := self._node.args.get("group")):
+            lists = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
+            parts = group.dfs(prune=lambda it: not isinstance(it, lists))
+            keys = dict.fromkeys(part.unnest() for part in parts if not isinstance(part, lists))
+            for call in calls:
+                call.set("expressions", [key.copy() for key in keys])
+
+    def _add_time_window(self) -> None:
+        """``window(...)`` gives a row for each window that a time falls in, with the column ``window``."""
+        calls = self._own_calls("window", "session_window")
+        if not calls:
+            return
+        if len(set(calls)) > 1:
+            raise Invalid("A SELECT can have only one window(...). Put the other in a subquery.")
+        [window] = self._multiply(*generator_items(self._expressions(), calls[0]))
+        others = [column for column in self._rows.columns if column.name.lower() != "window"]
+        self._rows = self._rows._replace(columns=[*others, window._replace(shown_by="name")])
+        for call in calls:
+            call.replace(exp.column("window"))
+
+    def _generate(self, place: int, item: exp.Expr) -> None:
+        before = [column for given in self._outputs(up_to=place) for column in given]
+        items, is_outer = generator_items(self._expressions(after=before), _generator_of(item) or item)
+        columns = renamed(self._multiply(items, is_outer), _names_given(item))
+        start = len(self._rows.columns)
+        self._rows = self._rows._replace(
+            columns=[*self._rows.columns, *(it._replace(shown_by="name") for it in columns)]
+        )
+        self._generated[place] = range(start, start + len(columns))
+
+    def _generate_after_grouping(self, generators: dict[int, exp.Expr]) -> Result:
+        if len(generators) > 1:
+            raise Invalid("A SELECT with aggregates can have only one generator. Put the others in an outer query.")
+        [(place, item)] = generators.items()
+        items, is_outer = generator_items(self._expressions(), _generator_of(item) or item)
+        outputs = self._outputs(given={place: [Column("_items", items)]})
+        rows = subquery(select([it for given in outputs for it in given], self._body(outputs)), self._queries.alias())
+        index = sum(map(len, outputs[:place]))
+        self._rows, added = generated(rows, rows.columns[index].value, self._queries.alias(), outer=is_outer)
+        columns = [*self._rows.columns[:index], *renamed(added, _names_given(item)), *self._rows.columns[index + 1 :]]
+        return select(
+            columns, self._rows.clause + self._ending(columns), distinct=bool(self._node.args.get("distinct"))
+        )
+
+    def _outputs(self, up_to: int | None = None, given: dict[int, list[Column]] | None = None) -> list[list[Column]]:
+        """The columns of each item of the list. An item may use the aliases before it."""
+        outputs: list[list[Column]] = []
+        aliases: list[Column] = []
+        for place, item in enumerate(self._node.expressions[:up_to]):
+            expressions = self._expressions(after=aliases)
+            if given and place in given:
+                outputs.append(given[place])
+            elif place in self._generated:
+                outputs.append([self._rows.columns[index]._replace(shown_by="*") for index in self._generated[place]])
+            elif (columns := expressions.columns(item)) is not None:
+                outputs.append([Column(column.name, column.value) for column in columns])
+            else:
+                value = expressions.value(item)
+                if any(
+                    alias.value.is_random and alias.value.sql in value.sql for alias in aliases if _names(item, alias)
+                ):
+                    raise Unchecked("the alias of a random value, in the same SELECT list")
+                outputs.append([Column(item.alias if isinstance(item, exp.Alias) else column_name(item), value)])
+                aliases += outputs[-1] * isinstance(item, exp.Alias)
+        return outputs
+
+    def _body(self, outputs: list[list[Column]]) -> str:
+        columns = [column for item in outputs for column in item]
+        grouping, keys = self._grouping(outputs, columns)
+        sql = self._rows.clause + self._where() + grouping
+        if having := self._node.args.get("having"):
+            grouped = [column for column in self._rows.columns if column.value in keys]
+            aliases = [it for it in columns if all(it.name.lower() != key.name.lower() for key in grouped)]
+            sql += f" HAVING {self._expressions(before=aliases).condition(having.this).sql}"
+        if qualify := self._node.args.get("qualify"):
+            sql += f" QUALIFY {self._expressions(after=columns).condition(qualify.this).sql}"
+        return sql
+
+    def _grouping(self, outputs: list[list[Column]], columns: list[Column]) -> tuple[str, list[Value]]:
+        if not (group := self._node.args.get("group")):
+            return "", []
+        only_has(group, "expressions", "all", "rollup", "cube", "grouping_sets")
+        expressions, values, keys = self._expressions(after=columns), [it.value for it in columns], list[Value]()
+
+        def key(node: exp.Expr, *, is_nested: bool = False) -> str:
+            if isinstance(node, exp.Rollup | exp.Cube | exp.GroupingSets) or (
+                is_nested and isinstance(node, exp.Tuple)
+            ):
+                word = {"groupingsets": "GROUPING SETS ", "tuple": ""}.get(node.key, f"{node.key.upper()} ")
+                return f"{word}({', '.join(key(part, is_nested=True) for part in node.expressions)})"
+            keys.append(value := _at_place(node, columns) or expressions.value(node))
+            return _by_place(value, values if not is_nested else [])
+
+        listed = [*group.expressions, *(group.args.get("grouping_sets") or ())]
+        if whole := [*(group.args.get("rollup") or ()), *(group.args.get("cube") or ())]:  # WITH ROLLUP or WITH CUBE
+            listed = [type(whole[0])(expressions=[it.copy() for it in group.expressions])]
+        elif any(isinstance(node, exp.GroupingSets) for node in group.args.get("grouping_sets") or ()):
+            listed = group.args["grouping_sets"]
+        parts = [key(part) for node in listed for part in (node.expressions if isinstance(node, exp.Tuple) else [node])]
+        if group.args.get("all") and not parts:
+            keys = self._all_keys(outputs)
+            parts = [_by_place(value, values) for value in keys]
+        return f" GROUP BY {', '.join(parts)}" if parts else "", keys
+
+    def _all_keys(self, outputs: list[list[Column]]) -> list[Value]:
+        keys, aggregated = [], list[Column]()
+        for item, columns in zip(self._node.expressions, outputs, strict=True):
+            uses_one = any(_names(item, it) and it.value.sql in columns[0].value.sql for it in aggregated)
+            if aggregates_rows(item) or uses_one:
+                aggregated += columns
+            elif not item.find(exp.Window) and (item.find(exp.Column, exp.Star) or not self._is_grouped_by_value()):
+                keys += [column.value for column in columns]
+        return keys
+
+    def _is_grouped_by_value(self) -> bool:
+        return any(map(aggregates_rows, self._node.expressions))
+
+    def _ending(self, columns: Sequence[Column]) -> str:
+        return ending(self._node, columns, self._expressions(before=columns))
+
+
+def ending(node: exp.Expr, columns: Sequence[Column], expressions: Expressions) -> str:
+    """ORDER BY, LIMIT and OFFSET."""
+    sql, keys, values = "", [], [column.value for column in columns]
+    for key in node.args["order"].expressions if node.args.get("order") else ():
+        is_all = isinstance(key.this, exp.Var) and key.name.upper() == "ALL"
+        for value in values if is_all else [_at_place(key.this, columns) or expressions.value(key.this)]:
+            keys.append(expressions.ordering(key, Value(_by_place(value, values), value.type)))
+    if keys:
+        sql += f" ORDER BY {', '.join(keys)}"
+    for clause in ("limit", "offset"):
+        if (part := node.args.get(clause)) and not isinstance(part.expression, exp.Var):
+            only_has(part, "expression")
+            sql += f" {clause.upper()} {expressions.value(part.expression).sql}"
+    return sql
+
+
+def _names(item: exp.Expr, column: Column) -> bool:
+    return any(node.name.lower() == column.name.lower() for node in item.find_all(exp.Column))
+
+
+def _at_place(node: exp.Expr, columns: Sequence[Column]) -> Value | None:
+    if not isinstance(node, exp.Literal) or not node.is_int:
+        return None
+    if not 1 <= int(node.name) <= len(columns):
+        raise Invalid(f"The SELECT list has no column number {node.name}. Count from 1 to {len(columns)}.")
+    return columns[int(node.name) - 1].value
+
+
+def _by_place(value: Value, outputs: list[Value]) -> str:
+    """A key that is also an output goes by its number, so that a random one is drawn once."""
+    if value in outputs:
+        return str(outputs.index(value) + 1)
+    return value.sql if value.known is None else f"CAST({value.sql} AS {value.type.sql})"

@@ -1,0 +1,171 @@
+"""A FROM clause: tables, subqueries, joins, generators and pivots."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from airflow_refresh_provider.sql.spark import functions, types
+from airflow_refresh_provider.sql.spark.casts import cast
+from airflow_refresh_provider.sql.spark.column_names import column_name
+from airflow_refresh_provider.sql.spark.operators import compare
+from airflow_refresh_provider.sql.spark.relations import Result, Rows, generated, renamed, rows_of, select, subquery
+from airflow_refresh_provider.sql.spark.scopes import Column, Scope
+from airflow_refresh_provider.sql.spark.selects import generator_items
+from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
+from airflow_refresh_provider.sql.spark.types import BIGINT, Unchecked
+from airflow_refresh_provider.sql.spark.values import Value, joined, text, whole
+
+if TYPE_CHECKING:
+    from airflow_refresh_provider.sql.spark.queries import Queries
+
+
+def from_clause(queries: Queries, node: exp.Select, outer: Scope | None) -> Rows:
+    reader, first = _Sources(queries, outer), node.args.get("from_")
+    rows = reader.item(first.this, Rows()) if first else Rows()
+    for join in node.args.get("joins") or ():
+        rows = reader.join(rows, join)
+    for lateral in node.args.get("laterals") or ():
+        rows = reader.generate(rows, lateral)
+    for pivot in node.args.get("pivots") or ():
+        rows = reader.pivot(rows, pivot)
+    return rows
+
+
+def _is_generator(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Table | exp.Lateral) and call_name(node.this) not in ("", "range")
+
+
+class _Sources:
+    def __init__(self, queries: Queries, outer: Scope | None) -> None:
+        self._queries, self._outer = queries, outer
+
+    def item(self, node: exp.Expr, left: Rows) -> Rows:
+        """``left`` is what a lateral item may read."""
+        only_has(node, "this", "expressions", "alias", "joins", "pivots", "hints", "with_", "order", "limit", "offset")
+        lateral = _Sources(self._queries, Scope(left.columns, self._outer))
+        if _is_generator(node):
+            rows = lateral.generate(Rows(), node)
+            rows = rows._replace(sql=f"LATERAL {rows.sql}") if left.sql else rows
+        elif isinstance(node, exp.Lateral):
+            rows = _aliased(lateral.item(node.this, Rows()), node)
+            rows = rows._replace(sql=f"LATERAL {rows.sql}")
+        else:
+            rows = _aliased(self._source(node), node)
+        for pivot in node.args.get("pivots") or ():
+            rows = self.pivot(rows, pivot)
+        for join in node.args.get("joins") or ():
+            rows = self.join(rows, join)
+        return rows
+
+    def _source(self, node: exp.Expr) -> Rows:
+        queries, alias = self._queries, self._queries.alias()
+        if isinstance(node, exp.Values):
+            return subquery(queries.values(node, self._outer), alias)
+        if isinstance(node, exp.Subquery) and (isinstance(node.this, exp.Table) or node.this.args.get("alias")):
+            rows = self.item(node.this, Rows())
+            return rows._replace(sql=f"({rows.sql})") if node.this.args.get("joins") else rows
+        if isinstance(node, exp.Subquery):
+            return subquery(queries.query(node.this, self._outer), alias)
+        if not isinstance(node, exp.Table):
+            raise Unchecked(f"{node.key.upper()} in FROM")
+        if call_name(node.this) == "range":
+            bounds = [cast(it, BIGINT) for it in queries.expressions(Scope()).arguments(node.this.expressions[:3])]
+            return rows_of(f"range({joined(bounds)})", Result("", ["id"], [BIGINT]), alias)
+        if cte := queries.ctes.get(node.name.lower()):
+            source, columns = rows_of(cte.sql, cte, alias)
+        else:
+            source, columns = f"{node.this.sql('duckdb')} AS {alias}", queries.table(node.name, alias)
+        return Rows(source, [column._replace(table=node.name) for column in columns])
+
+    def generate(self, rows: Rows, node: exp.Expr) -> Rows:
+        items, is_outer = generator_items(self._queries.expressions(Scope(rows.columns, self._outer)), node.this)
+        rows, added = generated(rows, items, self._queries.alias(), outer=is_outer or bool(node.args.get("outer")))
+        return rows._replace(columns=[*rows.columns, *renamed(added, node.alias_column_names, node.alias)])
+
+    def join(self, left: Rows, node: exp.Join) -> Rows:
+        only_has(node, "this", "on", "using", "side", "kind", "method")
+        if node.method not in ("", "NATURAL"):
+            raise Unchecked(f"{node.method} JOIN")
+        on, using = node.args.get("on"), [name.name for name in node.args.get("using") or ()]
+        is_plain = not node.side and node.kind in ("", "CROSS", "INNER") and not using and not node.method
+        if is_plain and _is_generator(node.this) and on in (None, exp.true()):
+            return self.generate(left, node.this)
+        right = self.item(node.this, left)
+        columns = [*left.columns, *right.columns]
+        if node.method:
+            shown = {column.name.lower() for column in Scope(right.columns).star(())}
+            using = [column.name for column in Scope(left.columns).star(()) if column.name.lower() in shown]
+        if using:
+            condition, columns = _merged(left, right, using, node.side)
+        else:
+            condition = self._queries.expressions(Scope(columns, self._outer)).condition(on or exp.true()).sql
+        if node.kind in ("SEMI", "ANTI"):
+            return Rows(f"{left.sql} {node.kind} JOIN {right.sql} ON {condition}", left.columns)
+        return Rows(f"{left.sql} {node.side} JOIN {right.sql} ON {condition}", columns)
+
+    def pivot(self, rows: Rows, node: exp.Pivot) -> Rows:
+        [choices] = node.args["fields"]
+        if not isinstance(choices, exp.In) or not choices.expressions:
+            raise Unchecked("this form of PIVOT")
+        pivoted = self._unpivot(rows, node, choices) if node.args.get("unpivot") else self._pivot(rows, node, choices)
+        return _aliased(subquery(pivoted, self._queries.alias()), node)
+
+    def _pivot(self, rows: Rows, node: exp.Pivot, choices: exp.In) -> Result:
+        """One aggregate for each value, over the rows that have that value, by all columns that aren't named."""
+        expressions = self._queries.expressions(Scope(rows.columns, self._outer))
+        named = {it.name.lower() for part in (choices.this, *node.expressions) for it in part.find_all(exp.Column)}
+        keys = [column for column in Scope(rows.columns).star(()) if column.name.lower() not in named]
+        columns = list(keys)
+        for choice in choices.expressions:
+            chosen = choice.this if isinstance(choice, exp.Alias) else choice
+            test = exp.NullSafeEQ(this=choices.this.copy(), expression=chosen.copy())
+            for aggregate in node.expressions:
+                only = aggregate.unalias().transform(
+                    lambda it, test=test: (
+                        exp.Filter(this=it.copy(), expression=exp.Where(this=test.copy()))
+                        if call_name(it) in functions.AGGREGATES
+                        else it
+                    )
+                )
+                is_there = expressions.value(exp.Anonymous(this="bool_or", expressions=[test.copy()]))
+                value = functions.call("if", [is_there, expressions.value(only), Value("NULL", types.VOID)])
+                suffix = f"_{aggregate.alias or column_name(aggregate)}" if len(node.expressions) > 1 else ""
+                columns.append(Column((choice.alias or column_name(chosen)) + suffix, value))
+        return select(columns, rows.clause + (f" GROUP BY {joined([key.value for key in keys])}" if keys else ""))
+
+    def _unpivot(self, rows: Rows, node: exp.Pivot, choices: exp.In) -> Result:
+        if len(node.expressions) != 1 or isinstance(node.expressions[0], exp.Tuple):
+            raise Unchecked("UNPIVOT of several values")
+        expressions = self._queries.expressions(Scope(rows.columns, self._outer))
+        moved = {it.alias_or_name: expressions.value(it.this if it.alias else it) for it in choices.expressions}
+        stacked = [value for label, column in moved.items() for value in (text(label), column)]
+        is_kept = [column.shown_by == "*" and column.value not in moved.values() for column in rows.columns]
+        items = functions.generate("stack", [whole(len(moved)), *stacked])
+        rows, added = generated(rows, items, self._queries.alias())
+        kept = [column for column, keep in zip(rows.columns, is_kept, strict=True) if keep]
+        only = "" if node.args.get("include_nulls") else f" WHERE {added[1].value.sql} IS NOT NULL"
+        return select([*kept, *renamed(added, [choices.this.name, node.expressions[0].name])], rows.clause + only)
+
+
+def _aliased(rows: Rows, node: exp.Expr) -> Rows:
+    if not node.args.get("alias"):
+        return rows
+    shown = [column for column in rows.columns if column.shown_by == "*"]
+    hidden = [column for column in rows.columns if column.shown_by == "name"]
+    return rows._replace(columns=renamed(shown, node.alias_column_names, node.alias) + renamed(hidden, [], node.alias))
+
+
+def _merged(left: Rows, right: Rows, names: list[str], side: str) -> tuple[str, list[Column]]:
+    """The condition of a join with USING, and its columns, of which the shared ones come first and once."""
+    pairs = [(Scope(left.columns).resolve([name]), Scope(right.columns).resolve([name])) for name in names]
+    merged = [
+        Column(name, functions.call("coalesce", pair) if side == "FULL" else pair[side == "RIGHT"])
+        for name, pair in zip(names, pairs, strict=True)
+    ]
+    shared = {name.lower() for name in names}
+    both = (*left.columns, *right.columns)
+    keys = [it._replace(shown_by="table.*") for it in both if it.shown_by == "*" and it.name.lower() in shared]
+    others = [it for it in both if it.shown_by != "*" or it.name.lower() not in shared]
+    return joined([compare("=", *pair) for pair in pairs], " AND "), [*merged, *keys, *others]

@@ -1,0 +1,157 @@
+"""A translated expression, and the ways to make one from others."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from airflow_refresh_provider.sql.quoting import quote_string
+from airflow_refresh_provider.sql.spark import types
+from airflow_refresh_provider.sql.spark.types import BIGINT, BOOLEAN, INT, STRING, VOID, Invalid, Type, Unchecked
+from airflow_refresh_provider.stored import digest
+
+_PLACEHOLDER = re.compile(r"\$(\d+)")
+_LONGEST_REPEATED = 150
+_FOLDED_KINDS = ("string", "date", "timestamp", "timestamp_ntz")
+
+
+@dataclass(frozen=True)
+class Value:
+    sql: str
+    """DuckDB's, which needs no parentheses around it."""
+    type: Type
+    known: Any = None
+    """What it always is, if it is a constant other than NULL."""
+
+    @property
+    def constant(self) -> Any:
+        if self.known is None:
+            raise Unchecked("with an argument that isn't a constant")
+        return self.known
+
+    @property
+    def is_random(self) -> bool:
+        return "random()" in self.sql or "uuid()" in self.sql
+
+
+NULL = Value("NULL", VOID)
+
+
+def text(value: str) -> Value:
+    pieces = [quote_string(piece, "duckdb") for piece in value.split("\0")]
+    return Value(pieces[0] if len(pieces) == 1 else f"({' || chr(0) || '.join(pieces)})", STRING, value)
+
+
+def whole(value: int) -> Value:
+    if -(2**31) < value < 2**31:
+        return Value(str(value) if value >= 0 else f"({value})", INT, value)
+    return literal(value, INT if value == -(2**31) else BIGINT)
+
+
+def truth(value: bool) -> Value:
+    return Value(str(value).upper(), BOOLEAN, value)
+
+
+def literal(value: object, type_: Type) -> Value:
+    """A constant that DuckDB reads from Python's text of it."""
+    if value is None:
+        return Value(f"CAST(NULL AS {type_.sql})", type_)
+    return text(str(value)) if type_ == STRING else Value(f"CAST({text(str(value)).sql} AS {type_.sql})", type_, value)
+
+
+def joined(values: Sequence[Value], separator: str = ", ") -> str:
+    return separator.join(value.sql for value in values)
+
+
+def fill(template: str, type_: Type, *arguments: Value | str) -> Value:
+    """A template of DuckDB's SQL, with the arguments in place of ``$0``, ``$1`` and so on.
+
+    Users' text must come as an argument, never in the template. An argument that is a string is taken as SQL.
+    """
+
+    def filled(*given: Value | str) -> Value:
+        sql = [it if isinstance(it, str) else it.sql for it in given]
+        return Value(_PLACEHOLDER.sub(lambda found: sql[int(found[1])], template), type_)
+
+    repeated = [arguments[int(index)] for index, count in Counter(_PLACEHOLDER.findall(template)).items() if count > 1]
+    return shared(filled, *arguments) if any(map(_is_costly, repeated)) else filled(*arguments)
+
+
+def shared(build: Callable[..., Value], *arguments: Value | str, always: bool = False) -> Value:
+    """What ``build`` makes of arguments that it may repeat. If that would be long or wrong, they are computed once."""
+    bound = {n: it for n, it in enumerate(arguments) if isinstance(it, Value) and it.known is None and it != NULL}
+    if not bound or not (always or any(map(_is_costly, bound.values()))):
+        return build(*arguments)
+    names = {n: Value(f"struct_extract(_v, 'a{n}')", value.type) for n, value in bound.items()}
+    body = build(*(names.get(n, argument) for n, argument in enumerate(arguments)))
+    packed = ", ".join(f"'a{n}': {value.sql}" for n, value in bound.items())
+    return Value(f"list_extract(list_transform([{{{packed}}}], lambda _v: {body.sql}), 1)", body.type)
+
+
+def _is_costly(argument: Value | str) -> bool:
+    return isinstance(argument, Value) and (len(argument.sql) > _LONGEST_REPEATED or argument.is_random)
+
+
+def failure(*pieces: Value | str) -> Value:
+    """An error, when it is reached. Its message is made of texts and values."""
+    return Value(f"error(concat({joined([text(it) if isinstance(it, str) else it for it in pieces])}))", VOID)
+
+
+def struct_of(fields: Sequence[tuple[str, Value]]) -> Value:
+    if not fields or len({name.lower() for name, _ in fields}) < len(fields):
+        raise Invalid("A struct needs one or more fields, each with a name of its own.")
+    packed = ", ".join(f"{text(name).sql}: {value.sql}" for name, value in fields)
+    return Value(f"{{{packed}}}", types.struct((name, value.type) for name, value in fields))
+
+
+def fields_of(value: Value) -> list[tuple[str, Value]]:
+    return [(name, fill("struct_extract($0, $1)", type_, value, text(name))) for name, type_ in value.type.fields]
+
+
+def each(items: Value, change: Callable[[Value], Value]) -> Value:
+    """An array with each element changed. ``change`` may use no other value that isn't a constant."""
+    body = change(Value("_item", items.type.element))
+    return Value(f"list_transform({items.sql}, lambda _item: {body.sql})", types.array(body.type))
+
+
+class PythonFunction(NamedTuple):
+    """What DuckDB calls for each row, where its own SQL can't give Spark's answer."""
+
+    call: Callable[..., object]
+    parameters: tuple[str, ...]
+    returns: str
+    takes_null: bool
+
+
+PYTHON_NAME = re.compile(r"\b_spark_\w+")
+PYTHON_FUNCTIONS: dict[str, PythonFunction] = {}
+"""All that translations have called so far, by names that ``PYTHON_NAME`` matches."""
+
+
+def in_python(
+    function: Callable[..., object], returns: Type, *arguments: Value, takes_null: bool = False, **settings: object
+) -> Value:
+    """A call of ``function``, with ``settings`` as keywords. Unless it ``takes_null``, any NULL gives NULL."""
+    call = partial(function, **settings)
+    if returns.kind in _FOLDED_KINDS and all(it.known is not None and not it.type.is_nested for it in arguments):
+        with suppress(ValueError):  # It is an error only if a row reaches it.
+            return literal(call(*(argument.known for argument in arguments)), returns)
+    parameters = tuple(_crossing(argument.type).sql for argument in arguments)
+    name = f"_spark_{function.__name__.strip('_')}_{digest(getattr(function, '__module__', ''), parameters, returns, settings, length=12)}"
+    PYTHON_FUNCTIONS[name] = PythonFunction(call, parameters, _crossing(returns).sql, takes_null)
+    given = ", ".join(f"CAST({it.sql} AS {type_})" for it, type_ in zip(arguments, parameters, strict=True))
+    return Value(f"CAST({name}({given}) AS {returns.sql})", returns)
+
+
+def _crossing(type_: Type) -> Type:
+    """A variant goes to Python and back as its JSON text."""
+    if type_.kind == "interval":
+        raise Unchecked("of an interval")
+    if type_ == types.VARIANT:
+        return STRING
+    return Type(type_.kind, parts=tuple(map(_crossing, type_.parts)), names=type_.names) if type_.parts else type_
