@@ -57,6 +57,10 @@ class MissingExtra(RefreshError):
         )
 
 
+def skip_remedy(entries: str, what: str) -> str:
+    return f"To pass over {what} and go on, add '{entries}' to the table property 'refresh.skip'."
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no choice is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)

@@ -6,7 +6,19 @@ from pathlib import Path
 
 from benchmarks import report
 
-SUITES = ("latency", "chains", "peers", "scale", "loading", "probes", "streams", "incremental", "upkeep", "status")
+SUITES = (
+    "latency",
+    "chains",
+    "peers",
+    "scale",
+    "loading",
+    "probes",
+    "streams",
+    "files",
+    "incremental",
+    "upkeep",
+    "status",
+)
 RESULTS = Path(__file__).with_name("results.json")
 
 if unknown := set(sys.argv[1:]) - set(SUITES):

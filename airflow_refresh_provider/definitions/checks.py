@@ -58,6 +58,11 @@ def option_warnings(pipeline: Pipeline) -> list[str]:
             "expect_change_within": options.expect_change_within,
         }
     warnings = [f"'refresh.{name}' has no effect without TRIGGER ON UPDATE." for name, value in given.items() if value]
+    files = [reference.source.files for reference in pipeline.query.references if reference.source.files]
+    if ignored := dict.fromkeys(name for given_options in files for name in given_options.ignored):
+        warnings.append(f"These options only tune Databricks, and have no effect here: {', '.join(ignored)}.")
+    if options.skip and pipeline.kind != "streaming_table":
+        warnings.append("'refresh.skip' has no effect on a materialized view.")
     if options.moved_source:
         warnings.append(
             "'refresh.moved_source' would decide later moves too. Remove it once the pipeline has refreshed."

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from airflow_refresh_provider.definitions.checks import check_pipeline, option_warnings, why_unwatchable
 from airflow_refresh_provider.definitions.parsed import Alteration, ParsedFile, Problem, View
+from airflow_refresh_provider.definitions.rescue import with_rescue_where_named
 from airflow_refresh_provider.definitions.streams import follow_every_file_change, map_references, mark_streams
 from airflow_refresh_provider.definitions.target_lags import TargetLags
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
@@ -117,6 +118,7 @@ class _Assembler:
                 self._add(identity, self._declared[identity])
             except InvalidValue as error:
                 self._fail(identity, self._declared[identity].target.name, self._declared[identity].place, str(error))
+        self.project.pipelines = with_rescue_where_named(self.project.pipelines, self.project.parents)
         lags = TargetLags(self.project.pipelines, self.project.parents, self._may_trigger)
         self.project.lag_plans = lags.plans
         self.project.warnings += lags.warnings

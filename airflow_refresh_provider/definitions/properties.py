@@ -98,6 +98,7 @@ def read_properties(
         "performance_optimized": parse_flag,
         "adopt": parse_flag,
         "moved_source": _moved_source,
+        "skip": lambda text: tuple(filter(None, map(str.strip, text.split(",")))),
         "target_lag": _target_lag,
         "expect_change_within": _above_zero,
     }

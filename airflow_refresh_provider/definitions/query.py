@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions.clauses import refusal
-from airflow_refresh_provider.definitions.file_sources import FORMATS, read_files_call
+from airflow_refresh_provider.definitions.file_sources import FORMATS, cloud_files_call, read_files_call
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import Query, Reference
@@ -137,6 +137,8 @@ class _QueryReader:
                 raise SyntaxProblem("TABLE is not supported as a query. Write SELECT * FROM and the name.", token.start)
             if token.keyword == "STREAM" and before in ("FROM", "JOIN", ",") and clauses[-1] == "FROM":
                 self._blank_stream(token)
+            elif token.keyword == "CLOUD_FILES" and before in ("FROM", "JOIN", ",") and cursor.at("("):
+                self._streams.add(token.start)
             elif token.keyword == "WITH" and cursor.accept("( SKIPCHANGECOMMITS )"):
                 self._skips.append(token.start)
                 self._blank(token.start, cursor.previous.end)
@@ -194,19 +196,17 @@ class _QueryReader:
             if prefix in _UNREADABLE_FORMATS:
                 raise InvalidValue(f"The format '{prefix}' can't be read. Choose from: delta, {', '.join(FORMATS)}.")
             if prefix in FORMATS:
-                return self._naming.files(path, FileOptions(prefix, header=prefix != "csv"))
+                return self._naming.files(path, FileOptions(prefix, header=False if prefix == "csv" else None))
         return self._naming.source(written)
 
     def _function(self, written: list[tuple[str, bool]], start: int) -> Source | None:
         name, cursor = written[-1][0].lower(), self._cursor
         if _GENERATORS.fullmatch(name):
             return None
-        if name == "read_files":
+        if name in ("read_files", "cloud_files"):
             if not self._naming.lakehouse:
-                raise InvalidValue("read_files runs on the embedded lakehouse only. Load this file without conn_id.")
-            return read_files_call(cursor.group(), self._naming)
-        if name == "cloud_files":
-            raise InvalidValue("cloud_files is not supported. Write STREAM read_files(path, format => '...').")
+                raise InvalidValue(f"{name} runs on the embedded lakehouse only. Load this file without conn_id.")
+            return (read_files_call if name == "read_files" else cloud_files_call)(cursor.group(), self._naming)
         if name == "table_changes":
             raise InvalidValue("table_changes is not supported. Read the table itself, with STREAM for its new rows.")
         if not cursor.accept("( )"):

@@ -15,6 +15,10 @@ from airflow_refresh_provider.engines.environment import Stores
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.urls import without_connection
 
+# The bytes of a name that aren't UTF-8 are listed as characters of private use, which JSON and Arrow can hold.
+_AS_BYTES = {0xF700 + byte: 0xDC00 + byte for byte in range(128, 256)}
+_AS_TEXT = {byte: character for character, byte in _AS_BYTES.items()}
+
 
 class FileInfo(NamedTuple):
     path: str
@@ -29,6 +33,11 @@ class FileInfo(NamedTuple):
 
 def is_remote(location: str) -> bool:
     return "://" in location
+
+
+def on_disk(name: str) -> str:
+    """A listed name as the file system has it."""
+    return name if name.isascii() else name.translate(_AS_BYTES)
 
 
 class Folder:
@@ -50,11 +59,12 @@ class Folder:
     def entry(self, name: str) -> FileInfo | None:
         """None unless it is a file."""
         try:
-            status = os.stat(f"{self.location}/{name}")
+            status = os.stat(f"{self.location}/{on_disk(name)}")
         except (FileNotFoundError, NotADirectoryError):
             return None
         # A copy may keep an old mtime, but nobody can set ctime.
-        found = FileInfo(name, status.st_size, status.st_ctime, f"{status.st_size}:{status.st_mtime_ns}")
+        listed = name if name.isascii() else name.translate(_AS_TEXT)
+        found = FileInfo(listed, status.st_size, status.st_ctime, f"{status.st_size}:{status.st_mtime_ns}")
         return found if stat.S_ISREG(status.st_mode) else None
 
     def names(self, subfolder: str = "") -> list[str]:
@@ -64,7 +74,7 @@ class Folder:
             return []
 
     def open(self, name: str) -> IO[bytes]:
-        return open(f"{self.location}/{name}", "rb")
+        return open(f"{self.location}/{on_disk(name)}", "rb")
 
     def read(self, name: str) -> bytes:
         with self.open(name) as stream:

@@ -7,7 +7,7 @@ the sources, the compute runs SQL, and the writer commits the result. All SQL he
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
@@ -72,6 +72,8 @@ class Since(NamedTuple):
     """Where it was read up to, under its present spelling or under those that the query had before. Latest first."""
     shared: tuple[str, ...] = ()
     """For a source that is new to the query, the positions of other sources in it that may hold the same rows."""
+    skip: Collection[str] = ()
+    """What the user has told a stream to pass over: paths of files, or marks that ``Change.blocking`` gave."""
 
     @property
     def first(self) -> str | None:
@@ -92,6 +94,10 @@ class Change(NamedTuple):
     """Follows the source's name, as "had deletes" does."""
     new_rows: Callable[[], Name] | Obstacle
     """Reads the appended rows, or all rows if there was no position. An obstacle follows the source's name too."""
+    skipped: tuple[str, ...] = ()
+    """The paths or marks of what ``Since.skip`` has left out."""
+    blocking: tuple[str, ...] = ()
+    """Marks for what makes it ``rewritten`` or ``lost``. With these in ``Since.skip``, a stream can go on."""
 
 
 class Reader(Protocol):
@@ -137,6 +143,10 @@ class Target(NamedTuple):
     """Reads what to write in FROM for the ``state`` of the last ``Replace``, if that had any."""
     corrected_rows: Callable[[], int] | None = None
     """Counts its rows, if the edits only inserted, updated or deleted some. A stream can go on after those."""
+    as_stored: Callable[[str], str] = str
+    """A query with its columns in the types that a first load would give them."""
+    can_widen: Callable[[Field, Field], bool] | None = None
+    """Whether a stored column can take another's type in an ``Append``, with none of its values changed."""
 
 
 class Replace(NamedTuple):
@@ -155,6 +165,8 @@ class Append(NamedTuple):
 
     sql: str
     rows: int
+    widened: Sequence[Field] = ()
+    """Stored columns with the types that they get first."""
 
 
 Write = Replace | Append
@@ -215,6 +227,8 @@ class Transaction(NamedTuple):
     """What the roles want the user to know, which they add to as they work."""
     dependencies: Callable[[str], Dependencies] | None = None
     """Examines a view's query, in a system where its result can change while its text and its sources don't."""
+    rescued: Callable[[], dict[str, int]] = dict
+    """By column of rescued data, the rows of files that have some, among those read so far."""
     released_compute: Compute | None = None
     """One that translates as the release of format 1 did, where that could give other values or names."""
 

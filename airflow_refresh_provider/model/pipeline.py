@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.model.source import RESCUED_DATA, Source
 from airflow_refresh_provider.sql.tokens import code_tokens
 from airflow_refresh_provider.stored import digest
 from airflow_refresh_provider.timing.durations import Seconds
@@ -96,6 +96,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     performance_optimized: bool = False
     adopt: bool = False
     moved_source: MovedSource | None = None
+    skip: tuple[str, ...] = ()
+    """What a stream passes over: files by their paths, and a table's commits as ``name@mark``."""
     target_lag: Seconds | Literal["downstream"] | None = None
     expect_change_within: Seconds | None = None
 
@@ -163,7 +165,14 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         reads_paths = any(isinstance(piece, str) and "_metadata" in piece.lower() for piece in self.query.pieces)
         keys = [source.key if reads_paths else source.portable_key for source in sources]
         conditions = [[token.text for token in code_tokens(rule.condition, self.dialect)] for rule in self.expectations]
-        return digest(self._fingerprint(self.query.fingerprint, keys), conditions, self.dialect)
+        fingerprint = digest(self._fingerprint(self.query.fingerprint, keys), conditions, self.dialect)
+        # A pipeline downstream can turn rescuing on, which adds a column.
+        return digest(fingerprint, RESCUED_DATA) if self.rescued_columns else fingerprint
+
+    @property
+    def rescued_columns(self) -> list[str]:
+        options = (reference.source.files for reference in self.query.references)
+        return list(dict.fromkeys(it.rescued_column for it in options if it and it.rescued_column))
 
     @property
     def fingerprint_in_format_1(self) -> str:

@@ -9,12 +9,15 @@ from msgspec import Struct
 
 from airflow_refresh_provider.stored import digest
 
+RESCUED_DATA = "_rescued_data"
+
 
 class FileOptions(Struct, frozen=True, omit_defaults=True):
     """How files are picked and read."""
 
     format: str | None = None
-    header: bool = True
+    header: bool | None = None
+    """By default there is one, unless a schema is given and the first line names none of its columns."""
     sep: str | None = None
     encoding: str | None = None
     schema: str | None = None
@@ -23,6 +26,25 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
     """Whether a new version of a known file is a change."""
     removals: bool = False
     """Whether a file that goes away is a change."""
+    hints: str | None = None
+    infers_types: bool = True
+    multiline: bool = False
+    mode: Literal["PERMISSIVE", "DROPMALFORMED", "FAILFAST"] | None = None
+    """By default a malformed record is rescued if there is a column for that, and is an error if not."""
+    rescued_column: str | None = None
+    evolution: Literal["addNewColumns", "rescue", "failOnNewColumns", "none"] = "addNewColumns"
+    includes_existing: bool = True
+    skip_rows: int = 0
+    quote: str = '"'
+    escape: str | None = None
+    comment: str | None = None
+    null_value: str | None = None
+    trims_start: bool = False
+    trims_end: bool = False
+    date_format: str | None = None
+    timestamp_format: str | None = None
+    ignored: tuple[str, ...] = ()
+    """The options that were given and only tune Databricks."""
 
 
 class Source(Struct, frozen=True, omit_defaults=True):

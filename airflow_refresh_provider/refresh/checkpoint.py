@@ -38,6 +38,8 @@ class Checkpoint(Stored):
     violations: dict[str, int] = {}
     dependencies: str = ""
     """``Dependencies.version``."""
+    skipped: list[str] = []
+    """What a stream has passed over on the user's word, as ``refresh.skip`` names it."""
     is_from_format_1: bool = False
     began_in_format_1: bool = False
     """Whether the target hasn't been replaced since a release of that format wrote it."""

@@ -44,6 +44,8 @@ class Plan(NamedTuple):
     positions: dict[str, str]
     work: Work = Work("none", None, {})
     dependencies: str = ""
+    skipped: tuple[str, ...] = ()
+    """What it passes over on the user's word, and no earlier refresh has."""
 
 
 @dataclass

@@ -21,6 +21,7 @@ from airflow_refresh_provider.refresh.streams import plan_stream
 from airflow_refresh_provider.refresh.views import plan_view
 
 _ATTEMPTS = 12
+_MOST_SKIPPED = 1000
 _STALE_CHECKPOINT = 86_400
 _SAME_RESULT = "the result equals the target's contents"
 _PLANNERS = {"materialized_view": plan_view, "streaming_table": plan_stream}
@@ -86,6 +87,8 @@ def _carry_out(refresh: Refresh) -> Outcome:
         if previous or len(refresh.pipeline.sources) > 1:  # Rows would be left standing, or others held back.
             raise
         return Outcome("no_change", str(error), None)
+    if plan.work.method != "none":
+        plan = plan._replace(work=plan.work._replace(violations=refresh.transaction.rescued() | plan.work.violations))
     refresh.journal.computed(plan.work.method, plan.reason, refresh.transaction.workspace)
     if plan.work.method == "none" and previous and not refresh.is_corrected and not _is_outdated(previous, plan):
         return Outcome("no_change", plan.reason, previous, warnings=warnings)
@@ -104,7 +107,7 @@ def _carry_out(refresh: Refresh) -> Outcome:
 
 def _is_outdated(checkpoint: Checkpoint, plan: Plan) -> bool:
     """Whether to store a checkpoint although no source changed."""
-    if checkpoint.is_from_format_1 or checkpoint.positions.keys() != plan.positions.keys():
+    if plan.skipped or checkpoint.is_from_format_1 or checkpoint.positions.keys() != plan.positions.keys():
         return True
     # Compaction moves a source's log on. Follow it now and then, before cleanup takes the commits in between.
     return checkpoint.positions != plan.positions and time.time() - checkpoint.at > _STALE_CHECKPOINT
@@ -129,6 +132,7 @@ def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoi
         at=time.time(),
         result=plan.result if counts else "no_change",
         violations=previous.violations if previous and work.method == "none" else work.violations,
+        skipped=[*(previous.skipped if previous else ()), *plan.skipped][-_MOST_SKIPPED:],
         began_in_format_1=bool(previous and previous.began_in_format_1) and not isinstance(work.write, Replace),
     )
 

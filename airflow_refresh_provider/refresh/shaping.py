@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from airflow_refresh_provider.engines.protocols import Compute, Name
+from airflow_refresh_provider.engines.protocols import Compute, Name, Target
 from airflow_refresh_provider.errors import FULL_REFRESH, BrokenExpectation, InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Expectation, Pipeline, Query, Reference
 from airflow_refresh_provider.sql import translation
@@ -109,33 +109,40 @@ def with_declared_columns(compute: Compute, pipeline: Pipeline, sql: str) -> str
     return f"WITH {named} SELECT {', '.join(outputs)} FROM _refresh_query"
 
 
-def fit_to_target(compute: Compute, pipeline: Pipeline, sql: str, target_fields: list[Field]) -> str:
-    """Rows to append, in the target's types. A value that doesn't survive the cast is an error."""
+def fit_to_target(compute: Compute, pipeline: Pipeline, sql: str, target: Target) -> tuple[str, list[Field]]:
+    """Rows to append in the target's types, and the columns that must widen first. Any other misfit is an error."""
+    sql = target.as_stored(sql)
     given = {field.name.lower(): field for field in compute.describe(sql)}
-    outputs = []
-    for stored in target_fields:
+    outputs, widened = [], []
+    for stored in target.fields():
         field = given.pop(stored.name.lower(), None)
         value = quote_name(field.name, dialect=compute.dialect) if field else "NULL"
-        cast = value if field and field.type == stored.type else f"CAST({value} AS {stored.type})"
-        if field and cast != value:
-            mismatch = (
-                f"The column '{stored.name}' of {pipeline.name} is {stored.type}, and the new rows bring {field.type}"
-            )
-            remedy = f"Cast it in the query. Or: {FULL_REFRESH.lower()}."
-            differs = f"CAST({cast} AS {field.type}) IS DISTINCT FROM {value}"
-            if _has_struct(field, compute.dialect) and not _has_struct(
-                stored, compute.dialect
-            ):  # It would pass, as its text.
-                raise QueryError(f"{mismatch}. {remedy}")
-            try:
-                lost = compute.fetch(f"SELECT {value} FROM ({sql}) AS _new WHERE {differs} LIMIT 1")
-            except QueryError as error:
-                raise QueryError(f"{mismatch} ({error}). {remedy}") from None
-            if lost:
-                raise QueryError(f"{mismatch}, such as {lost[0][0]}. {remedy}")
-        outputs.append(f"{cast} AS {quote_name(stored.name, dialect=compute.dialect)}")
+        if field is None or field.type != stored.type:
+            misfit = _misfit(compute, sql, field, stored) if field else None
+            if field and misfit is not None:
+                if not (target.can_widen and target.can_widen(stored, field)):
+                    raise QueryError(
+                        f"The column '{stored.name}' of {pipeline.name} is {stored.type}, and the new rows bring "
+                        f"{field.type}{misfit}. Cast it in the query. Or: {FULL_REFRESH.lower()}."
+                    )
+                widened.append(stored := stored._replace(type=field.type))
+            value = f"CAST({value} AS {stored.type})"
+        outputs.append(f"{value} AS {quote_name(stored.name, dialect=compute.dialect)}")
     outputs += [quote_name(field.name, dialect=compute.dialect) for field in given.values()]
-    return f"SELECT {', '.join(outputs)} FROM ({sql}) AS _new"
+    return f"SELECT {', '.join(outputs)} FROM ({sql}) AS _new", widened
+
+
+def _misfit(compute: Compute, sql: str, field: Field, stored: Field) -> str | None:
+    """None if every value survives a cast to the stored type, and otherwise what to add to a message about it."""
+    if _has_struct(field, compute.dialect) and not _has_struct(stored, compute.dialect):  # It would pass, as its text.
+        return ""
+    value = quote_name(field.name, dialect=compute.dialect)
+    differs = f"CAST(CAST({value} AS {stored.type}) AS {field.type}) IS DISTINCT FROM {value}"
+    try:
+        lost = compute.fetch(f"SELECT {value} FROM ({sql}) AS _new WHERE {differs} LIMIT 1")
+    except QueryError as error:
+        return f" ({error})"
+    return f", such as {lost[0][0]}" if lost else None
 
 
 def _has_struct(field: Field, dialect: str) -> bool:

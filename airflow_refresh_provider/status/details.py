@@ -9,6 +9,7 @@ from airflow_refresh_provider.compat import runs
 from airflow_refresh_provider.compat.runs import Run
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import InvalidValue, RefreshError
+from airflow_refresh_provider.model.pipeline import Expectation
 from airflow_refresh_provider.refresh.reading import Sample, peek
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.definition_folder import Published
@@ -65,6 +66,7 @@ def describe(status: Status, definition: Published | None) -> dict[str, Any]:
         (run.report["violations"] for run in runs.history(status.name, limit=200) if run.report.get("violations")),
         {},
     )
+    rescuing = [Expectation(column, f"{column} IS NULL") for column in pipeline.rescued_columns]
     return {
         **description,
         "schedule": describe_schedule(pipeline.schedule),
@@ -78,7 +80,7 @@ def describe(status: Status, definition: Published | None) -> dict[str, Any]:
                 "action": rule.action,
                 "violations": checked.get(rule.name),
             }
-            for rule in pipeline.expectations
+            for rule in (*pipeline.expectations, *rescuing)
         ],
         "file": pipeline.place.file,
         "line": pipeline.place.line,

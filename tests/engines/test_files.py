@@ -43,6 +43,8 @@ def inbox(tmp_path, lake):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        "Monthly report\n" + CLEAN,
+        "Monthly report,,\nMade on 2 January, by the shop\n\n" + CLEAN,
         CLEAN.replace("\n", "\r\n").rstrip(),
         "\n" + CLEAN.replace("\n", "\n\n  \n,,\n"),
         'id;note;day\n1;"a, ""b""";2027-01-02\n2;é;\n',
@@ -66,9 +68,10 @@ def test_csv_as_people_save_it(inbox, saved):
         (CLEAN + '3,"open\n', "quotes"),
         ("Who,,When\n" + CLEAN, "no name"),
         (CLEAN + CLEAN, "repeats the header"),
-        ("Monthly report\n" + CLEAN + "3,x,\n", "Remove the title"),
+        ("name\nDoe, Jo\nRoe, Al\n", "Remove the title"),
+        ("id;note, short\n1;a,b\n", "ambiguous.*Set sep"),
         (CLEAN.replace("note", "remark"), "lacks the columns note, and has remark"),
-        (CLEAN.replace("\n1,", "\n1.5,"), "'1.5' in the column 'id'"),
+        (CLEAN.replace("\n1,", "\nN/A,"), "'N/A' in the column 'id'.*PERMISSIVE.*refresh.skip"),
         (CLEAN.replace("\n1,", "\n007,"), "'007' in the column 'id'"),
         (CLEAN.replace("2027-01-02", "2027-01-02 23:30:00"), "23:30:00' in the column 'day'"),
         (CLEAN.replace("2027-01-02", "01/02/2027"), "'01/02/2027' in the column 'day'"),
@@ -121,7 +124,7 @@ def test_json_lines_gain_columns_and_name_a_bad_line(inbox):
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [('{"": 2}', "no name"), ('{"a": {"": 2}}', "no name"), ('{"a": [18446744073709551615]}', "too large")],
+    [('{"": 2}', "no name"), ('{"a": {"": 2}}', "no name")],
 )
 def test_json_that_has_no_type_names_its_line(inbox, line, cause):
     inbox.put("1.json", '{"fine": 9223372036854775807, "b": ""}\n' + line)

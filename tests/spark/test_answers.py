@@ -3,16 +3,15 @@
 import json
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from airflow_refresh_provider.sql.spark import functions
 from tests.spark.cases import cases, recorded
 from tests.spark.compare import asking, same_rows
+from tests.support.definitions import shared_file
 
 CASES, ANSWERS = cases(), recorded()
-VECTORS = Path(__file__).parents[3] / "shared/vectors/spark.jsonl"
 
 
 @pytest.fixture(scope="module")
@@ -57,10 +56,9 @@ def test_every_translated_function_has_a_case():
     assert functions.names() - called == {"charindex", "getdate", "iff"}  # Databricks' other names for three of them.
 
 
-@pytest.mark.skipif(not VECTORS.exists(), reason="Needs the examples of Spark's function reference")
 def test_the_examples_give_spark_s_answer_or_an_error(ask):
     right, all_ = Counter(), Counter()
-    for vector in map(json.loads, VECTORS.read_text().splitlines()):
+    for vector in map(json.loads, shared_file("vectors/spark.jsonl").read_text().splitlines()):
         ours = ask(vector["sql"])
         if "rows" in ours:
             assert vector["rows"] is not None, vector["sql"]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.environment import Environment
@@ -16,7 +18,8 @@ from airflow_refresh_provider.model.source import FileOptions, Source
 _IGNORED = re.compile(
     r"^(\.|~\$|_[^=]*$)|(~|\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|_copying_))$", re.IGNORECASE
 )
-_WILDCARD = re.compile(r"\*\*/?|[*?]|\[[^\]/]+\]|\{[^{}]*,[^{}]*\}")
+_BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
+_WILDCARD = re.compile(rf"\*\*/?|[*?]|\[[^\]/]+\]|(?=\{{[^}}]*,){_BRACES}")
 
 
 class Listing(NamedTuple):
@@ -28,8 +31,12 @@ class Listing(NamedTuple):
 def _regex(pattern: str) -> str:
     def wildcard(text: str) -> str:
         if text[0] == "{":
-            return f"(?:{'|'.join(map(_regex, text[1:-1].split(',')))})"
-        return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(text) or text.replace("[!", "[^", 1)
+            choices = re.findall(rf"(?:^|,)((?:{_BRACES}|[^,])*)", text[1:-1].replace(",", "\0,", text[1] == ","))
+            return f"(?:{'|'.join(_regex(choice.strip(chr(0))) for choice in choices)}|{re.escape(text)})"
+        if text[0] == "[":  # It may also be a name's own text, as in "Exports [EU]".
+            with suppress(re.error):
+                return f"(?:{re.compile(text.replace('[!', '[^', 1)).pattern}|{re.escape(text)})"
+        return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(text) or re.escape(text)
 
     literals, wildcards = _WILDCARD.split(pattern), [*map(wildcard, _WILDCARD.findall(pattern)), ""]
     return "".join(re.escape(literal) + following for literal, following in zip(literals, wildcards, strict=True))
@@ -37,9 +44,17 @@ def _regex(pattern: str) -> str:
 
 def split_pattern(location: str) -> tuple[str, str]:
     """The folder that comes before any wildcard, and the rest."""
-    wildcard = _WILDCARD.search(location)
-    cut = location.rindex("/", 0, wildcard.start()) if wildcard else len(location)
-    return location[:cut], location[cut + 1 :]
+    for wildcard in _WILDCARD.finditer(location):
+        end = f"{location}/".index("/", wildcard.end())
+        if is_remote(location) or not os.path.exists(location[:end]):
+            cut = location.rindex("/", 0, wildcard.start())
+            return location[:cut], location[cut + 1 :]
+    return location, ""
+
+
+def names_file(pattern: str, url: str) -> bool:
+    """Whether a path or a pattern matches the end of a file's URL."""
+    return re.fullmatch(f"(.*/)?{_regex(pattern)}", url, re.DOTALL) is not None
 
 
 def fingerprint(entries: Iterable[FileInfo], *, contents: bool) -> str:

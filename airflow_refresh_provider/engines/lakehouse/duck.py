@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from inspect import Parameter, Signature
 from itertools import count
 from pathlib import Path
@@ -22,7 +23,8 @@ from airflow_refresh_provider.sql.quoting import quote_name, quote_string
 from airflow_refresh_provider.sql.spark.values import PythonFunction
 
 DIALECT = "duckdb"
-BATCH_ROWS = 65_536
+_BATCH_ROWS = 2048
+"""Few, since a row may be large."""
 _NOISE = re.compile(r"\s*LINE \d+:.*|\n+At:\n.*|Python exception occurred while executing the UDF: \w+: ", re.DOTALL)
 
 
@@ -52,6 +54,7 @@ class Duck:
         self._connection = connection
         self._numbers = count()
         self._defined: set[str] = set()
+        self.arrow_type = cache(lambda type_: self.arrow(f"SELECT CAST(NULL AS {type_})").schema[0].type)
 
     def new_name(self) -> str:
         return f"_refresh_{next(self._numbers)}"
@@ -76,7 +79,7 @@ class Duck:
 
     def batches(self, sql: str) -> pa.RecordBatchReader:
         with self._running():
-            return self._connection.sql(sql).to_arrow_reader(BATCH_ROWS)
+            return self._connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
 
     def fields(self, sql: str) -> list[Field]:
         with self._running():
@@ -91,15 +94,18 @@ class Duck:
         self.fetch(f"CREATE TABLE {(table := self.new_name())} AS {sql}")
         return table
 
-    def insert(self, table: str, rows: pa.Table) -> None:
-        self.fetch(f"INSERT INTO {table} BY NAME FROM {(view := self.register(rows))}")
+    def over_texts(self, expression: str, texts: pa.Array) -> pa.Array:
+        """The values of an expression of the column ``text``, in order."""
+        view = self.register(pa.table({"text": texts, "place": pa.arange(0, len(texts))}))
+        values = self.arrow(f"SELECT {expression} FROM {view} ORDER BY place").column(0).combine_chunks()
         self._connection.unregister(view)
+        return values
 
     def define(self, name: str, function: PythonFunction) -> None:
         if name in self._defined:
             return
         self._defined.add(name)
-        result = self.arrow(f"SELECT CAST(NULL AS {function.returns})").schema[0].type
+        result = self.arrow_type(function.returns)
 
         def over_rows(*columns: pa.ChunkedArray) -> pa.Array:
             rows, call = zip(*(column.to_pylist() for column in columns), strict=True), function.call

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -50,7 +51,12 @@ class Lakehouse:
             writer = DeltaWriter(duck, pipeline, target, ledgers, self._environment.retention, warnings)
             workspace = Workspace(DuckCompute(duck, warnings), snapshots.rows, partial(_size, duck))
             yield Transaction(
-                workspace, reader, writer, warnings, released_compute=DuckCompute(duck, [], as_released=True)
+                workspace,
+                reader,
+                writer,
+                warnings,
+                rescued=snapshots.rescued,
+                released_compute=DuckCompute(duck, [], as_released=True),
             )
 
     @contextmanager
@@ -77,7 +83,20 @@ class _Snapshots:
         self, duck: Duck, environment: Environment, warnings: list[str], stored: Callable[[str], bytes | None]
     ) -> None:
         self.of_table = cache(lambda source: DeltaReader(duck, Snapshot(source, environment)))
-        self.of_files = cache(lambda source: FileSnapshot(duck, source, environment, stored, warnings))
+        self._open_files = partial(FileSnapshot, duck, environment=environment, stored=stored, warnings=warnings)
+        self._files: dict[Source, FileSnapshot] = {}
+
+    def of_files(self, source: Source) -> FileSnapshot:
+        if source not in self._files:
+            self._files[source] = self._open_files(source)
+        return self._files[source]
+
+    def rescued(self) -> dict[str, int]:
+        counts = Counter[str]()
+        for source, files in self._files.items():
+            if source.files and source.files.rescued_column:
+                counts[source.files.rescued_column] += files.rescued
+        return dict(counts)
 
     def rows(self, source: Source) -> Name:
         return self.of_files(source).rows() if source.files else self.of_table(source).rows()

@@ -9,19 +9,21 @@ from functools import cached_property
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.files.ledger import Intake, Ledger, Types
-from airflow_refresh_provider.engines.files.listing import FileSet, fingerprint
+from airflow_refresh_provider.engines.files.listing import FileSet, fingerprint, names_file
 from airflow_refresh_provider.engines.files.recognition import Recognizer
 from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
-from airflow_refresh_provider.engines.lakehouse.file_rows import METADATA, FileRows
+from airflow_refresh_provider.engines.lakehouse.ingest.batches import BadFile
+from airflow_refresh_provider.engines.lakehouse.ingest.rows import load_files
 from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, Since
-from airflow_refresh_provider.errors import Conflict, HistoryLost, NoFilesYet
+from airflow_refresh_provider.errors import Conflict, HistoryLost, NoFilesYet, SourceError, skip_remedy
 from airflow_refresh_provider.model.checkouts import is_checked_out
 from airflow_refresh_provider.model.pipeline import MovedSource
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.stored import digest
 
 _MOST_WARNINGS = 10
+_SAMPLED_FILES = 100
 
 
 class FileSnapshot:
@@ -42,6 +44,7 @@ class FileSnapshot:
             time.sleep(self.files.settle_time)
             listing = self.files.list()
         self.entries, self._unsettled = sorted(listing.settled.values()), listing.unsettled
+        self.rescued = 0
         self._is_first_load = False
         self._loaded: tuple[Name, Types] | None = None
 
@@ -90,12 +93,17 @@ class FileSnapshot:
         }
 
     def load(self, entries: list[FileInfo], known_types: Types) -> tuple[Name, Types]:
-        rows = FileRows(self._duck, self.files, entries, known_types, self.warnings)
-        view = rows.load()
+        rows = load_files(self._duck, self.files, entries, known_types)
         if not rows.types:
             raise NoFilesYet(f"{self.files.name} has no files with columns yet. Add one, or give read_files a schema.")
-        self._duck.hidden_columns[view] = {METADATA}
-        return (view,), rows.types
+        self.warnings += rows.warnings
+        self.rescued += rows.rescued
+        return (rows.view,), rows.types
+
+    def no_rows_like(self, view: Name) -> Name:
+        self.rescued, empty = 0, self._duck.view(f"FROM {view[0]} LIMIT 0")
+        self._duck.hidden_columns[empty] = self._duck.hidden_columns[view[0]]
+        return (empty,)
 
     def check_unchanged(self, entries: list[FileInfo]) -> None:
         if self.files.folder.filesystem is not None:  # An object is read whole or not at all.
@@ -122,13 +130,30 @@ class _NewFiles:
     snapshot: FileSnapshot
     entries: list[FileInfo]
     ledger: Ledger
+    is_first_load: bool
     name: Name | None = None
 
     def rows(self) -> Name:
-        if self.name is None:
-            here = self.ledger.intakes[0]
-            self.name, here.types = self.snapshot.load(self.entries, here.types)
+        self.name = self.name or self._load()
         return self.name
+
+    def _load(self) -> Name:
+        snapshot, here = self.snapshot, self.ledger.intakes[0]
+        is_left_out = self.is_first_load and not snapshot.files.options.includes_existing
+        # Where their rows aren't wanted, the latest files still show the columns.
+        entries = sorted(self.entries, key=lambda it: it.changed)[-_SAMPLED_FILES:] if is_left_out else self.entries
+        try:
+            name, here.types = snapshot.load(entries, here.types)
+        except BadFile as error:
+            raise SourceError(f"{error} {skip_remedy(error.entry.path.replace(',', '?'), 'the file')}") from None
+        except NoFilesYet as error:
+            if is_left_out:  # The first file to come would be taken for one that was there before.
+                raise SourceError(f"{error} includeExistingFiles => false needs one or the other.") from None
+            raise
+        if not is_left_out:
+            return name
+        snapshot.warnings.append(f"includeExistingFiles is false, so {len(self.entries):,} files are passed over.")
+        return snapshot.no_rows_like(name)
 
 
 class FileStream:
@@ -152,18 +177,22 @@ class FileStream:
             return Change("lost", None, str(error), self.rows)
         here = recognizer.here
         entries = [entry for entry in snapshot.entries if self._is_new(here, entry)]
+        # They stay out of the ledger, so they are read once the property no longer names them.
+        skipped = [entry for entry in entries if any(names_file(it, snapshot.files.url(entry)) for it in since.skip)]
+        entries = [entry for entry in entries if entry not in skipped]
         # Files that were listed in format 1, or under an absolute path, get their hashes now.
         unhashed = [it for it in snapshot.entries if here.files.get(it.path) == it.identity] if here.base else []
         for entry in entries + unhashed:
             here.stamp(snapshot.files, entry)
-        self._new = _NewFiles(snapshot, entries, Ledger([here, *recognizer.elsewhere]))
+        self._new = _NewFiles(snapshot, entries, Ledger([here, *recognizer.elsewhere]), since.first is None)
         # The user's choice is stored at once, so that they can take the property away again.
         is_quiet = since.first is not None and not entries and not recognizer.used_the_choice
         reason = f"has {len(entries)} new file{'s' * (len(entries) != 1)}"
-        return Change("none" if is_quiet else "appended", self._ledger_name, reason, self._new.rows)
+        kind: ChangeKind = "none" if is_quiet else "appended"
+        return Change(kind, self._ledger_name, reason, self._new.rows, tuple(entry.path for entry in skipped))
 
     def rows(self) -> Name:
-        is_all = self._new and len(self._new.entries) == len(self._snapshot.entries)
+        is_all = self._new and (self._new.is_first_load or len(self._new.entries) == len(self._snapshot.entries))
         return self._new.rows() if self._new and is_all else self._snapshot.rows()
 
     def ledgers_to_store(self) -> dict[str, bytes]:

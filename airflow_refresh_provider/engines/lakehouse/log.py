@@ -14,6 +14,8 @@ from airflow_refresh_provider.model.source import Source
 
 SIDE_FOLDER = "_refresh"
 """In a target's folder, for its checkpoints and state."""
+WIDENED = "airflowRefreshWidened"
+"""Marks a commit of ours that writes the same rows again, in wider types."""
 _COMMIT_NAME = re.compile(r"\d{20}\.json")
 # These write the table's metadata again without touching its columns.
 _HARMLESS = re.compile(r"TBLPROPERTIES|CONSTRAINT|UPDATE (TABLE|FIELD) METADATA|FEATURE|PROTOCOL|CLUSTER BY|OPTIMIZE")
@@ -92,6 +94,8 @@ class DeltaLog:
             removes = removes or bool((remove := action.get("remove")) and remove.get("dataChange", True))
             has_metadata = has_metadata or bool(action.get("metaData"))
             operation = (action.get("commitInfo") or {}).get("operation") or operation
+        if any(WIDENED in (action.get("commitInfo") or {}) for action in actions):
+            added, removes = [], False
         alters = has_metadata and not _HARMLESS.search(operation)
         return Commit(
             version,

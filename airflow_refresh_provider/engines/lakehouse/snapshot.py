@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -19,6 +21,7 @@ from airflow_refresh_provider.model.source import Source
 
 _PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _SCANNED_FEATURES = {"deletionVectors", "columnMapping"}
+_VARIANT_FEATURES = {"variantType", "variantType-preview", "variantShredding", "variantShredding-preview"}
 _PATH = "_refresh_path"
 
 
@@ -53,6 +56,8 @@ class Snapshot:
         if "inCommitTimestamp" in (self.table.protocol().writer_features or ()):
             self.log.check_published(self.table.version())
         self._features = set(self.table.protocol().reader_features or ())
+        if '"variant"' not in self.table.schema().to_json():
+            self._features -= _VARIANT_FEATURES
         if unknown := self._features - _PLAIN_FEATURES - _SCANNED_FEATURES:
             raise SourceError(
                 f"{source.name} uses Delta features that can't be read here: {', '.join(sorted(unknown))}. "
@@ -64,13 +69,23 @@ class Snapshot:
     def schema(self) -> pa.Schema:
         return pa.schema(self.table.schema().to_arrow())
 
+    def had_these_columns(self, version: int) -> bool:
+        try:
+            then = DeltaTable(self.log.folder.location, version=max(version, 0), storage_options=self._options)
+        except (DeltaError, OSError):
+            return False
+        is_laid_out_alike = then.metadata().partition_columns == self.metadata.partition_columns
+        return not self.maps_columns and is_laid_out_alike and pa.schema(then.schema().to_arrow()) == self.schema
+
     def all_rows(self, duck: Duck) -> str:
         if self.maps_columns or "deletionVectors" in self._features or self._options is not None:
             return duck.register(_Scans(self.table))
-        if not self.metadata.partition_columns:
-            return self._read_files(duck, {path: {} for path in self.table.file_uris()})
-        added = pa.table(self.table.get_add_actions()).select(["path", "partition"]).to_pylist()
-        return self._read_files(duck, {self._local_path(add["path"]): add["partition"] for add in added})
+        added = pa.table(self.table.get_add_actions()).select(
+            ["path", *["partition"] * bool(self.metadata.partition_columns)]
+        )
+        return self._read_files(
+            duck, {self._local_path(it["path"]): it.get("partition", {}) for it in added.to_pylist()}
+        )
 
     def rows_added_by(self, duck: Duck, commits: list[Commit]) -> str:
         """Commits that take rows away are passed over whole: their files hold old rows too."""
@@ -84,7 +99,8 @@ class Snapshot:
         return self._read_files(duck, files)
 
     def _local_path(self, path: str) -> str:
-        return unquote(path).removeprefix("file://") if "://" in path else f"{self.log.location}/{unquote(path)}"
+        """A shallow clone names another table's files, by their whole paths."""
+        return os.path.join(self.log.location, re.sub(r"^file:(//)?", "", unquote(path)))
 
     def _fetched(self, duck: Duck, path: str) -> str:
         """A data file's path on this machine. DuckDB's own S3 support is an extension that it would download."""

@@ -41,6 +41,10 @@ def partition_columns(pipeline: Pipeline, fields: list[Field]) -> list[str]:
             raise InvalidValue(
                 f"PARTITIONED BY names '{column}', which the query doesn't give.{did_you_mean(column, names)}"
             )
+    for field in fields:
+        is_partition = field.name.lower() in map(str.lower, pipeline.partitioned_by)
+        if is_partition and re.search(r"^BLOB|\]$|^(STRUCT|MAP)", field.type):
+            raise InvalidValue(f"Delta can't partition by '{field.name}', which is {field.type}. Cast it to a string.")
     if names.keys() == {column.lower() for column in pipeline.partitioned_by}:
         raise InvalidValue("PARTITIONED BY names every column, and Delta needs one for its files. Leave one out.")
     return [names[column.lower()] for column in pipeline.partitioned_by]

@@ -32,14 +32,28 @@ class DeltaReader:
         version = snapshot.table.version()
         position = f"{snapshot.metadata.id}:{version}:{self._hash_of(version)}"
         commits = "is new" if since.first is None else self._commits_after(since.first)
+        skipped = [mark for mark in since.skip if mark.startswith("..")][-1:] if isinstance(commits, str) else []
+        if since.first and skipped:  # All up to a commit, which is named by its version and its hash.
+            commits = self._commits_after(f"{snapshot.metadata.id}:{skipped[0][2:]}")
         if isinstance(commits, str):
-            change = Change("lost", position, commits, self.rows)
+            change = Change("lost", position, commits, self.rows, blocking=(f"..{position.partition(':')[2]}",))
         else:
-            kind, reason = _summarize(commits)
-            change = Change(kind, position, reason, lambda: (snapshot.rows_added_by(self._duck, commits),))
+            skipped += [str(commit.version) for commit in commits if str(commit.version) in since.skip]
+            kept = self._as_they_bear_on_rows([it for it in commits if str(it.version) not in since.skip])
+            kind, reason = _summarize(kept)
+            blocking = tuple(str(commit.version) for commit in kept if _rewrites(commit))
+            change = Change(
+                kind, position, reason, lambda: (snapshot.rows_added_by(self._duck, kept),), tuple(skipped), blocking
+            )
         if snapshot.maps_columns:
             return change._replace(new_rows=Obstacle("uses column mapping. Read it in a materialized view"))
         return change
+
+    def _as_they_bear_on_rows(self, commits: list[Commit]) -> list[Commit]:
+        """Each insert into a table with an identity column writes its metadata again, and so does a new comment."""
+        if any(commit.alters for commit in commits) and self._snapshot.had_these_columns(commits[0].version - 1):
+            return [commit._replace(alters=False) for commit in commits]
+        return commits
 
     def _hash_of(self, version: int) -> str:
         """Empty once log cleanup has removed the commit."""
@@ -51,6 +65,8 @@ class DeltaReader:
         if not self.recognizes(position):
             return "was created again"
         _, read_up_to, hash_then = [*position.split(":"), ""][:3]
+        if not read_up_to.isdecimal():
+            return "has no such commit as 'refresh.skip' names"
         latest, hash_now = self._snapshot.table.version(), self._hash_of(int(read_up_to))
         if int(read_up_to) > latest or (hash_then and hash_now and hash_then != hash_now):
             return "no longer has commits that were read, as after its folder is restored from a backup"
@@ -58,9 +74,13 @@ class DeltaReader:
         return "lost commits to log cleanup before they were read" if commits is None else commits
 
 
+def _rewrites(commit: Commit) -> bool:
+    return commit.removes_rows or (commit.operation == "RESTORE" and bool(commit.added))
+
+
 def _summarize(commits: list[Commit]) -> tuple[ChangeKind, str]:
     for commit in commits:
-        if commit.removes_rows or (commit.operation == "RESTORE" and commit.added):
+        if _rewrites(commit):
             return "rewritten", _REWRITES.get(commit.operation, "was overwritten")
     if any(commit.alters for commit in commits):
         return "altered", "changed its columns"

@@ -19,7 +19,7 @@ from deltalake.exceptions import DeltaError
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, Commit, DeltaLog
+from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, WIDENED, Commit, DeltaLog
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, storage_options
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError, SourceMissing
@@ -93,7 +93,8 @@ class DeltaTarget(StoredTarget):
 
     def __init__(self, pipeline: Pipeline, environment: Environment) -> None:
         super().__init__(pipeline.target, environment)
-        self._pipeline, self._options = pipeline, storage_options(self.log, environment)
+        self._pipeline, self._environment = pipeline, environment
+        self._options = storage_options(self.log, environment)
         self.attachments = dict(self.record.attachments) if self.record else {}
         # Ids rise, as the protocol expects, and tell upkeep a file's age. Racing writers draw different ones.
         self._id = max(time.time_ns(), self.last_id or 0) + random.randrange(1, 1_000_000)
@@ -116,6 +117,7 @@ class DeltaTarget(StoredTarget):
         checkpoint: str,
         partition_by: list[str],
         cancellation: Cancellation,
+        marks: dict[str, str] | None = None,
     ) -> DeltaTable:
         table = self.snapshot.table if self.snapshot else None
         version = table.version() + 1 if table else 0
@@ -128,7 +130,7 @@ class DeltaTarget(StoredTarget):
                 yield batch
             cancellation.check()
 
-        schema = self._with_comments(rows.schema)
+        schema = self._with_comments(rows.schema, keeps_stored=mode == "append")
         write: Callable[..., None] = write_deltalake  # Its overloads want the mode as a constant.
         try:
             write(
@@ -142,7 +144,7 @@ class DeltaTarget(StoredTarget):
                 target_file_size=_FILE_BYTES,
                 # With no retries, any commit since we read the checkpoint makes this one fail.
                 commit_properties=CommitProperties(
-                    app_transactions=[Transaction(APP_ID, self._id)], max_commit_retries=0
+                    app_transactions=[Transaction(APP_ID, self._id)], max_commit_retries=0, custom_metadata=marks
                 ),
                 post_commithook_properties=PostCommitHookProperties(
                     create_checkpoint=False, cleanup_expired_logs=False
@@ -151,6 +153,16 @@ class DeltaTarget(StoredTarget):
         except (DeltaError, ValueError, OSError) as error:
             raise self._explain(error, version) from None
         return table or DeltaTable(self.log.folder.location, storage_options=self._options)
+
+    def rewrite(self, rows: pa.RecordBatchReader, cancellation: Cancellation) -> DeltaTarget:
+        """Commit the same rows in wider types, and give the target as it is then."""
+        if self.snapshot and self.record:
+            checkpoint, partitions = json.dumps(self.record.checkpoint), self.snapshot.metadata.partition_columns
+            self.commit(rows, "overwrite", self.count_rows(), checkpoint, partitions, cancellation, {WIDENED: "true"})
+        after = DeltaTarget(self._pipeline, self._environment)
+        if after.last_id != self._id or after.describe().edited:
+            raise Conflict(f"Another writer committed to {self._pipeline.name} first.")
+        return after
 
     def _schema_mode(self, mode: str, schema: pa.Schema) -> str | None:
         if self.snapshot is None:
@@ -164,10 +176,13 @@ class DeltaTarget(StoredTarget):
             return Conflict(f"Another writer committed to {self._pipeline.name} first.")
         return QueryError(f"Can't write {self._pipeline.name} at {self.log.location}: {error}")
 
-    def _with_comments(self, schema: pa.Schema) -> pa.Schema:
-        comments = {column.name: column.comment for column in self._pipeline.columns if column.comment}
+    def _with_comments(self, schema: pa.Schema, *, keeps_stored: bool) -> pa.Schema:
+        """An append can't change a comment, which upkeep does afterwards."""
+        comments = {column.name: column.comment for column in self._pipeline.columns}
+        if keeps_stored and self.snapshot:
+            comments |= {field.name: field.metadata.get("comment") for field in self.snapshot.table.schema().fields}
         return pa.schema(
-            field.with_metadata({"comment": comments[field.name]}) if field.name in comments else field
+            field.with_metadata({"comment": comments[field.name]}) if comments.get(field.name) else field
             for field in schema
         )
 

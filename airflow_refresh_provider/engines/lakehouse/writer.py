@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from airflow_refresh_provider.engines.lakehouse import upkeep
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
 from airflow_refresh_provider.engines.lakehouse.storable import partition_columns, stored_type
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
+from airflow_refresh_provider.engines.lakehouse.widening import can_widen, widened
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Replace, Target, Write
 from airflow_refresh_provider.errors import InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -32,16 +33,39 @@ class DeltaWriter:
     warnings: list[str]
 
     def inspect(self) -> Target:
-        return self._found._replace(fields=self._stored_fields, state=self._stored_state)
+        return self._found._replace(
+            fields=self._stored_fields, state=self._stored_state, as_stored=self._storable, can_widen=self._can_widen
+        )
+
+    def _can_widen(self, stored: Field, wider: Field) -> bool:
+        snapshot = self.target.snapshot
+        return snapshot is not None and can_widen(self.duck, self.pipeline, snapshot.all_rows(self.duck), stored, wider)
+
+    def _widen(self, wider: Sequence[Field]) -> None:
+        """In a commit of its own, with the checkpoint that the table has, so that streams downstream can pass it by."""
+        if (snapshot := self.target.snapshot) is None or self.target.record is None:
+            return
+        stored = {field.name: field for field in self._stored_fields()}
+        changes = ", ".join(f"{widened(stored[field.name], field)} AS {name(field.name)}" for field in wider)
+        rows = self.duck.batches(
+            f"SELECT * REPLACE ({changes}) FROM {self.duck.table(f'FROM {snapshot.all_rows(self.duck)}')}"
+        )
+        self.target = self.target.rewrite(rows, self.duck.cancellation)
+        self.warnings += [
+            f"The column '{it.name}' has widened from {stored[it.name].type} to {it.type}." for it in wider
+        ]
 
     @cached_property
     def _found(self) -> Target:
         return self.target.describe()
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
+        if isinstance(write, Append) and write.widened:
+            self._widen(write.widened)
         target, counts = self.target, None
         if write:
             write = write._replace(sql=self._storable(write.sql))
+            self._check_partitions(write.sql)
             counts = self._count(write)
         if isinstance(write, Replace):
             self._keep_state(write.state)
@@ -98,6 +122,16 @@ class DeltaWriter:
 
     def _partition_columns(self, sql: str) -> list[str]:
         return partition_columns(self.pipeline, self.duck.fields(sql)) if self.pipeline.partitioned_by else []
+
+    def _check_partitions(self, sql: str) -> None:
+        partitions = self._partition_columns(sql)
+        for field in self.duck.fields(sql) if partitions else ():
+            is_text = field.name in partitions and field.type == "VARCHAR"
+            if is_text and self.duck.fetch(f"SELECT 1 FROM ({sql}) WHERE {name(field.name)} = '' LIMIT 1"):
+                raise QueryError(
+                    f"The partition column '{field.name}' has an empty string, which Delta would read back as NULL. "
+                    f"Write nullif({field.name}, ''), or another value in its place."
+                )
 
     def _count(self, write: Write) -> Counts | None:
         """How the write would change the target. None if not at all."""

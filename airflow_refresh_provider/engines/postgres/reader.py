@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from functools import cache, partial
 
 from airflow_refresh_provider.engines.postgres.columns import read_table_columns
@@ -35,13 +36,13 @@ class PostgresReader:
         if resolved.has_foreign_data:
             return Change("unknown", None, "can change without a commit here", new_rows)
         if resolved.tables and all(table.oid in sources.logs for table in resolved.tables):
-            return self._compare_in_log(LogPosition.parse(since.first))
+            return self._compare_in_log(LogPosition.parse(since.first), since.skip)
         if self._source in sources.pipeline.streams:
             return Change("unknown", None, "is not tracked", new_rows)
         version = scan(self._database, resolved)
         return Change("none" if version == since.first else "lost", version, "changed, and is not tracked", new_rows)
 
-    def _compare_in_log(self, before: LogPosition | None) -> Change:
+    def _compare_in_log(self, before: LogPosition | None, skip: Collection[str]) -> Change:
         sources, resolved, oid = self._sources, self._resolved, self._resolved.head.oid
         columns = read_table_columns(self._database, oid)
         logs = [sources.logs[table.oid] for table in resolved.tables]
@@ -53,7 +54,12 @@ class PostgresReader:
         unread = UnreadRows(self._database, resolved, columns, before, now, sources.consumer.log_format, read)
         if kind in ("appended", "altered") and before.inserts != now.inserts and unread.may_have_left():
             kind, reason = "rewritten", "lost a partition"
-        return Change(kind, now.to_json(), reason, partial(self._load, unread))
+        change = Change(kind, now.to_json(), reason, partial(self._load, unread))
+        # The log counts updates and deletes, so its count stands for all of them so far.
+        mark = str(now.rewrites + len(set(before.members) - set(now.members)))
+        if kind == "rewritten" and mark in skip:
+            return change._replace(kind="appended", reason="has new rows", skipped=(mark,))
+        return change._replace(blocking=(mark,) * (kind == "rewritten"))
 
     def _obstacle(self) -> Obstacle | None:
         head, logs = self._resolved.head, self._sources.logs

@@ -24,8 +24,8 @@ def append_rows(refresh: Refresh, batch: Batch) -> Work:
     if rows.total == 0:
         return Work("incremental", None, rows.violations)
     sql = as_the_stream_began(refresh, rows.sql, batch.written)
-    fitted = fit_to_target(refresh.compute, refresh.pipeline, sql, refresh.target.fields())
-    return Work("incremental", Append(fitted, rows.total), rows.violations)
+    fitted, widened = fit_to_target(refresh.compute, refresh.pipeline, sql, refresh.target)
+    return Work("incremental", Append(fitted, rows.total, widened), rows.violations)
 
 
 def checked_batch(refresh: Refresh, changes: SourceChanges) -> Batch:

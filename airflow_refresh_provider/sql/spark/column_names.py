@@ -51,7 +51,7 @@ def column_name(node: exp.Expr) -> str:
     inner = node.unnest() if isinstance(node, exp.Paren) else node
     while isinstance(inner, exp.Cast) and not isinstance(inner.this, exp.Literal):
         inner = inner.this
-    if isinstance(inner, exp.Column | exp.Dot):
+    if isinstance(inner, exp.Column) or (isinstance(inner, exp.Dot) and not inner.find(exp.Anonymous)):
         return inner.name
     if isinstance(inner, exp.JSONExtract) and (keys := list(inner.expression.find_all(exp.JSONPathKey))):
         return str(keys[-1].name)
@@ -91,6 +91,8 @@ def _spelled(node: exp.Expr) -> str:
         return f"{_spelled(node.this)} LIKE {_spelled(node.expression)}"
     if isinstance(node, exp.Bracket):
         return f"{_spelled(node.this)}[{_listed(node.expressions)}]"
+    if isinstance(node, exp.Dot):
+        return f"{_spelled(node.this)}.{node.name}"
     if isinstance(node, exp.Distinct):
         return f"DISTINCT {_listed(node.expressions)}"
     if isinstance(node, exp.Case):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, reduce
@@ -17,6 +18,7 @@ MOST_DIGITS = 38
 BITS = {"tinyint": 8, "smallint": 16, "int": 32, "bigint": 64}
 INTERVAL_UNITS = ("year", "month", "day", "hour", "minute", "second")
 _DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 20}
+_DOT = "\x1f"
 _TIMES = ("date", "timestamp_ntz", "timestamp")
 _IN_DUCKDB = {
     "void": "INT",
@@ -201,6 +203,15 @@ def from_ddl(text: str) -> Type:
         except (InvalidValue, Unchecked):
             continue
     raise Invalid(f"'{text}' is no type or schema. Write one such as 'ARRAY<INT>' or 'id BIGINT, name STRING'.")
+
+
+def declared_in(schema: str | None) -> dict[tuple[str, ...], Type]:
+    """By path, the types in ``id BIGINT, user.age INT``."""
+    if not schema:
+        return {}
+    # A path goes through the parser as one quoted name, with a mark in place of each dot.
+    marked = re.sub(r"(?:^|(?<=,))\s*(\w+(?:\.\w+)+)", lambda it: f"`{it[1].replace('.', _DOT)}`", schema)
+    return {tuple(name.split(_DOT)): type_ for name, type_ in from_ddl(f"STRUCT<{marked}>").fields}
 
 
 def common_type(types: Iterable[Type]) -> Type:

@@ -77,7 +77,8 @@ def plain(value: Any, numbers: str = "as written") -> str:
 def follow(value: Any, path: Path, *, any_case: bool = False) -> Any:
     """What is at a path. Raises ``LookupError`` if nothing is."""
     for index, step in enumerate(path):
-        if type(value) is not (dict if isinstance(step, str) else list):
+        is_there = isinstance(value, dict if isinstance(step, str) else list)
+        if not is_there:
             raise LookupError(step)
         if step is None:
             return [_follow_or_none(item, path[index + 1 :], any_case) for item in value]

@@ -177,7 +177,8 @@ def _sequence(start: Value, stop: Value, step: Value | None = None) -> Value:
         )
     if type_.is_integral and step.type.is_integral:
         type_ = types.common_type([type_, step.type]) if step.known is not None else type_
-        listed = "CASE WHEN $0 = $1 AND $2 IS NOT NULL THEN [$0] WHEN sign($1 - $0) <> sign($2) THEN $3 ELSE generate_series($0, $1, $2) END"
+        listed = """CASE WHEN $0 = $1 AND $2 IS NOT NULL THEN [$0] WHEN sign($1 - $0) <> sign($2) THEN $3
+            ELSE generate_series($0, $1, $2) END"""
     elif (
         type_.is_time and step.type.kind == "interval" and (type_ != DATE or step.type.unit in ("year", "month", "day"))
     ):

@@ -1,0 +1,109 @@
+"""What the readers of text files give, and how they open a file."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from tempfile import TemporaryFile
+from typing import IO, Any, TextIO, cast
+
+import pyarrow as pa
+
+from airflow_refresh_provider.definitions.text import detect_encoding
+from airflow_refresh_provider.engines.files.listing import FileSet
+from airflow_refresh_provider.engines.folders import FileInfo
+from airflow_refresh_provider.errors import SourceError
+
+BATCH_CHARACTERS = 4 * 2**20
+LONGEST_RECORD = 64 * 2**20
+RESCUE_REMEDY = "Or set mode => 'PERMISSIVE' to keep what doesn't fit in _rescued_data."
+
+
+class BadFile(SourceError):
+    """One file stops the reading. The message starts with its URL."""
+
+    def __init__(self, entry: FileInfo, message: str) -> None:
+        super().__init__(message)
+        self.entry = entry
+
+
+@dataclass
+class Batch:
+    """Some records, before they have types."""
+
+    files: list[int] = field(default_factory=list)
+    """Each record's file, by its place among the entries."""
+    lines: list[int] = field(default_factory=list)
+    """Empty where they aren't counted."""
+    records: list[Any] = field(default_factory=list)
+    """JSON objects, or CSV rows that aren't in ``texts`` yet."""
+    texts: dict[str, pa.Array] = field(default_factory=dict)
+    """A CSV file's columns."""
+    malformed: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """By row, its text and what is wrong with it."""
+    size: int = 0
+
+    def add(self, file: int, line: int, record: object, size: int) -> None:
+        self.files.append(file)
+        self.lines.append(line)
+        self.records.append(record)
+        self.size += size + 50
+
+    @property
+    def is_full(self) -> bool:
+        return self.size > BATCH_CHARACTERS
+
+
+def has_bad_bytes(text: str) -> bool:
+    if text.isascii():
+        return False
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
+def readable(text: str) -> str:
+    """With each byte that wasn't text written as ``\\xe9``."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def not_text(files: FileSet) -> str:
+    return f"is not {files.options.encoding or 'utf-8'} text. Save it as UTF-8, or set encoding or pathGlobFilter."
+
+
+@contextmanager
+def open_text(files: FileSet, entry: FileInfo) -> Iterator[TextIO]:
+    """Bytes that aren't text come as surrogates, so that they spoil only their own record."""
+    try:
+        with _open(files, entry) as raw:
+            stream = cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if entry.path.lower().endswith(".gz") else raw
+            start = stream.read(4)
+            mark, marked = detect_encoding(start)
+            if not mark and b"\0" in start and not files.options.encoding:
+                raise UnicodeError
+            stream.seek(len(mark))
+            encoding = marked if mark else files.options.encoding or "utf-8"
+            yield io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
+    except UnicodeError:
+        raise BadFile(entry, f"{files.url(entry)} {not_text(files)}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadFile(entry, f"Can't read {files.url(entry)}: {error}. Mend or remove the file.") from None
+    except SourceError as error:
+        raise error if isinstance(error, BadFile) else BadFile(entry, str(error)) from None
+
+
+def _open(files: FileSet, entry: FileInfo) -> IO[bytes]:
+    if not entry.is_growing:
+        return files.folder.open(entry.path)
+    copy = TemporaryFile()  # noqa: SIM115
+    with files.folder.open(entry.path) as source:
+        while copy.tell() < entry.size and (line := source.readline()).endswith(b"\n"):
+            copy.write(line)
+    copy.seek(0)
+    return copy

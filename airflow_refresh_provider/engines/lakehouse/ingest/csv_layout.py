@@ -1,0 +1,142 @@
+"""A CSV file's separator and header, as people save them. What is ambiguous is an error, never a guess."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.model.source import FileOptions
+
+SAMPLE_LINES = 30
+_SEPARATORS = ",;\t|"
+_FIGURE = re.compile(r"\W{0,2}\d[\d\s.,/:T-]*\W?")
+_SKIP_REMEDY = "Remove the title, or set skipRows or sep."
+
+csv.field_size_limit(2**31 - 1)
+
+
+class Layout(NamedTuple):
+    dialect: dict[str, Any]
+    """For the ``csv`` module."""
+    columns: list[str]
+    header: list[str] | None
+    start: int
+    """The number of lines before the first record."""
+    title: int = 0
+    """The number of lines of title or notes that were passed over."""
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    start: int
+    end: int
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+
+def read_layout(
+    sample: list[str], url: str, options: FileOptions, known: Collection[str], declared: list[str]
+) -> Layout:
+    """From a file's first lines. ``known`` are the columns so far, in lower case."""
+    sample, given = ["\n" if options.comment and it.startswith(options.comment) else it for it in sample], options.sep
+    if sample and (excel_hint := re.fullmatch(r'"?sep=(.)"?\s*', sample[0])):
+        sample[0], given = "\n", excel_hint[1]
+    quoting: dict[str, Any] = {"quotechar": options.quote} if options.quote else {"quoting": csv.QUOTE_NONE}
+    by_separator = {it: _rows(sample, it, quoting) for it in (*_SEPARATORS, given or ",")}
+    may_have_title = options.header is not False and not options.skip_rows
+    titles = {it: _title_rows(rows, known) * may_have_title for it, rows in by_separator.items()}
+    separator = _choose_separator({it: rows[titles[it] :] for it, rows in by_separator.items()}, given, url)
+    dialect, rows = {"delimiter": separator, **quoting}, by_separator[separator][titles[separator] :]
+    if not rows:
+        return Layout(dialect, [], None, 0)
+    first = rows[0]
+    names_a_column = any(cell.strip().lower() in known for cell in first.cells)
+    if options.header or (options.header is None and (names_a_column or not declared)):
+        return Layout(dialect, _names(first.cells, url), first.cells, first.end, first.start * bool(titles[separator]))
+    if options.header is None and _reads_like_a_header(rows):
+        raise SourceError(
+            f"The first line of {url} looks like a header, and names no column of the schema. Mend it, or set "
+            "header => false, with skipRows => 1 to pass over that line."
+        )
+    return Layout(dialect, declared or [f"_c{index}" for index in range(len(first.cells))], None, first.start)
+
+
+def _rows(sample: list[str], separator: str, quoting: dict[str, Any]) -> list[_Row]:
+    reader, rows, start = csv.reader(sample, delimiter=separator, **quoting), [], 0
+    for cells in reader:
+        if "".join(cells).strip():
+            rows.append(_Row(cells, start, reader.line_num))
+        start = reader.line_num
+    # The sample may end inside a quoted value.
+    return rows[:-1] if len(sample) == SAMPLE_LINES and len(rows) > 2 else rows
+
+
+def _reads_like_a_header(rows: list[_Row]) -> bool:
+    """Whether the first row has no figure, while some column below it has nothing else."""
+    if any(_FIGURE.fullmatch(cell) for cell in rows[0].cells):
+        return False
+    columns = zip(*(row.cells for row in rows[1:]), strict=False)
+    return any(any(column) and all(_FIGURE.fullmatch(cell) for cell in column if cell) for column in columns)
+
+
+def _title_rows(rows: list[_Row], known: Collection[str]) -> int:
+    """How many rows stand above the header, where that is beyond doubt."""
+    widths = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
+    if not rows or (width := max(widths, key=lambda it: (widths[it], it))) < 2:
+        return 0
+    for count, row in enumerate(rows):
+        if len(row.cells) != width or row.filled < max(width - 1, 2):
+            continue
+        above, is_apart = rows[:count], count > 0 and row.start > rows[count - 1].end
+        is_known = sum(cell.strip().lower() in known for cell in row.cells) > 1
+        if not above or any(cell.strip().lower() in known for it in above for cell in it.cells[1:]):
+            return 0
+        are_notes = all(it.filled == 1 or it.cells[0].startswith("#") for it in above)
+        is_header = _reads_like_a_header(rows[count:])
+        has_no_figure = not any(_FIGURE.fullmatch(cell) for cell in row.cells)
+        is_clear = is_known or (is_header and (are_notes or is_apart)) or (has_no_figure and are_notes and is_apart)
+        return count if is_clear else 0
+    return 0
+
+
+def _choose_separator(by_separator: dict[str, list[_Row]], given: str | None, url: str) -> str:
+    widths = {separator: [len(row.cells) for row in rows] or [1] for separator, rows in by_separator.items()}
+
+    def fit(separator: str) -> tuple[bool, int]:
+        first, *rest = widths[separator]
+        return first > 1 and all(width == first for width in rest), first
+
+    chosen = given or max(_SEPARATORS, key=fit)
+    rivals = [
+        it for it in _SEPARATORS if it != chosen and fit(it)[0] and (fit(it) == fit(chosen) or chosen + it == ",;")
+    ]
+    if rivals and not given:
+        raise SourceError(f"The separator of {url} is ambiguous: it could be {chosen!r} or {rivals[0]!r}. Set sep.")
+    if widths[chosen][0] > 1:
+        return chosen
+    for other in _SEPARATORS:
+        if other != chosen and widths[other][0] > 1:
+            raise SourceError(f"{url} is separated by {other!r}, and sep is {chosen!r}. Change sep, or leave it out.")
+        if not given and len(body := widths[other][1:]) > 1 and body[-1] > 1 and body[-1] == body[-2]:
+            raise SourceError(f"The first line of {url} has one field and later ones have more. {_SKIP_REMEDY}")
+    return chosen
+
+
+def _names(header: list[str], url: str) -> list[str]:
+    names = [name.strip() for name in header]
+    while names and not names[-1]:
+        names.pop()
+    if "" in names[1:]:  # A first column with no name is a data frame's index.
+        raise SourceError(
+            f"The header of {url} has a column with no name. Name it, or set skipRows if that line is not the header."
+        )
+    names = [name or f"_c{index}" for index, name in enumerate(names)]
+    if twice := [name for name, count in Counter(map(str.lower, names)).items() if count > 1]:
+        raise SourceError(f"{url} has two columns named '{twice[0]}'. Rename one.")
+    return names

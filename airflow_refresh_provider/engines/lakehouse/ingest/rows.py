@@ -1,0 +1,119 @@
+"""The rows of some files as a view, with the columns that their folders give, their metadata and their rescued data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from airflow_refresh_provider.engines.files.ledger import Types
+from airflow_refresh_provider.engines.files.listing import FileSet
+from airflow_refresh_provider.engines.folders import FileInfo
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name
+from airflow_refresh_provider.engines.lakehouse.ingest.columns import physical
+from airflow_refresh_provider.engines.lakehouse.ingest.parquet_rows import parquet_rows
+from airflow_refresh_provider.engines.lakehouse.ingest.text_rows import FILE, RESCUED, TextRows
+from airflow_refresh_provider.sql.spark import types
+from airflow_refresh_provider.sql.spark.types import Type
+
+METADATA = "_metadata"
+_MOST_WARNINGS = 10
+
+
+class FileRows(NamedTuple):
+    view: str
+    types: Types
+    """Of the files' own columns, to remember. Empty if none is known yet."""
+    rescued: int
+    warnings: list[str]
+
+
+def load_files(duck: Duck, files: FileSet, entries: list[FileInfo], remembered: Types) -> FileRows:
+    options = files.options
+    declared = types.declared_in(options.schema) | types.declared_in(options.hints)
+    by_path = {tuple(part.lower() for part in path): type_ for path, type_ in declared.items()}
+    named = {path[0]: type_ for path, type_ in declared.items() if len(path) == 1}
+    warnings, source = list[str](), None
+    if options.format == "parquet":
+        known = {} if options.schema else dict(remembered)
+        known |= {_spelled(column, known): physical(type_).sql for column, type_ in named.items()}
+        if entries:
+            source = parquet_rows(duck, files, entries, known, {it.lower(): type_ for it, type_ in named.items()})
+        shown = dict(known)
+        rescued = duck.fetch(f"SELECT count({RESCUED}) FROM {source}")[0][0] if source and options.rescued_column else 0
+    else:
+        text = TextRows(
+            duck, files, entries, {it: _recalled(type_) for it, type_ in remembered.items()}, by_path, list(named)
+        )
+        source, rescued, warnings = text.load(), text.rescued, list(text.warnings.values())[:_MOST_WARNINGS]
+        if text.dropped:
+            warnings.append(f"DROPMALFORMED left out {text.dropped:,} rows of {files.name}.")
+        known = {column: _to_remember(type_) for column, type_ in text.types.items()}
+        shown = {column: physical(type_).sql for column, type_ in text.types.items()}
+    values = {column: f"data.c{index}" if source else "NULL" for index, column in enumerate(shown)}
+    about, partitions = _about_files(duck, files, entries)
+    for column, value in partitions.items():
+        if (column := _spelled(column, shown)) in shown:
+            values[column] = f"coalesce({values[column]}, CAST({value} AS {shown[column]}))"
+        elif not options.schema:
+            values[column], known[column], shown[column] = value, "VARCHAR", "VARCHAR"
+    for column, type_ in named.items():  # A hint may name a column that no file has yet, or a folder's.
+        shown[column := _spelled(column, shown)] = physical(type_).sql
+        values.setdefault(column, "NULL")
+    outputs = {column: f"CAST({values[column]} AS {type_})" for column, type_ in shown.items()}
+    if options.rescued_column:
+        own = outputs.pop(_spelled(options.rescued_column, outputs), None)
+        outputs[options.rescued_column] = _rescued(own, options.rescued_column)
+    has_own_metadata = _spelled(METADATA, outputs) in outputs
+    outputs |= {} if has_own_metadata else {METADATA: f"about.{METADATA}"}
+    source = source or f"(SELECT 0 AS {FILE}, '' AS {RESCUED} WHERE false)"
+    listed = ", ".join(f"{value} AS {name(column)}" for column, value in outputs.items())
+    view = duck.view(f"SELECT {listed} FROM {source} AS data LEFT JOIN {about} AS about USING ({FILE})")
+    duck.hidden_columns[view] = set() if has_own_metadata else {METADATA}
+    return FileRows(view, known, rescued, warnings)
+
+
+def _rescued(own: str | None, column: str) -> str:
+    """Files that were exported from such a table have the column already, and what they say in it is kept."""
+    if own is None:
+        return f"data.{RESCUED}"
+    both = f"json_merge_patch(data.{RESCUED}, json_object({literal(column)}, {own}))"
+    return f"CASE WHEN data.{RESCUED} IS NULL THEN CAST({own} AS VARCHAR) ELSE CAST({both} AS VARCHAR) END"
+
+
+def _spelled(column: str, known: Mapping[str, object]) -> str:
+    return column if column in known else next((it for it in known if it.lower() == column.lower()), column)
+
+
+def _to_remember(type_: Type) -> str:
+    """DuckDB's name for it, but with NULL where no value has been seen."""
+    if type_ == types.VOID or (type_.kind == "struct" and not type_.parts):
+        return "NULL"
+    if type_.kind == "struct":
+        return f"STRUCT({', '.join(f'{name(field)} {_to_remember(part)}' for field, part in type_.fields)})"
+    return f"{_to_remember(type_.element)}[]" if type_.kind == "array" else physical(type_).sql
+
+
+def _recalled(text: str) -> Type:
+    """Format 1 kept nested values of several kinds as JSON, and they are text now."""
+    return types.from_duckdb(re.sub(r"\bJSON(?=$|[,)\[])", "VARCHAR", text))
+
+
+def _about_files(duck: Duck, files: FileSet, entries: list[FileInfo]) -> tuple[str, dict[str, str]]:
+    """Each file's metadata, and the columns that folders such as ``day=2027-01-05`` give."""
+    folders = [dict(re.findall(r"(?:^|/)([^/=]+)=([^/]*)(?=/)", entry.path)) for entry in entries]
+    keys = list(dict.fromkeys(key for found in folders for key in found))
+    about = {
+        FILE: pa.array(range(len(entries)), pa.int64()),
+        "path": pa.array(map(files.url, entries), pa.string()),
+        "size": pa.array((entry.size for entry in entries), pa.int64()),
+        "changed": pa.array((entry.changed for entry in entries), pa.float64()),
+        **{f"p{n}": [unquote(found[key]) if key in found else None for found in folders] for n, key in enumerate(keys)},
+    }
+    fields = """file_path := path, file_name := parse_filename(path), file_size := size,
+        file_modification_time := to_timestamp(changed)"""
+    view = duck.view(f"SELECT *, struct_pack({fields}) AS {METADATA} FROM {duck.register(pa.table(about))}")
+    return view, {key: f"nullif(about.p{n}, '__HIVE_DEFAULT_PARTITION__')" for n, key in enumerate(keys)}

@@ -1,0 +1,79 @@
+"""Delta tables and lakehouses that are valid and unusual."""
+
+import json
+from urllib.parse import quote
+
+import pytest
+
+from airflow_refresh_provider.errors import RefreshError
+from tests.support.lake import Lake
+
+STREAM = "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"
+TOTAL = "CREATE MATERIALIZED VIEW v AS SELECT sum(id) AS total FROM t"
+
+
+def actions(lake, name, version):
+    return list(map(json.loads, (lake.path(name) / f"_delta_log/{version:020}.json").read_text().splitlines()))
+
+
+def put_commit(lake, name, version, lines):
+    (log := lake.path(name) / "_delta_log").mkdir(parents=True, exist_ok=True)
+    (log / f"{version:020}.json").write_text("\n".join(map(json.dumps, lines)))
+
+
+@pytest.mark.parametrize("root", ["lake [1]", "100%25", "100% a#b?c"])
+def test_a_lakehouse_in_a_folder_of_any_name(tmp_path, root):
+    lake, read = Lake(tmp_path / root), "CREATE MATERIALIZED VIEW v AS SELECT sum(id) AS total FROM s"
+    (tmp_path / "in").mkdir()
+    for n in (1, 2):
+        (tmp_path / f"in/{n}.csv").write_text(f"id,p\n{n},a b%\n")
+        lake.refresh(f"CREATE STREAMING TABLE s PARTITIONED BY (p) AS FROM STREAM read_files('{tmp_path}/in/*.csv')")
+        outcome = lake.refresh(read)
+    assert (outcome.result, outcome.rows_inserted) == ("incremental", 1)
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(["in", root])
+
+
+def test_a_shallow_clone(lake):
+    lake.write("original", id=[1, 2])
+    lines = actions(lake, "original", 0)
+    for add in (line["add"] for line in lines if "add" in line):
+        add["path"] = f"file:{quote(str(lake.path('original')))}/{add['path']}"
+    put_commit(lake, "t", 0, lines)
+    lake.refresh(STREAM)
+    lake.write("t", id=[3])
+    lake.refresh(STREAM)
+    assert lake.column("s", "id") == [1, 2, 3]
+
+
+def test_the_variant_feature_without_a_variant_column(lake):
+    lake.write("t", id=[1])
+    features = {"readerFeatures": ["variantType"], "writerFeatures": ["variantType"]}
+    put_commit(lake, "t", 1, [{"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}])
+    assert lake.refresh(STREAM).rows_written == 1
+
+
+def test_an_insert_that_moves_an_identity_column_s_mark_is_an_append(lake):
+    lake.write("t", id=[1])
+    lake.refresh(TOTAL)
+    lake.write("t", id=[2])
+    [metadata] = [line for line in actions(lake, "t", 0) if "metaData" in line]
+    schema = json.loads(metadata["metaData"]["schemaString"])
+    schema["fields"][0]["metadata"] = {"delta.identity.highWaterMark": 2}
+    metadata["metaData"]["schemaString"] = json.dumps(schema)
+    put_commit(lake, "t", 1, [*actions(lake, "t", 1), metadata])
+    assert (lake.refresh(TOTAL).result, lake.rows("v")) == ("incremental", [(3,)])
+
+
+def test_a_stream_takes_a_new_column_comment(lake):
+    for n, comment in enumerate(["COMMENT 'old'", "COMMENT 'new'", ""]):
+        lake.write("t", id=[n])
+        outcome = lake.refresh(f"CREATE STREAMING TABLE s (id BIGINT {comment}) AS SELECT * FROM STREAM t")
+        assert (outcome.rows_written, outcome.warnings) == (1, [])
+        assert lake.table("s").schema().fields[0].metadata["comment"] == comment[9:-1]
+
+
+@pytest.mark.parametrize(("value", "cause"), [("", "has an empty string"), (b"\xff", "can't partition by 'p'")])
+def test_a_partition_value_that_would_not_come_back_is_refused(lake, value, cause):
+    lake.write("t", id=[1], p=[value])
+    with pytest.raises(RefreshError, match=cause):
+        lake.refresh("CREATE MATERIALIZED VIEW v PARTITIONED BY (p) AS SELECT * FROM t")
