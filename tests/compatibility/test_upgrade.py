@@ -3,7 +3,10 @@
 import shutil
 import subprocess
 from contextlib import closing
+from datetime import datetime, timezone
+from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 from airflow_refresh_provider.engines.postgres.database import Database
@@ -132,3 +135,53 @@ def test_a_log_of_a_later_format_is_refused(pg):
     pg.sql("COMMENT ON TABLE airflow_refresh.tracked IS 'format 99'")
     with pytest.raises(RefreshError, match=r"trigger log .* has format 99.*Upgrade"):
         pg.refresh(CHAIN[0])
+
+
+@pytest.mark.parametrize(
+    ("query", "result", "rows"),
+    [
+        ("SELECT id, hour(from_utc_timestamp(at, 'Asia/Tokyo')) AS h FROM t", "recomputed", [(1, 21)]),
+        ("SELECT count(*) FROM t", "recomputed", [(1,)]),
+        ("SELECT upper(name) AS name, round(avg(id), 2) AS mean FROM t GROUP BY 1", "no_change", [("A", 1)]),
+    ],
+)
+def test_an_upgrade_recomputes_just_the_views_that_it_corrects(release, lake, query, result, rows):
+    lake.write("t", id=[1], name=["a"], at=[datetime(2027, 1, 1, 12, tzinfo=timezone.utc)])
+    release.refresh(lake, sql := f"CREATE MATERIALIZED VIEW v AS {query}")
+    outcome = lake.refresh(sql)
+    assert (outcome.result, outcome.method == "none", lake.rows("v")) == (result, result == "no_change", rows)
+    lake.write("t", id=[1], name=["a"], at=[datetime(2027, 1, 1, 12, tzinfo=timezone.utc)])
+    assert lake.refresh(sql).method == "incremental"
+
+
+def test_a_released_stream_keeps_its_columns_names_and_its_doubles(release, lake):
+    sql = "CREATE STREAMING TABLE s AS SELECT cast(id AS INT), price / 3 AS third FROM STREAM t"
+    lake.write("t", id=[1], price=pa.array([Decimal(3)], pa.decimal128(20, 2)))
+    release.refresh(lake, sql)
+    before = lake.arrow("s").schema
+    for n in (2, 3):
+        lake.write("t", id=[n], price=pa.array([Decimal(10**15)], pa.decimal128(20, 2)))
+        lake.refresh(sql)
+    assert (lake.arrow("s").schema, lake.rows("s")) == (before, [(1, 1), (2, 10**15 / 3), (3, 10**15 / 3)])
+
+
+def test_a_released_stream_of_nested_json_goes_on(release, lake, tmp_path):
+    sql = f"CREATE STREAMING TABLE s AS SELECT * FROM STREAM read_files('{tmp_path}/*.json')"
+    content = '{"id": 1, "none": null, "u": {"none": null, "list": [1.5]}}\n{"id": 2, "u": {"none": null, "list": []}}'
+    (tmp_path / "1.json").write_text(content)
+    assert release.refresh(lake, sql) == "appended"
+    before = lake.rows("s")
+    (tmp_path / "2.json").write_text(content)
+    lake.refresh(sql)
+    assert lake.rows("s") == sorted(before * 2, key=repr)
+
+
+@pytest.mark.parametrize(
+    "query", ["strftime(DATE'2027-01-02', '%j') AS x FROM t", "DISTINCT ON (id) '002' AS x FROM t"]
+)
+def test_what_ran_and_is_not_checked_against_spark_runs_with_a_warning(release, lake, query):
+    lake.write("t", id=[1])
+    assert release.refresh(lake, f"CREATE MATERIALIZED VIEW old AS SELECT {query}") == "recomputed"
+    [warning] = lake.refresh(f"CREATE MATERIALIZED VIEW new AS SELECT {query}").warnings
+    assert "isn't checked against Spark" in warning
+    assert lake.rows("new") == lake.rows("old") == [("002",)]

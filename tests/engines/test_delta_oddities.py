@@ -1,10 +1,13 @@
 """Delta tables and lakehouses that are valid and unusual."""
 
 import json
+from datetime import date
 from urllib.parse import quote
 
+import pyarrow.compute as pc
 import pytest
 
+from airflow_refresh_provider.engines.lakehouse import data_files
 from airflow_refresh_provider.errors import RefreshError
 from tests.support.lake import Lake
 
@@ -21,7 +24,7 @@ def put_commit(lake, name, version, lines):
     (log / f"{version:020}.json").write_text("\n".join(map(json.dumps, lines)))
 
 
-@pytest.mark.parametrize("root", ["lake [1]", "100%25", "100% a#b?c"])
+@pytest.mark.parametrize("root", ["a lake {é}", "100% a#b?c*"])
 def test_a_lakehouse_in_a_folder_of_any_name(tmp_path, root):
     lake, read = Lake(tmp_path / root), "CREATE MATERIALIZED VIEW v AS SELECT sum(id) AS total FROM s"
     (tmp_path / "in").mkdir()
@@ -31,6 +34,12 @@ def test_a_lakehouse_in_a_folder_of_any_name(tmp_path, root):
         outcome = lake.refresh(read)
     assert (outcome.result, outcome.rows_inserted) == ("incremental", 1)
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(["in", root])
+
+
+@pytest.mark.parametrize("root", ["lake [1]", "100%25"])
+def test_a_folder_that_delta_lake_cannot_open_is_refused_by_name(tmp_path, root):
+    with pytest.raises(RefreshError, match=r"can't open a folder with '(\[|%25)' in its path"):
+        Lake(tmp_path / root).refresh("CREATE MATERIALIZED VIEW v AS SELECT 1 AS id")
 
 
 def test_a_shallow_clone(lake):
@@ -77,3 +86,44 @@ def test_a_partition_value_that_would_not_come_back_is_refused(lake, value, caus
     lake.write("t", id=[1], p=[value])
     with pytest.raises(RefreshError, match=cause):
         lake.refresh("CREATE MATERIALIZED VIEW v PARTITIONED BY (p) AS SELECT * FROM t")
+
+
+KINDS = """SELECT id, tinyint(id) AS tiny, id / 4.0 AS price, CAST(id AS DECIMAL(38, 18)) AS long, float(id) AS ratio,
+    date_add('2027-01-01', id) AS day, timestamp_micros(id * 1001) AS moment, nullif(string(id), '1') AS `a note`,
+    binary('x') AS bytes, array(struct(id)) AS items, map('k', id > 1) AS flags{} FROM {}"""
+
+
+def test_a_large_result_s_own_files_make_the_same_table_as_deltalake_s(tmp_path, monkeypatch):
+    results = []
+    for is_large in (False, True):
+        monkeypatch.setattr(data_files, "is_large", lambda *_, is_large=is_large: is_large)
+        lake, steps = Lake(tmp_path / str(is_large)), []
+        for n, more in enumerate(
+            ["", "", ", 1 AS more", ", 1.5D AS more, TIMESTAMP_NTZ'2027-01-01' AS local", ", 2 AS more"]
+        ):
+            lake.write("t", id=[2 * n, 2 * n + 1])
+            for name, sql in {
+                "s": f"CREATE STREAMING TABLE s COMMENT 'c' AS {KINDS.format(more, 'STREAM t')}",
+                "v": f"CREATE MATERIALIZED VIEW v REFRESH POLICY FULL AS {KINDS.format(more, 't')}",
+                "below": "CREATE STREAMING TABLE below AS SELECT * FROM STREAM s",
+            }.items():
+                outcome, table = lake.refresh(sql), lake.table(name)
+                steps.append(
+                    (
+                        outcome.report(),
+                        outcome.warnings,
+                        table.schema().to_json(),
+                        table.metadata().description,
+                        lake.rows(name),
+                    )
+                )
+                assert lake.refresh(sql).result == "no_change"
+        results.append(steps)
+    assert results[0] == results[1]
+    assert not any(path.endswith("c000.snappy.parquet") for path in lake.table("below").file_uris())
+    later = (
+        lake.table("below")
+        .to_pyarrow_dataset()
+        .to_table(filter=(pc.field("id") > 6) & (pc.field("day") < date(2027, 1, 10)))
+    )
+    assert sorted(later.column("id").to_pylist()) == [7, 8]

@@ -5,13 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
 from airflow_refresh_provider.engines.lakehouse.duck import DIALECT, Duck
 from airflow_refresh_provider.engines.protocols import KnownColumns
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite
 from airflow_refresh_provider.sql.spark import released
 from airflow_refresh_provider.sql.spark.translator import Translator
 from airflow_refresh_provider.sql.spark.values import PYTHON_FUNCTIONS, PYTHON_NAME
+
+_PICKING = (
+    *(exp.Select, exp.From, exp.Table, exp.TableAlias, exp.Alias, exp.Column, exp.Identifier),
+    *(exp.Literal, exp.Anonymous, exp.Cast, exp.DataType),
+)
 
 
 @dataclass
@@ -52,4 +61,17 @@ class DuckCompute:
         return list(zip(*(column.to_pylist() for column in self._duck.arrow(sql).columns), strict=True))
 
     def stage(self, sql: str) -> str:
-        return self._duck.table(sql)
+        return self._duck.view(sql) if self._only_picks_from_files(sql) else self._duck.table(sql)
+
+    def _only_picks_from_files(self, sql: str) -> bool:
+        """Files are on disk in their types already, and a copy of their columns would only cost time."""
+        if not any(view in sql for view in self._duck.hidden_columns):
+            return False
+        try:
+            nodes = list(parse_to_rewrite(sql, DIALECT).walk())
+        except SqlglotError:
+            return False
+        tables = [node.name for node in nodes if isinstance(node, exp.Table)]
+        calls = {node.name.lower() for node in nodes if isinstance(node, exp.Anonymous)}
+        is_plain = all(isinstance(node, _PICKING) for node in nodes) and calls <= {"struct_extract", "now"}
+        return is_plain and len(tables) == 1 and tables[0] in self._duck.hidden_columns

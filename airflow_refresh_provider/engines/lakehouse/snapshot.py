@@ -22,6 +22,7 @@ from airflow_refresh_provider.model.source import Source
 _PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _SCANNED_FEATURES = {"deletionVectors", "columnMapping"}
 _VARIANT_FEATURES = {"variantType", "variantType-preview", "variantShredding", "variantShredding-preview"}
+_ODD_IN_PATHS = re.compile(r"[\[\]^|\\]|%[0-9a-fA-F]{2}")
 _PATH = "_refresh_path"
 
 
@@ -43,6 +44,11 @@ class Snapshot:
     def __init__(self, source: Source, environment: Environment) -> None:
         self.log = DeltaLog(source, environment)
         self._options = storage_options(self.log, environment)
+        if self._options is None and (odd := _ODD_IN_PATHS.search(os.path.realpath(self.log.location))):
+            raise SourceError(
+                f"Delta Lake can't open a folder with '{odd[0]}' in its path, as {self.log.location} has. Rename it, or "
+                "set [refresh] lakehouse to another."
+            )
         try:
             self.table = DeltaTable(self.log.folder.location, storage_options=self._options)
         except TableNotFoundError:

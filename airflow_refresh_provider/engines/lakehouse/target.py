@@ -10,16 +10,18 @@ import json
 import random
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Transaction, write_deltalake
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction, write_deltalake
 from deltalake.exceptions import DeltaError
+from deltalake.transaction import AddAction, create_table_with_add_actions
 
-from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, WIDENED, Commit, DeltaLog
+from airflow_refresh_provider.engines.lakehouse.data_files import FILE_BYTES, write_files
+from airflow_refresh_provider.engines.lakehouse.duck import Duck
+from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, Commit, DeltaLog
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, storage_options
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError, SourceMissing
@@ -28,7 +30,15 @@ from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.stored import Stored
 
 APP_ID = "airflow-refresh"
-_FILE_BYTES = 64 * 1024 * 1024
+_PLAIN_FEATURES = {"timestampNtz", "invariants", "appendOnly"}
+
+
+class NewRows(NamedTuple):
+    sql: str
+    """Empty for none, in the columns that the table has."""
+    mode: Literal["append", "overwrite"]
+    partition_by: list[str]
+    is_large: bool = False
 
 
 class Record(Stored):
@@ -110,59 +120,88 @@ class DeltaTarget(StoredTarget):
         self.log.folder.write(f"{SIDE_FOLDER}/{self.attachments[purpose]}", data)
 
     def commit(
-        self,
-        rows: pa.RecordBatchReader,
-        mode: Literal["append", "overwrite"],
-        total_rows: int,
-        checkpoint: str,
-        partition_by: list[str],
-        cancellation: Cancellation,
-        marks: dict[str, str] | None = None,
+        self, duck: Duck, rows: NewRows, total_rows: int, checkpoint: str, marks: dict[str, str] | None = None
     ) -> DeltaTable:
-        table = self.snapshot.table if self.snapshot else None
-        version = table.version() + 1 if table else 0
+        version = self.snapshot.table.version() + 1 if self.snapshot else 0
         record = Record(version, total_rows, json.loads(checkpoint), self.attachments)
         self.log.folder.write(f"{SIDE_FOLDER}/{self._id}.json", record.to_json().encode())
-
-        def batches() -> Iterator[pa.RecordBatch]:
-            for batch in rows:
-                cancellation.check()
-                yield batch
-            cancellation.check()
-
-        schema = self._with_comments(rows.schema, keeps_stored=mode == "append")
-        write: Callable[..., None] = write_deltalake  # Its overloads want the mode as a constant.
+        settings = {
+            # With no retries, any commit since we read the checkpoint makes this one fail.
+            "commit_properties": CommitProperties(
+                custom_metadata=marks, max_commit_retries=0, app_transactions=[Transaction(APP_ID, self._id)]
+            ),
+            "post_commithook_properties": PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False),
+        }
         try:
-            write(
-                table or self.log.folder.location,
-                pa.RecordBatchReader.from_batches(schema, (batch.cast(schema) for batch in batches())),
-                mode=mode if table else "error",
-                schema_mode=self._schema_mode(mode, schema),
-                partition_by=partition_by,
-                description=self._pipeline.comment,
-                storage_options=self._options,
-                target_file_size=_FILE_BYTES,
-                # With no retries, any commit since we read the checkpoint makes this one fail.
-                commit_properties=CommitProperties(
-                    app_transactions=[Transaction(APP_ID, self._id)], max_commit_retries=0, custom_metadata=marks
-                ),
-                post_commithook_properties=PostCommitHookProperties(
-                    create_checkpoint=False, cleanup_expired_logs=False
-                ),
-            )
+            if rows.sql and rows.is_large and self._takes_files(rows, schema := self._schema_of(duck, rows)):
+                self._commit_files(list(write_files(duck, rows.sql, self.log.folder)), rows.mode, schema, settings)
+            else:
+                self._write(duck, rows, settings)
         except (DeltaError, ValueError, OSError) as error:
             raise self._explain(error, version) from None
-        return table or DeltaTable(self.log.folder.location, storage_options=self._options)
+        return (
+            self.snapshot.table
+            if self.snapshot
+            else DeltaTable(self.log.folder.location, storage_options=self._options)
+        )
 
-    def rewrite(self, rows: pa.RecordBatchReader, cancellation: Cancellation) -> DeltaTarget:
-        """Commit the same rows in wider types, and give the target as it is then."""
-        if self.snapshot and self.record:
-            checkpoint, partitions = json.dumps(self.record.checkpoint), self.snapshot.metadata.partition_columns
-            self.commit(rows, "overwrite", self.count_rows(), checkpoint, partitions, cancellation, {WIDENED: "true"})
+    def prepare(self, duck: Duck, rows: NewRows, marks: dict[str, str] | None = None) -> DeltaTarget:
+        """Commit a change of columns with the checkpoint that there is, and give the target as it is then."""
+        self.commit(duck, rows, self.count_rows(), json.dumps(self.record.checkpoint if self.record else {}), marks)
         after = DeltaTarget(self._pipeline, self._environment)
         if after.last_id != self._id or after.describe().edited:
             raise Conflict(f"Another writer committed to {self._pipeline.name} first.")
         return after
+
+    def _write(self, duck: Duck, rows: NewRows, settings: dict[str, Any]) -> None:
+        given = (
+            duck.batches(rows.sql) if rows.sql or not self.snapshot else self.snapshot.schema.empty_table().to_reader()
+        )
+        schema = self._with_comments(given.schema, keeps_stored=rows.mode == "append")
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in given:
+                duck.cancellation.check()
+                yield batch.cast(schema)
+            duck.cancellation.check()
+
+        write: Callable[..., None] = write_deltalake  # Its overloads want the mode as a constant.
+        write(
+            self.snapshot.table if self.snapshot else self.log.folder.location,
+            pa.RecordBatchReader.from_batches(schema, batches()),
+            mode=rows.mode if self.snapshot else "error",
+            schema_mode=self._schema_mode(rows.mode, schema),
+            partition_by=rows.partition_by,
+            description=self._pipeline.comment,
+            storage_options=self._options,
+            target_file_size=FILE_BYTES,
+            **settings,
+        )
+
+    def _schema_of(self, duck: Duck, rows: NewRows) -> pa.Schema:
+        return self._with_comments(duck.arrow(f"FROM ({rows.sql}) LIMIT 0").schema, keeps_stored=rows.mode == "append")
+
+    def _takes_files(self, rows: NewRows, schema: pa.Schema) -> bool:
+        """Only deltalake's writer lays out partitions, checks constraints, and adds the features that a type needs."""
+        if self.snapshot is None:
+            return not rows.partition_by
+        protocol, stored = self.snapshot.table.protocol(), self.snapshot.table.schema().to_json()
+        features = set(protocol.writer_features or ())
+        is_plain = protocol.min_writer_version <= 2 or (
+            protocol.min_writer_version == 7 and features <= _PLAIN_FEATURES
+        )
+        has_rules = '"nullable":false' in stored or "delta.invariants" in stored
+        lacks_a_feature = "timestamp_ntz" in Schema.from_arrow(schema).to_json() and "timestampNtz" not in features
+        is_partitioned = rows.partition_by or self.snapshot.metadata.partition_columns
+        return is_plain and not (has_rules or lacks_a_feature or is_partitioned)
+
+    def _commit_files(self, files: list[AddAction], mode: str, schema: pa.Schema, settings: dict[str, Any]) -> None:
+        if self.snapshot is None:
+            settings = {**settings, "description": self._pipeline.comment, "storage_options": self._options}
+            create_table_with_add_actions(self.log.folder.location, Schema.from_arrow(schema), files, **settings)
+        else:
+            self.snapshot.table.create_write_transaction([*files], mode, schema, **settings)
+            self.snapshot.table.update_incremental()
 
     def _schema_mode(self, mode: str, schema: pa.Schema) -> str | None:
         if self.snapshot is None:

@@ -30,7 +30,9 @@ def describe_table(table: DeltaTable, pipeline: Pipeline) -> None:
     declared = {column.name: column.comment or "" for column in pipeline.columns}
     for field in table.schema().fields if declared else ():
         if field.metadata.get("comment", "") != declared.get(field.name, field.metadata.get("comment", "")):
-            table.alter.set_column_metadata(field.name, {"comment": declared[field.name]}, None, _NO_HOOKS)
+            table.alter.set_column_metadata(
+                field.name, {"comment": declared[field.name]}, post_commithook_properties=_NO_HOOKS
+            )
     properties = {
         key: value
         for key, value in pipeline.properties.items()

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
-from airflow_refresh_provider.engines.lakehouse import upkeep
+from airflow_refresh_provider.engines.lakehouse import data_files, upkeep
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
+from airflow_refresh_provider.engines.lakehouse.log import WIDENED
 from airflow_refresh_provider.engines.lakehouse.storable import partition_columns, stored_type
-from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
+from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget, NewRows
 from airflow_refresh_provider.engines.lakehouse.widening import can_widen, widened
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Replace, Target, Write
 from airflow_refresh_provider.errors import InvalidValue, QueryError
@@ -41,49 +42,52 @@ class DeltaWriter:
         snapshot = self.target.snapshot
         return snapshot is not None and can_widen(self.duck, self.pipeline, snapshot.all_rows(self.duck), stored, wider)
 
-    def _widen(self, wider: Sequence[Field]) -> None:
-        """In a commit of its own, with the checkpoint that the table has, so that streams downstream can pass it by."""
-        if (snapshot := self.target.snapshot) is None or self.target.record is None:
+    def _prepare_columns(self, write: Append, *, is_large: bool) -> None:
+        """In a commit of its own, which changes no value, so that streams downstream can pass it by."""
+        if (snapshot := self.target.snapshot) is None:
             return
-        stored = {field.name: field for field in self._stored_fields()}
-        changes = ", ".join(f"{widened(stored[field.name], field)} AS {name(field.name)}" for field in wider)
-        rows = self.duck.batches(
-            f"SELECT * REPLACE ({changes}) FROM {self.duck.table(f'FROM {snapshot.all_rows(self.duck)}')}"
-        )
-        self.target = self.target.rewrite(rows, self.duck.cancellation)
-        self.warnings += [
-            f"The column '{it.name}' has widened from {stored[it.name].type} to {it.type}." for it in wider
-        ]
+        duck, partitions = self.duck, snapshot.metadata.partition_columns
+        if write.widened:
+            stored = {field.name: field for field in self._stored_fields()}
+            changes = ", ".join(f"{widened(stored[it.name], it)} AS {name(it.name)}" for it in write.widened)
+            sql = f"FROM {duck.table(f'SELECT * REPLACE ({changes}) FROM {snapshot.all_rows(duck)}')}"
+            rows = NewRows(sql, "overwrite", partitions, data_files.is_large(duck, sql, self.target.count_rows()))
+            self.target = self.target.prepare(duck, rows, {WIDENED: "true"})
+            self.warnings += [
+                f"The column '{it.name}' has widened from {stored[it.name].type} to {it.type}." for it in write.widened
+            ]
+        if is_large and len(duck.fields(write.sql)) > len(snapshot.schema):  # Adding files adds no columns.
+            self.target = self.target.prepare(duck, NewRows(f"FROM ({write.sql}) LIMIT 0", "append", partitions))
 
     @cached_property
     def _found(self) -> Target:
         return self.target.describe()
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
-        if isinstance(write, Append) and write.widened:
-            self._widen(write.widened)
-        target, counts = self.target, None
+        counts, is_large, is_edited = None, False, self._found.edited
         if write:
             write = write._replace(sql=self._storable(write.sql))
             self._check_partitions(write.sql)
-            counts = self._count(write)
+            counts, is_large = self._count(write), data_files.is_large(self.duck, write.sql, write.rows)
+        if isinstance(write, Append):
+            self._prepare_columns(write, is_large=is_large)
+        target = self.target
         if isinstance(write, Replace):
             self._keep_state(write.state)
         text = checkpoint(counts)
         self._keep_ledgers(text)
-        rows_before = target.record.rows if target.record and not self._found.edited else target.count_rows()
+        rows_before = target.record.rows if target.record and not is_edited else target.count_rows()
         appends = not (counts and isinstance(write, Replace))
         if write and counts:
-            partitions, total = self._partition_columns(write.sql), write.rows + (rows_before if appends else 0)
-            rows = self.duck.batches(write.sql)
+            total = write.rows + (rows_before if appends else 0)
+            rows = NewRows(
+                write.sql, "append" if appends else "overwrite", self._partition_columns(write.sql), is_large
+            )
         elif target.snapshot:  # An empty append commits the checkpoint alone.
-            partitions, total = target.snapshot.metadata.partition_columns, rows_before
-            rows = pa.RecordBatchReader.from_batches(target.snapshot.schema, [])
+            total, rows = rows_before, NewRows("", "append", target.snapshot.metadata.partition_columns)
         else:
             raise QueryError(f"Nothing was written to {self.pipeline.name}, so it can't take a checkpoint.")
-        table = target.commit(
-            rows, "append" if appends else "overwrite", total, text, partitions, self.duck.cancellation
-        )
+        table = target.commit(self.duck, rows, total, text)
         try:
             upkeep.describe_table(table, self.pipeline)
             upkeep.keep_up(table, target, self.retention, appended=appends)

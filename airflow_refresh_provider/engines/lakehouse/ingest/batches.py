@@ -18,7 +18,7 @@ from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.errors import SourceError
 
-BATCH_CHARACTERS = 4 * 2**20
+BATCH_CHARACTERS = 16 * 2**20
 LONGEST_RECORD = 64 * 2**20
 RESCUE_REMEDY = "Or set mode => 'PERMISSIVE' to keep what doesn't fit in _rescued_data."
 
@@ -35,7 +35,7 @@ class BadFile(SourceError):
 class Batch:
     """Some records, before they have types."""
 
-    files: list[int] = field(default_factory=list)
+    files: Any = field(default_factory=list)
     """Each record's file, by its place among the entries."""
     lines: list[int] = field(default_factory=list)
     """Empty where they aren't counted."""

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
@@ -29,6 +30,7 @@ from airflow_refresh_provider.engines.lakehouse.ingest.csv_layout import SAMPLE_
 from airflow_refresh_provider.errors import SourceError
 
 _WORTH_ARROW = 2**16
+_ARROW_BLOCK = 2**21
 
 
 class CsvFiles:
@@ -67,9 +69,10 @@ class CsvFiles:
             if len(block) > _WORTH_ARROW and (table := self._regular_table(block, layout)):
                 yield from self._flush()
                 yield Batch(
-                    [index] * table.num_rows, texts=dict(zip(layout.columns, map(_whole, table.columns), strict=True))
+                    np.full(table.num_rows, index, np.int32),
+                    texts=dict(zip(layout.columns, (it.combine_chunks() for it in table.columns), strict=True)),
                 )
-                line += block.count("\n")
+                line += block.count("\n") if self._options.quote in block else table.num_rows
             else:
                 line = yield from self._records(index, _Lines(io.StringIO(block, newline=""), text, line), layout)
             block = ""
@@ -77,7 +80,7 @@ class CsvFiles:
     def _up_to_a_record_s_end(self, block: str, text: TextIO) -> str:
         """If its quotes are regular."""
         pieces, quote = [block, text.readline()], self._options.quote
-        is_open = bool(quote) and sum(piece.count(quote) for piece in pieces) % 2 == 1
+        is_open = bool(quote) and sum(piece.count(quote) for piece in pieces if quote in piece) % 2 == 1
         while is_open and len(pieces) < 1000 and pieces[-1]:
             pieces.append(text.readline())
             is_open ^= pieces[-1].count(quote) % 2 == 1
@@ -100,9 +103,12 @@ class CsvFiles:
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(data),
-                arrow_csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+                arrow_csv.ReadOptions(column_names=names, block_size=_ARROW_BLOCK),
                 arrow_csv.ParseOptions(
-                    delimiter=separator, quote_char=options.quote or False, newlines_in_values=has_quotes
+                    delimiter=separator,
+                    quote_char=options.quote or False,
+                    newlines_in_values=has_quotes,
+                    ignore_empty_lines=False,
                 ),
                 arrow_csv.ConvertOptions(
                     check_utf8=False,
@@ -210,20 +216,11 @@ class _Lines:
         return line
 
 
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
 def _has_odd_rows(table: pa.Table, layout: Layout) -> bool:
     """Whether a row is blank or repeats the header. The first column rules that out for nearly all."""
-    for cells in ([""] * table.num_columns, layout.header or []):
-        suspects = table
-        for index, cell in enumerate(cells[: table.num_columns]):
-            matches = pc.equal(pc.utf8_trim_whitespace(suspects.column(index)), cell.strip()).fill_null(not cell)
-            if not pc.any(matches).as_py():
-                break
-            suspects = suspects.filter(matches)
-        else:
-            if cells:
-                return True
-    return False
+    for index in range(table.num_columns):
+        odd = pa.array([None, "", *(cell.strip() for cell in (layout.header or [])[index : index + 1])], pa.string())
+        if not pc.any(matches := pc.is_in(pc.ascii_trim_whitespace(table.column(index)), odd)).as_py():
+            return False
+        table = table.filter(matches)
+    return True

@@ -11,7 +11,7 @@ from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.folders import FileInfo, on_disk
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name, parquet_scan
 from airflow_refresh_provider.engines.lakehouse.ingest.batches import RESCUE_REMEDY, BadFile
-from airflow_refresh_provider.engines.lakehouse.ingest.text_rows import FILE, RESCUED
+from airflow_refresh_provider.engines.lakehouse.ingest.text_rows import RESCUED
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.spark.types import Type
@@ -20,7 +20,12 @@ _PATH = "_refresh_path"
 
 
 def parquet_rows(
-    duck: Duck, files: FileSet, entries: list[FileInfo], types: dict[str, str], declared: Mapping[str, Type]
+    duck: Duck,
+    files: FileSet,
+    entries: list[FileInfo],
+    about: pa.Table,
+    types: dict[str, str],
+    declared: Mapping[str, Type],
 ) -> str:
     """A view like that of ``TextRows.load``. ``types`` gains what the files bring, unless there is a schema."""
     paths = [_local_copy(duck, files, entry) for entry in entries]
@@ -30,9 +35,9 @@ def parquet_rows(
     if files.options.schema is None:
         types |= {spellings.get(key, it.name): it.type for key, it in given.items() if key not in declared}
     numbers = duck.register(
-        pa.table({"path": paths, FILE: range(len(paths)), "url": [files.url(it) for it in entries]})
+        about.append_column("copy", pa.array(paths)).append_column("number", pa.arange(0, len(paths)))
     )
-    source = f"{scan} AS data JOIN {numbers} AS files ON files.path = data.{_PATH}"
+    source = f"{scan} AS data JOIN {numbers} AS files ON files.copy = data.{_PATH}"
     outputs, misfits = [], {}
     for index, (column, type_) in enumerate(types.items()):
         field = given.pop(column.lower(), None)
@@ -47,7 +52,7 @@ def parquet_rows(
         misfits |= {field: f"data.{name(field.name)} IS NOT NULL" for field in given.values()}
     else:
         for field, unfit in misfits.items():
-            query = f"SELECT files.{FILE}, CAST(data.{name(field.name)} AS VARCHAR) FROM {source} WHERE {unfit} LIMIT 1"
+            query = f"SELECT files.number, CAST(data.{name(field.name)} AS VARCHAR) FROM {source} WHERE {unfit} LIMIT 1"
             for index, found in duck.fetch(query):
                 type_ = str(declared[field.name.lower()]).upper()
                 what = f"has '{found[:80]}' in the column '{field.name}', which is {type_}"
@@ -58,9 +63,7 @@ def parquet_rows(
     )
     any_unfit = " OR ".join(f"({unfit})" for unfit in misfits.values()) or "FALSE"
     rescued = f"CASE WHEN {any_unfit} THEN json_merge_patch('{{}}', json_object({pairs}'_file_path', files.url)) END"
-    return duck.view(
-        f"SELECT {', '.join(outputs)}, files.{FILE}, CAST({rescued} AS VARCHAR) AS {RESCUED} FROM {source}"
-    )
+    return duck.view(f"SELECT {', '.join(outputs)}, files.*, CAST({rescued} AS VARCHAR) AS {RESCUED} FROM {source}")
 
 
 def _fields(duck: Duck, files: FileSet, entries: list[FileInfo], paths: list[str]) -> list[Field]:

@@ -15,11 +15,13 @@ from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name
 from airflow_refresh_provider.engines.lakehouse.ingest.columns import physical
 from airflow_refresh_provider.engines.lakehouse.ingest.parquet_rows import parquet_rows
-from airflow_refresh_provider.engines.lakehouse.ingest.text_rows import FILE, RESCUED, TextRows
+from airflow_refresh_provider.engines.lakehouse.ingest.text_rows import RESCUED, TextRows
 from airflow_refresh_provider.sql.spark import types
 from airflow_refresh_provider.sql.spark.types import Type
 
 METADATA = "_metadata"
+_METADATA_VALUE = """struct_pack(file_path := data.url, file_name := parse_filename(data.url), file_size := data.size,
+    file_modification_time := to_timestamp(data.changed))"""
 _MOST_WARNINGS = 10
 
 
@@ -36,25 +38,27 @@ def load_files(duck: Duck, files: FileSet, entries: list[FileInfo], remembered: 
     declared = types.declared_in(options.schema) | types.declared_in(options.hints)
     by_path = {tuple(part.lower() for part in path): type_ for path, type_ in declared.items()}
     named = {path[0]: type_ for path, type_ in declared.items() if len(path) == 1}
+    about, partitions = _about_files(files, entries)
     warnings, source = list[str](), None
     if options.format == "parquet":
         known = {} if options.schema else dict(remembered)
         known |= {_spelled(column, known): physical(type_).sql for column, type_ in named.items()}
         if entries:
-            source = parquet_rows(duck, files, entries, known, {it.lower(): type_ for it, type_ in named.items()})
+            source = parquet_rows(
+                duck, files, entries, about, known, {it.lower(): type_ for it, type_ in named.items()}
+            )
         shown = dict(known)
         rescued = duck.fetch(f"SELECT count({RESCUED}) FROM {source}")[0][0] if source and options.rescued_column else 0
     else:
         text = TextRows(
             duck, files, entries, {it: _recalled(type_) for it, type_ in remembered.items()}, by_path, list(named)
         )
-        source, rescued, warnings = text.load(), text.rescued, list(text.warnings.values())[:_MOST_WARNINGS]
+        source, rescued, warnings = text.load(about), text.rescued, list(text.warnings.values())[:_MOST_WARNINGS]
         if text.dropped:
             warnings.append(f"DROPMALFORMED left out {text.dropped:,} rows of {files.name}.")
         known = {column: _to_remember(type_) for column, type_ in text.types.items()}
         shown = {column: physical(type_).sql for column, type_ in text.types.items()}
     values = {column: f"data.c{index}" if source else "NULL" for index, column in enumerate(shown)}
-    about, partitions = _about_files(duck, files, entries)
     for column, value in partitions.items():
         if (column := _spelled(column, shown)) in shown:
             values[column] = f"coalesce({values[column]}, CAST({value} AS {shown[column]}))"
@@ -68,10 +72,10 @@ def load_files(duck: Duck, files: FileSet, entries: list[FileInfo], remembered: 
         own = outputs.pop(_spelled(options.rescued_column, outputs), None)
         outputs[options.rescued_column] = _rescued(own, options.rescued_column)
     has_own_metadata = _spelled(METADATA, outputs) in outputs
-    outputs |= {} if has_own_metadata else {METADATA: f"about.{METADATA}"}
-    source = source or f"(SELECT 0 AS {FILE}, '' AS {RESCUED} WHERE false)"
+    outputs |= {} if has_own_metadata else {METADATA: _METADATA_VALUE}
+    source = source or f"(SELECT *, '' AS {RESCUED} FROM {duck.register(about)} LIMIT 0)"
     listed = ", ".join(f"{value} AS {name(column)}" for column, value in outputs.items())
-    view = duck.view(f"SELECT {listed} FROM {source} AS data LEFT JOIN {about} AS about USING ({FILE})")
+    view = duck.view(f"SELECT {listed} FROM {source} AS data")
     duck.hidden_columns[view] = set() if has_own_metadata else {METADATA}
     return FileRows(view, known, rescued, warnings)
 
@@ -102,18 +106,14 @@ def _recalled(text: str) -> Type:
     return types.from_duckdb(re.sub(r"\bJSON(?=$|[,)\[])", "VARCHAR", text))
 
 
-def _about_files(duck: Duck, files: FileSet, entries: list[FileInfo]) -> tuple[str, dict[str, str]]:
+def _about_files(files: FileSet, entries: list[FileInfo]) -> tuple[pa.Table, dict[str, str]]:
     """Each file's metadata, and the columns that folders such as ``day=2027-01-05`` give."""
     folders = [dict(re.findall(r"(?:^|/)([^/=]+)=([^/]*)(?=/)", entry.path)) for entry in entries]
     keys = list(dict.fromkeys(key for found in folders for key in found))
     about = {
-        FILE: pa.array(range(len(entries)), pa.int64()),
-        "path": pa.array(map(files.url, entries), pa.string()),
+        "url": pa.array(map(files.url, entries), pa.string()),
         "size": pa.array((entry.size for entry in entries), pa.int64()),
         "changed": pa.array((entry.changed for entry in entries), pa.float64()),
         **{f"p{n}": [unquote(found[key]) if key in found else None for found in folders] for n, key in enumerate(keys)},
     }
-    fields = """file_path := path, file_name := parse_filename(path), file_size := size,
-        file_modification_time := to_timestamp(changed)"""
-    view = duck.view(f"SELECT *, struct_pack({fields}) AS {METADATA} FROM {duck.register(pa.table(about))}")
-    return view, {key: f"nullif(about.p{n}, '__HIVE_DEFAULT_PARTITION__')" for n, key in enumerate(keys)}
+    return pa.table(about), {key: f"nullif(data.p{n}, '__HIVE_DEFAULT_PARTITION__')" for n, key in enumerate(keys)}

@@ -30,7 +30,6 @@ from airflow_refresh_provider.engines.lakehouse.ingest.scalars import NUMBER, ma
 from airflow_refresh_provider.sql.spark import variants
 from airflow_refresh_provider.sql.spark.types import STRING, VOID, Type
 
-FILE = "file"
 RESCUED = "rescued"
 _FIGURE = r"\W{0,2}\pN[\pN\pZ.,/:-]*\W?"
 _MOST_COLUMNS = 10_000
@@ -76,21 +75,21 @@ class TextRows:
         is_csv = self._options.format != "json"
         return {self._names[name]: STRING if is_csv and it == VOID else it for name, it in self._types.items()}
 
-    def load(self) -> str | None:
-        """A view with a column for each of ``types``, as ``c0`` and so on, ``FILE`` and ``RESCUED``. None for no rows."""
+    def load(self, about: pa.Table) -> str | None:
+        """A view with ``types`` as ``c0`` and so on, ``RESCUED``, and its file's row of ``about``. None for no rows."""
         path = self._duck.scratch / self._duck.new_name()
-        while not self._spool(str(path)):
+        while not self._spool(str(path), about):
             path.unlink()
         return self._duck.register(_Spooled(str(path))) if path.exists() else None
 
-    def _spool(self, path: str) -> bool:
+    def _spool(self, path: str, about: pa.Table) -> bool:
         """False if later rows changed the types, which takes another pass."""
         self.rescued = self.dropped = 0
         writer, written = None, {}
         with ExitStack() as stack:
             for batch in self._batches():
                 self._duck.cancellation.check()
-                rows = self._typed(batch)
+                rows = self._typed(batch, about)
                 if writer is None:
                     writer, written = stack.enter_context(pa.ipc.new_stream(path, rows.schema)), dict(self._types)
                 if self._is_laid_out_as(written):
@@ -132,7 +131,7 @@ class TextRows:
     def _add(self, column: str) -> None:
         self._names[column.lower()], self._types[column.lower()] = column, VOID
 
-    def _typed(self, batch: Batch) -> pa.RecordBatch:
+    def _typed(self, batch: Batch, about: pa.Table) -> pa.RecordBatch:
         size, faults = len(batch.files), defaultdict[str, list[Fault]](list)
         given, clashes = (dict(batch.texts), []) if batch.texts else split_objects(batch.records)
         for row, key in clashes:
@@ -151,8 +150,12 @@ class TextRows:
         absent = {name: type_ for name, type_ in self._types.items() if name not in converted}
         converted |= {name: self._typer.convert([None] * size, it, (name,), name).values for name, it in absent.items()}
         rescued, unwanted = self._set_aside(batch, faults)
-        arrays = [*(converted[name] for name in self._types), pa.array(batch.files, pa.int64()), rescued]
-        rows = pa.record_batch(arrays, names=[*(f"c{n}" for n in range(len(self._types))), FILE, RESCUED])
+        files = pa.array(batch.files, pa.int32())
+        rows = pa.record_batch(
+            {f"c{n}": converted[name] for n, name in enumerate(self._types)}
+            | {name: pa.DictionaryArray.from_arrays(files, about[name].chunk(0)) for name in about.column_names}
+            | {RESCUED: rescued}
+        )
         return rows.filter(pa.array([row not in unwanted for row in range(size)])) if unwanted else rows
 
     def _without_null_words(self, values: Any) -> Any:
