@@ -51,7 +51,7 @@ def column_name(node: exp.Expr) -> str:
     inner = node.unnest() if isinstance(node, exp.Paren) else node
     while isinstance(inner, exp.Cast) and not isinstance(inner.this, exp.Literal):
         inner = inner.this
-    if isinstance(inner, exp.Column) or (isinstance(inner, exp.Dot) and not inner.find(exp.Anonymous)):
+    if isinstance(inner, exp.Column) or (isinstance(inner, exp.Dot) and not inner.find(exp.Anonymous, exp.Bracket)):
         return inner.name
     if isinstance(inner, exp.JSONExtract) and (keys := list(inner.expression.find_all(exp.JSONPathKey))):
         return str(keys[-1].name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from airflow_refresh_provider.sql.spark.types import STRING, TIMESTAMP, Type, Unchecked
+from airflow_refresh_provider.sql.spark.types import STRING, TIMESTAMP, Refused, Type, Unchecked
 from airflow_refresh_provider.sql.spark.values import Value, failure, fill, shared, text
 
 _PIECE = re.compile(r"'((?:[^']|'')*)'|(([A-Za-z])\3*)|(.)", re.DOTALL)
@@ -147,7 +147,7 @@ def _computed(letters: str, pattern: str) -> str:
         return "'Q' || quarter($0)"
     if letters[0] in _NUMBERS and len(letters) <= 2:
         return f"printf('%0{len(letters)}d', {_NUMBERS[letters[0]]})"
-    raise Unchecked(f"with {letters} in the pattern '{pattern}'")
+    raise (Unchecked if letters[0] == "Y" else Refused)(f"with {letters} in the pattern '{pattern}'")
 
 
 def regex_of(pattern: str) -> tuple[str, dict[str, str]]:
@@ -160,7 +160,7 @@ def regex_of(pattern: str) -> tuple[str, dict[str, str]]:
             name, form = _READ_AS[letters]
             regex, fields[name] = f"{regex}({form})", letters
         else:
-            raise Unchecked(f"with {letters} in the pattern '{pattern}'")
+            raise (Refused if letters[0] in "YDwWu" else Unchecked)(f"with {letters} in the pattern '{pattern}'")
     is_mixed = "day_of_year" in fields and fields.keys() & {"month", "month_name", "day"}
     if not fields or is_mixed or {"hour", "half"} <= fields.keys() or pattern.count("[") != pattern.count("]"):
         raise Unchecked(f"with the pattern '{pattern}'")

@@ -15,7 +15,17 @@ from airflow_refresh_provider.sql.spark.operators import calculate, compare
 from airflow_refresh_provider.sql.spark.scopes import Column, Scope, field_of
 from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
 from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, Invalid, Refused, Type, Unchecked
-from airflow_refresh_provider.sql.spark.values import NULL, Value, fill, joined, struct_of, text, truth, whole
+from airflow_refresh_provider.sql.spark.values import (
+    NULL,
+    Value,
+    fill,
+    joined,
+    sort_key,
+    struct_of,
+    text,
+    truth,
+    whole,
+)
 
 _COMPARISONS: dict[type[exp.Expr], str] = {
     **{kind: OPERATORS[kind] for kind in (exp.EQ, exp.GT, exp.GTE, exp.LT, exp.LTE)},
@@ -44,6 +54,8 @@ class Expressions:
     windows: Mapping[str, exp.Window] = field(default_factory=dict)
     inputs: Scope | None = None
     """Where an aggregate finds its arguments, if aliases go first in ``scope``."""
+    grouped: Mapping[exp.Expr, Value] = field(default_factory=dict)
+    """The keys of GROUP BY, which mean the same when they are repeated, whatever aliases there are."""
     depth: int = 0
     """The number of lambdas around it."""
 
@@ -57,24 +69,37 @@ class Expressions:
 
     def ordering(self, key: exp.Expr, value: Value | None = None) -> str:
         """One key of an ORDER BY. It is cast, since a bare number would be a column's place."""
-        value = value or self.value(key.this)
+        value = value or sort_key(self.value(key.this))
         sql = value.sql if value.known is None and value != NULL else f"CAST({value.sql} AS {value.type.sql})"
         return f"{sql} {'DESC' if key.args.get('desc') else 'ASC'} NULLS {'FIRST' if key.args.get('nulls_first') else 'LAST'}"
 
     def value(self, node: exp.Expr) -> Value:
         kind = type(node)
+        if self.grouped and node in self.grouped:
+            return self.grouped[node]
         if kind in _COMPARISONS:
             return compare(_COMPARISONS[kind], *self._rows([node.this, node.expression]))
         if kind in _BITWISE:
             return self._bitwise(node)
         if isinstance(node, exp.And | exp.Or):
-            parts = [self.condition(part) for part in node.flatten(unnest=False)]
-            return Value(f"({joined(parts, f' {OPERATORS[kind]} ')})", BOOLEAN)
+            return self._connected(node)
         if kind in OPERATORS:
             return calculate(OPERATORS[kind], self.value(node.this), self.value(node.expression))
         if isinstance(node, (exp.Anonymous, *_AROUND_AGGREGATES)):
             return self._call(node)
         return self._constant(node) or self._predicate(node) or self._access(node) or self._other(node)
+
+    def _connected(self, node: exp.Connector) -> Value:
+        """Spark stops at the first part that decides. DuckDB does so only in a filter, which must stay plain for it."""
+        word, parts = OPERATORS[type(node)], [self.condition(part) for part in node.flatten(unnest=False)]
+        above = node.parent
+        while isinstance(above, exp.Connector | exp.Paren):
+            above = above.parent
+        whole, decisive = f"({joined(parts, f' {word} ')})", "FALSE" if word == "AND" else "TRUE"
+        if isinstance(above, exp.Where | exp.Join) or not any(part.may_fail for part in parts[1:]):
+            return Value(whole, BOOLEAN)
+        cases = " ".join(f"WHEN {'NOT ' * (word == 'AND')}{part.sql} THEN {decisive}" for part in parts[:-1])
+        return Value(f"CASE {cases} ELSE {whole} END", BOOLEAN)
 
     def _constant(self, node: exp.Expr) -> Value | None:
         if isinstance(node, exp.Literal | exp.RawString):
@@ -151,7 +176,7 @@ class Expressions:
         values = [self.value(node) for node in nodes]
         first = values[0].type
         return [
-            cast(it, replace(it.type, names=first.names))
+            cast(it, it.type._replace(names=first.names))
             if first.names and len(it.type.names) == len(first.names)
             else it
             for it in values
@@ -270,7 +295,7 @@ class Expressions:
             nodes = [*nodes[0].expressions, *nodes[1:]]
         window, within, only = (around.get(kind) for kind in (exp.Window, exp.WithinGroup, exp.Filter))
         rows = self if window else self.within(self.inputs or self.scope)
-        counts_rows = call_name(node) == "count" and [type(it) for it in nodes] == [exp.Star]
+        counts_rows = call_name(node) == "count" and not is_distinct and [type(it) for it in nodes] == [exp.Star]
         keys = within.expression.expressions if within else []
         aggregate = Aggregate(
             is_distinct=is_distinct,

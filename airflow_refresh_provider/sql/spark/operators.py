@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 from airflow_refresh_provider.sql.spark import types
@@ -21,7 +22,7 @@ from airflow_refresh_provider.sql.spark.types import (
     as_decimal,
     decimal,
 )
-from airflow_refresh_provider.sql.spark.values import Value, failure, fill, in_python, shared
+from airflow_refresh_provider.sql.spark.values import Value, failure, fill, in_python, shared, sort_key
 
 EXACTLY = Context(prec=400, rounding=ROUND_HALF_UP)
 _LEAST_SCALE = 6
@@ -29,7 +30,10 @@ _BY_ZERO = failure("Division by zero. Use try_divide to get NULL.")
 
 
 def compare(operator: str, left: Value, right: Value) -> Value:
-    return fill(f"($0 {operator} $1)", BOOLEAN, *unified(_beside_decimals(left, right)))
+    operands = unified(_beside_decimals(left, right))
+    if operator in ("<", "<=", ">", ">="):
+        operands = list(map(sort_key, operands))
+    return fill(f"($0 {operator} $1)", BOOLEAN, *operands)
 
 
 def calculate(operator: str, left: Value, right: Value) -> Value:
@@ -38,7 +42,13 @@ def calculate(operator: str, left: Value, right: Value) -> Value:
         return _with_times(operator, left, right)
     left, right = as_numbers(left, right)
     if operator in ("/", "%", "div") and not right.known:
-        right = shared(lambda a, b: _not_zero(b, unless_null=a), left, right)
+        return shared(
+            lambda left, right: _with_numbers(operator, left, _not_zero(right, unless_null=left)), left, right
+        )
+    return _with_numbers(operator, left, right)
+
+
+def _with_numbers(operator: str, left: Value, right: Value) -> Value:
     if operator == "div":
         return _whole_quotient(left, right)
     if left.type.kind == "decimal":
@@ -104,11 +114,30 @@ def _with_decimals(operator: str, left: Value, right: Value) -> Value:
     else:
         precision = scale + (min(wholes) if operator == "%" else max(wholes) + 1)
     result = _fitted(precision, scale)
-    if result.scale < scale or (operator == "%" and max(wholes) + scale > MOST_DIGITS):
+
+    def quickly(left: Value, right: Value) -> Value:
+        # DuckDB keeps to 18 digits unless an operand has more.
+        wide = cast(left, decimal(MOST_DIGITS, one.scale)) if precision > 18 else left
+        return fill(f"CAST($0 {operator} $1 AS {result.sql})", result, wide, right)
+
+    if result.scale == scale and (operator != "%" or max(wholes) + scale <= MOST_DIGITS):
+        return quickly(left, right)
+    if scale >= MOST_DIGITS:
         return in_python(_exactly, result, left, right, operator=operator, result=result)
-    # DuckDB keeps to 18 digits unless an operand has more.
-    wide = cast(left, decimal(MOST_DIGITS, one.scale)) if precision > 18 else left
-    return fill(f"CAST($0 {operator} $1 AS {result.sql})", result, wide, right)
+    size = f"abs(CAST($0 AS DOUBLE)) {'*' if operator == '*' else '+'} abs(CAST($1 AS DOUBLE))"
+    return _where_it_fits(f"{size} < 1e{MOST_DIGITS - 1 - scale}", quickly, operator, left, right, result)
+
+
+def _where_it_fits(
+    test: str, quickly: Callable[[Value, Value], Value], operator: str, left: Value, right: Value, result: Type
+) -> Value:
+    """DuckDB's 38 digits do for most values, and Python has as many as the rest need."""
+
+    def build(left: Value, right: Value) -> Value:
+        slowly = in_python(_exactly, result, left, right, operator=operator, result=result)
+        return fill(f"CASE WHEN {test} THEN $2 ELSE $3 END", result, left, right, quickly(left, right).sql, slowly.sql)
+
+    return shared(build, left, right)
 
 
 def _exactly(left: Decimal, right: Decimal, *, operator: str, result: Type) -> Decimal:
@@ -123,15 +152,25 @@ def _exactly(left: Decimal, right: Decimal, *, operator: str, result: Type) -> D
 def quotient(left: Value, right: Value, result: Type) -> Value:
     """Of two decimals, rounded half up. DuckDB's own would be a double, so their digits are divided as integers."""
     shift = result.scale - left.type.scale + right.type.scale
-    if shift < 0 or left.type.precision + shift > MOST_DIGITS or result.scale == MOST_DIGITS:
+    if not 0 <= shift < MOST_DIGITS or result.scale == MOST_DIGITS:
         return in_python(_exactly, result, left, right, operator="/", result=result)
-    dividend = fill(f"($0 * {10**shift})", BIGINT, unscaled(left))
-    digits = fill("(($0 + sign($0) * (abs($1) // 2)) // $1)", BIGINT, dividend, unscaled(right))
-    step = f"CAST('1e-{result.scale}' AS DECIMAL({result.scale + 1}, {result.scale}))"
-    return fill(f"CAST(CAST($0 AS DECIMAL(38, 0)) * {step} AS {result.sql})", result, digits)
+
+    def quickly(left: Value, right: Value) -> Value:
+        step = f"CAST('1e-{result.scale}' AS DECIMAL({result.scale + 1}, {result.scale}))"
+        digits = f"(($0 * {10**shift} + sign($0) * (abs($1) // 2)) // $1)"
+        return fill(
+            f"CAST(CAST({digits} AS DECIMAL(38, 0)) * {step} AS {result.sql})", result, unscaled(left), unscaled(right)
+        )
+
+    if left.type.precision + shift <= MOST_DIGITS:
+        return quickly(left, right)
+    fits = f"abs(CAST($0 AS DOUBLE)) < 1e{MOST_DIGITS - 1 - shift - left.type.scale}"
+    return _where_it_fits(fits, quickly, "/", left, right, result)
 
 
 def _with_times(operator: str, left: Value, right: Value) -> Value:
+    if operator in "+-" and left.type == STRING and right.type.kind == "interval" and not right.type.counts_months:
+        return cast(_with_times(operator, cast(left, TIMESTAMP), right), STRING)
     if operator in "+*" and (right.type.is_time or (right.type.kind == "interval" and not left.type.is_time)):
         left, right = (left, right) if left.type.kind == right.type.kind == "interval" else (right, left)
     one, other = left.type, right.type
@@ -139,6 +178,9 @@ def _with_times(operator: str, left: Value, right: Value) -> Value:
         return fill(f"($0 {operator} $1)", types.common_type([one, other]), left, right)
     if operator == "*" and one.kind == "interval" and other.is_integral:
         return fill("($0 * $1)", types.interval("month" if one.counts_months else "second"), left, right)
+    if operator in ("*", "/") and one.kind == "interval" and not one.counts_months and other.is_number:
+        micros = calculate(operator, fill("(epoch($0) * 1e6)", DOUBLE, left), right)
+        return fill("to_microseconds(CAST(round($0) AS BIGINT))", types.interval("second"), micros)
     if operator in "+-" and one == DATE and (other == VOID or (other.is_integral and other != BIGINT)):
         return fill(f"($0 {operator} $1)", DATE, left, cast(right, INT))
     if operator in "+-" and one.is_time and other.kind == "interval":

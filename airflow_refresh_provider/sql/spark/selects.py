@@ -16,16 +16,18 @@ from airflow_refresh_provider.sql.spark.functions import GENERATORS
 from airflow_refresh_provider.sql.spark.relations import Result, Rows, generated, renamed, select, subquery
 from airflow_refresh_provider.sql.spark.scopes import Column, Scope
 from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
-from airflow_refresh_provider.sql.spark.types import Invalid, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value
+from airflow_refresh_provider.sql.spark.types import Invalid, Refused, Unchecked
+from airflow_refresh_provider.sql.spark.values import Value, is_costly, sort_key
 
 if TYPE_CHECKING:
     from airflow_refresh_provider.sql.spark.queries import Queries
 
+_NO_EXPRESSIONS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Literal, exp.Column)
+_LONGEST_EXPRESSION = 200_000
 _CLAUSES = (
     *("with_", "expressions", "distinct", "from_", "joins", "laterals", "pivots", "where", "group", "having"),
     *("qualify", "windows", "order", "limit", "offset"),
-    *("hint", "sort", "cluster", "distribute"),  # These only tune Spark.
+    *("sort", "cluster", "distribute", "hint"),
 )
 
 
@@ -54,9 +56,11 @@ class Selection:
             only_has(distinct)
         self._queries, self._node, self._rows, self._outer = queries, node, rows, outer
         self._filter = node.args.get("where")
-        self._is_grouped = bool(node.args.get("group")) or any(map(aggregates_rows, node.expressions))
+        self._is_grouped = bool(node.args.get("group") or node.args.get("having")) or any(
+            map(aggregates_rows, node.expressions)
+        )
         self._generated: dict[int, range] = {}
-        """By an item's place in the list, the places of its generator's columns among the rows' columns."""
+        """By an item's place in the list, the places of its columns among those of the rows, if they are there already."""
 
     def result(self) -> Result:
         node = self._node
@@ -67,6 +71,9 @@ class Selection:
             return self._generate_after_grouping(generators)
         for place, item in generators.items():
             self._generate(place, item)
+        if not self._is_grouped:
+            self._compute_inner_windows()
+            self._compute_reused_aliases()
         outputs = self._outputs()
         names = Counter(column.name.lower() for item in outputs for column in item)
         for item, given in zip(node.expressions, outputs, strict=True):
@@ -130,6 +137,38 @@ class Selection:
         )
         self._generated[place] = range(start, start + len(columns))
 
+    def _compute_early(self, column: Column) -> None:
+        """Make a value a column of the rows, in a subquery."""
+        given = [*self._rows.columns, column._replace(shown_by="name")]
+        source, computed = subquery(select(given, self._rows.clause + self._where()), self._queries.alias())
+        self._rows = Rows(source, [old._replace(value=new.value) for old, new in zip(given, computed, strict=True)])
+        self._filter = None
+
+    def _compute_inner_windows(self) -> None:
+        """DuckDB takes no window function inside another."""
+        windows = [
+            it for item in self._node.expressions for it in item.find_all(exp.Window) if it.parent_select is self._node
+        ]
+        for window in reversed(windows):
+            if isinstance(window.find_ancestor(exp.Window, exp.Select), exp.Window):
+                self._compute_early(
+                    Column(name := f"_window{self._queries.alias()}", self._expressions().value(window))
+                )
+                window.replace(exp.column(name))
+
+    def _compute_reused_aliases(self) -> None:
+        """Writing each out wherever it is used could make the query grow exponentially, and draw a random value twice."""
+        items = self._node.expressions
+        for place, item in enumerate(items):
+            if not isinstance(item, exp.Alias) or place in self._generated:
+                continue
+            is_used = any(_names(later, item.alias) for later in items[place + 1 :])
+            if is_used and Scope(self._rows.columns).find([item.alias]) is None:
+                [column] = self._outputs(up_to=place + 1)[-1]
+                if is_costly(column.value) or item.find(exp.Window):
+                    self._compute_early(column)
+                    self._generated[place] = range(len(self._rows.columns) - 1, len(self._rows.columns))
+
     def _generate_after_grouping(self, generators: dict[int, exp.Expr]) -> Result:
         if len(generators) > 1:
             raise Invalid("A SELECT with aggregates can have only one generator. Put the others in an outer query.")
@@ -158,10 +197,8 @@ class Selection:
                 outputs.append([Column(column.name, column.value) for column in columns])
             else:
                 value = expressions.value(item)
-                if any(
-                    alias.value.is_random and alias.value.sql in value.sql for alias in aliases if _names(item, alias)
-                ):
-                    raise Unchecked("the alias of a random value, in the same SELECT list")
+                if len(value.sql) > _LONGEST_EXPRESSION:
+                    raise Refused(f"aliases that expand too far in '{item.alias}', beside aggregates")
                 outputs.append([Column(item.alias if isinstance(item, exp.Alias) else column_name(item), value)])
                 aliases += outputs[-1] * isinstance(item, exp.Alias)
         return outputs
@@ -170,12 +207,21 @@ class Selection:
         columns = [column for item in outputs for column in item]
         grouping, keys = self._grouping(outputs, columns)
         sql = self._rows.clause + self._where() + grouping
-        if having := self._node.args.get("having"):
-            grouped = [column for column in self._rows.columns if column.value in keys]
-            aliases = [it for it in columns if all(it.name.lower() != key.name.lower() for key in grouped)]
-            sql += f" HAVING {self._expressions(before=aliases).condition(having.this).sql}"
+        group, expressions = self._node.args.get("group"), self._expressions(after=columns)
+        if self._is_grouped:  # An alias goes before a column that isn't grouped by.
+            shadowed = {column.name.lower() for column in self._rows.columns if column.value in keys}
+            aliases = [column for column in columns if column.name.lower() not in shadowed]
+            written = [key for key in (group.expressions if group else ()) if not isinstance(key, _NO_EXPRESSIONS)]
+            expressions = replace(
+                self._expressions(before=aliases), grouped={it: expressions.value(it) for it in written}
+            )
+        having = [expressions.condition(it.this).sql for it in filter(None, [self._node.args.get("having")])]
+        if group and group.find(exp.Rollup, exp.Cube, exp.GroupingSets):
+            having.append("count(*) > 0")  # Spark gives no total of no rows.
+        if having:
+            sql += f" HAVING {' AND '.join(having)}"
         if qualify := self._node.args.get("qualify"):
-            sql += f" QUALIFY {self._expressions(after=columns).condition(qualify.this).sql}"
+            sql += f" QUALIFY {expressions.condition(qualify.this).sql}"
         return sql
 
     def _grouping(self, outputs: list[list[Column]], columns: list[Column]) -> tuple[str, list[Value]]:
@@ -191,7 +237,7 @@ class Selection:
                 word = {"groupingsets": "GROUPING SETS ", "tuple": ""}.get(node.key, f"{node.key.upper()} ")
                 return f"{word}({', '.join(key(part, is_nested=True) for part in node.expressions)})"
             keys.append(value := _at_place(node, columns) or expressions.value(node))
-            return _by_place(value, values if not is_nested else [])
+            return _by_place(value, values)
 
         listed = [*group.expressions, *(group.args.get("grouping_sets") or ())]
         if whole := [*(group.args.get("rollup") or ()), *(group.args.get("cube") or ())]:  # WITH ROLLUP or WITH CUBE
@@ -207,15 +253,12 @@ class Selection:
     def _all_keys(self, outputs: list[list[Column]]) -> list[Value]:
         keys, aggregated = [], list[Column]()
         for item, columns in zip(self._node.expressions, outputs, strict=True):
-            uses_one = any(_names(item, it) and it.value.sql in columns[0].value.sql for it in aggregated)
+            uses_one = any(_names(item, it.name) and it.value.sql in columns[0].value.sql for it in aggregated)
             if aggregates_rows(item) or uses_one:
                 aggregated += columns
-            elif not item.find(exp.Window) and (item.find(exp.Column, exp.Star) or not self._is_grouped_by_value()):
+            elif not item.find(exp.Window):
                 keys += [column.value for column in columns]
         return keys
-
-    def _is_grouped_by_value(self) -> bool:
-        return any(map(aggregates_rows, self._node.expressions))
 
     def _ending(self, columns: Sequence[Column]) -> str:
         return ending(self._node, columns, self._expressions(before=columns))
@@ -224,10 +267,13 @@ class Selection:
 def ending(node: exp.Expr, columns: Sequence[Column], expressions: Expressions) -> str:
     """ORDER BY, LIMIT and OFFSET."""
     sql, keys, values = "", [], [column.value for column in columns]
-    for key in node.args["order"].expressions if node.args.get("order") else ():
+    # One order of all rows is also an order within each of Spark's partitions.
+    order = node.args.get("order") or node.args.get("sort") or node.args.get("cluster")
+    for key in order.expressions if order else ():
+        key = key if isinstance(key, exp.Ordered) else exp.Ordered(this=key.copy(), nulls_first=True)
         is_all = isinstance(key.this, exp.Var) and key.name.upper() == "ALL"
         for value in values if is_all else [_at_place(key.this, columns) or expressions.value(key.this)]:
-            keys.append(expressions.ordering(key, Value(_by_place(value, values), value.type)))
+            keys.append(expressions.ordering(key, Value(_by_place(sort_key(value), values), value.type)))
     if keys:
         sql += f" ORDER BY {', '.join(keys)}"
     for clause in ("limit", "offset"):
@@ -237,8 +283,8 @@ def ending(node: exp.Expr, columns: Sequence[Column], expressions: Expressions) 
     return sql
 
 
-def _names(item: exp.Expr, column: Column) -> bool:
-    return any(node.name.lower() == column.name.lower() for node in item.find_all(exp.Column))
+def _names(item: exp.Expr, name: str) -> bool:
+    return any(node.name.lower() == name.lower() for node in item.find_all(exp.Column))
 
 
 def _at_place(node: exp.Expr, columns: Sequence[Column]) -> Value | None:

@@ -15,7 +15,7 @@ from airflow_refresh_provider.sql.spark.scopes import Column, Scope
 from airflow_refresh_provider.sql.spark.selects import generator_items
 from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
 from airflow_refresh_provider.sql.spark.types import BIGINT, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, joined, text, whole
+from airflow_refresh_provider.sql.spark.values import NULL, joined, text, whole
 
 if TYPE_CHECKING:
     from airflow_refresh_provider.sql.spark.queries import Queries
@@ -118,6 +118,9 @@ class _Sources:
         named = {it.name.lower() for part in (choices.this, *node.expressions) for it in part.find_all(exp.Column)}
         keys = [column for column in Scope(rows.columns).star(()) if column.name.lower() not in named]
         columns = list(keys)
+        # Spark computes numbers and booleans in another way, which gives NULL where no row has the value.
+        kinds = [expressions.value(aggregate).type for aggregate in node.expressions]
+        gives_null = all(kind.is_number or kind == types.BOOLEAN for kind in kinds)
         for choice in choices.expressions:
             chosen = choice.this if isinstance(choice, exp.Alias) else choice
             test = exp.NullSafeEQ(this=choices.this.copy(), expression=chosen.copy())
@@ -130,7 +133,9 @@ class _Sources:
                     )
                 )
                 is_there = expressions.value(exp.Anonymous(this="bool_or", expressions=[test.copy()]))
-                value = functions.call("if", [is_there, expressions.value(only), Value("NULL", types.VOID)])
+                value = expressions.value(only)
+                if gives_null:
+                    value = functions.call("if", [is_there, value, NULL])
                 suffix = f"_{aggregate.alias or column_name(aggregate)}" if len(node.expressions) > 1 else ""
                 columns.append(Column((choice.alias or column_name(chosen)) + suffix, value))
         return select(columns, rows.clause + (f" GROUP BY {joined([key.value for key in keys])}" if keys else ""))

@@ -5,19 +5,20 @@ from __future__ import annotations
 from itertools import pairwise
 
 from sqlglot import TokenType, exp
+from sqlglot.tokenizer_core import Token
 
 from airflow_refresh_provider.sql.parsing import keep_calls, tokens_of, tree_of
 from airflow_refresh_provider.sql.spark.types import Unchecked
 
 _SPECIALLY_PARSED = {
     *("approx_percentile", "percentile", "percentile_approx", "max_by", "min_by", "listagg", "string_agg"),
-    *("ceil", "floor", "chr", "decode", "initcap", "if", "transform"),
+    *("ceil", "floor", "chr", "decode", "initcap", "if", "transform", "array"),
     *("regr_avgx", "regr_avgy", "regr_sxx", "regr_sxy", "regr_syy"),
 }
 
 
 def parse(sql: str, dialect: str) -> exp.Expr:
-    keep_calls(tokens := tokens_of(sql, dialect))
+    keep_calls(tokens := _with_doubled_quotes(tokens_of(sql, dialect), sql))
     for token, following in pairwise(tokens):
         is_call = following.token_type == TokenType.L_PAREN and token.token_type != TokenType.STRING
         if is_call and token.text.lower() in _SPECIALLY_PARSED:
@@ -29,6 +30,18 @@ def parse(sql: str, dialect: str) -> exp.Expr:
             tree = call if node is tree else tree
             node.replace(call)
     return tree
+
+
+def _with_doubled_quotes(tokens: list[Token], sql: str) -> list[Token]:
+    """sqlglot reads ``'it''s'`` as two strings side by side, where Spark reads a quote."""
+    kept: list[Token] = []
+    for token in tokens:
+        are_strings = kept and kept[-1].token_type == token.token_type == TokenType.STRING
+        if are_strings and kept[-1].end + 1 == token.start and sql[kept[-1].end] == sql[token.start]:
+            kept[-1].text, kept[-1].end = kept[-1].text + sql[token.start] + token.text, token.end
+        else:
+            kept.append(token)
+    return kept
 
 
 def call(name: str, *arguments: exp.Expr | None) -> exp.Anonymous:
@@ -58,9 +71,15 @@ def _as_call(node: exp.Expr) -> exp.Expr | None:
         return call("dayofweek", node.this.this if isinstance(node.this, exp.TsOrDsToDate) else node.this)
     if isinstance(node, exp.Chr):
         return call("char", *node.expressions)
+    if isinstance(node, exp.DPipe) and isinstance(total := node.expression, exp.Add | exp.Sub):
+        first = total  # Spark gives || the precedence of + and -, so it takes only their first operand.
+        while isinstance(first.this, exp.Add | exp.Sub):
+            first = first.this
+        first.set("this", call("concat", node.this, first.this))
+        return total
     if isinstance(node, exp.DPipe):
         return call("concat", node.this, node.expression)
-    if isinstance(node, exp.CurrentDate | exp.CurrentTimestamp):
+    if isinstance(node, exp.CurrentDate | exp.CurrentTimestamp | exp.CurrentUser):
         return call(node.sql_name().lower())
     if (
         isinstance(node, exp.Any)

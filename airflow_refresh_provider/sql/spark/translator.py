@@ -84,6 +84,8 @@ class Translator:
             if not function.isidentifier():
                 raise QueryError
             call = released.translate(f"{function}({', '.join(written)})", self.dialect, {})
+            if re.search(r"'[^']*_refresh_argument_", re.sub(r"'(?:(?!_refresh_argument_)[^'])*'", "", call)):
+                raise QueryError  # sqlglot took the argument for a constant.
             fields = [Field(placeholder, value.type.sql) for placeholder, value in names.items()]
             [result] = self.describe(f"SELECT {call} FROM ({_no_rows(fields)})")
         except (QueryError, ValueError):

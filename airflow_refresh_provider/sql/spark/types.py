@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache, reduce
+from typing import NamedTuple
 
 from sqlglot import exp
 
@@ -42,8 +42,7 @@ class Refused(Unchecked):
     """DuckDB is known to give wrong values for it, so it doesn't even run with a warning."""
 
 
-@dataclass(frozen=True)
-class Type:
+class Type(NamedTuple):
     kind: str
     """Spark's name for it, without parameters. A type that Spark lacks has DuckDB's name."""
     precision: int = 0

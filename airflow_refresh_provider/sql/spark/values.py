@@ -35,6 +35,10 @@ class Value:
         return self.known
 
     @property
+    def may_fail(self) -> bool:
+        return "error(" in self.sql or "_spark_" in self.sql
+
+    @property
     def is_random(self) -> bool:
         return "random()" in self.sql or "uuid()" in self.sql
 
@@ -79,13 +83,15 @@ def fill(template: str, type_: Type, *arguments: Value | str) -> Value:
         return Value(_PLACEHOLDER.sub(lambda found: sql[int(found[1])], template), type_)
 
     repeated = [arguments[int(index)] for index, count in Counter(_PLACEHOLDER.findall(template)).items() if count > 1]
-    return shared(filled, *arguments) if any(map(_is_costly, repeated)) else filled(*arguments)
+    # DuckDB takes no subquery inside a lambda.
+    must_share = any(map(is_costly, repeated)) or ("lambda" in template and any(map(_has_subquery, arguments)))
+    return shared(filled, *arguments) if must_share else filled(*arguments)
 
 
 def shared(build: Callable[..., Value], *arguments: Value | str, always: bool = False) -> Value:
     """What ``build`` makes of arguments that it may repeat. If that would be long or wrong, they are computed once."""
     bound = {n: it for n, it in enumerate(arguments) if isinstance(it, Value) and it.known is None and it != NULL}
-    if not bound or not (always or any(map(_is_costly, bound.values()))):
+    if not bound or not (always or any(map(is_costly, bound.values()))):
         return build(*arguments)
     names = {n: Value(f"struct_extract(_v, 'a{n}')", value.type) for n, value in bound.items()}
     body = build(*(names.get(n, argument) for n, argument in enumerate(arguments)))
@@ -93,8 +99,14 @@ def shared(build: Callable[..., Value], *arguments: Value | str, always: bool = 
     return Value(f"list_extract(list_transform([{{{packed}}}], lambda _v: {body.sql}), 1)", body.type)
 
 
-def _is_costly(argument: Value | str) -> bool:
-    return isinstance(argument, Value) and (len(argument.sql) > _LONGEST_REPEATED or argument.is_random)
+def is_costly(argument: Value | str) -> bool:
+    if isinstance(argument, str):
+        return False
+    return len(argument.sql) > _LONGEST_REPEATED or argument.is_random or _has_subquery(argument)
+
+
+def _has_subquery(argument: Value | str) -> bool:
+    return isinstance(argument, Value) and "SELECT " in argument.sql
 
 
 def failure(*pieces: Value | str) -> Value:
@@ -117,6 +129,23 @@ def each(items: Value, change: Callable[[Value], Value]) -> Value:
     """An array with each element changed. ``change`` may use no other value that isn't a constant."""
     body = change(Value("_item", items.type.element))
     return Value(f"list_transform({items.sql}, lambda _item: {body.sql})", types.array(body.type))
+
+
+def sort_key(value: Value) -> Value:
+    """A value that sorts as this one does in Spark, where a NULL inside a struct or an array comes first, not last."""
+
+    def marked(part: Value) -> Value:
+        return shared(
+            lambda it: struct_of([("there", fill("($0 IS NOT NULL)", BOOLEAN, it)), ("it", sort_key(it))]), part
+        )
+
+    def of_fields(row: Value) -> Value:
+        key = struct_of([(f"f{n}", marked(part)) for n, (_, part) in enumerate(fields_of(row))])
+        return fill("CASE WHEN $0 IS NOT NULL THEN $1 END", key.type, row, key.sql)
+
+    if value.type.kind == "array":
+        return each(value, marked)
+    return shared(of_fields, value) if value.type.kind == "struct" else value
 
 
 class PythonFunction(NamedTuple):

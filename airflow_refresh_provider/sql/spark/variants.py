@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from decimal import ROUND_HALF_UP, Context, Decimal
+from json.encoder import encode_basestring
 from typing import Any
 
 from airflow_refresh_provider.sql.spark import texts
@@ -18,6 +19,7 @@ Path = Sequence[str | int | None]
 """Keys and indexes. None stands for every element."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'((?:[^'\\]|\\.)*)'""", re.DOTALL)
+_SURROGATES = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _TRUTHS = {
     **dict.fromkeys(("t", "true", "y", "yes", "1"), True),
@@ -29,18 +31,38 @@ class Fraction(str):
     """A number with a point or an exponent, as it was written, so that no digit is lost."""
 
 
-_decoder = json.JSONDecoder(parse_float=Fraction, parse_constant=Fraction, strict=False)
+def _no_constant(word: str) -> None:
+    raise ValueError(word)
 
 
-def parse(text: str) -> Any:
+def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key twice")
+    return found
+
+
+# Spark's readers differ over NaN, raw control characters, and a key that comes twice.
+FOR_PATHS = json.JSONDecoder(parse_float=Fraction, parse_constant=_no_constant, strict=False)
+FOR_SCHEMAS = json.JSONDecoder(parse_float=Fraction, parse_constant=Fraction)
+FOR_VARIANTS = json.JSONDecoder(parse_float=Fraction, parse_constant=_no_constant, object_pairs_hook=_without_twins)
+
+
+def parse(text: str, decoder: json.JSONDecoder = FOR_PATHS) -> Any:
     """As Spark's functions of JSON strings do, it takes single quotes, and ignores what follows the value."""
-    if "'" in text:
-        text = _QUOTED.sub(_double_quoted, text)
-    return _decoder.raw_decode(text.lstrip())[0]
+    text = _whole_characters(text).lstrip()
+    try:
+        return decoder.raw_decode(text)[0]
+    except ValueError:
+        return decoder.raw_decode(_QUOTED.sub(_double_quoted, text))[0]
 
 
 def parse_strictly(text: str) -> Any:
-    return _decoder.decode(text)
+    return FOR_SCHEMAS.decode(text)
+
+
+def _whole_characters(text: str) -> str:
+    """With a question mark for each escape of half a character, as Java writes it."""
+    return _SURROGATES.sub(lambda found: found[1] or "?", text) if "\\u" in text else text
 
 
 def _double_quoted(found: re.Match[str]) -> str:
@@ -50,7 +72,8 @@ def _double_quoted(found: re.Match[str]) -> str:
 
 
 def quoted(text: str) -> str:
-    return re.sub(r"\\\\|\\u00..", lambda it: it[0][:2] + it[0][2:].upper(), json.dumps(text, ensure_ascii=False))
+    written = encode_basestring(text)
+    return re.sub(r"\\\\|\\u00..", lambda it: it[0][:2] + it[0][2:].upper(), written) if "\\u" in written else written
 
 
 def render(value: Any, numbers: str = "as written") -> str:
@@ -61,7 +84,7 @@ def render(value: Any, numbers: str = "as written") -> str:
     if isinstance(value, list):
         return "[" + ",".join(render(item, numbers) for item in value) + "]"
     if not isinstance(value, Fraction):
-        return quoted(value) if isinstance(value, str) else json.dumps(value)
+        return quoted(value) if isinstance(value, str) else "null" if value is None else str(value).lower()
     if numbers == "as written":
         return str(value)
     if numbers == "as variants" and re.fullmatch(r"-?[\d.]{1,39}", value):

@@ -6,3 +6,5 @@ SELECT n, x, y FROM t LATERAL VIEW json_tuple(j, 'a', 'u') v AS x, y
 SELECT schema_of_json('[{"b": 1, "a": [1, 2.5], "c d": null, "e": {"f": "x"}, "g": []}, {"b": "x"}]') a, schema_of_json("{'n': 123456789012345678901}") b
 -- rows (s, x): 'a"b\\c\n\u001f é', 1e10D ; '1,2.5,x', 0.1D ; '"p,q",,true', double('NaN') ; NULL, NULL
 to_json(struct(s, x, float(x) AS f, n / 4.0 AS d, n > 0 AS ok)) ; to_json(array(s, NULL)) ; to_json(map('k', x, 'l', NULL)) ; to_json(map(n, array(struct(s)))) ; to_json(named_struct('ts', TIMESTAMP'2024-03-10 14:05:09.123456', 'd', DATE'2024-03-10', 'ntz', TIMESTAMP_NTZ'2024-03-10 14:05:09', 'b', binary(s))) ; to_json(struct(s), map('ignoreNullFields', 'false')) ; from_csv(if(n = 0, '', s), 'a STRING, b DOUBLE, c BOOLEAN') ; CAST(n AS VARIANT)
+-- rows (j): '{"a":1,}' ; '{"a":1,"b":NaN}' ; '{"a":1,"b":"x\ty"}' ; '{"a":1,"b":2,"b":3}' ; '{"a":"x","b":"\\ud83d"}' ; 'oops'
+get_json_object(j, '$.a') ; from_json(j, 'a INT, _corrupt_record STRING') ; try_parse_json(j):a::string ; from_json(j, 'b STRING').b IS NULL

@@ -15,3 +15,5 @@ regexp_extract(s, '(\\d+)') ; regexp_extract(s, '\\d+') ; regexp_extract(s, '(\\
 regexp_replace(s, '[^0-9]', '') ; regexp_replace(s, '(\\w+)-(\\d+)', '$2:$1') ; regexp_replace(s, '-*', '#') ; regexp_replace(s, '^.', '\\$') ; regexp_replace(s, '\\s+$', '') ; regexp_replace(s, '-', '\\\\') ; regexp_replace(s, '(\\d)', '$10') ; regexp_replace(s, '.(?=.{2})', '*') ; regexp_replace(s, '-', '+', 4) ; regexp_replace(s, '-', string(n)) ; regexp_replace(s, '\\W', '_') ; regexp_replace(s, '^\\w', '') ; regexp_replace(s, '[^\\p{L}]', '')
 -- rows (u): 'https://me@shop.example:8080/a/b?x=1&y=%20#top' ; 'http://shop.example' ; '/just/path?x=' ; 'mailto:a@b.example' ; 'not a url' ; 'http://a_b.example/%zz' ; NULL
 parse_url(u, 'HOST') ; try_parse_url(u, 'PATH') ; try_parse_url(u, 'QUERY') ; try_parse_url(u, 'QUERY', 'x') ; try_parse_url(u, 'REF') ; try_parse_url(u, 'PROTOCOL') ; try_parse_url(u, 'FILE') ; try_parse_url(u, 'AUTHORITY') ; try_parse_url(u, 'USERINFO') ; try_url_decode(u)
+-- rows (s): 'ÉCOLE' ; 'José' ; 'a\u00a0b\r\nc' ; 'e\u0301'
+s RLIKE '(?i)école' ; s RLIKE '\\bJos\\b' ; split(s, '\\h|\\R') ; regexp_replace(s, '\\p{InCombiningDiacriticalMarks}+', '')

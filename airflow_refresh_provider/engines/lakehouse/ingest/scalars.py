@@ -60,7 +60,7 @@ def number_type(texts: pa.Array, *, takes_long_ids: bool) -> Type:
         return DOUBLE
     if not _all(matches(texts, _FRACTION)) or (is_whole and not takes_long_ids):
         return STRING
-    parts = pc.extract_regex(texts, r"(?P<whole>\d*)\.?(?P<places>\d*?)0*$")
+    parts = pc.extract_regex(texts, r"^-?(?P<whole>\d*)\.?(?P<places>\d*?)0*$")
     whole, places = (pc.max(pc.binary_length(parts.field(name))).as_py() for name in ("whole", "places"))
     whole = max(whole, pc.max(pc.binary_length(pc.extract_regex(texts, r"(?P<whole>\d+)").field(0))).as_py() * is_whole)
     scale = 0 if is_whole else max(places, min(_USUAL_SCALE, types.MOST_DIGITS - whole))
@@ -95,17 +95,9 @@ class Scalars:
         """VOID if there is no value."""
         if not len(texts := _trimmed(texts).drop_null()):
             return VOID
-        for sample in (texts[:100], texts):  # The first rule out most types cheaply.
-            if _all(matches(sample, NUMBER)) and sample is texts:
-                return number_type(texts, takes_long_ids=False)
-            if not _all(matches(sample, NUMBER)):
-                break
-        fitting = (
-            it
-            for it in (BOOLEAN, DATE, TIMESTAMP)
-            if not any(self.convert(part, it).unfit for part in (texts[:100], texts))
-        )
-        return next(fitting, STRING)
+        if _all(matches(texts, NUMBER)):
+            return number_type(texts, takes_long_ids=False)
+        return next((it for it in (BOOLEAN, DATE, TIMESTAMP) if not self.convert(texts, it).unfit), STRING)
 
     def convert(self, texts: pa.Array, type_: Type, *, is_declared: bool = False) -> Converted:
         """A type that the user declared takes all that a cast does, short of dropping a fraction or a time of day."""
@@ -125,7 +117,10 @@ class Scalars:
         given = pc.if_else(matches(texts, form), texts, None) if form else texts
         if type_ == DOUBLE and not is_declared:
             given = pc.if_else(pc.match_substring_regex(given, _TOO_LONG_FOR_A_DOUBLE), None, given)
-        values = self._duck.over_texts(value, given)
+        is_empty = given.null_count == len(given)
+        values = (
+            pa.nulls(len(given), self._duck.arrow_type(type_.sql)) if is_empty else self._duck.over_texts(value, given)
+        )
         return Converted(values, pc.indices_nonzero(pc.and_(values.is_null(), texts.is_valid())).to_pylist())
 
     @staticmethod

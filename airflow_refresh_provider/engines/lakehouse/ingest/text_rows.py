@@ -32,6 +32,7 @@ from airflow_refresh_provider.sql.spark.types import STRING, VOID, Type
 
 RESCUED = "rescued"
 _FIGURE = r"\W{0,2}\pN[\pN\pZ.,/:-]*\W?"
+_SAMPLE = 1000
 _MOST_COLUMNS = 10_000
 
 
@@ -170,12 +171,16 @@ class TextRows:
 
     def _column(self, name: str, values: Any, batch: Batch) -> Column:
         known, settled, label = self._types[name], self._settled.get(name, VOID), self._names[name]
-        if isinstance(values, pa.Array) and known != VOID:  # Text that fits says nothing new.
-            column = self._typer.convert(values, known, (name,), label)
-            if not column.faults:
-                return column
-        type_ = self._types[name] = self._typer.evolved(values, known, settled, (name,))
-        column = self._typer.convert(values, type_, (name,), label)
+        type_, column = known, None
+        if isinstance(values, pa.Array):  # The first values suggest a type, and text that fits says nothing new.
+            type_ = (
+                self._typer.evolved(values.drop_null()[:_SAMPLE], known, settled, (name,)) if known == VOID else known
+            )
+            column = self._typer.convert(values, type_, (name,), label) if type_ != VOID else None
+        if column is None or column.faults:
+            type_ = self._typer.evolved(values, type_, settled, (name,))
+            column = self._typer.convert(values, type_, (name,), label)
+        self._types[name] = type_
         if column.faults and settled == VOID and not type_.is_nested and not self._typer.is_declared((name,)):
             type_ = self._types[name] = STRING  # No one type holds all of its numbers.
             column = self._typer.convert(values, type_, (name,), label)
@@ -190,7 +195,7 @@ class TextRows:
 
     def _warn_if_not_quite_text(self, label: str, texts: pa.Array, batch: Batch) -> None:
         """``1,5`` and ``01/02/2027`` have two readings, so they stay as they are. A total row spoils a column too."""
-        if (pc.mean(matches(texts[:1000], _FIGURE).cast(pa.int8())).as_py() or 0) < 0.5:
+        if (pc.mean(matches(texts[:_SAMPLE], _FIGURE).cast(pa.int8())).as_py() or 0) < 0.5:
             return
         for row in pc.indices_nonzero(pc.invert(matches(texts, rf"\d+|{NUMBER}|\d{{4}}-\d\d-\d\d")))[:1].to_pylist():
             self.warnings[f"text {label}"] = (

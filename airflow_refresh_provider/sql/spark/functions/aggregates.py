@@ -12,7 +12,7 @@ from airflow_refresh_provider.sql.spark.functions.conditions import nullif
 from airflow_refresh_provider.sql.spark.functions.registry import AGGREGATES, Aggregate, function, result_type
 from airflow_refresh_provider.sql.spark.operators import quotient
 from airflow_refresh_provider.sql.spark.types import BIGINT, DOUBLE, INT, STRING, Invalid, decimal
-from airflow_refresh_provider.sql.spark.values import Value, fill, joined, struct_of, truth
+from airflow_refresh_provider.sql.spark.values import Value, fill, joined, sort_key, struct_of, truth
 
 aggregate = partial(function, among=AGGREGATES)
 
@@ -30,8 +30,6 @@ def _plain(names: str, signature: str, name: str = "", template: str = "$0") -> 
 
 
 _NOT_NAN = "nullif($0, CAST('NaN' AS DOUBLE))"
-for _name in ("min", "max"):
-    _plain(_name, "any -> same")
 for _name in ("bit_and", "bit_or", "bit_xor"):
     _plain(_name, "integral -> same")
 for _name in ("stddev_samp stddev std", "stddev_pop", "var_samp variance", "var_pop"):
@@ -61,9 +59,18 @@ _plain("regr_r2", "double, double -> double")
 _plain("kurtosis", "double -> double", "kurtosis_pop")
 _plain("grouping", "any -> tinyint")
 _plain("grouping_id", "any, any... -> bigint")
-_plain("max_by", "any, any -> same", "arg_max_null")
-_plain("min_by", "any, any -> same", "arg_min_null")
 _plain("median", "double -> double")
+
+
+def _extreme(name: str, over: Aggregate, value: Value, by: Value | None = None) -> Value:
+    if by is None and not value.type.is_nested:
+        return over(name, value.type, value)
+    return over(f"arg_{name}_null", value.type, value, sort_key(by or value))
+
+
+for _name in ("min", "max"):
+    aggregate(_name, "any")(partial(_extreme, _name))
+    aggregate(f"{_name}_by", "any, any")(partial(_extreme, _name))
 
 
 @aggregate("count", "any, any...")

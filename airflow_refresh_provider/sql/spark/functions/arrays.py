@@ -11,7 +11,7 @@ from airflow_refresh_provider.sql.spark.functions import maps
 from airflow_refresh_provider.sql.spark.functions.registry import call, function, python, sql
 from airflow_refresh_provider.sql.spark.scopes import field_of
 from airflow_refresh_provider.sql.spark.types import BIGINT, DATE, INT, STRING, VOID, Invalid, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, failure, fill, in_python, joined, shared
+from airflow_refresh_provider.sql.spark.values import Value, each, failure, fill, joined, shared, sort_key
 
 _HAS_NULL = "list_position({0}, NULL) IS NOT NULL"
 
@@ -22,12 +22,9 @@ def distinct(items: str) -> str:
 
 
 sql("size cardinality array_size", "array -> int", "len($0)")
-sql("array_min", "array -> T", "list_min($0)")
-sql("array_max", "array -> T", "list_max($0)")
 sql("array_distinct", "array -> same", distinct("$0"))
 sql("array_compact", "array -> same", "list_filter($0, lambda _x: _x IS NOT NULL)")
 sql("reverse", "array -> same", "list_reverse($0)")
-sql("array_sort", "array -> same", "list_sort($0, 'ASC', 'NULLS LAST')")
 sql("array_append", "array<T>, T -> same", "CASE WHEN $0 IS NOT NULL THEN flatten([$0, [$1]]) END")
 sql("array_prepend", "array<T>, T -> same", "CASE WHEN $0 IS NOT NULL THEN flatten([[$1], $0]) END")
 sql(
@@ -83,21 +80,26 @@ def _flatten(arrays: Value) -> Value:
     return fill(f"CASE WHEN NOT {_HAS_NULL.format('$0')} THEN flatten($0) END", arrays.type.element, arrays)
 
 
+def _sorted(items: Value, nulls: str) -> Value:
+    def by_keys(items: Value) -> Value:
+        return fill(
+            f"list_select($0, list_grade_up($1, 'ASC', 'NULLS {nulls}'))", items.type, items, each(items, sort_key)
+        )
+
+    if items.type.element.is_nested:
+        return shared(by_keys, items)
+    return fill(f"list_sort($0, 'ASC', 'NULLS {nulls}')", items.type, items)
+
+
+function("array_sort", "array")(lambda items: _sorted(items, "LAST"))
+function("array_min", "array")(lambda it: fill("list_extract($0, 1)", it.type.element, _sorted(it, "LAST")))
+function("array_max", "array")(lambda it: fill("list_extract($0, -1)", it.type.element, _sorted(it, "FIRST")))
+
+
 @function("sort_array", "array, boolean=True")
 def _sort_array(items: Value, ascending: Value) -> Value:
-    ordered = fill("list_sort($0, 'ASC', 'NULLS FIRST')", items.type, items)
-    if items.type.element.is_nested:  # DuckDB puts a NULL inside a struct or an array last.
-        ordered = in_python(_sorted, items.type, items)
+    ordered = _sorted(items, "FIRST")
     return ordered if ascending.constant else fill("list_reverse($0)", items.type, ordered)
-
-
-def _sorted(items: list[Any]) -> list[Any]:
-    def key(value: Any) -> tuple[Any, ...]:
-        if isinstance(value, dict | list):
-            return 1, [key(part) for part in (value.values() if isinstance(value, dict) else value)]
-        return (0,) if value is None else (1, value) if value == value else (2,)
-
-    return sorted(items, key=key)
 
 
 def subscript(container: Value, key: Value) -> Value:

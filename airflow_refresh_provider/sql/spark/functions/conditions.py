@@ -7,7 +7,7 @@ from functools import partial
 
 from airflow_refresh_provider.sql.spark import types
 from airflow_refresh_provider.sql.spark.casts import cast, unified
-from airflow_refresh_provider.sql.spark.functions.registry import function, sql
+from airflow_refresh_provider.sql.spark.functions.registry import call, function, sql
 from airflow_refresh_provider.sql.spark.operators import compare
 from airflow_refresh_provider.sql.spark.types import BOOLEAN, VOID, Invalid
 from airflow_refresh_provider.sql.spark.values import (
@@ -51,10 +51,14 @@ def _of_one_type(name: str, *values: Value) -> Value:
     return Value(f"{name}({joined(values)})", values[0].type)
 
 
+def _extreme(name: str, of_an_array: str, *values: Value) -> Value:
+    return call(of_an_array, [call("array", values)]) if values[0].type.is_nested else _of_one_type(name, *values)
+
+
 function("coalesce", "T, T...")(partial(_of_one_type, "coalesce"))
 function("nvl ifnull", "T, T")(partial(_of_one_type, "coalesce"))
-function("greatest", "T, T, T...")(partial(_of_one_type, "greatest"))
-function("least", "T, T, T...")(partial(_of_one_type, "least"))
+function("greatest", "T, T, T...")(partial(_extreme, "greatest", "array_max"))
+function("least", "T, T, T...")(partial(_extreme, "least", "array_min"))
 function("zeroifnull", "any")(lambda value: _of_one_type("coalesce", *unified([value, whole(0)])))
 
 

@@ -293,3 +293,13 @@ def _time_bucket(size: Value, moment: Value, origin: Value) -> Value:
     result = TIMESTAMP_NTZ if moment.type == TIMESTAMP_NTZ else TIMESTAMP
     start = "make_timestamp(epoch_us($0) - ((epoch_us($0) - epoch_us($1)) % $2 + $2) % $2)"
     return fill(f"CAST({start} AS {result.sql})", result, as_in_utc(moment), as_in_utc(origin), whole(size.constant))
+
+
+@function("make_interval", "int=0, int=0, int=0, int=0, int=0, int=0, decimal(18,6)=0")
+def _make_interval(years: Value, months: Value, weeks: Value, days: Value, *times: Value) -> Value:
+    calendar = fill(
+        "(to_months($0 * 12 + $1) + to_days($2 * 7 + $3))", types.interval("day"), years, months, weeks, days
+    )
+    if all(time.sql in ("0", "CAST(0 AS DECIMAL(18, 6))") for time in times):
+        return calendar
+    return calculate("+", calendar, call("make_dt_interval", [whole(0), *times]))

@@ -34,10 +34,9 @@ def _quickly(document: Value, path: Path, slowly: Callable[[Value], Value]) -> V
     if None in path:
         return slowly(document)
     pointer = "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{variants.quoted(str(step))}" for step in path)
+    is_odd = r"NOT json_valid($0) OR regexp_matches($0, '(?i),\s*[]}]|[:,[]\s*-?(nan|inf)')"  # DuckDB takes those.
     simple = "json_type($0, $1) IN ('VARCHAR', 'BIGINT', 'UBIGINT', 'BOOLEAN')"
-    template = (
-        f"coalesce(CASE WHEN NOT json_valid($0) THEN NULL WHEN {simple} THEN json_extract_string($0, $1) END, $2)"
-    )
+    template = f"coalesce(CASE WHEN {is_odd} THEN NULL WHEN {simple} THEN json_extract_string($0, $1) END, $2)"
     return shared(lambda it: fill(template, STRING, it, text(pointer), slowly(it).sql), document)
 
 
@@ -126,8 +125,8 @@ function("try_variant_get", "variant, string, string='variant'")(partial(_varian
 
 @python("try_parse_json", "string -> variant")
 def _try_parse_json(document: str) -> str | None:
-    with suppress(ValueError):
-        return variants.render(variants.parse_strictly(document), "as variants")
+    with suppress(ValueError):  # Encoding fails on half of a character.
+        return variants.render(variants.FOR_VARIANTS.decode(document), "as variants").encode().decode()
     return None
 
 

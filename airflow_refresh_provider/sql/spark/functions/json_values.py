@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import base64
 import csv
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
 from airflow_refresh_provider.sql.spark import types, variants
 from airflow_refresh_provider.sql.spark.functions.registry import function
-from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, STRING, TIMESTAMP, VARIANT, Refused, Type
+from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, STRING, TIMESTAMP, Refused, Type
 from airflow_refresh_provider.sql.spark.values import Value, in_python, text
+
+_CORRUPT = "_corrupt_record"
 
 
 class _Mismatch(ValueError):
@@ -26,30 +29,40 @@ def _options(given: Value | None, **allowed: Iterable[str]) -> Mapping[str, str]
     return options
 
 
-def _typed(value: Any, wanted: Type, strictly: bool) -> object:
-    """What doesn't fit is NULL as far up as the nearest struct's field."""
-    if wanted == VARIANT:
-        return variants.render(value, "as variants")
-    if value is None:
-        return None
-    if wanted.kind == "struct" and isinstance(value, dict):
-        return {name: _field(value[name], type_, strictly) if name in value else None for name, type_ in wanted.fields}
-    if wanted.kind == "array" and isinstance(value, list):
-        return [_typed(item, wanted.element, strictly) for item in value]
-    if wanted.kind == "map" and isinstance(value, dict):
-        return [(key, _typed(item, wanted.parts[1], strictly)) for key, item in value.items()]
-    if (scalar := _scalar(value, wanted)) is None:
-        raise _Mismatch
-    return scalar
+@cache
+def _reader(wanted: Type, strictly: bool) -> Callable[[Any], object]:
+    """From a JSON value to the type. Unless ``strictly``, what doesn't fit is NULL up to the nearest struct's field."""
+    parts = [_reader(part, strictly) for part in wanted.parts]
+    limit = 2 ** (types.BITS.get(wanted.kind, 1) - 1)
 
+    def field(read: Callable[[Any], object], value: Any) -> object:
+        try:
+            return read(value)
+        except ValueError:
+            if strictly:
+                raise
+            return None
 
-def _field(value: Any, wanted: Type, strictly: bool) -> object:
-    try:
-        return _typed(value, wanted, strictly)
-    except ValueError:
-        if strictly:
-            raise
-        return None
+    def otherwise(value: Any) -> object:
+        if value is not None and (value := None if wanted.is_nested else _scalar(value, wanted)) is None:
+            raise _Mismatch
+        return value
+
+    # The usual case of each comes first, since this runs for every value.
+    readers: dict[str, Callable[[Any], object]] = {
+        "variant": lambda it: variants.render(it, "as variants"),
+        "string": lambda it: it if type(it) is str else otherwise(it),
+        "double": lambda it: float(it) if type(it) is variants.Fraction else otherwise(it),
+        **dict.fromkeys(types.BITS, lambda it: it if type(it) is int and -limit <= it < limit else otherwise(it)),
+        "array": lambda it: list(map(parts[0], it)) if type(it) is list else otherwise(it),
+        "map": lambda it: [(key, parts[1](it[key])) for key in it] if type(it) is dict else otherwise(it),
+        "struct": lambda it: (
+            {name: field(read, it[name]) for name, read in zip(wanted.names, parts, strict=True) if name in it}
+            if type(it) is dict
+            else otherwise(it)
+        ),
+    }
+    return readers.get(wanted.kind, otherwise)
 
 
 def _scalar(value: Any, wanted: Type) -> object:
@@ -71,22 +84,31 @@ def _scalar(value: Any, wanted: Type) -> object:
     return variants.read_scalar(value, wanted) if wanted.is_time else None
 
 
+def _with_corrupt_record(document: str, value: Any, wanted: Type) -> object:
+    try:
+        return _reader(wanted, True)(value)
+    except ValueError:
+        return {**cast("dict[str, object]", _reader(wanted, False)(value)), _CORRUPT: document}
+
+
 def _read_json(document: str, *, wanted: Type, strictly: bool) -> object:
     if not document.strip():
         return None
     try:
-        value = variants.parse(document)
+        value = variants.parse(document, variants.FOR_SCHEMAS)
         if wanted.kind == "array" and wanted.element.kind == "struct" and isinstance(value, dict):
             value = [value]
         if value is None:
             raise _Mismatch
-        return _typed(value, wanted, strictly)
+        if _CORRUPT in wanted.names and not strictly:
+            return _with_corrupt_record(document, value, wanted)
+        return _reader(wanted, strictly)(value)
     except ValueError:
         if strictly:
             raise ValueError(
                 f"'{document[:80]}' is no JSON of the type {wanted}. Leave out FAILFAST to get NULL."
             ) from None
-        return dict.fromkeys(wanted.names) if wanted.kind == "struct" else None
+        return {_CORRUPT: document} if wanted.kind == "struct" else None
 
 
 @function("from_json", "string, string")

@@ -25,13 +25,18 @@ _CLASSES = {
     "XDigit": "0-9a-fA-F",
     "Punct": r"!-/:-@\[-`{-~",
     "Space": r" \t-\r",
+    r"\s": r" \t-\r",
+    r"\h": " \\t\xa0\u1680\u180e\u2000-\u200a\u202f\u205f\u3000",
+    "InCombiningDiacriticalMarks": "\u0300-\u036f",
     "Blank": r" \t",
     "Cntrl": r"\x00-\x1f\x7f",
     "Print": " -~",
     "Graph": "!-~",
     "ASCII": r"\x00-\x7f",
 }
-_ONLY_IN_PYTHON = re.compile(r"\(\?<?[=!]|\(\?>|\\[1-9]|(?<!\\)[*+?]\+|[\d,]}\+|\(\?P=")
+_ONLY_IN_PYTHON = re.compile(
+    r"\\[bB]|\(\?[ms]*i.*[^\x00-\x7f\x85\u2028\u2029]|\(\?<?[=!]|\(\?>|\\[1-9]|(?<!\\)[*+?]\+|[\d,]}\+|\(\?P="
+)
 
 
 def _pieces(pattern: str, *, for_python: bool) -> Iterator[str]:
@@ -41,16 +46,20 @@ def _pieces(pattern: str, *, for_python: bool) -> Iterator[str]:
         raise ValueError(f"the flags (?{flags})")
     in_class = False
     for piece in _PIECE.findall(pattern):
-        if (in_class and piece in ("[", "&&")) or piece in (r"\h", r"\H", r"\R", r"\v", r"\V", r"\G", r"\X", r"\k"):
+        if (in_class and piece in ("[", "&&")) or piece in (r"\H", r"\v", r"\V", r"\G", r"\X", r"\k"):
             raise ValueError(piece)
         in_class = piece == "[" or (in_class and piece != "]")
-        ranges = _CLASSES.get("Space" if piece == r"\s" else piece[3:-1] if piece.startswith(r"\p") else "")
+        ranges = _CLASSES.get(piece[3:-1] if piece.startswith(r"\p") else piece if piece.startswith("\\") else "")
         if ranges:
             yield ranges if in_class else f"[{ranges}]"
         elif piece.startswith((r"\Q", r"\u")):
             yield re.escape(piece[2:].removesuffix(r"\E") if piece[1] == "Q" else chr(int(piece[2:], 16)))
         elif in_class:
             yield piece
+        elif piece == r"\R":
+            yield rf"(?:\r\n|[{_LINE_ENDS}\x0b\x0c])"
+        elif piece in (r"\b", r"\B") and for_python:  # Java 17 counts the letters of any alphabet here.
+            yield f"(?u:{piece})"
         elif piece == "." and "s" not in flags:
             yield f"[^{_LINE_ENDS}]"
         elif piece == r"\Z" or (piece == "$" and "m" not in flags):  # Also before a last line end.
@@ -75,7 +84,7 @@ def _in_duckdb(pattern: Value, *, only_tests: bool = False) -> Value | None:
         translated = "".join(_pieces(pattern.known, for_python=False))
         stand_in = _compiled(re.sub(r"\\[pP](\{(L|Lu|Ll|M|N|Nd|P|S|Sc|Z|C)\}|[LMNPSZC])", "a", pattern.known))
         if _ONLY_IN_PYTHON.search(translated) or (
-            not only_tests and (stand_in.search("") or re.search(r"\\[zbB]", translated))
+            not only_tests and (stand_in.search("") or re.search(r"\\z", translated))
         ):
             _compiled(pattern.known)
             return None

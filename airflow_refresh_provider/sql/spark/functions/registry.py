@@ -62,7 +62,11 @@ class Aggregate:
     """Of WITHIN GROUP, each with whether it descends."""
 
     def __call__(self, function: str, type_: Type, *arguments: Value, inside: str = "", only: str = "") -> Value:
-        sql = f"{function}({'DISTINCT ' * self.is_distinct}{', '.join(it.sql for it in arguments)}{inside})"
+        # DuckDB computes the arguments for the rows that FILTER leaves out too.
+        given = (
+            f"CASE WHEN {self.only} THEN {it.sql} END" if self.only and it.may_fail else it.sql for it in arguments
+        )
+        sql = f"{function}({'DISTINCT ' * self.is_distinct}{', '.join(given)}{inside})"
         if conditions := [condition for condition in (self.only, only) if condition]:
             sql += f" FILTER (WHERE {' AND '.join(conditions)})"
         return Value(f"{sql} OVER {self.window}" if self.window else sql, type_)
@@ -77,7 +81,12 @@ Forms = dict[str, list[_Form]]
 SCALARS: Forms = defaultdict(list)
 AGGREGATES: Forms = defaultdict(list)
 GENERATORS: Forms = defaultdict(list)
-_WRONG_IN_DUCKDB = {"bitmap_construct_agg", "bitmap_or_agg", "bitmap_count"}
+_WRONG_IN_DUCKDB = {
+    *("current_user", "session_user", "user", "current_catalog", "current_database", "current_schema"),
+    "bitmap_construct_agg",
+    "bitmap_or_agg",
+    "bitmap_count",
+}
 
 
 def names() -> set[str]:
