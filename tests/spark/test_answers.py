@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -67,3 +68,8 @@ def test_the_examples_give_spark_s_answer_or_an_error(ask):
         all_[vector["origin"]] += 1
     assert right["pipeline"] >= 0.95 * all_["pipeline"]
     assert right["spark-docs"] >= 0.75 * all_["spark-docs"]
+
+
+def test_the_manual_lists_the_translated_functions():
+    table = (Path(__file__).parents[2] / "docs/functions.md").read_text().split("## Functions")[1].split("##")[0]
+    assert set(re.findall(r"`(\w+)`", table)) == functions.names() | {"struct", "arrays_zip"}

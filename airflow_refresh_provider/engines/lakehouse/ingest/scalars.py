@@ -62,7 +62,6 @@ def number_type(texts: pa.Array, *, takes_long_ids: bool) -> Type:
         return STRING
     parts = pc.extract_regex(texts, r"^-?(?P<whole>\d*)\.?(?P<places>\d*?)0*$")
     whole, places = (pc.max(pc.binary_length(parts.field(name))).as_py() for name in ("whole", "places"))
-    whole = max(whole, pc.max(pc.binary_length(pc.extract_regex(texts, r"(?P<whole>\d+)").field(0))).as_py() * is_whole)
     scale = 0 if is_whole else max(places, min(_USUAL_SCALE, types.MOST_DIGITS - whole))
     return types.decimal(types.MOST_DIGITS, scale) if whole + scale <= types.MOST_DIGITS else STRING
 
