@@ -12,6 +12,7 @@ from functools import cache
 from hashlib import sha256
 from importlib import import_module
 from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
 
@@ -150,6 +151,11 @@ def skipping_mapped_tasks_too(task_instance: Any) -> Iterator[None]:
         raise
 
 
+_CALLS_QUEUED = 50
+"""A call in the thread's queue takes several kB. Thousands of watchers that start together wait for a turn instead."""
+_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
+
+
 @cache
 def _caller() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, "refresh-airflow-calls")
@@ -160,7 +166,8 @@ async def ask_airflow(call: Callable[[], T]) -> T:
 
     Airflow answers one at a time, so they queue on a thread of ours and leave the loop's pool to other triggers.
     """
-    return await on_thread(_caller(), call)
+    async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_CALLS_QUEUED)):
+        return await on_thread(_caller(), call)
 
 
 def on_thread(executor: Executor, call: Callable[[], T]) -> asyncio.Future[T]:

@@ -31,7 +31,7 @@ from airflow_refresh_provider.sql.spark import variants
 from airflow_refresh_provider.sql.spark.types import STRING, VOID, Type
 
 RESCUED = "rescued"
-_FIGURE = r"\W{0,2}\pN[\pN\pZ.,/:-]*\W?"
+_FIGURE = r"\W{0,2}\pN[\pN\pZ.,/:-]*\W?|(\d\d?[ -]\pL{3,9}|\pL{3,9} \d\d?,)[ -]\d{4}"
 _SAMPLE = 1000
 _MOST_COLUMNS = 10_000
 
