@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from airflow.listeners import hookimpl
@@ -14,6 +15,7 @@ from airflow_refresh_provider import compat
 _MODULES = (
     "airflow_refresh_provider.builders.pipelines",
     "airflow_refresh_provider.refresh.run",
+    "airflow_refresh_provider.sql.spark.translator",
     "pydoc",  # For pyarrow.compute.
     "sqlglot.dialects.databricks",
     "sqlglot.dialects.duckdb",
@@ -27,4 +29,6 @@ def on_starting(component: Any) -> None:
     if sys.argv[1:2] == ["scheduler"] and "LocalExecutor" in compat.configuration().get("core", "executor"):
         for module in _MODULES:
             import_module(module)
+        if find_spec("numpy") and find_spec("pyarrow"):  # Which imports it. Its own threads are made to survive a fork.
+            import_module("numpy")
         import_module("airflow_refresh_provider.engines.registry").system_named("lakehouse")

@@ -34,7 +34,7 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
     rescued_column: str | None = None
     evolution: Literal["addNewColumns", "rescue", "failOnNewColumns", "none"] = "addNewColumns"
     includes_existing: bool = True
-    skip_rows: int = 0
+    skip_rows: int | None = None
     quote: str = '"'
     escape: str | None = None
     comment: str | None = None

@@ -117,15 +117,21 @@ def fit_to_target(compute: Compute, pipeline: Pipeline, sql: str, target: Target
     for stored in target.fields():
         field = given.pop(stored.name.lower(), None)
         value = quote_name(field.name, dialect=compute.dialect) if field else "NULL"
-        if field is None or field.type != stored.type:
-            misfit = _misfit(compute, sql, field, stored) if field else None
-            if field and misfit is not None:
-                if not (target.can_widen and target.can_widen(stored, field)):
-                    raise QueryError(
-                        f"The column '{stored.name}' of {pipeline.name} is {stored.type}, and the new rows bring "
-                        f"{field.type}{misfit}. Cast it in the query. Or: {FULL_REFRESH.lower()}."
-                    )
+        if field and field.type != stored.type:
+            misfit = _misfit(compute, sql, field, stored)
+            # Anything fits text, but a column that has had no value yet should take its first ones' type.
+            is_worth_widening = misfit is not None or parse_type(stored.type, compute.dialect).is_type(
+                *exp.DataType.TEXT_TYPES
+            )
+            if is_worth_widening and target.can_widen and target.can_widen(stored, field):
                 widened.append(stored := stored._replace(type=field.type))
+            elif misfit is not None:
+                declare = ", or declare a type for both in schemaHints or the column list" * bool(target.can_widen)
+                raise QueryError(
+                    f"The column '{stored.name}' of {pipeline.name} is {stored.type}, and the new rows bring "
+                    f"{field.type}{misfit}. Cast it in the query{declare}. Or: {FULL_REFRESH.lower()}."
+                )
+        if field is None or field.type != stored.type:
             value = f"CAST({value} AS {stored.type})"
         outputs.append(f"{value} AS {quote_name(stored.name, dialect=compute.dialect)}")
     outputs += [quote_name(field.name, dialect=compute.dialect) for field in given.values()]

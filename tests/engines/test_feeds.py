@@ -254,3 +254,98 @@ def test_arrow_and_python_read_a_file_alike_however_it_is_cut_into_batches(tmp_p
         lake.refresh(f"CREATE MATERIALIZED VIEW {name} AS SELECT * FROM read_files('{tmp_path}/1.csv'{RESCUE})")
         results.append((lake.arrow(name).schema, lake.rows(name)))
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("is_together", [True, False])
+@pytest.mark.parametrize(
+    ("first", "second", "values"),
+    [
+        (
+            pa.array([Decimal("19.99")], pa.decimal128(38, 2)),
+            pa.array([Decimal("0.123456")], pa.decimal128(38, 6)),
+            None,
+        ),
+        (pa.array([123456789]), pa.array([1.5], pa.float32()), None),
+        (
+            pa.array([{"a": 1, "b": 2}]),
+            pa.array([{"a": 3, "c": 4}]),
+            [{"a": 1, "b": 2, "c": None}, {"a": 3, "b": None, "c": 4}],
+        ),
+        (
+            pa.array([86_399_999_999_999], pa.timestamp("ns")),
+            pa.nulls(1),
+            [datetime(1970, 1, 1, 23, 59, 59, 999999), None],
+        ),
+    ],
+)
+def test_parquet_files_of_other_types_keep_their_values(inbox, first, second, values, is_together):
+    for n, column in enumerate([first, second]):
+        pq.write_table(pa.table({"n": [n], "v": column}), inbox.folder / f"{n}.parquet")
+        if n or not is_together:
+            inbox.stream("format => 'parquet'")
+    assert [value for _, value in inbox.lake.rows("s")] == (values or first.to_pylist() + second.to_pylist())
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "options"),
+    [([1.5], [2**53 + 1], ""), ([1], ["x"], ""), ([{"a": 1.0}], [{"a": 1.7}], ", schema => 'v STRUCT<a: INT>'")],
+)
+def test_a_parquet_value_that_would_change_is_named_or_rescued(inbox, first, second, options):
+    pq.write_table(pa.table({"v": first}), inbox.folder / "1.parquet")
+    inbox.stream(options := f"format => 'parquet'{options}")
+    pq.write_table(pa.table({"v": second}), inbox.folder / "2.parquet")
+    with pytest.raises(RefreshError, match=r"2\.parquet has .* in the column 'v'"):
+        inbox.stream(options)
+    inbox.stream(options + RESCUE)
+    assert rescued(inbox) == [{"v": second[0]}]
+
+
+@pytest.mark.parametrize("number", ["99999999999999.99", "0.123456789012345678", "1.2345678901234567891e+5"])
+def test_digits_that_a_double_would_change_are_kept(inbox, number):
+    ingest(inbox, CSV, "a\n0.1\n", f"a\n{number}\n", "a\n1e-05\n")
+    assert inbox.lake.column("s", "a") == sorted(map(Decimal, ["0.1", number, "1e-05"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "first", "second", "hint", "values"),
+    [
+        (
+            CSV,
+            "a\n2027-01-01\n",
+            "a\n2027-01-01 05:00\n",
+            "a TIMESTAMP",
+            [datetime(2027, 1, 1, hour, tzinfo=timezone.utc) for hour in (0, 5)],
+        ),
+        (JSON, '{"a": {"x": 1}}', '{"a": {"x": "hi"}}', "a.x STRING", [{"x": "1"}, {"x": "hi"}]),
+        (JSON, '{"a": {"x": 1}}', '{"a": "hi"}', "a STRING", ["hi", '{"x":1}']),
+    ],
+)
+def test_the_hint_that_an_error_suggests_works(inbox, options, first, second, hint, values):
+    with pytest.raises(RefreshError, match="schemaHints"):
+        ingest(inbox, options, first, second)
+    inbox.stream(f"{options}, schemaHints => '{hint}'")
+    assert [value for (value,) in inbox.lake.rows("s")] == values
+
+
+@pytest.mark.parametrize(
+    ("options", "first", "second"),
+    [(CSV, "i,a\n1,\n", "i,a\n2,10\n"), (JSON, '{"i": 1, "a": null}', '{"i": 2, "a": 10}')],
+)
+def test_a_column_that_has_had_no_value_takes_the_type_of_its_first(inbox, options, first, second):
+    ingest(inbox, options, first, second)
+    assert inbox.lake.rows("s") == [(1, None), (2, 10)]
+
+
+@pytest.mark.parametrize(
+    ("options", "contents", "cause"),
+    [
+        (f"{JSON}, mode => 'DROPMALFORMED'", ['[{"a": 1}, {"a": x}, {"a": 3}]'], "the rest can't be read"),
+        (JSON, ['{"a": 1, "a": 2}'], "one key two values"),
+        (CSV, ["id,amt\n1,5\n2,6\n\nregion,n,total\nEU,1,5\nUS,1,6\nAS,2,3\nAF,1,1"], "3 fields where the file has 2"),
+        (CSV + RESCUE, ["id,a\n1,2\n", "3,4\n5,6\n"], "has none of the columns id, a"),
+        (CSV, ["i,a\nx,y\n\ufeffi,a\nz,w\n"], "repeats the header"),
+    ],
+)
+def test_what_would_lose_rows_or_values_is_an_error(inbox, options, contents, cause):
+    with pytest.raises(RefreshError, match=cause):
+        ingest(inbox, options, *contents)

@@ -58,12 +58,18 @@ def answer(spark, case):
     if case.is_query:
         return found
     each = [rows(case.sql(only=[n])) for n in range(len(case.rows))]
-    return found | {"rows": [row for it in each for row in it or ()], "fails": [n for n, it in enumerate(each) if it is None]}
+    return found | {
+        "rows": [row for it in each for row in it or ()],
+        "fails": [n for n, it in enumerate(each) if it is None],
+    }
 
 
 def record(ask):
     known = recorded()
-    lines = [json.dumps([case.key, known[case.key] if case.key in known else ask(case)], ensure_ascii=False) for case in cases()]
+    lines = [
+        json.dumps([case.key, known[case.key] if case.key in known else ask(case)], ensure_ascii=False)
+        for case in cases()
+    ]
     ANSWERS.write_text("\n".join(lines) + "\n")
 
 

@@ -32,7 +32,12 @@ def asking():
             except RefreshError as error:
                 return {"error": str(error)}
             types = [str(from_duckdb(field.type)) for field in fields]
-            return {"names": [field.name for field in fields], "types": types, "rows": plain(rows), "warnings": warnings}
+            return {
+                "names": [field.name for field in fields],
+                "types": types,
+                "rows": plain(rows),
+                "warnings": warnings,
+            }
 
         yield ask
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
 from airflow_refresh_provider.engines.folders import Folder
@@ -45,12 +44,14 @@ def write_files(duck: Duck, sql: str, folder: Folder) -> Iterator[AddAction]:
 
 def _statistics(file: Path) -> str:
     """Bounds are given only for whole numbers, dates and times, which JSON holds exactly."""
+    import pyarrow.parquet as pq  # Slow to import, and most refreshes are small.
+
     footer = pq.read_metadata(file)
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
     nulls, lows, highs = {}, {}, {}
     for index in range(min(footer.num_columns, _COLUMNS_WITH_STATISTICS)):
         column, parts = footer.schema.column(index), [group.column(index).statistics for group in groups]
-        if column.path != column.name or None in parts:
+        if column.path != column.name or any(part is None for part in parts):
             continue
         nulls[column.name] = sum(part.null_count for part in parts)
         if column.logical_type.type in ("INT", "DATE", "TIMESTAMP") and all(part.has_min_max for part in parts):

@@ -14,7 +14,6 @@ from airflow_refresh_provider.engines.files.recognition import Recognizer
 from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
 from airflow_refresh_provider.engines.lakehouse.ingest.batches import BadFile
-from airflow_refresh_provider.engines.lakehouse.ingest.rows import load_files
 from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, Since
 from airflow_refresh_provider.errors import Conflict, HistoryLost, NoFilesYet, SourceError, skip_remedy
 from airflow_refresh_provider.model.checkouts import is_checked_out
@@ -93,6 +92,9 @@ class FileSnapshot:
         }
 
     def load(self, entries: list[FileInfo], known_types: Types) -> tuple[Name, Types]:
+        # Slow to import, and most refreshes read no files.
+        from airflow_refresh_provider.engines.lakehouse.ingest.rows import load_files
+
         rows = load_files(self._duck, self.files, entries, known_types)
         if not rows.types:
             raise NoFilesYet(f"{self.files.name} has no files with columns yet. Add one, or give read_files a schema.")

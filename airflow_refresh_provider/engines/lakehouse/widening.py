@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
 from airflow_refresh_provider.errors import QueryError
@@ -13,20 +14,21 @@ from airflow_refresh_provider.sql.spark.types import STRING, Type, declared_in, 
 
 def widened(stored: Field, wider: Field) -> str:
     """A stored column's values in the wider type."""
-    value = name(stored.name)
-    if from_duckdb(stored.type).is_floating and from_duckdb(wider.type).kind == "decimal":
+    value, old, new = name(stored.name), from_duckdb(stored.type), from_duckdb(wider.type)
+    if old.is_floating and new.kind == "decimal":
         value = f"CAST({value} AS VARCHAR)"  # 0.1 must not become 0.100000000000000006.
-    return f"CAST({value} AS {wider.type})"
+    return f"CAST({f'to_json({value})' if old.is_nested and new == STRING else value} AS {wider.type})"
 
 
 def can_widen(duck: Duck, pipeline: Pipeline, rows: str, stored: Field, wider: Field) -> bool:
     old, new = from_duckdb(stored.type), from_duckdb(wider.type)
-    is_asked_for = new == STRING and not old.is_nested and stored.name.lower() in _declared(pipeline)
-    if not is_asked_for and not _is_wider(old, new):
+    if not _is_wider(old, new, is_declared=stored.name.lower() in _declared(pipeline)):
         return False
-    changes = f"CAST({widened(stored, wider)} AS {stored.type}) IS DISTINCT FROM {name(stored.name)}"
+    if new == STRING:
+        return True
+    back = "NULL" if old == STRING else f"CAST({widened(stored, wider)} AS {stored.type})"
     try:
-        return not duck.fetch(f"SELECT 1 FROM {rows} WHERE {changes} LIMIT 1")
+        return not duck.fetch(f"SELECT 1 FROM {rows} WHERE {back} IS DISTINCT FROM {name(stored.name)} LIMIT 1")
     except QueryError:
         return False
 
@@ -37,11 +39,13 @@ def _declared(pipeline: Pipeline) -> Collection[str]:
     return {path[0].lower() for path in paths} | {column.name.lower() for column in pipeline.columns if column.type}
 
 
-def _is_wider(old: Type, new: Type) -> bool:
+def _is_wider(old: Type, new: Type, *, is_declared: bool) -> bool:
+    is_wider = partial(_is_wider, is_declared=is_declared)
     if old.kind == new.kind == "struct":
         fields = {field.lower(): type_ for field, type_ in new.fields}
-        return all(field.lower() in fields and _is_wider(type_, fields[field.lower()]) for field, type_ in old.fields)
+        return all(field.lower() in fields and is_wider(type_, fields[field.lower()]) for field, type_ in old.fields)
     if old.kind == new.kind and old.parts:
-        return all(map(_is_wider, old.parts, new.parts))
+        return all(map(is_wider, old.parts, new.parts))
     # Text is also what a column is that has had no value yet.
-    return old in (new, STRING) or (old.is_number and new.is_number)
+    is_asked_for = is_declared and (new == STRING or (old.is_time and new.is_time))
+    return is_asked_for or old in (new, STRING) or (old.is_number and new.is_number)

@@ -89,6 +89,11 @@ def _native(value: Value, wanted: Type, safe: bool = False) -> Value:
     return Value(f"{'TRY_' * safe}CAST({value.sql} AS {wanted.sql})", wanted)
 
 
+def is_negligible(number: str, scale: int) -> str:
+    """A template that tests for what rounds to 0. DuckDB 1 reads the text 5e-7 as the decimal 0.01."""
+    return f"abs({number}) < 1e-{scale + 1}"
+
+
 def _from_seconds(value: Value, safe: bool) -> Value:
     micros = "trunc($0 * 1e6)" if value.type.is_floating else "trunc(CAST($0 AS DECIMAL(38, 18)) * 1000000)"
     return fill(f"CAST(make_timestamp({'TRY_' * safe}CAST({micros} AS BIGINT)) AS TIMESTAMPTZ)", TIMESTAMP, value)
@@ -108,7 +113,8 @@ def _to_number(value: Value, wanted: Type, safe: bool) -> Value:
     elif (
         wanted.kind == "decimal" and given.is_floating
     ):  # Spark rounds the digits that it prints, not the binary value.
-        value = fill("CASE WHEN isfinite($0) THEN CAST(CAST($0 AS DOUBLE) AS VARCHAR) END", STRING, value)
+        digits = "WHEN isfinite($0) THEN CAST(CAST($0 AS DOUBLE) AS VARCHAR)"
+        value = fill(f"CASE WHEN {is_negligible('$0', wanted.scale)} THEN '0' {digits} END", STRING, value)
     elif wanted.is_floating and given.precision > (15 if wanted == DOUBLE else 7):  # DuckDB would round twice.
         value = _native(value, STRING)
     result = _native(value, wanted, safe)
@@ -158,7 +164,8 @@ def _nested_to_string(value: Value) -> Value:
 
 def join_texts(items: Value, separator: Value) -> Value:
     """Elements that are NULL are left out."""
-    return fill("CASE WHEN $0 IS NOT NULL THEN concat_ws($1, $0) END", STRING, items, separator)
+    prefixed = "coalesce(list_aggregate(list_transform($0, lambda _x: $1 || _x), 'string_agg', ''), '')"
+    return fill(f"CASE WHEN $0 IS NOT NULL THEN substring({prefixed}, length($1) + 1) END", STRING, items, separator)
 
 
 def entries_of(value: Value) -> Value:
@@ -202,10 +209,12 @@ def _to_number_or_truth(value: Value, wanted: Type, safe: bool) -> Value:
     elif wanted.is_floating:
         accepted = {f"{_NUMBER}|[+-]?inf(inity)?|nan": read, f"{_NUMBER}[df]": read.replace("!-~", "-+.0-9eE")}
     else:
-        accepted = {_NUMBER: read}
+        accepted = {
+            _NUMBER: f"CASE WHEN {is_negligible('TRY_CAST($0 AS DOUBLE)', wanted.scale)} THEN 0 ELSE {read} END"
+        }
     cases = [f"WHEN regexp_full_match($0, '(?i){_BLANKS}({form}){_BLANKS}') THEN {it}" for form, it in accepted.items()]
     refusal = "NULL" if safe else failure("Could not convert '", value, _cannot_cast(wanted)).sql
-    return fill(f"CASE {' '.join(cases)} WHEN $0 IS NOT NULL THEN $1 END", wanted, value, refusal)
+    return fill(f"CAST(CASE {' '.join(cases)} WHEN $0 IS NOT NULL THEN $1 END AS {wanted.sql})", wanted, value, refusal)
 
 
 def _to_time(value: Value, wanted: Type, safe: bool) -> Value:

@@ -182,7 +182,8 @@ def parsed(value: Value, pattern: str, wanted: Type, *, remedy: str | None) -> V
         hour = f"CAST({field('clock_hour', '0')} AS INT) % 12 + 12 * CAST(upper({field('half', 'AM')}) = 'PM' AS INT)"
     day = f"TRY_CAST(concat({year}, '-', {month}, '-', {field('day', '1')}) AS DATE)"
     if "day_of_year" in fields:
-        day = f"CAST(try_strptime(concat({year}, '-', {field('day_of_year', '1')}), '%Y-%j') AS DATE)"
+        counted = f"({day} + CAST({field('day_of_year', '1')} AS INT) - 1)"
+        day = f"CASE WHEN year({counted}) = CAST({year} AS INT) THEN {counted} END"
     time = f"{hour}, ':', {field('minute', '0')}, ':', {field('second', '0')}, '.', left({field('fraction', '0')}, 6)"
     offset = f"upper({field('offset', 'Z')})" if wanted == TIMESTAMP else "''"
     moment = f"TRY_CAST(CAST({day} AS VARCHAR) || concat(' ', {time}, {offset}) AS {wanted.sql})"

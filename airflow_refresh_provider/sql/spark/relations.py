@@ -75,7 +75,7 @@ def converted(result: Result, wanted: Sequence[Type], alias: str) -> Result:
 def generated(rows: Rows, items: Value, alias: str, *, outer: bool = False) -> tuple[Rows, list[Column]]:
     """Each row once for each struct in an array, and the columns that the structs give."""
     listed = f"coalesce(nullif({items.sql}, []), [NULL])" if outer else items.sql
-    item = Column("_item", Value(f"unnest({listed})", items.type.element))
+    item = Column("_generated", Value(f"unnest({listed})", items.type.element))
     source, (*kept, item) = subquery(select([*rows.columns, item], rows.clause), alias)
     columns = [old._replace(value=new.value) for old, new in zip(rows.columns, kept, strict=True)]
     return Rows(source, columns), [Column(*field) for field in fields_of(item.value)]

@@ -174,7 +174,9 @@ def in_python(
     name = f"_spark_{function.__name__.strip('_')}_{digest(getattr(function, '__module__', ''), parameters, returns, settings, length=12)}"
     PYTHON_FUNCTIONS[name] = PythonFunction(call, parameters, _crossing(returns).sql, takes_null)
     given = ", ".join(f"CAST({it.sql} AS {type_})" for it, type_ in zip(arguments, parameters, strict=True))
-    return Value(f"CAST({name}({given}) AS {returns.sql})", returns)
+    # DuckDB 1 frees a result's strings while CASE still points at them. Going through a list copies them.
+    result = f"{name}({given})" if returns.is_number or returns.is_time else f"list_extract([{name}({given})], 1)"
+    return Value(f"CAST({result} AS {returns.sql})", returns)
 
 
 def _crossing(type_: Type) -> Type:

@@ -23,6 +23,9 @@ LONGEST_RECORD = 64 * 2**20
 RESCUE_REMEDY = "Or set mode => 'PERMISSIVE' to keep what doesn't fit in _rescued_data."
 
 
+MISFIT_REMEDY = f"Mend the file, or give the column another type in schemaHints. {RESCUE_REMEDY}"
+
+
 class BadFile(SourceError):
     """One file stops the reading. The message starts with its URL."""
 

@@ -225,7 +225,7 @@ def _joined(known: Type, seen: Type, settled: Type) -> Type:
     if known.is_number and seen.is_number:
         decimals = [it for it in (known, seen) if it.kind == "decimal"]
         if not decimals:
-            return types.DOUBLE
+            return types.common_type([known, seen])
         return types.decimal(
             types.MOST_DIGITS, max(18 * (types.DOUBLE in (known, seen)), *(it.scale for it in decimals))
         )

@@ -49,7 +49,7 @@ def read_layout(
         sample[0], given = "\n", excel_hint[1]
     quoting: dict[str, Any] = {"quotechar": options.quote} if options.quote else {"quoting": csv.QUOTE_NONE}
     by_separator = {it: _rows(sample, it, quoting) for it in (*_SEPARATORS, given or ",")}
-    may_have_title = options.header is not False and not options.skip_rows
+    may_have_title = options.header is not False and options.skip_rows is None
     titles = {it: _title_rows(rows, known) * may_have_title for it, rows in by_separator.items()}
     separator = _choose_separator({it: rows[titles[it] :] for it, rows in by_separator.items()}, given, url)
     dialect, rows = {"delimiter": separator, **quoting}, by_separator[separator][titles[separator] :]
@@ -91,11 +91,12 @@ def _title_rows(rows: list[_Row], known: Collection[str]) -> int:
     if not rows or (width := max(widths, key=lambda it: (widths[it], it))) < 2:
         return 0
     for count, row in enumerate(rows):
-        if len(row.cells) != width or row.filled < max(width - 1, 2):
+        if len(row.cells) != width or row.filled < 2 or not row.cells[-1].strip():
             continue
         above, is_apart = rows[:count], count > 0 and row.start > rows[count - 1].end
         is_known = sum(cell.strip().lower() in known for cell in row.cells) > 1
-        if not above or any(cell.strip().lower() in known for it in above for cell in it.cells[1:]):
+        is_a_table = len(above) > 1 and min(it.filled for it in above) > 1 and _reads_like_a_header(above)
+        if not above or is_a_table or any(cell.strip().lower() in known for it in above for cell in it.cells[1:]):
             return 0
         are_notes = all(it.filled == 1 or it.cells[0].startswith("#") for it in above)
         is_header = _reads_like_a_header(rows[count:])

@@ -29,6 +29,8 @@ from airflow_refresh_provider.engines.lakehouse.ingest.batches import (
 from airflow_refresh_provider.engines.lakehouse.ingest.csv_layout import SAMPLE_LINES, Layout, read_layout
 from airflow_refresh_provider.errors import SourceError
 
+_BOM = "\ufeff"
+"""Files that were joined together keep theirs."""
 _WORTH_ARROW = 2**16
 _ARROW_BLOCK = 2**21
 
@@ -54,7 +56,7 @@ class CsvFiles:
         yield from self._flush()
 
     def _read(self, index: int, entry: FileInfo, text: TextIO) -> Iterator[Batch]:
-        url, skipped = self._files.url(entry), sum(1 for _ in islice(text, self._options.skip_rows))
+        url, skipped = self._files.url(entry), sum(1 for _ in islice(text, self._options.skip_rows or 0))
         sample = list(islice(text, SAMPLE_LINES))
         layout = read_layout(sample, url, self._options, self._known(), self._declared)
         if has_bad_bytes("".join(layout.columns)):
@@ -90,7 +92,7 @@ class CsvFiles:
         """None unless the text is whole, plain rows, which any reader would read alike."""
         options, separator = self._options, layout.dialect["delimiter"]
         has_quotes = bool(options.quote) and options.quote in block
-        if has_bad_bytes(block) or any(mark and mark in block for mark in (options.comment, options.escape)):
+        if has_bad_bytes(block) or any(mark and mark in block for mark in (options.comment, options.escape, _BOM)):
             return None
         data = block.encode()
         if has_quotes:
@@ -158,7 +160,7 @@ class CsvFiles:
                 f"{len(row)} fields where the file has {size} columns. Quote values that hold the separator, "
                 "and remove totals and notes."
             )
-        if layout.header and size > 1 and row[:size] == layout.header[:size]:
+        if layout.header and size > 1 and [cell.lstrip(_BOM) for cell in row[:size]] == layout.header[:size]:
             return "it repeats the header. Remove that line."
         return None
 

@@ -21,7 +21,8 @@ from airflow_refresh_provider.engines.lakehouse.ingest.batches import (
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.sql.spark.variants import Fraction
 
-_STARTS_A_DOCUMENT = re.compile(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])")
+_STARTS_A_DOCUMENT = re.compile(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n]\s*[\"}])")
+_BROKEN = "the JSON is broken, cut short or gives one key two values, so the rest can't be read. Mend the file."
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -33,7 +34,17 @@ class _Record(NamedTuple):
     fault: str | None = None
 
 
-_decoder = json.JSONDecoder(parse_float=Fraction, parse_constant=Fraction, strict=False)
+class _KeyTwice(ValueError):
+    """An object gives one key two values, and one would be lost."""
+
+
+def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs) and any(found[key] != value for key, value in pairs):
+        raise _KeyTwice
+    return found
+
+
+_decoder = json.JSONDecoder(parse_float=Fraction, parse_constant=Fraction, strict=False, object_pairs_hook=_as_object)
 
 
 def json_batches(files: FileSet, entries: Sequence[FileInfo]) -> Iterator[Batch]:
@@ -44,6 +55,8 @@ def json_batches(files: FileSet, entries: Sequence[FileInfo]) -> Iterator[Batch]
             is_document = files.options.multiline or _STARTS_A_DOCUMENT.match(start)
             records = _in_documents(start, text, files.url(entry)) if is_document else _on_lines(start, text)
             for line, written, value, fault in records:
+                if fault == _BROKEN and files.options.mode == "DROPMALFORMED":  # Good records would go with it.
+                    raise SourceError(f"{files.url(entry)}, line {line}: {fault}")
                 if has_bad_bytes(written):
                     fault = f"it {not_text(files)}"
                 elif value and _SURROGATE.search(written) and has_bad_bytes(json.dumps(value, ensure_ascii=False)):
@@ -67,6 +80,9 @@ def _on_lines(start: str, text: TextIO) -> Iterator[_Record]:
             continue
         try:
             value = _decoder.decode(line)
+        except _KeyTwice:
+            yield _Record(number, line, None, "it gives one key two values. Remove one.")
+            continue
         except (ValueError, RecursionError):
             value = None
         if isinstance(value, dict):
@@ -94,9 +110,7 @@ def _in_documents(buffer: str, text: TextIO, url: str) -> Iterator[_Record]:
                 buffer, place = buffer[place:] + more, 0
                 continue
             if place < len(buffer) or depth:
-                yield _Record(
-                    line, buffer[place:], None, "the JSON is broken or cut short from there on. Mend the file."
-                )
+                yield _Record(line, buffer[place:], None, _BROKEN)
             return
         is_object = isinstance(value, dict)
         yield _Record(line, buffer[place:end], value, None if is_object else "it is not a JSON object.")

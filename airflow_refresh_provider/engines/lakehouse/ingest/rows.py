@@ -13,8 +13,9 @@ from airflow_refresh_provider.engines.files.ledger import Types
 from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name
+from airflow_refresh_provider.engines.lakehouse.ingest.batches import BadFile
 from airflow_refresh_provider.engines.lakehouse.ingest.columns import physical
-from airflow_refresh_provider.engines.lakehouse.ingest.parquet_rows import parquet_rows
+from airflow_refresh_provider.engines.lakehouse.ingest.parquet_rows import ParquetRows
 from airflow_refresh_provider.engines.lakehouse.ingest.text_rows import RESCUED, TextRows
 from airflow_refresh_provider.sql.spark import types
 from airflow_refresh_provider.sql.spark.types import Type
@@ -39,28 +40,19 @@ def load_files(duck: Duck, files: FileSet, entries: list[FileInfo], remembered: 
     by_path = {tuple(part.lower() for part in path): type_ for path, type_ in declared.items()}
     named = {path[0]: type_ for path, type_ in declared.items() if len(path) == 1}
     about, partitions = _about_files(files, entries)
-    warnings, source = list[str](), None
-    if options.format == "parquet":
-        known = {} if options.schema else dict(remembered)
-        known |= {_spelled(column, known): physical(type_).sql for column, type_ in named.items()}
-        if entries:
-            source = parquet_rows(
-                duck, files, entries, about, known, {it.lower(): type_ for it, type_ in named.items()}
-            )
-        shown = dict(known)
-        rescued = duck.fetch(f"SELECT count({RESCUED}) FROM {source}")[0][0] if source and options.rescued_column else 0
-    else:
-        text = TextRows(
-            duck, files, entries, {it: _recalled(type_) for it, type_ in remembered.items()}, by_path, list(named)
-        )
-        source, rescued, warnings = text.load(about), text.rescued, list(text.warnings.values())[:_MOST_WARNINGS]
-        if text.dropped:
-            warnings.append(f"DROPMALFORMED left out {text.dropped:,} rows of {files.name}.")
-        known = {column: _to_remember(type_) for column, type_ in text.types.items()}
-        shown = {column: physical(type_).sql for column, type_ in text.types.items()}
+    settled = {column: _recalled(type_) for column, type_ in remembered.items()}
+    rows = (ParquetRows if options.format == "parquet" else TextRows)(
+        duck, files, entries, settled, by_path, list(named)
+    )
+    source, warnings = rows.load(about), list(rows.warnings.values())[:_MOST_WARNINGS]
+    if rows.dropped:
+        warnings.append(f"DROPMALFORMED left out {rows.dropped:,} rows of {files.name}.")
+    known = {column: _to_remember(type_) for column, type_ in rows.types.items()}
+    shown = {column: physical(type_).sql for column, type_ in rows.types.items()}
     values = {column: f"data.c{index}" if source else "NULL" for index, column in enumerate(shown)}
     for column, value in partitions.items():
         if (column := _spelled(column, shown)) in shown:
+            _check_folders(duck, files, entries, about, column, value, shown[column])
             values[column] = f"coalesce({values[column]}, CAST({value} AS {shown[column]}))"
         elif not options.schema:
             values[column], known[column], shown[column] = value, "VARCHAR", "VARCHAR"
@@ -77,7 +69,19 @@ def load_files(duck: Duck, files: FileSet, entries: list[FileInfo], remembered: 
     listed = ", ".join(f"{value} AS {name(column)}" for column, value in outputs.items())
     view = duck.view(f"SELECT {listed} FROM {source} AS data")
     duck.hidden_columns[view] = set() if has_own_metadata else {METADATA}
-    return FileRows(view, known, rescued, warnings)
+    return FileRows(view, known, rows.rescued, warnings)
+
+
+def _check_folders(
+    duck: Duck, files: FileSet, entries: list[FileInfo], about: pa.Table, column: str, value: str, type_: str
+) -> None:
+    numbered = duck.register(about.append_column("number", [pa.arange(0, len(entries))]))
+    unfit = f"{value} IS NOT NULL AND TRY_CAST({value} AS {type_}) IS NULL"
+    for index, found in duck.fetch(f"SELECT number, {value} FROM {numbered} AS data WHERE {unfit} LIMIT 1"):
+        cause = f"is in a folder that gives '{found}' for the column '{column}', which is {type_}"
+        raise BadFile(
+            entries[index], f"{files.url(entries[index])} {cause}. Rename it, or change that type in schemaHints."
+        )
 
 
 def _rescued(own: str | None, column: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -21,13 +22,13 @@ NUMBER = rf"{_FRACTION}([eE][+-]\d{{1,3}})?"
 _DATE = r"\d{4}-\d\d-\d\d"
 _FORMS = {
     "bigint": _WHOLE,
-    "double": f"{NUMBER}|NaN|-?Infinity",
+    "double": f"{NUMBER}|(?i:nan|-?inf(inity)?)",
     "boolean": "(?i)true|false",
     "date": _DATE,
     "timestamp": rf"{_DATE}([ T]\d\d:\d\d(:\d\d(\.\d{{1,6}}0*)?)?(Z|[+-]\d\d(:?\d\d)?)?)?",
 }
 """What a type that was inferred takes."""
-_TOO_LONG_FOR_A_DOUBLE = r"^-?\d{16,}$|^[-0.]*[1-9](\.?\d){16}[\d.]*[1-9][0.]*$"
+_SURE_DIGITS = 15
 _USUAL_SCALE = 18
 
 
@@ -56,14 +57,35 @@ def number_type(texts: pa.Array, *, takes_long_ids: bool) -> Type:
     is_whole = _all(matches(texts, _WHOLE))
     if is_whole and (longest <= 18 or (takes_long_ids and _quick_cast(texts, pa.int64()) is not None)):
         return BIGINT
-    if not pc.any(pc.match_substring_regex(texts, _TOO_LONG_FOR_A_DOUBLE)).as_py():
+    if not is_whole and not _changed_by_a_double(texts):
         return DOUBLE
-    if not _all(matches(texts, _FRACTION)) or (is_whole and not takes_long_ids):
+    if is_whole and not takes_long_ids:
         return STRING
+    texts = _without_exponents(texts)
     parts = pc.extract_regex(texts, r"^-?(?P<whole>\d*)\.?(?P<places>\d*?)0*$")
     whole, places = (pc.max(pc.binary_length(parts.field(name))).as_py() for name in ("whole", "places"))
     scale = 0 if is_whole else max(places, min(_USUAL_SCALE, types.MOST_DIGITS - whole))
     return types.decimal(types.MOST_DIGITS, scale) if whole + scale <= types.MOST_DIGITS else STRING
+
+
+def _changed_by_a_double(numbers: pa.Array) -> list[str]:
+    """Those that are neither a double's shortest form, nor its digits written out to 17 or more."""
+    suspects = numbers.filter(pc.greater(pc.binary_length(numbers), _SURE_DIGITS))
+    if b"e" in (data := (numbers.buffers()[2] or pa.py_buffer(b"")).to_pybytes()) or b"E" in data:
+        suspects = pa.concat_arrays([suspects, numbers.filter(matches(numbers, r".*[eE].\d\d\d"))])
+    changed = []
+    for text in suspects.filter(pc.not_equal(suspects.cast(pa.float64()).cast(pa.string()), suspects)).to_pylist():
+        exact, double = Decimal(text), float(text)
+        digits = max(len(exact.as_tuple().digits), 17)
+        if exact not in (Decimal(repr(double)), Decimal(f"{double:.{digits}g}"), Decimal(f"{double:.17g}")):
+            changed.append(text)
+    return changed
+
+
+def _without_exponents(texts: pa.Array) -> pa.Array:
+    is_scientific = matches(texts, rf"{_FRACTION}[eE][+-]?\d{{1,3}}").fill_null(False)
+    written_out = [f"{Decimal(text):f}" for text in texts.filter(is_scientific).to_pylist()]
+    return pc.replace_with_mask(texts, is_scientific, pa.array(written_out, pa.string())) if written_out else texts
 
 
 def _quick_cast(texts: pa.Array, type_: pa.DataType) -> pa.Array | None:
@@ -94,6 +116,9 @@ class Scalars:
         """VOID if there is no value."""
         if not len(texts := _trimmed(texts).drop_null()):
             return VOID
+        for type_ in (DATE, TIMESTAMP):
+            if self._patterns[type_.kind] and not self.convert(texts, type_).unfit:
+                return type_
         if _all(matches(texts, NUMBER)):
             return number_type(texts, takes_long_ids=False)
         return next((it for it in (BOOLEAN, DATE, TIMESTAMP) if not self.convert(texts, it).unfit), STRING)
@@ -107,6 +132,8 @@ class Scalars:
         if (values := self._quickly(texts, type_)) is not None:
             return Converted(values)
         texts = texts if type_ == types.BINARY else _trimmed(texts)
+        if type_.kind == "decimal":
+            texts = _without_exponents(texts)
         value, form = f"TRY_CAST(text AS {type_.sql})", self._form(type_, is_declared)
         if pattern := self._patterns.get(type_.kind):
             parsed = date_patterns.parsed(
@@ -115,7 +142,7 @@ class Scalars:
             value, form = f"CAST({parsed.sql} AS {type_.sql})", None
         given = pc.if_else(matches(texts, form), texts, None) if form else texts
         if type_ == DOUBLE and not is_declared:
-            given = pc.if_else(pc.match_substring_regex(given, _TOO_LONG_FOR_A_DOUBLE), None, given)
+            given = pc.if_else(pc.is_in(given, pa.array(_changed_by_a_double(given), pa.string())), None, given)
         is_empty = given.null_count == len(given)
         values = (
             pa.nulls(len(given), self._duck.arrow_type(type_.sql)) if is_empty else self._duck.over_texts(value, given)
@@ -137,10 +164,8 @@ class Scalars:
         if type_.is_integral and _are_plain_numbers(texts, b"0123456789-", 18):
             return _quick_cast(texts, self._duck.arrow_type(type_.sql))
         if type_ == DOUBLE and _are_plain_numbers(texts, b"0123456789-.", 24):
-            long = texts.filter(pc.greater(pc.binary_length(texts), 15))
-            digits = pc.binary_length(pc.ascii_ltrim(long, "-0."))
-            is_exact = _all(pc.and_(pc.less_equal(digits, 18), pc.match_substring(long, ".")))
-            return _quick_cast(texts, pa.float64()) if is_exact else None
+            values = _quick_cast(texts, pa.float64())
+            return None if values is None or _changed_by_a_double(texts) else values
         if type_ == BOOLEAN and _all(pc.greater(pc.binary_length(texts), 1)):
             return _quick_cast(texts, pa.bool_())
         if type_ == DATE:

@@ -13,7 +13,13 @@ import pyarrow.compute as pc
 from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
-from airflow_refresh_provider.engines.lakehouse.ingest.batches import RESCUE_REMEDY, BadFile, Batch, readable
+from airflow_refresh_provider.engines.lakehouse.ingest.batches import (
+    MISFIT_REMEDY,
+    RESCUE_REMEDY,
+    BadFile,
+    Batch,
+    readable,
+)
 from airflow_refresh_provider.engines.lakehouse.ingest.columns import (
     Column,
     Fault,
@@ -72,9 +78,7 @@ class TextRows:
 
     @property
     def types(self) -> dict[str, Type]:
-        """In a CSV file, a column that has had no value is text from then on."""
-        is_csv = self._options.format != "json"
-        return {self._names[name]: STRING if is_csv and it == VOID else it for name, it in self._types.items()}
+        return {self._names[name]: type_ for name, type_ in self._types.items()}
 
     def load(self, about: pa.Table) -> str | None:
         """A view with ``types`` as ``c0`` and so on, ``RESCUED``, and its file's row of ``about``. None for no rows."""
@@ -113,11 +117,16 @@ class TextRows:
         have = {*map(str.lower, layout.columns), *folders}
         lacking = ", ".join(spelling for name, spelling in self._names.items() if name not in have)
         unknown = [column for column in layout.columns if column.lower() not in self._names]
-        if lacking and unknown and not self._options.rescued_column:
+        if lacking and len(unknown) == len(layout.columns) > 0:
+            raise BadFile(
+                entry, f"{url} has none of the columns {lacking}: it starts with {', '.join(unknown)}. Mend its header."
+            )
+        is_hinted = {*map(str.lower, unknown)} <= {*map(str.lower, self._named)}
+        if lacking and not is_hinted and not self._options.rescued_column:
             raise BadFile(
                 entry,
-                f"{url} lacks the columns {lacking}, and has {', '.join(unknown)} instead. Mend its header, or set "
-                "mode => 'PERMISSIVE' to take it as it is.",
+                f"{url} lacks the columns {lacking}, and has {', '.join(unknown)} instead. Mend its header, or name "
+                "the new ones in schemaHints.",
             )
         if lacking and layout.columns:
             self.warnings.setdefault(f"lacks {lacking}", f"{url} lacks the columns {lacking}, which are read as NULL.")
@@ -224,7 +233,7 @@ class TextRows:
                     raise self._bad(
                         batch,
                         row,
-                        f"has {what}. Mend the file, or give the column another type in schemaHints. {RESCUE_REMEDY}",
+                        f"has {what}. {MISFIT_REMEDY}",
                     )
         kept = {row: it | {"_file_path": self._url(batch, row)} for row, it in aside.items() if row not in unwanted}
         self.rescued, self.dropped = self.rescued + len(kept), self.dropped + len(unwanted)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from airflow_refresh_provider.sql.spark import types
-from airflow_refresh_provider.sql.spark.casts import cast
+from airflow_refresh_provider.sql.spark.casts import cast, is_negligible
 from airflow_refresh_provider.sql.spark.functions.conditions import nullif
 from airflow_refresh_provider.sql.spark.functions.registry import function, python, sql
 from airflow_refresh_provider.sql.spark.operators import EXACTLY, as_numbers, calculate
@@ -125,7 +125,9 @@ def _round(mode: str, value: Value, digits: Value) -> Value:
     if given != DOUBLE:
         return cast(value, result)
     quickly = f"CAST(CAST(CAST(CAST($0 AS VARCHAR) AS DECIMAL(18, {places})) AS VARCHAR) AS DOUBLE)"
-    template = f"CASE WHEN abs($0) < 1e{17 - places} THEN {quickly} ELSE $1 END"
+    template = (
+        f"CASE WHEN {is_negligible('$0', places)} THEN 0 WHEN abs($0) < 1e{17 - places} THEN {quickly} ELSE $1 END"
+    )
     return shared(lambda it: fill(template, DOUBLE, it, slowly(it).sql), value)
 
 

@@ -8,7 +8,7 @@ import unicodedata
 from functools import partial
 
 from airflow_refresh_provider.sql.spark import types
-from airflow_refresh_provider.sql.spark.casts import cast, unified
+from airflow_refresh_provider.sql.spark.casts import cast, join_texts, unified
 from airflow_refresh_provider.sql.spark.functions.registry import call, function, python, sql
 from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, STRING, Invalid
 from airflow_refresh_provider.sql.spark.values import Value, failure, fill, joined, text, whole
@@ -91,8 +91,13 @@ def concat(*parts: Value) -> Value:
 
 @function("concat_ws", "string, any...")
 def _concat_ws(separator: Value, *parts: Value) -> Value:
-    texts = [cast(it, types.array(STRING) if it.type.kind == "array" else STRING) for it in parts]
-    return Value(f"concat_ws({separator.sql}, {joined(texts) or text('').sql})", STRING)
+    if any(part.type.kind == "array" for part in parts):
+        lists = [
+            cast(it if it.type.kind == "array" else call("array", [cast(it, STRING)]), types.array(STRING))
+            for it in parts
+        ]
+        return join_texts(Value(f"flatten([{joined(lists)}])", types.array(STRING)), separator)
+    return Value(f"concat_ws({separator.sql}, {joined([cast(part, STRING) for part in parts or [text('')]])})", STRING)
 
 
 @function("elt", "int, string, string...")
