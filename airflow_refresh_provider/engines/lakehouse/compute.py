@@ -64,8 +64,8 @@ class DuckCompute:
         return self._duck.view(sql) if self._only_picks_from_files(sql) else self._duck.table(sql)
 
     def _only_picks_from_files(self, sql: str) -> bool:
-        """Files are on disk in their types already, and a copy of their columns would only cost time."""
-        if not any(view in sql for view in self._duck.hidden_columns):
+        """Text files are on disk in their types already, and a copy of their columns would only cost time."""
+        if not any(view in sql for view in self._duck.spooled):
             return False
         try:
             nodes = list(parse_to_rewrite(sql, DIALECT).walk())
@@ -74,4 +74,4 @@ class DuckCompute:
         tables = [node.name for node in nodes if isinstance(node, exp.Table)]
         calls = {node.name.lower() for node in nodes if isinstance(node, exp.Anonymous)}
         is_plain = all(isinstance(node, _PICKING) for node in nodes) and calls <= {"struct_extract", "now"}
-        return is_plain and len(tables) == 1 and tables[0] in self._duck.hidden_columns
+        return is_plain and len(tables) == 1 and tables[0] in self._duck.spooled

@@ -49,6 +49,8 @@ class Duck:
         self.cancellation = cancellation
         self.hidden_columns: dict[str, set[str]] = {}
         """By view over files, the columns that ``*`` must leave out."""
+        self.spooled: set[str] = set()
+        """The views over rows in the scratch folder, which nobody else can change."""
         self.row_counts: dict[str, Callable[[], int | None]] = {}
         """By view, what counts its rows from a table's log."""
         self._connection = connection

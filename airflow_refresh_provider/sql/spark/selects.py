@@ -198,7 +198,7 @@ class Selection:
             else:
                 value = expressions.value(item)
                 if len(value.sql) > _LONGEST_EXPRESSION:
-                    raise Refused(f"aliases that expand too far in '{item.alias}', beside aggregates")
+                    raise Refused(f"an expression for '{item.alias}' that expands too far")
                 outputs.append([Column(item.alias if isinstance(item, exp.Alias) else column_name(item), value)])
                 aliases += outputs[-1] * isinstance(item, exp.Alias)
         return outputs

@@ -7,6 +7,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from typing import TextIO
@@ -65,7 +66,10 @@ class CsvFiles:
         if layout.columns != self._columns:  # Small files with the same header share a batch.
             yield from self._flush()
             self._columns = layout.columns
-        line, block = skipped + layout.start, "".join(sample[layout.start :])
+        body = self._body(index, "".join(sample[layout.start :]), text, skipped + layout.start, layout)
+        yield from _one_ahead(body) if entry.size > BATCH_CHARACTERS else body
+
+    def _body(self, index: int, block: str, text: TextIO, line: int, layout: Layout) -> Iterator[Batch]:
         while layout.columns and (block := block + text.read(BATCH_CHARACTERS)):
             block = self._up_to_a_record_s_end(block, text)
             if len(block) > _WORTH_ARROW and (table := self._regular_table(block, layout)):
@@ -216,6 +220,15 @@ class _Lines:
         self.number += 1
         self._size += len(line)
         return line
+
+
+def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Reads the next batch on another core, while the caller gives this one its types."""
+    with ThreadPoolExecutor(1, "refresh-csv") as reader:
+        coming = reader.submit(lambda: next(batches, None))
+        while batch := coming.result():
+            coming = reader.submit(lambda: next(batches, None))
+            yield batch
 
 
 def _has_odd_rows(table: pa.Table, layout: Layout) -> bool:

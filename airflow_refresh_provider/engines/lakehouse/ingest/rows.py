@@ -69,6 +69,8 @@ def load_files(duck: Duck, files: FileSet, entries: list[FileInfo], remembered: 
     listed = ", ".join(f"{value} AS {name(column)}" for column, value in outputs.items())
     view = duck.view(f"SELECT {listed} FROM {source} AS data")
     duck.hidden_columns[view] = set() if has_own_metadata else {METADATA}
+    if isinstance(rows, TextRows):
+        duck.spooled.add(view)
     return FileRows(view, known, rows.rescued, warnings)
 
 
