@@ -24,8 +24,18 @@ def append_rows(refresh: Refresh, batch: Batch) -> Work:
     if rows.total == 0:
         return Work("incremental", None, rows.violations)
     sql = as_the_stream_began(refresh, rows.sql, batch.written)
-    fitted, widened = fit_to_target(refresh.compute, refresh.pipeline, sql, refresh.target)
+    target = refresh.target
+    if target.can_widen and not _may_widen(refresh):
+        target = target._replace(can_widen=lambda stored, wider: False)
+    fitted, widened = fit_to_target(refresh.compute, refresh.pipeline, sql, target)
     return Work("incremental", Append(fitted, rows.total, widened), rows.violations)
+
+
+def _may_widen(refresh: Refresh) -> bool:
+    """A type that comes with the data may, and one that is declared. One that an edit of the query brings may be a slip."""
+    pipeline, previous = refresh.pipeline, refresh.previous
+    is_unedited = previous is not None and previous.is_of(pipeline)
+    return is_unedited or any(column.type for column in pipeline.columns) or any(it.files for it in pipeline.streams)
 
 
 def checked_batch(refresh: Refresh, changes: SourceChanges) -> Batch:
