@@ -17,6 +17,7 @@ class Batch:
         self.written = written
         """``sql`` before it was translated."""
         self._sql, self._dialect = sql, dialect
+        self._added_rows: str | None = None
         self._is_growing: Growing = lambda table: table.name in growing
 
     def _parse(self) -> exp.Expr:
@@ -24,8 +25,10 @@ class Batch:
 
     def added_rows(self) -> str:
         """SQL for the rows that the new rows add to the result."""
-        tree = self._parse()
-        return tree.sql(self._dialect) if _silence_fixed_branches(tree, self._is_growing) else self._sql
+        if self._added_rows is None:
+            tree = self._parse()
+            self._added_rows = tree.sql(self._dialect) if _silence_fixed_branches(tree, self._is_growing) else self._sql
+        return self._added_rows
 
     def grouped_rows(self) -> exp.Expr:
         """The tree of the same, where the outermost SELECT may aggregate."""

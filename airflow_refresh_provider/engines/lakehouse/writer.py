@@ -128,8 +128,9 @@ class DeltaWriter:
         return partition_columns(self.pipeline, self.duck.fields(sql)) if self.pipeline.partitioned_by else []
 
     def _check_partitions(self, sql: str) -> None:
-        partitions = self._partition_columns(sql)
-        for field in self.duck.fields(sql) if partitions else ():
+        if not (partitions := self._partition_columns(sql)):
+            return
+        for field in self.duck.fields(sql):
             is_text = field.name in partitions and field.type == "VARCHAR"
             if is_text and self.duck.fetch(f"SELECT 1 FROM ({sql}) WHERE {name(field.name)} = '' LIMIT 1"):
                 raise QueryError(

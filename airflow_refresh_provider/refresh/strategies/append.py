@@ -45,7 +45,7 @@ def checked_batch(refresh: Refresh, changes: SourceChanges) -> Batch:
         # Only the engine knows whether a function that sqlglot doesn't know is an aggregate, which gives a row for none.
         if batch.calls_unknown_function() and refresh.compute.fetch(batch.over_no_rows()):
             raise NotBatchable("an aggregate")
-        batch.added_rows()
+        batch.added_rows()  # Raises if the query can't be computed batch by batch.
         return batch
     except NotBatchable as obstacle:
         raise InvalidValue(refuse_stream(str(obstacle))) from None
