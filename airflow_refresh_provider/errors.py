@@ -40,6 +40,15 @@ class Conflict(RefreshError):
     """Another writer changed the target first. Nothing was written, so the refresh can start over."""
 
 
+class OutOfStep(RefreshError):
+    """A view's stored rows can't be brought up to date from changes. Nothing was written, and a recompute will do."""
+
+    def __init__(self, why: str, *, of_state: bool = False) -> None:
+        super().__init__(why)
+        self.of_state = of_state
+        """Whether that recompute must do without state."""
+
+
 class Cancelled(RefreshError):
     """The refresh was stopped before its commit."""
 

@@ -16,6 +16,7 @@ SUITES = (
     "streams",
     "files",
     "incremental",
+    "maintenance",
     "upkeep",
     "status",
 )

@@ -116,6 +116,13 @@ def get_cli_commands() -> list[object]:
         ),
         _command("why", "operate.why", "Say why it is running, or why not", [name, output], "daily_revenue"),
         _command(
+            "explain",
+            "operate.explain",
+            "Show how a view is maintained, what stands in the way, and which index would help",
+            [name, output],
+            "daily_revenue",
+        ),
+        _command(
             "run",
             "operate.run",
             "Start a run in Airflow, and wait for its result",

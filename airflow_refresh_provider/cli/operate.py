@@ -8,7 +8,7 @@ import time
 from argparse import Namespace
 
 from airflow_refresh_provider.assets import TASK_ID
-from airflow_refresh_provider.cli.output import note, say, show
+from airflow_refresh_provider.cli.output import note, printable, say, show
 from airflow_refresh_provider.compat import metadata, runs
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.status import actions, details, overview
@@ -70,6 +70,21 @@ def why(args: Namespace) -> None:
         say(summary["why"])
     else:
         show({key: summary[key] for key in ("name", "state", "why", "next_run", "lag_seconds", "held_by")}, args.output)
+
+
+def explain(args: Namespace) -> None:
+    found = details.explain(details.require_pipeline(overview.find(args.name)))
+    if args.output != "table":
+        show(found, args.output)
+        return
+    say(f"{found['name']}, with REFRESH POLICY {found['policy']}\n")
+    show(found["sources"], args.output)
+    for title, lines in (
+        ("Stages, from the result down", found["stages"]),
+        ("Indexes that would spare a scan", found["missing_indexes"]),
+    ):
+        if lines:
+            say("\n  ".join([f"\n{title}:", *map(printable, lines)]))
 
 
 def run(args: Namespace) -> bool:

@@ -63,5 +63,9 @@ def _cell(value: Any) -> str:
     if isinstance(value, Mapping):
         value = [f"{key}: {item}" for key, item in value.items()]
     text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else "" if value is None else str(value)
-    # Data must not drive the terminal.
+    return printable(text)
+
+
+def printable(text: str) -> str:
+    """Data must not drive the terminal."""
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)

@@ -13,7 +13,7 @@ from airflow_refresh_provider.definitions.properties import read_properties
 from airflow_refresh_provider.definitions.query import read_query
 from airflow_refresh_provider.definitions.streams import mark_streams
 from airflow_refresh_provider.definitions.text import Script
-from airflow_refresh_provider.incremental.analysis import stream_obstacle
+from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Clause, Kind, Options, Pipeline
 from airflow_refresh_provider.model.source import Source

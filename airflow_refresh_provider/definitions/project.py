@@ -214,7 +214,7 @@ class _Assembler:
             self._unscheduled.add(pipeline.name)
         check_pipeline(pipeline)
         if any(reference.view and reference.stream for reference in query.references):
-            from airflow_refresh_provider.incremental.analysis import stream_obstacle
+            from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
 
             if obstacle := stream_obstacle(query, self._dialect):
                 raise InvalidValue(obstacle)

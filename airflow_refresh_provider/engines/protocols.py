@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
@@ -49,6 +50,8 @@ class Capabilities:
 
     appends: bool = False
     """Whether it can read new rows alone, and take an ``Append`` and state. Streams and incremental views need this."""
+    patches: bool = False
+    """Whether it can read deleted rows too, and take a ``Patch``. It then gives a workbench and states."""
     recognizes_sources: bool = False
     """Whether its readers know their positions by more than a source's name."""
     notices_edits: bool = False
@@ -84,6 +87,15 @@ ChangeKind = Literal["none", "appended", "altered", "rewritten", "lost", "unknow
 """altered: other columns, but no row touched. rewritten: updates or deletes. lost: no way to tell what is new."""
 
 
+class SignedRows(NamedTuple):
+    """The rows that a source gained and lost. An update is one of each, and a row may be in both."""
+
+    read: Callable[[], dict[int, Name]]
+    """The inserted ones under 1, and the deleted ones under -1. Raises ``HistoryLost``."""
+    estimate: Callable[[], tuple[float, float]]
+    """How many there are to read, and how many the source has, without reading any."""
+
+
 class Change(NamedTuple):
     """How a source differs from a stored position."""
 
@@ -98,6 +110,8 @@ class Change(NamedTuple):
     """The paths or marks of what ``Since.skip`` has left out."""
     blocking: tuple[str, ...] = ()
     """Marks for what makes it ``rewritten`` or ``lost``. With these in ``Since.skip``, a stream can go on."""
+    signed_rows: SignedRows | Obstacle | None = None
+    """For a source that was ``appended`` to or ``rewritten``, in a system that ``patches``."""
 
 
 class Reader(Protocol):
@@ -157,7 +171,7 @@ class Replace(NamedTuple):
     compare: bool
     """Whether to compare them with the target's, and leave it alone if they are equal."""
     state: str | None = None
-    """Staged partial aggregates, to store in place of any that there are."""
+    """Staged partial aggregates that only new rows can be merged with, to store in place of any that there are."""
 
 
 class Append(NamedTuple):
@@ -169,7 +183,16 @@ class Append(NamedTuple):
     """Stored columns with the types that they get first."""
 
 
-Write = Replace | Append
+class Patch(NamedTuple):
+    """Remove one query's rows, each once, and add another's. Raises ``OutOfStep`` if the target lacks one."""
+
+    sql: str
+    rows: int
+    deleted_sql: str
+    deleted_rows: int
+
+
+Write = Replace | Append | Patch
 
 
 class Counts(NamedTuple):
@@ -207,6 +230,11 @@ class Workspace(NamedTuple):
     """Raises what the writer would, for a result with these columns."""
     warnings: Sequence[str] = ()
     """Of the queries that were translated so far."""
+    bench: Workbench | None = None
+    obstacle: Callable[[Source], str | None] = lambda source: None
+    """Why a source can't give its changes, as it follows the source's name."""
+    missing_index: Callable[[Source, list[str]], str | None] = lambda source, columns: None
+    """The statement that would spare a scan when a source's rows are looked up by these columns."""
 
 
 class Dependencies(NamedTuple):
@@ -231,6 +259,10 @@ class Transaction(NamedTuple):
     """By column of rescued data, the rows of files that have some, among those read so far."""
     released_compute: Compute | None = None
     """One that translates as the release of format 1 did, where that could give other values or names."""
+    states: States | None = None
+    """A ``Replace`` removes those that this transaction hasn't created."""
+    follow_only: Callable[[Collection[Source]], object] = lambda sources: None
+    """Says whose changes a view will want from now on, so that the system needn't keep the others'."""
 
 
 class Engine(Protocol):

@@ -20,6 +20,7 @@ from airflow_refresh_provider.engines.protocols import (
     Name,
     Obstacle,
     Reader,
+    Replace,
     Since,
     Target,
     Transaction,
@@ -96,7 +97,7 @@ class _SessionWriter:
         if isinstance(write, Append):
             session.append(write.sql, write.rows)
             counts = Counts(write.rows, 0)
-        elif write:
+        elif isinstance(write, Replace):
             session.keep_state(write.state)
             if session.replace(write.sql, write.rows, compare=write.compare):
                 # A session doesn't count the difference, and only our checkpoint says how many rows there were.

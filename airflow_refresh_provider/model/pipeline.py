@@ -149,6 +149,10 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         return None if isinstance(self.options.target_lag, str) else self.options.target_lag
 
     @property
+    def must_be_maintainable(self) -> bool:
+        return self.kind == "materialized_view" and self.policy in ("incremental", "incremental_strict")
+
+    @property
     def allows_reset(self) -> bool:
         given = (value for key, value in self.properties.items() if key.lower() == RESET_ALLOWED)
         return next(given, "true").strip().lower() != "false"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from msgspec import Struct
+
 from airflow_refresh_provider.model.pipeline import Kind, Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.stored import Data, Stored
@@ -18,6 +20,16 @@ def _from_format_1(data: Data) -> Data:
         if position.startswith("files-"):  # A ledger of that format doesn't say which folder it lists.
             positions[key] = f"{position.partition(':')[0]}:{key.rpartition('#')[0]}"
     return {**data, "positions": positions, "is_from_format_1": True, "began_in_format_1": True}
+
+
+class Costs(Struct, frozen=True, omit_defaults=True):
+    """What a view's last refreshes of each kind took."""
+
+    recompute_seconds: float = 0
+    incremental_seconds: float = 0
+    incremental_share: float = 0
+    """Of the sources' rows that had changed then."""
+    state_rows: dict[str, int] = {}
 
 
 class Checkpoint(Stored):
@@ -40,6 +52,7 @@ class Checkpoint(Stored):
     """``Dependencies.version``."""
     skipped: list[str] = []
     """What a stream has passed over on the user's word, as ``refresh.skip`` names it."""
+    costs: Costs = Costs()
     is_from_format_1: bool = False
     began_in_format_1: bool = False
     """Whether the target hasn't been replaced since a release of that format wrote it."""

@@ -21,6 +21,7 @@ class Journal:
         """What was read of each source, where that is known."""
         self._say = say
         self._read: dict[Source, tuple[Name, bool]] = {}
+        self._changes: dict[Source, dict[int, Name]] = {}
         self._seconds: dict[str, float] = {}
         self._lap_began = time.monotonic()
 
@@ -36,12 +37,18 @@ class Journal:
 
     def compared(self, changes: Mapping[Source, Change]) -> None:
         self.lap("finding what changed")
-        self._read = {}
+        self._read, self._changes = {}, {}
         for source, change in changes.items():
             self.say(f"Source: {source.name} {'is unchanged' if change.kind == 'none' else change.reason}.")
 
     def reads(self, source: Source, rows: Name, *, are_new: bool) -> Name:
         self._read[source] = rows, are_new
+        return rows
+
+    def reads_changes(self, source: Source, rows: dict[int, Name]) -> dict[int, Name]:
+        """The inserted rows are under 1, and the deleted ones under -1."""
+        self._read.pop(source, None)
+        self._changes[source] = rows
         return rows
 
     def computed(self, method: str, reason: str, workspace: Workspace) -> None:
@@ -55,6 +62,13 @@ class Journal:
                 self.sizes[source] = size
                 count = f"{'about ' * size.is_estimate}{size.rows:,}{' new' * are_new}"
             self.say(f"Rows in: {count} from {source.name}.")
+        for source, names in self._changes.items():
+            self._count_changes(source, {sign: workspace.size and workspace.size(name) for sign, name in names.items()})
+
+    def _count_changes(self, source: Source, sizes: Mapping[int, Size | None]) -> None:
+        new, deleted = (size.rows if (size := sizes.get(sign)) else 0 for sign in (1, -1))
+        self.sizes[source] = Size(new + deleted)
+        self.say(f"Rows in: {new:,} new{f' and {deleted:,} deleted' * bool(deleted)} from {source.name}.")
 
     def ended(self, pipeline: Pipeline, outcome: Outcome) -> None:
         self.lap("writing")

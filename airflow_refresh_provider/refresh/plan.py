@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.protocols import (
@@ -11,20 +12,27 @@ from airflow_refresh_provider.engines.protocols import (
     Change,
     Compute,
     Name,
+    Obstacle,
     Reader,
     Replace,
     Target,
     Transaction,
     Write,
 )
+from airflow_refresh_provider.errors import OutOfStep
+from airflow_refresh_provider.incremental.maintenance import Maintenance
+from airflow_refresh_provider.incremental.view import View
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Result
+from airflow_refresh_provider.refresh.costs import Choice
 from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.shaping import Shaped
+from airflow_refresh_provider.refresh.stages import stages_of
 
 NOTHING_NEW = "no source changed"
+NO_STATE = "its state wasn't kept"
 SourceChanges = Mapping[Source, Change]
 
 
@@ -61,12 +69,27 @@ class Refresh:
     readers: dict[Source, Reader]
     """For the sources whose positions are kept."""
     journal: Journal
+    choice: Choice
+    setback: OutOfStep | None = None
+    """What ended an earlier attempt."""
     is_corrected: bool = False
     """Whether someone has changed a streaming table's rows, which its checkpoint doesn't count yet."""
 
     @property
     def compute(self) -> Compute:
         return self.transaction.workspace.compute
+
+    @cached_property
+    def view(self) -> View | Obstacle:
+        if self.setback and self.setback.of_state:
+            return Obstacle(str(self.setback))
+        return stages_of(self.pipeline, self.transaction.workspace, self.capabilities, self.all_rows)
+
+    def maintenance(self) -> Maintenance:
+        bench, states = self.transaction.workspace.bench, self.transaction.states
+        if bench is None or states is None:
+            raise OutOfStep("its system keeps no states", of_state=True)
+        return Maintenance(bench, states)
 
     def all_rows(self, reference: Reference) -> Name:
         source = reference.source
@@ -90,6 +113,10 @@ class Refresh:
 
 def positions_of(changes: SourceChanges) -> dict[str, str]:
     return {source.portable_key: change.position for source, change in changes.items() if change.position is not None}
+
+
+def source_obstacle(source: Source, change: Change) -> str | None:
+    return f"{source.name} {change.new_rows.why}" if isinstance(change.new_rows, Obstacle) else None
 
 
 def describe_changes(changes: SourceChanges) -> str:

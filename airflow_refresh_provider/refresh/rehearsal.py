@@ -12,6 +12,7 @@ from airflow_refresh_provider.engines.protocols import Compute, Engine, KnownCol
 from airflow_refresh_provider.errors import NoFilesYet
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.refresh.shaping import check_names, whole_definition
+from airflow_refresh_provider.refresh.stages import stages_of
 from airflow_refresh_provider.refresh.views import check_policy
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -44,8 +45,6 @@ def rehearse(
 def _columns(
     pipeline: Pipeline, planned: Mapping[str, list[Field]], engine: Engine, cancellation: Cancellation
 ) -> list[Field]:
-    if pipeline.kind == "materialized_view":
-        check_policy(pipeline, dict.fromkeys(pipeline.sources), None)
     with cancellation.timing(), engine.workspace(cancellation) as workspace:
         compute = _WithPlannedTables(workspace.compute)
 
@@ -56,6 +55,10 @@ def _columns(
         check_names(fields := compute.describe(whole_definition(compute, pipeline, rows)))
         if workspace.check_storable:
             workspace.check_storable(pipeline, fields)
+        if pipeline.must_be_maintainable:
+            bench = workspace.bench and workspace.bench._replace(describe=compute.describe)
+            view = stages_of(pipeline, workspace._replace(compute=compute, bench=bench), engine.capabilities, rows)
+            check_policy(pipeline, view, engine.capabilities, dict.fromkeys(pipeline.sources), None)
         return fields
 
 

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.protocols import Capabilities, Counts, Engine, Replace, Transaction
-from airflow_refresh_provider.errors import Conflict, InvalidValue, NoFilesYet
+from airflow_refresh_provider.errors import Conflict, InvalidValue, NoFilesYet, OutOfStep
 from airflow_refresh_provider.model.pipeline import Pipeline
-from airflow_refresh_provider.refresh.checkpoint import Checkpoint
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Costs
+from airflow_refresh_provider.refresh.costs import Choice
 from airflow_refresh_provider.refresh.history import check_reset, dropped_rows, is_corrected_stream
 from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.outcome import Outcome
@@ -37,13 +38,19 @@ def refresh(
 ) -> Outcome:
     cancellation = cancellation or Cancellation(pipeline.timeout)
     journal = journal or Journal()
+    setback = None
     with cancellation.timing():
         for attempt in range(_ATTEMPTS):
             try:
                 with engine.transaction(pipeline, cancellation) as transaction:
-                    outcome = _carry_out(_begin(pipeline, engine.capabilities, transaction, full, journal))
+                    outcome = _carry_out(_begin(pipeline, engine.capabilities, transaction, full, journal, setback))
                 journal.ended(pipeline, outcome)
                 return outcome
+            except OutOfStep as error:
+                cancellation.check()
+                cause: Exception = error
+                setback = error
+                journal.say(f"Starting again, to recompute: {error}.")
             except Conflict as conflict:
                 cause = conflict
                 journal.say(f"Starting again: {conflict}")
@@ -54,7 +61,12 @@ def refresh(
 
 
 def _begin(
-    pipeline: Pipeline, capabilities: Capabilities, transaction: Transaction, full: bool, journal: Journal
+    pipeline: Pipeline,
+    capabilities: Capabilities,
+    transaction: Transaction,
+    full: bool,
+    journal: Journal,
+    setback: OutOfStep | None,
 ) -> Refresh:
     target = transaction.writer.inspect()
     if target.exists and not target.ours and not pipeline.options.adopt:
@@ -76,7 +88,12 @@ def _begin(
     sources = pipeline.streams or [source for source in pipeline.sources if source.kind != "unknown"]
     readers = {source: transaction.reader(source) for source in sources}
     journal.lap("opening")
-    return Refresh(pipeline, capabilities, transaction, target, previous, full, readers, journal, is_corrected)
+    if setback and setback.of_state:
+        transaction.warnings.append(f"{pipeline.name} is recomputed whenever a source changes, since {setback}.")
+    choice = Choice(pipeline.policy, previous.costs if previous and previous.is_of(pipeline) else Costs())
+    return Refresh(
+        pipeline, capabilities, transaction, target, previous, full, readers, journal, choice, setback, is_corrected
+    )
 
 
 def _carry_out(refresh: Refresh) -> Outcome:
@@ -119,7 +136,7 @@ def _rows_written(plan: Plan, counts: Counts | None) -> int:
 
 def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoint:
     previous, work, written = refresh.previous, plan.work, _rows_written(plan, counts)
-    rows_before = previous.rows if previous else 0
+    rows_before, deleted = previous.rows if previous else 0, counts.deleted if counts else 0
     return Checkpoint(
         kind=refresh.pipeline.kind,
         fingerprint=refresh.pipeline.fingerprint,
@@ -127,12 +144,13 @@ def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoi
         dependencies=plan.dependencies,
         life_id=previous.life_id if previous else uuid.uuid4().hex,
         data_id=previous.data_id if previous and counts is None else uuid.uuid4().hex,
-        rows=work.write.rows if isinstance(work.write, Replace) else rows_before + written,
+        rows=work.write.rows if isinstance(work.write, Replace) else rows_before + written - deleted,
         rows_ever_written=written + (previous.rows_ever_written if previous else 0),
         at=time.time(),
         result=plan.result if counts else "no_change",
         violations=previous.violations if previous and work.method == "none" else work.violations,
         skipped=[*(previous.skipped if previous else ()), *plan.skipped][-_MOST_SKIPPED:],
+        costs=refresh.choice.costs_after(work.method),
         began_in_format_1=bool(previous and previous.began_in_format_1) and not isinstance(work.write, Replace),
     )
 
@@ -140,7 +158,12 @@ def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoi
 def _outcome(plan: Plan, counts: Counts | None, checkpoint: Checkpoint, warnings: list[str]) -> Outcome:
     work, reason = plan.work, plan.reason
     if counts is None and work.method != "none":
-        reason = f"{_SAME_RESULT} ({reason})" if work.write else f"{_SAME_RESULT}: the query gives no new rows"
+        is_stream = checkpoint.kind == "streaming_table"
+        reason = (
+            f"{_SAME_RESULT}: the query gives no new rows"
+            if is_stream and not work.write
+            else f"{_SAME_RESULT} ({reason})"
+        )
     inserted, deleted = counts or (0, 0)
     written = _rows_written(plan, counts)
     return Outcome(

@@ -1,12 +1,12 @@
-"""Planning a materialized view's refresh: skip it, maintain it from new rows, or recompute it."""
+"""Planning a materialized view's refresh: skip it, maintain it from changes, or recompute it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from airflow_refresh_provider.engines.protocols import Change, Dependencies, Obstacle, Since
+from airflow_refresh_provider.engines.protocols import Capabilities, Change, Dependencies, Obstacle, Since
 from airflow_refresh_provider.errors import InvalidValue, SourceError
-from airflow_refresh_provider.incremental.analysis import view_obstacle
+from airflow_refresh_provider.incremental.view import View
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
@@ -18,9 +18,12 @@ from airflow_refresh_provider.refresh.plan import (
     Work,
     describe_changes,
     positions_of,
+    source_obstacle,
 )
 from airflow_refresh_provider.refresh.shaping import whole_definition
-from airflow_refresh_provider.refresh.strategies.maintain import maintain, source_obstacle
+from airflow_refresh_provider.refresh.stages import query_obstacle
+from airflow_refresh_provider.refresh.strategies.maintain import maintain
+from airflow_refresh_provider.refresh.strategies.merge import merge
 from airflow_refresh_provider.refresh.strategies.recompute import recompute
 from airflow_refresh_provider.refresh.upgrading import corrects_view
 
@@ -41,9 +44,9 @@ def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
         reason = "this release corrects its values or its columns' names"
     if reason or not (previous and previous.is_of(pipeline)):
         changes = _compare(refresh, None)
-        check_policy(
-            pipeline, {it: source_obstacle(it, change) for it, change in changes.items()}, dependencies.unsteady
-        )
+        if pipeline.must_be_maintainable:
+            obstacles = {it: source_obstacle(it, change) for it, change in changes.items()}
+            check_policy(pipeline, refresh.view, refresh.capabilities, obstacles, dependencies.unsteady)
         return Plan(
             "recomputed", reason or "the definition changed", positions_of(changes), recompute(refresh, changes)
         )
@@ -53,15 +56,29 @@ def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
     outdated = _outdated(pipeline, previous, dependencies)
     if not outdated and all(change.kind == "none" for change in changes.values()):
         return Plan("no_change", NOTHING_NEW, positions)
-    maintained = outdated or maintain(refresh, changes)
+    maintained = outdated or _incrementally(
+        refresh, {it: change for it, change in changes.items() if change.kind != "none"}
+    )
     if isinstance(maintained, Work):
-        return Plan("incremental", describe_changes(changes), positions, maintained)
+        reason = "; ".join(filter(None, [describe_changes(changes), refresh.choice.why_incremental]))
+        return Plan("incremental", reason, positions, maintained)
     if pipeline.policy == "incremental_strict":
         raise SourceError(
             f"{pipeline.name} is INCREMENTAL STRICT and would have to be recomputed: {maintained.why}. "
             "Run a full refresh, or take STRICT away."
         )
     return Plan("recomputed", maintained.why, positions, recompute(refresh, changes))
+
+
+def _incrementally(refresh: Refresh, changed: SourceChanges) -> Work | Obstacle:
+    if refresh.setback:
+        return Obstacle(str(refresh.setback))
+    if (states := refresh.transaction.states) is None:
+        return merge(refresh, changed)
+    # Merging would leave the stages' states behind.
+    if not states.names() and isinstance(merged := merge(refresh, changed), Work):
+        return merged
+    return maintain(refresh, changed)
 
 
 def _outdated(pipeline: Pipeline, previous: Checkpoint, dependencies: Dependencies) -> Obstacle | None:
@@ -86,11 +103,18 @@ def _compare(refresh: Refresh, checkpoint: Checkpoint | None) -> SourceChanges:
     return changes
 
 
-def check_policy(pipeline: Pipeline, source_obstacles: Mapping[Source, str | None], unsteady: str | None) -> None:
+def check_policy(
+    pipeline: Pipeline,
+    view: View | Obstacle,
+    capabilities: Capabilities,
+    source_obstacles: Mapping[Source, str | None],
+    unsteady: str | None,
+) -> None:
     """A view that asks to be incremental and never could be is refused when it is built."""
-    if pipeline.policy not in ("incremental", "incremental_strict"):
-        return
-    obstacles = [view_obstacle(pipeline, [source]) or obstacle for source, obstacle in source_obstacles.items()]
+    obstacles = [
+        query_obstacle(pipeline, view, source, capabilities) or obstacle
+        for source, obstacle in source_obstacles.items()
+    ]
     if unsteady:
         obstacles = [f"the query uses {unsteady}"]
     if obstacles and all(obstacles):

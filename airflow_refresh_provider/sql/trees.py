@@ -44,6 +44,11 @@ def from_items(select: exp.Expr) -> list[exp.Expr]:
     return [*([first.this] if first else []), *(join.this for join in select.args.get("joins") or ())]
 
 
+def own_nodes(select: exp.Expr) -> Iterator[exp.Expr]:
+    """The nodes of one SELECT, and not those of the queries inside it."""
+    return select.walk(prune=lambda node: node is not select and isinstance(node, exp.Query | exp.With))
+
+
 def first_tables(node: exp.Expr, followed: tuple[exp.CTE, ...] = ()) -> Iterator[exp.Table]:
     """The first table in FROM, through subqueries and CTEs; one for each branch of a union."""
     if isinstance(node, exp.SetOperation):
@@ -63,18 +68,21 @@ def first_tables(node: exp.Expr, followed: tuple[exp.CTE, ...] = ()) -> Iterator
 
 def reads(node: exp.Expr, wanted: Callable[[exp.Table], bool]) -> bool:
     """Whether a wanted table is read under ``node``, directly or through a CTE."""
+    return any(map(wanted, tables_read(node)))
+
+
+def tables_read(node: exp.Expr) -> Iterator[exp.Table]:
+    """Those under ``node``, and those of the CTEs that it reads."""
     queue, followed = [node], set()
     while queue:
         for found in queue.pop().walk(prune=lambda child: isinstance(child, exp.With | exp.Hint)):
             if not isinstance(found, exp.Table):
                 continue
             if (cte := cte_of(found)) is None:
-                if wanted(found):
-                    return True
+                yield found
             elif id(cte) not in followed:
                 followed.add(id(cte))
                 queue.append(cte.this)
-    return False
 
 
 @cache

@@ -8,8 +8,10 @@ from typing import Any
 from airflow_refresh_provider.compat import runs
 from airflow_refresh_provider.compat.runs import Run
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue, RefreshError
 from airflow_refresh_provider.model.pipeline import Expectation
+from airflow_refresh_provider.refresh import explanation
 from airflow_refresh_provider.refresh.reading import Sample, peek
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.definition_folder import Published
@@ -35,6 +37,11 @@ def require_pipeline(status: Status) -> Published:
 def sample(definition: Published, limit: int) -> Sample:
     environment = connections.environment(definition.conn_id, threads=1)
     return peek(environment, definition.pipeline.target, limit=limit, cancellation=Cancellation(_PEEK_TIMEOUT))
+
+
+def explain(definition: Published) -> dict[str, Any]:
+    engine = open_engine(connections.environment(definition.conn_id))
+    return explanation.explain(definition.pipeline, engine, Cancellation(_PEEK_TIMEOUT))
 
 
 def columns(definition: Published) -> tuple[list[dict[str, Any]], str | None]:

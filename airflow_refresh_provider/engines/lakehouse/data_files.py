@@ -8,13 +8,17 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
+import pyarrow as pa
+from deltalake import write_deltalake
 from deltalake.transaction import AddAction
 
 from airflow_refresh_provider.engines.folders import Folder
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal
 
-FILE_BYTES = 64 * 2**20
+FILE_BYTES = {"streaming_table": 64 * 2**20, "materialized_view": 8 * 2**20}
+"""A view's are small, since deleting one row means writing its file again."""
 _LARGE_BYTES = 32 * 2**20
 _GROUP_BYTES = 24 * 2**20
 _SAMPLED_ROWS = 1000
@@ -28,11 +32,11 @@ def is_large(duck: Duck, sql: str, rows: int) -> bool:
     return bool(duck.arrow(f"FROM ({sql}) LIMIT {_SAMPLED_ROWS}").nbytes * rows / _SAMPLED_ROWS > _LARGE_BYTES)
 
 
-def write_files(duck: Duck, sql: str, folder: Folder) -> Iterator[AddAction]:
+def write_files(duck: Duck, sql: str, folder: Folder, file_bytes: int) -> Iterator[AddAction]:
     """They are no part of the table until a commit names them."""
     scratch, sizes = (
         duck.scratch / duck.new_name(),
-        f"ROW_GROUP_SIZE_BYTES {_GROUP_BYTES}, FILE_SIZE_BYTES {FILE_BYTES}",
+        f"ROW_GROUP_SIZE_BYTES {_GROUP_BYTES}, FILE_SIZE_BYTES {file_bytes}",
     )
     duck.fetch(f"COPY ({sql}) TO {literal(str(scratch))} (FORMAT parquet, {sizes})")
     for file in sorted(scratch.iterdir()):
@@ -40,6 +44,17 @@ def write_files(duck: Duck, sql: str, folder: Folder) -> Iterator[AddAction]:
         folder.write(name := f"part-{uuid.uuid4()}.snappy.parquet", file.read_bytes())
         yield AddAction(name, file.stat().st_size, {}, int(time.time() * 1000), True, _statistics(file))
         file.unlink()
+
+
+def write_partitions(
+    rows: pa.RecordBatchReader, columns: list[str], scratch: Path, folder: Folder, file_bytes: int
+) -> Iterator[AddAction]:
+    """By way of a Delta table in the scratch folder, since deltalake knows how to spell each partition."""
+    write_deltalake(scratch, rows, partition_by=columns, target_file_size=file_bytes)
+    for line in (scratch / "_delta_log" / f"{0:020}.json").read_text().splitlines():
+        if add := json.loads(line).get("add"):
+            folder.write(path := unquote(add["path"]), (scratch / path).read_bytes())
+            yield AddAction(path, add["size"], add["partitionValues"], add["modificationTime"], True, add["stats"])
 
 
 def _statistics(file: Path) -> str:

@@ -13,17 +13,28 @@ from airflow_refresh_provider.engines.lakehouse.compute import DuckCompute
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, open_duck
 from airflow_refresh_provider.engines.lakehouse.file_readers import FileSnapshot, FileStream
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
+from airflow_refresh_provider.engines.lakehouse.states import DeltaStates
 from airflow_refresh_provider.engines.lakehouse.storable import check_storable
 from airflow_refresh_provider.engines.lakehouse.table_reader import DeltaReader
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
+from airflow_refresh_provider.engines.lakehouse.workbench import workbench
 from airflow_refresh_provider.engines.lakehouse.writer import DeltaWriter
-from airflow_refresh_provider.engines.protocols import Capabilities, Name, Reader, Size, Transaction, Workspace
+from airflow_refresh_provider.engines.protocols import (
+    Capabilities,
+    Name,
+    Obstacle,
+    Reader,
+    Since,
+    Size,
+    Transaction,
+    Workspace,
+)
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 
 
 class Lakehouse:
-    capabilities = Capabilities(appends=True, recognizes_sources=True, notices_edits=True)
+    capabilities = Capabilities(appends=True, patches=True, recognizes_sources=True, notices_edits=True)
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
@@ -48,8 +59,9 @@ class Lakehouse:
             def ledgers() -> dict[str, bytes]:
                 return {name: data for files in file_readers for name, data in files.ledgers_to_store().items()}
 
-            writer = DeltaWriter(duck, pipeline, target, ledgers, self._environment.retention, warnings)
-            workspace = Workspace(DuckCompute(duck, warnings), snapshots.rows, partial(_size, duck))
+            compute, states = DuckCompute(duck, warnings), DeltaStates(duck, target)
+            writer = DeltaWriter(duck, pipeline, target, ledgers, states, self._environment.retention, warnings)
+            workspace = Workspace(compute, snapshots.rows, partial(_size, duck), bench=workbench(duck, compute))
             yield Transaction(
                 workspace,
                 reader,
@@ -57,6 +69,7 @@ class Lakehouse:
                 warnings,
                 rescued=snapshots.rescued,
                 released_compute=DuckCompute(duck, [], as_released=True),
+                states=states,
             )
 
     @contextmanager
@@ -64,8 +77,13 @@ class Lakehouse:
         with open_duck(self._environment, cancellation) as duck:
             warnings: list[str] = []
             snapshots = _Snapshots(duck, self._environment, warnings, lambda name: None)
+            compute = DuckCompute(duck, warnings)
             yield Workspace(
-                DuckCompute(duck, warnings), snapshots.rows, check_storable=check_storable, warnings=warnings
+                compute,
+                snapshots.rows,
+                check_storable=check_storable,
+                warnings=warnings,
+                bench=workbench(duck, compute),
             )
 
 
@@ -90,6 +108,10 @@ class _Snapshots:
         if source not in self._files:
             self._files[source] = self._open_files(source)
         return self._files[source]
+
+    def obstacle(self, source: Source) -> str | None:
+        new_rows = Obstacle("is a set of files") if source.files else self.of_table(source).compare(Since()).new_rows
+        return new_rows.why if isinstance(new_rows, Obstacle) else None
 
     def rescued(self) -> dict[str, int]:
         counts = Counter[str]()

@@ -16,6 +16,8 @@ SIDE_FOLDER = "_refresh"
 """In a target's folder, for its checkpoints and state."""
 WIDENED = "airflowRefreshWidened"
 """Marks a commit of ours that writes the same rows again, in wider types."""
+CHANGES = "airflowRefreshChanges"
+"""In a commit of ours, names a file of the rows that it inserts and deletes."""
 _COMMIT_NAME = re.compile(r"\d{20}\.json")
 # These write the table's metadata again without touching its columns.
 _HARMLESS = re.compile(r"TBLPROPERTIES|CONSTRAINT|UPDATE (TABLE|FIELD) METADATA|FEATURE|PROTOCOL|CLUSTER BY|OPTIMIZE")
@@ -27,10 +29,17 @@ class Commit(NamedTuple):
     operation: str
     added: list[dict[str, Any]]
     """The ``add`` actions that bring rows. Those of a compaction don't."""
-    removes_rows: bool
+    removed: list[dict[str, Any]]
     alters: bool
     may_be_staged: bool
     """Whether it has an in-commit timestamp, as all do where a catalog holds commits before the log gets them."""
+    feed: list[dict[str, Any]]
+    """Its ``cdc`` actions."""
+    info: dict[str, Any]
+
+    @property
+    def removes_rows(self) -> bool:
+        return bool(self.removed)
 
     @property
     def changes_data(self) -> bool:
@@ -79,7 +88,6 @@ class DeltaLog:
             data = self.folder.read(f"_delta_log/{version:020}.json")
         except FileNotFoundError:
             return None
-        operation, added, removes, has_metadata = "", [], False, False
         try:
             actions = [json.loads(line) for line in data.splitlines() if line.strip()]
         except ValueError:
@@ -88,24 +96,18 @@ class DeltaLog:
             raise SourceError(
                 f"Commit {version} in the log of {self.name} is damaged. Repair {self.location}/_delta_log."
             )
-        for action in actions:
-            if (add := action.get("add")) and add.get("dataChange", True):
-                added.append(add)
-            removes = removes or bool((remove := action.get("remove")) and remove.get("dataChange", True))
-            has_metadata = has_metadata or bool(action.get("metaData"))
-            operation = (action.get("commitInfo") or {}).get("operation") or operation
-        if any(WIDENED in (action.get("commitInfo") or {}) for action in actions):
-            added, removes = [], False
-        alters = has_metadata and not _HARMLESS.search(operation)
-        return Commit(
-            version,
-            hashlib.sha256(data).hexdigest()[:12],
-            operation,
-            added,
-            removes,
-            alters,
-            b"inCommitTimestamp" in data,
+        added, removed, feed, infos, metadata = (
+            [action[kind] for action in actions if action.get(kind)]
+            for kind in ("add", "remove", "cdc", "commitInfo", "metaData")
         )
+        info = infos[-1] if infos else {}
+        added, removed = (
+            [it for it in files if it.get("dataChange", True) and WIDENED not in info] for files in (added, removed)
+        )
+        operation = info.get("operation") or ""
+        alters = bool(metadata) and not _HARMLESS.search(operation)
+        digest = hashlib.sha256(data).hexdigest()[:12]
+        return Commit(version, digest, operation, added, removed, alters, b"inCommitTimestamp" in data, feed, info)
 
     def commits(self, after: int, upto: int) -> list[Commit] | None:
         """None if one of them was cleaned up."""

@@ -18,12 +18,16 @@ from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name,
 from airflow_refresh_provider.engines.lakehouse.log import Commit, DeltaLog
 from airflow_refresh_provider.errors import HistoryLost, SourceError
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import digest
 
 _PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 _SCANNED_FEATURES = {"deletionVectors", "columnMapping"}
 _VARIANT_FEATURES = {"variantType", "variantType-preview", "variantShredding", "variantShredding-preview"}
 _ODD_IN_PATHS = re.compile(r"[\[\]^|\\]|%[0-9a-fA-F]{2}")
-_PATH = "_refresh_path"
+FILE, ROW = "_refresh_path", "_refresh_row"
+"""The columns that say where a row lies."""
+Files = dict[str, dict[str, Any]]
+"""Partition values, by each file's path on this machine."""
 
 
 def storage_options(log: DeltaLog, environment: Environment) -> dict[str, str] | None:
@@ -84,14 +88,35 @@ class Snapshot:
         return not self.maps_columns and is_laid_out_alike and pa.schema(then.schema().to_arrow()) == self.schema
 
     def all_rows(self, duck: Duck) -> str:
-        if self.maps_columns or "deletionVectors" in self._features or self._options is not None:
+        if self.maps_columns or self._options is not None:
             return duck.register(_Scans(self.table))
-        added = pa.table(self.table.get_add_actions()).select(
-            ["path", *["partition"] * bool(self.metadata.partition_columns)]
+        added = self.files.select(["path", *["partition"] * bool(self.metadata.partition_columns)])
+        files = {self._local_path(it["path"]): it.get("partition", {}) for it in added.to_pylist()}
+        if "deletionVectors" not in self._features or not (masked := self.masked_rows(self.table.version())):
+            return self.read_files(duck, files)
+        by_name = {os.path.basename(path): path for path in files}
+        gone = pa.concat_tables(places(by_name[file], rows) for file, rows in masked.items())
+        rows = self.read_files(duck, files, with_places=True)
+        return duck.view(
+            f"SELECT * EXCLUDE ({FILE}, {ROW}) FROM {rows} ANTI JOIN {duck.register(gone)} USING ({FILE}, {ROW})"
         )
-        return self._read_files(
-            duck, {self._local_path(it["path"]): it.get("partition", {}) for it in added.to_pylist()}
-        )
+
+    @property
+    def files(self) -> pa.Table:
+        return pa.table(self.table.get_add_actions())
+
+    def masked_rows(self, version: int) -> dict[str, pa.Array]:
+        """By file name, the numbers of the rows that deletion vectors take away in a version."""
+        import pyarrow.compute as pc  # Slow to import.
+
+        table = self.table
+        if version != table.version():
+            table = DeltaTable(self.log.folder.location, version=version, storage_options=self._options)
+        vectors = pa.table(table.deletion_vectors())
+        return {
+            os.path.basename(unquote(path)): pc.indices_nonzero(pc.invert(kept.values))
+            for path, kept in zip(vectors["filepath"].to_pylist(), vectors["selection_vector"], strict=True)
+        }
 
     def rows_added_by(self, duck: Duck, commits: list[Commit]) -> str:
         """Commits that take rows away are passed over whole: their files hold old rows too."""
@@ -99,32 +124,33 @@ class Snapshot:
         if any(add.get("deletionVector") for add in added):
             raise SourceError(f"{self.log.name} got new files with deletion vectors. Run a full refresh.")
         try:
-            files = {self._fetched(duck, add["path"]): add.get("partitionValues") or {} for add in added}
+            files = {self.fetched(duck, add["path"]): add.get("partitionValues") or {} for add in added}
         except FileNotFoundError:
             raise HistoryLost(f"{self.log.name} lost files to vacuum before their rows were read") from None
-        return self._read_files(duck, files)
+        return self.read_files(duck, files)
 
     def _local_path(self, path: str) -> str:
         """A shallow clone names another table's files, by their whole paths."""
         return os.path.join(self.log.location, re.sub(r"^file:(//)?", "", unquote(path)))
 
-    def _fetched(self, duck: Duck, path: str) -> str:
+    def fetched(self, duck: Duck, path: str) -> str:
         """A data file's path on this machine. DuckDB's own S3 support is an extension that it would download."""
         duck.cancellation.check()
         if self._options is None:
             with open(local := self._local_path(path), "rb"):
                 return local
-        copy = duck.scratch / f"{duck.new_name()}.parquet"
-        copy.write_bytes(self.log.folder.read(unquote(path)))
+        copy = duck.scratch / f"{digest(self.log.location, path)}.parquet"
+        if not copy.exists():
+            copy.write_bytes(self.log.folder.read(unquote(path)))
         return str(copy)
 
-    def _read_files(self, duck: Duck, files: dict[str, dict[str, Any]]) -> str:
-        """Files with their partition values. Statistics are not used: writers round them, which can drop rows."""
+    def read_files(self, duck: Duck, files: Files, *more: str, with_places: bool = False) -> str:
+        """With ``more`` columns that aren't the table's. Statistics are not used: writers round them, which can drop rows."""
         empty = duck.register(self.schema.empty_table())
         if not files:
-            return empty
+            return duck.view(f"SELECT *, '' AS {FILE}, 0 AS {ROW} FROM {empty}") if with_places else empty
         partitions = self.metadata.partition_columns
-        scan = parquet_scan(list(files), *[f"filename = '{_PATH}'"] * bool(partitions))
+        scan = parquet_scan(list(files), *[f"filename = '{FILE}'"] * bool(partitions or with_places))
         stored = {field.name.lower() for field in duck.fields(f"FROM {scan}")}
         columns = []
         for field in duck.fields(f"FROM {empty}"):
@@ -132,6 +158,10 @@ class Snapshot:
             if field.name in partitions:
                 value = f"part.p{partitions.index(field.name)}"
             columns.append(f"CAST({value} AS {field.type}) AS {name(field.name)}")
+        columns += [f"data.{column}" for column in more] + [
+            f"data.{FILE}",
+            f"data.file_row_number AS {ROW}",
+        ] * with_places
         sql = f"SELECT {', '.join(columns)} FROM {scan} AS data"
         if partitions:
             rows = ", ".join(
@@ -139,12 +169,16 @@ class Snapshot:
                 for path, values in files.items()
             )
             names = ", ".join(f"p{index}" for index in range(len(partitions)))
-            sql += f" JOIN (VALUES {rows}) AS part (path, {names}) ON part.path = data.{_PATH}"
+            sql += f" JOIN (VALUES {rows}) AS part (path, {names}) ON part.path = data.{FILE}"
         return duck.view(sql)
 
     def row_count(self) -> int | None:
-        counts = pa.table(self.table.get_add_actions()).column("num_records").to_pylist()
+        counts = self.files.column("num_records").to_pylist()
         return None if None in counts else sum(counts)
+
+
+def places(path: str, rows: pa.Array) -> pa.Table:
+    return pa.table({FILE: pa.repeat(path, len(rows)), ROW: rows.cast(pa.int64())})
 
 
 def _as_text(value: object) -> str | None:

@@ -6,10 +6,13 @@ hash shows when a restored folder has given the version to another commit. Forma
 
 from __future__ import annotations
 
+from functools import cache
+
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
-from airflow_refresh_provider.engines.lakehouse.log import Commit
+from airflow_refresh_provider.engines.lakehouse.log import CHANGES, Commit
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
-from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, Since
+from airflow_refresh_provider.engines.lakehouse.table_changes import TableChanges
+from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, SignedRows, Since
 
 _REWRITES = {"DELETE": "had deletes", "UPDATE": "had updates", "MERGE": "had a merge", "RESTORE": "was restored"}
 
@@ -45,9 +48,19 @@ class DeltaReader:
             change = Change(
                 kind, position, reason, lambda: (snapshot.rows_added_by(self._duck, kept),), tuple(skipped), blocking
             )
+            if kind in ("appended", "rewritten") and not snapshot.maps_columns:
+                change = change._replace(signed_rows=self._signed_rows(kept, reason))
         if snapshot.maps_columns:
-            return change._replace(new_rows=Obstacle("uses column mapping. Read it in a materialized view"))
+            return change._replace(
+                new_rows=Obstacle("uses column mapping, so only a materialized view can read it, and only whole")
+            )
         return change
+
+    def _signed_rows(self, commits: list[Commit], reason: str) -> SignedRows | Obstacle:
+        if any(commit.alters for commit in commits):
+            return Obstacle(f"{reason}, and changed its columns")
+        changes = cache(lambda: TableChanges(self._duck, self._snapshot, commits))
+        return SignedRows(lambda: changes().read(), lambda: changes().estimate())
 
     def _as_they_bear_on_rows(self, commits: list[Commit]) -> list[Commit]:
         """Each insert into a table with an identity column writes its metadata again, and so does a new comment."""
@@ -81,7 +94,9 @@ def _rewrites(commit: Commit) -> bool:
 def _summarize(commits: list[Commit]) -> tuple[ChangeKind, str]:
     for commit in commits:
         if _rewrites(commit):
-            return "rewritten", _REWRITES.get(commit.operation, "was overwritten")
+            return "rewritten", "had updates or deletes" if CHANGES in commit.info else _REWRITES.get(
+                commit.operation, "was overwritten"
+            )
     if any(commit.alters for commit in commits):
         return "altered", "changed its columns"
     if any(commit.added for commit in commits):

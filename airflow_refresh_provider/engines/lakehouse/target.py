@@ -9,17 +9,17 @@ from __future__ import annotations
 import json
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction, write_deltalake
 from deltalake.exceptions import DeltaError
-from deltalake.transaction import AddAction, create_table_with_add_actions
+from deltalake.transaction import RemoveAction, create_table_with_add_actions
 
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.data_files import FILE_BYTES, write_files
+from airflow_refresh_provider.engines.lakehouse.data_files import FILE_BYTES, write_files, write_partitions
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, Commit, DeltaLog
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, storage_options
@@ -39,6 +39,8 @@ class NewRows(NamedTuple):
     mode: Literal["append", "overwrite"]
     partition_by: list[str]
     is_large: bool = False
+    removed: Sequence[RemoveAction] = ()
+    """Files that an append takes the place of."""
 
 
 class Record(Stored):
@@ -119,6 +121,11 @@ class DeltaTarget(StoredTarget):
         self.attachments[purpose] = f"{self._id}.{purpose}"
         self.log.folder.write(f"{SIDE_FOLDER}/{self.attachments[purpose]}", data)
 
+    def leave_changes(self, data: bytes) -> str:
+        """Store the rows that the next commit inserts and deletes, for views downstream. Returns the file's path."""
+        self.log.folder.write(path := f"{SIDE_FOLDER}/{self._id}.changes.parquet", data)
+        return path
+
     def commit(
         self, duck: Duck, rows: NewRows, total_rows: int, checkpoint: str, marks: dict[str, str] | None = None
     ) -> DeltaTable:
@@ -133,8 +140,8 @@ class DeltaTarget(StoredTarget):
             "post_commithook_properties": PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False),
         }
         try:
-            if rows.sql and rows.is_large and self._takes_files(rows, schema := self._schema_of(duck, rows)):
-                self._commit_files(list(write_files(duck, rows.sql, self.log.folder)), rows.mode, schema, settings)
+            if rows.removed or (rows.sql and rows.is_large and self._takes_files(rows, self._schema_of(duck, rows))):
+                self._commit_files(duck, rows, settings)
             else:
                 self._write(duck, rows, settings)
         except (DeltaError, ValueError, OSError) as error:
@@ -174,7 +181,7 @@ class DeltaTarget(StoredTarget):
             partition_by=rows.partition_by,
             description=self._pipeline.comment,
             storage_options=self._options,
-            target_file_size=FILE_BYTES,
+            target_file_size=FILE_BYTES[self._pipeline.kind],
             **settings,
         )
 
@@ -185,22 +192,37 @@ class DeltaTarget(StoredTarget):
         """Only deltalake's writer lays out partitions, checks constraints, and adds the features that a type needs."""
         if self.snapshot is None:
             return not rows.partition_by
-        protocol, stored = self.snapshot.table.protocol(), self.snapshot.table.schema().to_json()
-        features = set(protocol.writer_features or ())
-        is_plain = protocol.min_writer_version <= 2 or (
-            protocol.min_writer_version == 7 and features <= _PLAIN_FEATURES
-        )
-        has_rules = '"nullable":false' in stored or "delta.invariants" in stored
+        features = self.snapshot.table.protocol().writer_features or ()
         lacks_a_feature = "timestamp_ntz" in Schema.from_arrow(schema).to_json() and "timestampNtz" not in features
-        is_partitioned = rows.partition_by or self.snapshot.metadata.partition_columns
-        return is_plain and not (has_rules or lacks_a_feature or is_partitioned)
+        return self.is_plain and not (lacks_a_feature or rows.partition_by or self.snapshot.metadata.partition_columns)
 
-    def _commit_files(self, files: list[AddAction], mode: str, schema: pa.Schema, settings: dict[str, Any]) -> None:
+    @property
+    def is_plain(self) -> bool:
+        """Whether nobody has given it constraints or features that a writer must know of."""
+        if self.snapshot is None:
+            return True
+        protocol, stored = self.snapshot.table.protocol(), self.snapshot.table.schema().to_json()
+        has_plain_features = protocol.min_writer_version == 7 and set(protocol.writer_features or ()) <= _PLAIN_FEATURES
+        has_rules = '"nullable":false' in stored or "delta.invariants" in stored
+        return (protocol.min_writer_version <= 2 or has_plain_features) and not has_rules
+
+    def _commit_files(self, duck: Duck, rows: NewRows, settings: dict[str, Any]) -> None:
+        schema, folder, size = self._schema_of(duck, rows), self.log.folder, FILE_BYTES[self._pipeline.kind]
+        if rows.partition_by:
+            files = list(
+                write_partitions(
+                    duck.batches(rows.sql), rows.partition_by, duck.scratch / duck.new_name(), folder, size
+                )
+            )
+        else:
+            files = list(write_files(duck, rows.sql, folder, size))
         if self.snapshot is None:
             settings = {**settings, "description": self._pipeline.comment, "storage_options": self._options}
-            create_table_with_add_actions(self.log.folder.location, Schema.from_arrow(schema), files, **settings)
+            create_table_with_add_actions(folder.location, Schema.from_arrow(schema), files, **settings)
         else:
-            self.snapshot.table.create_write_transaction([*files], mode, schema, **settings)
+            self.snapshot.table.create_write_transaction(
+                [*files, *rows.removed], rows.mode, schema, rows.partition_by, **settings
+            )
             self.snapshot.table.update_incremental()
 
     def _schema_mode(self, mode: str, schema: pa.Schema) -> str | None:

@@ -8,14 +8,15 @@ from collections import defaultdict
 import pyarrow as pa
 from deltalake import DeltaTable, PostCommitHookProperties
 
+from airflow_refresh_provider.engines.lakehouse.data_files import FILE_BYTES
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER
+from airflow_refresh_provider.engines.lakehouse.states import PREFIX
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.model.pipeline import Pipeline
 
 ROUND = 20
 """Commits between two rounds of compaction and checkpointing."""
 _CLEANING_ROUND = 10 * ROUND
-_SMALL_BYTES = 32 * 1024 * 1024
 _MANY_FILES = 16
 _LOG_RETENTION = 30 * 86_400
 _SIDE_FILE_GRACE = 3_600
@@ -42,12 +43,12 @@ def describe_table(table: DeltaTable, pipeline: Pipeline) -> None:
         table.alter.set_table_properties(properties, raise_if_not_exists=False)
 
 
-def keep_up(table: DeltaTable, target: DeltaTarget, retention: float, *, appended: bool) -> None:
+def keep_up(table: DeltaTable, target: DeltaTarget, pipeline: Pipeline, retention: float, *, appended: bool) -> None:
     # Other commits fall in between ours, so look for a round's end anywhere since our last one.
     previous, version = target.record.version if target.record else 0, table.version()
     if version // ROUND == previous // ROUND:
         return
-    _compact(table)
+    _compact(table, FILE_BYTES[pipeline.kind])
     table.create_checkpoint()
     if version // _CLEANING_ROUND > previous // _CLEANING_ROUND:
         # A stream downstream reads appended files by name, so they stay as long as the log that names them.
@@ -59,16 +60,27 @@ def keep_up(table: DeltaTable, target: DeltaTarget, retention: float, *, appende
         _remove_old_side_files(target)
 
 
-def _compact(table: DeltaTable) -> None:
+def _compact(table: DeltaTable, file_bytes: int) -> None:
     added = pa.table(table.get_add_actions())
     by_partition: dict[str, list[int]] = defaultdict(list)
     for path, size in zip(added.column("path").to_pylist(), added.column("size_bytes").to_pylist(), strict=True):
-        if size < _SMALL_BYTES:
+        if size < file_bytes / 2:
             by_partition[path.rpartition("/")[0]].append(size)
     crowded = max(map(sorted, by_partition.values()), key=len, default=[])
     if len(crowded) >= _MANY_FILES:
         # Aim at the size of the smallest files together. Larger ones are left alone, so no row is rewritten often.
-        table.optimize.compact(target_size=sum(crowded[:_MANY_FILES]) * 2, post_commithook_properties=_NO_HOOKS)
+        table.optimize.compact(
+            target_size=min(sum(crowded[:_MANY_FILES]) * 2, 2 * file_bytes), post_commithook_properties=_NO_HOOKS
+        )
+
+
+def remove_old_states(target: DeltaTarget) -> None:
+    """States can be large, so they don't wait for a round. The previous ones stay, for a refresh that is reading them."""
+    previous = set(target.record.attachments.values()) if target.record else set()
+    if any(f".{PREFIX}" in name for name in previous):
+        for name in set(target.log.folder.names(SIDE_FOLDER)) - previous:
+            if f".{PREFIX}" in name and int(name.partition(".")[0]) < (target.last_id or 0):
+                target.log.folder.remove(f"{SIDE_FOLDER}/{name}")
 
 
 def _remove_old_side_files(target: DeltaTarget) -> None:

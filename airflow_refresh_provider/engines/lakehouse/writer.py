@@ -6,17 +6,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import pyarrow as pa
 
 from airflow_refresh_provider.engines.lakehouse import data_files, upkeep
-from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
-from airflow_refresh_provider.engines.lakehouse.log import WIDENED
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name
+from airflow_refresh_provider.engines.lakehouse.log import CHANGES, WIDENED
+from airflow_refresh_provider.engines.lakehouse.states import PREFIX, DeltaStates
 from airflow_refresh_provider.engines.lakehouse.storable import partition_columns, stored_type
+from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget, NewRows
+from airflow_refresh_provider.engines.lakehouse.target_patch import files_without
 from airflow_refresh_provider.engines.lakehouse.widening import can_widen, widened
-from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Replace, Target, Write
-from airflow_refresh_provider.errors import InvalidValue, QueryError
+from airflow_refresh_provider.engines.lakehouse.workbench import DuckIdioms
+from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
+from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError
+from airflow_refresh_provider.incremental.changes import without
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 
@@ -30,6 +36,7 @@ class DeltaWriter:
     target: DeltaTarget
     ledgers: Callable[[], dict[str, bytes]]
     """The readers' lists of files, which are too large for the checkpoint and are stored beside it."""
+    states: DeltaStates
     retention: float
     warnings: list[str]
 
@@ -64,7 +71,7 @@ class DeltaWriter:
         return self.target.describe()
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
-        counts, is_large, is_edited = None, False, self._found.edited
+        counts, is_large, is_edited, marks = None, False, self._found.edited, None
         if write:
             write = write._replace(sql=self._storable(write.sql))
             self._check_partitions(write.sql)
@@ -74,25 +81,51 @@ class DeltaWriter:
         target = self.target
         if isinstance(write, Replace):
             self._keep_state(write.state)
-        text = checkpoint(counts)
-        self._keep_ledgers(text)
-        rows_before = target.record.rows if target.record and not is_edited else target.count_rows()
-        appends = not (counts and isinstance(write, Replace))
-        if write and counts:
-            total = write.rows + (rows_before if appends else 0)
-            rows = NewRows(
-                write.sql, "append" if appends else "overwrite", self._partition_columns(write.sql), is_large
-            )
+            self.states.drop_others()
+        total = target.record.rows if target.record and not is_edited else target.count_rows()
+        if isinstance(write, Patch):
+            write = write._replace(deleted_sql=self._storable(write.deleted_sql))
+            rows, marks = self._patched(write), {CHANGES: target.leave_changes(self._changes_file(write))}
+            total += write.rows - write.deleted_rows
+        elif write and counts:
+            mode: Literal["append", "overwrite"] = "append" if isinstance(write, Append) else "overwrite"
+            rows = NewRows(write.sql, mode, self._partition_columns(write.sql), is_large)
+            total = write.rows + (total if mode == "append" else 0)
         elif target.snapshot:  # An empty append commits the checkpoint alone.
-            total, rows = rows_before, NewRows("", "append", target.snapshot.metadata.partition_columns)
+            rows = NewRows("", "append", target.snapshot.metadata.partition_columns)
         else:
             raise QueryError(f"Nothing was written to {self.pipeline.name}, so it can't take a checkpoint.")
-        table = target.commit(self.duck, rows, total, text)
+        self._keep_ledgers(text := checkpoint(counts))
+        table = target.commit(self.duck, rows, total, text, marks)
         try:
             upkeep.describe_table(table, self.pipeline)
-            upkeep.keep_up(table, target, self.retention, appended=appends)
+            upkeep.remove_old_states(target)
+            upkeep.keep_up(
+                table, target, self.pipeline, self.retention, appended=rows.mode == "append" and not rows.removed
+            )
         except Exception as error:  # The refresh is committed, and the next round does the same work.
             self.warnings.append(f"Upkeep of {self.pipeline.name} failed: {error}")
+
+    def _patched(self, write: Patch) -> NewRows:
+        snapshot, partitions = self.target.snapshot, self._partition_columns(write.sql)
+        if snapshot is None or self.duck.fields(write.sql) != self._stored_fields():
+            raise OutOfStep("its columns aren't those that the query gives")
+        if not self.target.is_plain:  # Only deltalake's own writer honours its features, and that replaces all files.
+            fields = self._stored_fields()
+            types = {f"c{place}": field.type for place, field in enumerate(fields)}
+            sides = (
+                f"FROM ({sql}) AS _ ({', '.join(types)})"
+                for sql in (f"FROM {snapshot.all_rows(self.duck)}", write.deleted_sql)
+            )
+            return NewRows(f"{write.sql} UNION ALL {without(DuckIdioms(), types, *sides)}", "overwrite", partitions)
+        removed, kept = files_without(self.duck, snapshot, write.deleted_sql)
+        return NewRows(f"{kept} UNION ALL {write.sql}", "append", partitions, removed=removed)
+
+    def _changes_file(self, write: Patch) -> bytes:
+        file = self.duck.scratch / f"{self.duck.new_name()}.parquet"
+        rows = f"SELECT *, 1 AS {SIGN} FROM ({write.sql}) UNION ALL SELECT *, -1 FROM ({write.deleted_sql})"
+        self.duck.fetch(f"COPY ({rows}) TO {literal(str(file))} (FORMAT parquet)")
+        return file.read_bytes()
 
     def _stored_fields(self) -> list[Field]:
         snapshot = self.target.snapshot
@@ -114,7 +147,9 @@ class DeltaWriter:
     def _keep_ledgers(self, checkpoint: str) -> None:
         """A stored ledger stays for as long as a position names it."""
         ledgers = self.ledgers()
-        for purpose in [it for it in self.target.attachments if it != _STATE and it not in checkpoint]:
+        for purpose in [
+            it for it in self.target.attachments if it != _STATE and not it.startswith(PREFIX) and it not in checkpoint
+        ]:
             del self.target.attachments[purpose]
         for purpose, data in ledgers.items():
             self.target.attach(purpose, data)
@@ -143,6 +178,8 @@ class DeltaWriter:
         snapshot, partitions = self.target.snapshot, self._partition_columns(write.sql)
         if snapshot is None:
             return Counts(write.rows, 0)
+        if isinstance(write, Patch):
+            return Counts(write.rows, write.deleted_rows)
         if isinstance(write, Append):
             if snapshot.metadata.partition_columns != partitions:
                 raise InvalidValue(

@@ -17,7 +17,7 @@ class PostgresCompute:
 
     def __init__(self, database: Database, cancellation: Cancellation) -> None:
         self.database, self.cancellation = database, cancellation
-        self._numbers = count()
+        self._numbers, self._has_room = count(), False
 
     def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
         return translate(sql, dialect, DIALECT)
@@ -39,9 +39,11 @@ class PostgresCompute:
 
     def make_room_for_hashing(self) -> None:
         """A few thousand groups outgrow the default of 4 MB, and sorting them instead is twice as slow."""
-        self.fetch(
-            "SELECT set_config('work_mem', '32MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < 2 ^ 25"
-        )
+        if not self._has_room:
+            self.fetch(
+                "SELECT set_config('work_mem', '32MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < 2 ^ 25"
+            )
+        self._has_room = True
 
     def size(self, table: Name) -> Size | None:
         """New rows are counted. For a source itself, the planner's estimate must do."""

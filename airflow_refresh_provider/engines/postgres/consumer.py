@@ -1,4 +1,4 @@
-"""A pipeline's claim on the new rows of tracked tables, which makes writers capture them."""
+"""A pipeline's claim on the changed rows of tracked tables, which makes writers capture them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,11 @@ _WRITERS = """
     WHERE relation = ANY(%s::oid[]) AND mode = 'RowExclusiveLock' AND granted
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
-_CAPTURED_EVER = f"(SELECT coalesce(sum(bytes), 0) FROM {SCHEMA}.changes WHERE changes.relid = consumers.relid)"
+CAPTURED_EVER = f"""(
+    SELECT coalesce(sum(bytes), 0) + coalesce(sum(rewritten_bytes), 0) * consumers.signed::int
+    FROM {SCHEMA}.changes WHERE changes.relid = consumers.relid)"""
+_IS_IDLE = "(signed AND NOT holds AND dropped_at IS NULL)"
+"""A view's claim on a table whose changes it has no use for."""
 
 
 class Claim(NamedTuple):
@@ -30,7 +34,8 @@ class Claim(NamedTuple):
 
 
 class Consumer:
-    def __init__(self, database: Database, target: str, most_bytes: str) -> None:
+    def __init__(self, database: Database, target: str, most_bytes: str, *, is_signed: bool) -> None:
+        self._is_signed = is_signed
         self._database, self._target, self._most_bytes = database, target, most_bytes
         self._format: int | None = None
 
@@ -53,7 +58,8 @@ class Consumer:
             return not tables
         query = f"""
             SELECT count(*) FROM {SCHEMA}.consumers
-            WHERE target = %s AND relid = ANY(%s::oid[]) AND holds AND snapshot IS NOT NULL
+            WHERE target = %s AND relid = ANY(%s::oid[]) AND (holds OR {_IS_IDLE}) AND snapshot IS NOT NULL
+                AND signed = {self._is_signed}
                 AND most_bytes IS NOT DISTINCT FROM %s::bigint AND EXISTS (SELECT FROM pg_class WHERE oid = target_oid)"""
         return bool(self._database.value(query, [self._target, list(tables), self._limit]) == len(tables))
 
@@ -75,11 +81,12 @@ class Consumer:
     def _renew(self, mine: str, arguments: Mapping[str, object], is_new: bool) -> None:
         """Set the claim's limit, and have it hold rows from now on if it held none."""
         self._database.fetch(
-            f"UPDATE {SCHEMA}.consumers SET most_bytes = %(limit)s WHERE {mine} AND most_bytes IS DISTINCT FROM %(limit)s::bigint",
+            f"UPDATE {SCHEMA}.consumers SET most_bytes = %(limit)s, signed = {self._is_signed} "
+            f"WHERE {mine} AND (most_bytes IS DISTINCT FROM %(limit)s::bigint OR signed <> {self._is_signed})",
             {**arguments, "limit": self._limit},
         )
         self._database.fetch(
-            f"UPDATE {SCHEMA}.consumers SET holds = true, snapshot = NULL, read_bytes = {_CAPTURED_EVER} "
+            f"UPDATE {SCHEMA}.consumers SET holds = true, snapshot = NULL, read_bytes = {CAPTURED_EVER} "
             f"WHERE {mine} AND ({is_new} OR NOT holds)",
             arguments,
         )
@@ -101,11 +108,16 @@ class Consumer:
         query = f"SELECT relid, {columns} FROM {SCHEMA}.consumers WHERE target = %s{' FOR UPDATE' * lock}"
         return {table: Claim(*claim) for table, *claim in self._database.fetch(query, [self._target])}
 
-    def advance(self, tables: list[int], snapshot: str) -> None:
-        """In the refresh's transaction."""
+    def advance(self, tables: list[int], snapshot: str, wanted: Collection[int] | None) -> None:
+        """In the refresh's transaction. If it is known which tables are ``wanted``, the other claims become idle."""
         changes, holds = "snapshot = %s::pg_snapshot, target_oid = target::regclass", "true"
         if self.log_format != 1:
-            changes, holds = f"{changes}, since = now(), dropped_at = NULL, read_bytes = {_CAPTURED_EVER}", "holds"
+            changes, holds = (
+                f"{changes}, since = now(), dropped_at = NULL, read_bytes = {CAPTURED_EVER}",
+                f"(holds OR {_IS_IDLE})",
+            )
+            if wanted is not None:
+                changes += f", holds = relid = ANY(ARRAY{list(wanted)}::oid[])"
         moved = self._database.fetch(
             f"UPDATE {SCHEMA}.consumers SET {changes} WHERE target = %s AND relid = ANY(%s::oid[]) AND {holds} RETURNING relid",
             [snapshot, self._target, tables],

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from airflow_refresh_provider.engines.postgres import tracking
+from airflow_refresh_provider.engines.postgres.consumer import CAPTURED_EVER
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, log_format
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, TRIGGER_PREFIX, Relation, Resolved
@@ -15,9 +16,8 @@ from airflow_refresh_provider.model.source import Source
 
 _READERS = f"""
     SELECT relid, relid::regclass::text, target, since, CASE WHEN holds THEN greatest(unread, 0) ELSE 0 END, most_bytes, dropped_at
-    FROM {SCHEMA}.consumers, LATERAL (
-        SELECT (coalesce(sum(bytes), 0) - read_bytes)::bigint AS unread FROM {SCHEMA}.changes WHERE changes.relid = consumers.relid
-    ) AS log WHERE relid = ANY(%s::oid[]) ORDER BY target"""
+    FROM {SCHEMA}.consumers, LATERAL (SELECT ({CAPTURED_EVER} - read_bytes)::bigint AS unread) AS log
+    WHERE relid = ANY(%s::oid[]) AND (holds OR dropped_at IS NOT NULL) ORDER BY target"""
 _TRIGGERED = f"""
     SELECT DISTINCT nspname, relname FROM pg_trigger
     JOIN pg_class AS c ON c.oid = coalesce(pg_partition_root(tgrelid), tgrelid) JOIN pg_namespace AS n ON n.oid = relnamespace
@@ -26,7 +26,7 @@ _TRIGGERED = f"""
 
 
 class LogReader(NamedTuple):
-    """A pipeline that reads a table's new rows."""
+    """A pipeline that reads a table's changed rows."""
 
     table_oid: int
     table: str
@@ -74,7 +74,7 @@ def _status(database: Database, tree: list[Relation], found_format: int | None) 
         coverage = f"lost: {cause}. Track it again" if is_known or root.seal else "not tracked"
     sizes = f"""
         SELECT (SELECT count(*) FROM {SCHEMA}.changes WHERE relid = {root.oid}), coalesce(sum(pg_column_size(rows)), 0)
-        FROM {SCHEMA}.captured WHERE relid = {root.oid}"""
+        FROM {SCHEMA}.{"captured" if found_format == 1 else "changed_rows"} WHERE relid = {root.oid}"""
     log_rows, captured_bytes = database.fetch(sizes)[0] if found_format else (0, 0)
     readers = read_readers(database, [root.oid]) if found_format == LOG_FORMAT else []
     warnings = [reader.warning for reader in readers if reader.warning]

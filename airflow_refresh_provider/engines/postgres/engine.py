@@ -8,6 +8,7 @@ from functools import partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.postgres import advice
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.consumer import Consumer
 from airflow_refresh_provider.engines.postgres.database import Database
@@ -15,7 +16,9 @@ from airflow_refresh_provider.engines.postgres.dependencies import find_dependen
 from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import resolve_one
 from airflow_refresh_provider.engines.postgres.snapshot import begin_snapshot
+from airflow_refresh_provider.engines.postgres.states import PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
+from airflow_refresh_provider.engines.postgres.workbench import workbench
 from airflow_refresh_provider.engines.postgres.writer import PostgresWriter
 from airflow_refresh_provider.engines.protocols import Capabilities, Transaction, Workspace
 from airflow_refresh_provider.errors import QueryError
@@ -26,7 +29,9 @@ _CHECKS_FOR_DEAD_CLIENTS = 140_000
 
 
 class Postgres:
-    capabilities = Capabilities(appends=True, recognizes_sources=True, notices_edits=True, keeps_type_sizes=False)
+    capabilities = Capabilities(
+        appends=True, patches=True, recognizes_sources=True, notices_edits=True, keeps_type_sizes=False
+    )
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
@@ -36,22 +41,37 @@ class Postgres:
         with self._connect(cancellation) as database:
             compute, target = PostgresCompute(database, cancellation), PostgresTarget(database, pipeline, cancellation)
             target.prepare()
-            consumer, warnings = Consumer(database, target.sql, self._environment.max_captured_size), list[str]()
+            most_bytes, warnings = self._environment.max_captured_size, list[str]()
+            consumer = Consumer(database, target.sql, most_bytes, is_signed=pipeline.kind == "materialized_view")
             sources = begin_snapshot(compute, pipeline, consumer, target)
+            states = PostgresStates(compute, target)
+            writer = PostgresWriter(compute, target, sources, states, warnings)
             yield Transaction(
-                Workspace(compute, lambda source: PostgresReader(sources, source).rows(), compute.size),
+                Workspace(
+                    compute,
+                    lambda source: PostgresReader(sources, source).rows(),
+                    compute.size,
+                    bench=workbench(compute),
+                ),
                 partial(PostgresReader, sources),
-                PostgresWriter(compute, target, sources, warnings),
+                writer,
                 warnings,
                 partial(find_dependencies, database, sources.resolved.values(), bool(pipeline.options.sources)),
+                states=states,
+                follow_only=writer.follow_only,
             )
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
         with self._connect(cancellation) as database:
             database.begin("READ ONLY")
+            compute = PostgresCompute(database, cancellation)
             yield Workspace(
-                PostgresCompute(database, cancellation), lambda source: resolve_one(database, source).head.parts
+                compute,
+                lambda source: resolve_one(database, source).head.parts,
+                bench=workbench(compute),
+                obstacle=partial(advice.obstacle, database),
+                missing_index=partial(advice.missing_index, database),
             )
 
     @contextmanager

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache, partial
 
+from airflow_refresh_provider.engines.postgres.advice import capture_obstacle, outdated_triggers
 from airflow_refresh_provider.engines.postgres.columns import read_table_columns
 from airflow_refresh_provider.engines.postgres.dependencies import columns_read
 from airflow_refresh_provider.engines.postgres.position import LogPosition
-from airflow_refresh_provider.engines.postgres.relations import has_row_security, scan
+from airflow_refresh_provider.engines.postgres.relations import scan
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.unread import UnreadRows
-from airflow_refresh_provider.engines.protocols import Change, Name, Obstacle, Since
+from airflow_refresh_provider.engines.protocols import Change, Name, Obstacle, SignedRows, Since
 from airflow_refresh_provider.model.source import Source
 
 _SYSTEM_COLUMN = re.compile(r"\b(tableoid|ctid|[xc]min|[xc]max)\b", re.IGNORECASE)
+_LOST_PARTITION = "lost a partition"
+# A table that was never analyzed is taken to have rows of 200 bytes.
+_ROWS = """
+    SELECT sum(CASE WHEN reltuples > 0 THEN reltuples ELSE pg_relation_size(oid) / 200 END)::float8
+    FROM pg_class WHERE oid = ANY(%s::oid[]) AND (relkind = 'r' OR NOT relhassubclass)"""
 
 
 class PostgresReader:
@@ -53,13 +60,33 @@ class PostgresReader:
         read = cache(lambda: columns_read(self._database, sources.query(), oid))
         unread = UnreadRows(self._database, resolved, columns, before, now, sources.consumer.log_format, read)
         if kind in ("appended", "altered") and before.inserts != now.inserts and unread.may_have_left():
-            kind, reason = "rewritten", "lost a partition"
+            kind, reason = "rewritten", _LOST_PARTITION
         change = Change(kind, now.to_json(), reason, partial(self._load, unread))
+        if kind in ("appended", "rewritten") and not sources.pipeline.streams:
+            return change._replace(signed_rows=self._signed_rows(unread, reason))
         # The log counts updates and deletes, so its count stands for all of them so far.
         mark = str(now.rewrites + len(set(before.members) - set(now.members)))
         if kind == "rewritten" and mark in skip:
             return change._replace(kind="appended", reason="has new rows", skipped=(mark,))
         return change._replace(blocking=(mark,) * (kind == "rewritten"))
+
+    def _signed_rows(self, unread: UnreadRows, reason: str) -> SignedRows | Obstacle:
+        before, now = unread.before, unread.now
+        if before.layout != now.layout or before.snapshot is None or reason == _LOST_PARTITION:
+            return Obstacle(
+                reason if before.layout == now.layout else f"{reason}, and changed its columns or its storage"
+            )
+        rows, statements = unread.count()
+        if statements != now.rewrites - before.rewrites:
+            outdated = outdated_triggers(self._database, self._resolved)
+            return Obstacle(
+                f"{reason}, and {outdated}" if outdated else f"{reason} that weren't captured, such as TRUNCATE"
+            )
+        parts = {1: replace(unread, sign=1), -1: replace(unread, sign=-1)} if statements else {1: unread}
+        return SignedRows(
+            lambda: {sign: self._load(part) for sign, part in parts.items()},
+            lambda: (rows, self._database.value(_ROWS, [now.members])),
+        )
 
     def _obstacle(self) -> Obstacle | None:
         head, logs = self._resolved.head, self._sources.logs
@@ -68,17 +95,8 @@ class PostgresReader:
             if may_read and min(columns_read(self._database, self._sources.query(), head.oid) or {0}) < 0:
                 return Obstacle(f"has its system column {may_read[0]} read, which new rows don't keep. Leave that out")
             return None
-        if head.kind not in ("r", "p") or head.is_partition:
-            return Obstacle("is a view or a partition, whose new rows aren't captured. Read the table behind it")
-        if head.oid not in logs:
-            state = "lost its tracking, perhaps to a new partition" if head.seal else "is not tracked"
-            return Obstacle(
-                f"{state}. Run `airflow refresh track {head.sql} --conn-id {self._database.conn_id}`, which takes "
-                "ownership of the table and CREATE on the database"
-            )
-        if has_row_security(self._database, self._resolved):
-            return Obstacle("has row security, which captured rows would bypass. Grant BYPASSRLS to this role")
-        return Obstacle("has new rows in a place where the query can't take them on their own")
+        why = capture_obstacle(self._database, self._resolved, is_tracked=head.oid in logs)
+        return Obstacle(why or "has new rows in a place where the query can't take them on their own")
 
     def _load(self, unread: UnreadRows) -> Name:
         compute = self._sources.compute

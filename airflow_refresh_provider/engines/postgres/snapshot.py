@@ -23,7 +23,7 @@ from airflow_refresh_provider.engines.postgres.target import PostgresTarget
 from airflow_refresh_provider.engines.postgres.target_table import is_ours
 from airflow_refresh_provider.engines.postgres.tracking import LogTotals
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
-from airflow_refresh_provider.incremental.analysis import followed_sources
+from airflow_refresh_provider.incremental.appends.analysis import followed_sources, policy_obstacle
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -59,11 +59,12 @@ def begin_snapshot(
 ) -> SourcesInSnapshot:
     """Claims must be committed before the snapshot. They nearly always are, so look first, and begin again if not."""
     database, found = compute.database, _take_snapshot(compute, pipeline, consumer, target)
-    # Another pipeline's target is no user's table, so a chain of streams needs no command.
+    # Another pipeline's target is no user's table, so a chain needs no command. Yet AUTO alone installs no log.
+    may_track = pipeline.streams or pipeline.must_be_maintainable or consumer.log_format
     untracked_targets = [
         source
-        for source in pipeline.streams
-        if (it := found.resolved.get(source.key)) and not it.head.seal and is_ours(database, it.head.oid)
+        for source in _wanted(pipeline, consumer)
+        if may_track and (it := found.resolved.get(source.key)) and not it.head.seal and is_ours(database, it.head.oid)
     ]
     if not untracked_targets and consumer.is_registered(found.followed):
         return found
@@ -74,7 +75,9 @@ def begin_snapshot(
                 check_subscribers(database)
             tracking.carry_out(database, tracking.plan_track(database, [source]))
     resolved = _resolve_all(database, _tables(pipeline.sources))
-    for source in _followed(database, pipeline, resolved, tracking.read_logs(database, resolved.values())):
+    for source in _followed(
+        database, _wanted(pipeline, consumer), resolved, tracking.read_logs(database, resolved.values())
+    ):
         consumer.register(resolved[source.key], compute.cancellation, wait=source in pipeline.streams)
     return _take_snapshot(compute, pipeline, consumer, target)
 
@@ -99,7 +102,9 @@ def _take_snapshot(
     if {it.head.oid for it in resolved.values() if it.head.kind in LOCKABLE_KINDS} != lockable.keys():
         raise Conflict("A source was replaced as the refresh began.")
     logs = tracking.read_logs(database, resolved.values(), is_installed=True) if consumer.log_format else {}
-    followed = {resolved[source.key].head.oid for source in _followed(database, pipeline, resolved, logs)}
+    followed = {
+        resolved[source.key].head.oid for source in _followed(database, _wanted(pipeline, consumer), resolved, logs)
+    }
     return SourcesInSnapshot(
         compute, consumer, snapshot, resolved, logs, followed, consumer.claims(lock=True), pipeline
     )
@@ -121,12 +126,19 @@ def _resolve_all(database: Database, sources: list[Source]) -> dict[str, Resolve
     return resolved
 
 
+def _wanted(pipeline: Pipeline, consumer: Consumer) -> list[Source]:
+    """The sources whose changes the pipeline may have a use for."""
+    if pipeline.streams or consumer.log_format == 1:
+        return _tables(followed_sources(pipeline))
+    return [source for source in _tables(pipeline.sources) if not policy_obstacle(pipeline, [source])]
+
+
 def _followed(
-    database: Database, pipeline: Pipeline, resolved: dict[str, Resolved], logs: dict[int, LogTotals]
+    database: Database, wanted: list[Source], resolved: dict[str, Resolved], logs: dict[int, LogTotals]
 ) -> list[Source]:
-    """The sources whose new rows the pipeline can use, and the log can capture."""
+    """Those of them whose rows the log can capture."""
     return [
         source
-        for source in _tables(followed_sources(pipeline))
+        for source in wanted
         if resolved[source.key].head.oid in logs and not has_row_security(database, resolved[source.key])
     ]

@@ -6,8 +6,9 @@ import time
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.postgres.database import Database, literal, name
+from airflow_refresh_provider.engines.postgres.patching import INDEX_PREFIX, delete_rows, index_columns
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, is_ours
-from airflow_refresh_provider.engines.protocols import Counts, Replace
+from airflow_refresh_provider.engines.protocols import Counts, Patch, Replace
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
@@ -61,6 +62,7 @@ class PostgresTarget(TargetTable):
             if any(dict(current).get(column, type_) != type_ for column, type_ in wanted):
                 self._wait_for_older_snapshots()
             deleted = database.value(f"WITH _gone AS (DELETE FROM {self.sql} RETURNING 1) SELECT count(*) FROM _gone")
+            database.fetch(f"DROP INDEX IF EXISTS {name(self._schema, f'{INDEX_PREFIX}{self._oid(self.sql)}')}")
             self._alter(current, wanted)
             database.fetch(f"INSERT INTO {self.sql} ({columns}) {sql}")
             return Counts(write.rows, deleted)
@@ -107,6 +109,13 @@ class PostgresTarget(TargetTable):
         known = {field.name for field in current}
         self._alter([], [field for field in wanted if field.name not in known])
         self._database.fetch(f"INSERT INTO {self.sql} ({', '.join(name(field.name) for field in wanted)}) {sql}")
+
+    def patch(self, write: Patch) -> None:
+        database, names = self._database, [field.name for field in self._database.fields(write.sql)]
+        columns = list(map(name, names))
+        delete_rows(database, self.sql, columns, write.deleted_sql, index_columns(database, self.sql, names))
+        if write.rows:
+            database.fetch(f"INSERT INTO {self.sql} ({', '.join(columns)}) {write.sql}")
 
     def _alter(self, current: list[Field], wanted: list[Field]) -> None:
         have, want = dict(current), dict(wanted)

@@ -110,6 +110,17 @@ class TargetTable:
     def state(self) -> str | None:
         return self._state if self._oid(self._state) else None
 
+    def state_names(self) -> set[str]:
+        """Of the states of its stages."""
+        query = """
+            SELECT right(relname, 12) FROM pg_class
+            WHERE relname > %(start)s::name AND relname < (%(start)s || 'g')::name AND relkind = 'r'
+                AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = %(schema)s)"""
+        return {it for (it,) in self._database.fetch(query, {"start": f"{self._state_name}_", "schema": self._schema})}
+
+    def state_table(self, state: str) -> str:
+        return name(self._schema, f"{self._state_name}_{state}")
+
     def store(self, checkpoint: str) -> int:
         """As the checkpoint of the table as it is now. Returns the table's OID."""
         database = self._database
@@ -137,7 +148,8 @@ class TargetTable:
         """Inside a transaction that holds both locks. A table that someone else has changed stays marked so."""
         database, before = self._database, self.describe()
         new._create_checkpoints()
-        for old, renamed in ((self._name, new._name), (self._state_name, new._state_name)):
+        states = [(f"{self._state_name}_{it}", f"{new._state_name}_{it}") for it in self.state_names()]
+        for old, renamed in ((self._name, new._name), (self._state_name, new._state_name), *states):
             if self._oid(name(self._schema, old)):
                 # By way of a spare name, since either schema may have a table of the other name.
                 database.fetch(f"ALTER TABLE {name(self._schema, old)} RENAME TO {_SPARE}")
@@ -154,7 +166,8 @@ class TargetTable:
 
     def drop(self) -> None:
         """Inside a transaction that holds its lock."""
-        self._database.fetch(f"DROP TABLE IF EXISTS {self.sql}, {self._state}")
+        tables = [self.sql, self._state, *map(self.state_table, self.state_names())]
+        self._database.fetch(f"DROP TABLE IF EXISTS {', '.join(tables)}")
         self._forget()
 
     def _forget(self) -> None:

@@ -19,7 +19,13 @@ from airflow_refresh_provider.engines.postgres.relations import (
 from airflow_refresh_provider.errors import InvalidValue, QueryError
 from airflow_refresh_provider.model.source import Source
 
-_EVENTS = {"insert": "NEW", "update": "NEW", "delete": "OLD", "truncate": None}
+_EVENTS = {
+    "insert": ("REFERENCING NEW TABLE AS touched ", ""),
+    "update": ("REFERENCING NEW TABLE AS touched OLD TABLE AS former ", "'with old rows'"),
+    "delete": ("REFERENCING OLD TABLE AS touched ", ""),
+    "truncate": ("", ""),
+}
+_WITHOUT_OLD_ROWS = f"SELECT tgrelid FROM pg_trigger WHERE tgname = '{TRIGGER_PREFIX}update' AND tgnargs = 0"
 _TABLES = ("tracked", "changes", "all_consumers", "all_captured", "upkeep")
 LOCK_TIMEOUT = "5s"
 
@@ -66,7 +72,7 @@ def uninstall_if_unused(database: Database) -> None:
     with suppress(QueryError), database.transaction():
         database.fetch(f"""
             SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; SET LOCAL search_path = {SCHEMA};
-            DROP FUNCTION log_change, tidy, forget_untracked; DROP VIEW captured, consumers;
+            DROP FUNCTION log_change, tidy, forget_untracked; DROP VIEW changed_rows, captured, consumers;
             DROP TABLE {", ".join(_TABLES)}; DROP SCHEMA {SCHEMA}""")
 
 
@@ -105,8 +111,8 @@ def _drop_triggers(member: Relation) -> list[str]:
 def _create_triggers(member: Relation) -> list[str]:
     creates = [
         f"CREATE TRIGGER {TRIGGER_PREFIX}{event} AFTER {event.upper()} ON {member.sql} "
-        f"{f'REFERENCING {rows} TABLE AS touched ' if rows else ''}FOR EACH STATEMENT EXECUTE FUNCTION {SCHEMA}.log_change()"
-        for event, rows in _EVENTS.items()
+        f"{rows}FOR EACH STATEMENT EXECUTE FUNCTION {SCHEMA}.log_change({argument})"
+        for event, (rows, argument) in _EVENTS.items()
     ]
     always = ", ".join(f"ENABLE ALWAYS TRIGGER {TRIGGER_PREFIX}{event}" for event in _EVENTS)
     return [*_drop_triggers(member), *creates, f"ALTER TABLE ONLY {member.sql} {always}"]
@@ -119,23 +125,31 @@ def _vouch(tree: list[Relation], unvouched: list[Relation], known: set[int]) -> 
     missed = " OR ".join(f"EXISTS (SELECT FROM {member.sql})" for member in unvouched) if is_fresh else "true"
     members = ", ".join(f"{literal(member.sql)}::regclass" for member in tree)
     seal = SEAL.format(table="tgrelid")
+    gap = f"INSERT INTO {SCHEMA}.changes SELECT {root}, 0, 0, pg_current_xact_id()::text::bigint WHERE {missed}"
     return [
-        f"INSERT INTO {SCHEMA}.changes SELECT {root}, 0, 0, pg_current_xact_id()::text::bigint WHERE {missed}",
+        *([gap] if unvouched else []),
         f"DELETE FROM {SCHEMA}.tracked WHERE relid = {root}",
         f"INSERT INTO {SCHEMA}.tracked SELECT {root}, tgrelid, {seal} FROM pg_trigger "
         f"WHERE tgrelid IN ({members}) AND starts_with(tgname, '{TRIGGER_PREFIX}') GROUP BY tgrelid",
     ]
 
 
+def tables_without_old_rows(database: Database) -> set[int]:
+    """Those whose triggers are of format 1, and can't capture an update."""
+    return {table for (table,) in database.fetch(_WITHOUT_OLD_ROWS)}
+
+
 def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
     """The statements that complete the tracking of these tables. There are none for a table that is fully tracked."""
-    installed, statements = log_format(database), []
+    installed, statements, outdated = log_format(database), [], tables_without_old_rows(database)
     for tree in trees_behind(database, sources):
         _check_trackable(database, tree)
         query = f"SELECT member, seal FROM {SCHEMA}.tracked WHERE relid = %s::oid"
         known: dict[int, str] = dict(database.fetch(query, [tree[0].oid])) if installed else {}
-        if unvouched := [member for member in tree if not member.seal or known.get(member.oid) != member.seal]:
-            statements += [statement for member in unvouched for statement in _create_triggers(member)]
+        unvouched = [member for member in tree if not member.seal or known.get(member.oid) != member.seal]
+        # Triggers of format 1 are replaced in one transaction, so they miss nothing.
+        if lacking := [member for member in tree if member in unvouched or member.oid in outdated]:
+            statements += [statement for member in lacking for statement in _create_triggers(member)]
             statements += _vouch(tree, unvouched, set(known))
     if statements and not installed:
         return [*install_scripts(), *statements]

@@ -36,14 +36,30 @@ class UnreadRows:
     log_format: int | None
     columns_read: Callable[[], set[int] | None]
     """The numbers of the columns that the query reads, or None for all. Only asked for after a migration."""
+    sign: int | None = None
+    """1 for inserted rows and updated ones as they are, -1 for deleted and updated ones as they were. None for inserts."""
+
+    @property
+    def _is_unread(self) -> str:
+        snapshot = f"{literal(self.before.snapshot or '')}::pg_snapshot"
+        return f"relid = {self.source.head.oid} AND xid >= pg_snapshot_xmin({snapshot}) AND NOT pg_visible_in_snapshot(xid, {snapshot})"
 
     @property
     def _captured(self) -> str:
-        snapshot = f"{literal(self.before.snapshot or '')}::pg_snapshot"
-        return (
-            f"{SCHEMA}.captured WHERE relid = {self.source.head.oid} AND xid >= pg_snapshot_xmin({snapshot}) "
-            f"AND NOT pg_visible_in_snapshot(xid, {snapshot})"
-        )
+        if self.sign is None:
+            return f"{SCHEMA}.captured WHERE {self._is_unread}"
+        return f"{SCHEMA}.changed_rows WHERE {self._is_unread} AND coalesce(sign, 1) = {self.sign}"
+
+    def count(self) -> tuple[int, int]:
+        """The rows of any sign, and the statements that updated or deleted some, of those that the log has."""
+        if self.log_format == 1:
+            return self.database.value(
+                f"SELECT sum(cardinality(rows)) FROM {SCHEMA}.captured WHERE {self._is_unread}"
+            ) or 0, 0
+        [(rows, statements)] = self.database.fetch(f"""
+            SELECT coalesce(sum(coalesce(size, cardinality(rows))), 0), count(*) FILTER (WHERE is_first AND sign IS NOT NULL)
+            FROM {SCHEMA}.changed_rows WHERE {self._is_unread}""")
+        return rows, statements
 
     def may_have_left(self) -> bool:
         """Whether a partition that some of them may have gone to is no longer the table's."""
@@ -59,7 +75,7 @@ class UnreadRows:
         """Into a temporary table with the source's columns. Raises ``HistoryLost``."""
         database, head = self.database, self.source.head
         database.fetch(f"CREATE TEMPORARY TABLE {table} ON COMMIT DROP AS SELECT * FROM {head.sql} WITH NO DATA")
-        if self.before.snapshot is None or self.before.inserts == self.now.inserts:
+        if self.before.snapshot is None or (self.before.inserts == self.now.inserts and not self.sign):
             return
         reused = [it for it in self.columns if self.before.columns.get(it.name, it.number) != it.number]
         if reused := self._those_read(reused):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.coverage import read_readers
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
+from airflow_refresh_provider.engines.postgres.states import PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
-from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Target, Write
+from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Target, Write
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.model.source import Source
 
 
 @dataclass
@@ -18,7 +21,12 @@ class PostgresWriter:
     compute: PostgresCompute
     target: PostgresTarget
     sources: SourcesInSnapshot
+    states: PostgresStates
     warnings: list[str]
+    _wanted: list[int] | None = None
+
+    def follow_only(self, sources: Collection[Source]) -> None:
+        self._wanted = [self.sources.resolved[source.key].head.oid for source in sources]
 
     def inspect(self) -> Target:
         return self.target.describe()
@@ -28,7 +36,11 @@ class PostgresWriter:
         if isinstance(write, Append):
             self.target.append(write.sql)
             counts = Counts(write.rows, 0)
+        elif isinstance(write, Patch):
+            self.target.patch(write)
+            counts = Counts(write.rows, write.deleted_rows)
         elif write:
+            self.states.drop_others()
             # These statements join results that have no statistics, where a nested loop could take for ever.
             self.compute.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
             self.compute.make_room_for_hashing()
@@ -41,7 +53,7 @@ class PostgresWriter:
                 )
         target_oid = self.target.record(checkpoint(counts))
         if sources.followed:
-            sources.consumer.advance(sorted(sources.followed), sources.snapshot)
+            sources.consumer.advance(sorted(sources.followed), sources.snapshot, self._wanted)
         sources.consumer.end_claims(sources.claims.keys() - sources.followed)
         self.compute.fetch("COMMIT")
         self._trim_log(target_oid)

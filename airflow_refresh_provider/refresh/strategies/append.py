@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from airflow_refresh_provider.engines.protocols import Append, Name, Obstacle
 from airflow_refresh_provider.errors import FULL_REFRESH, HistoryLost, InvalidValue, SourceError
-from airflow_refresh_provider.incremental.analysis import NotBatchable, refuse_stream
-from airflow_refresh_provider.incremental.batch import Batch
+from airflow_refresh_provider.incremental.appends.analysis import NotBatchable, refuse_stream
+from airflow_refresh_provider.incremental.appends.batch import Batch
 from airflow_refresh_provider.model.pipeline import Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.plan import Refresh, SourceChanges, Work

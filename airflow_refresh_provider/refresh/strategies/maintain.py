@@ -1,67 +1,88 @@
-"""Bring a view up to date from the rows that were appended to its sources."""
+"""Bring a view up to date through its stages, from the rows that its sources gained and lost."""
 
 from __future__ import annotations
 
-from sqlglot import exp
-
-from airflow_refresh_provider.engines.protocols import Change, Obstacle
-from airflow_refresh_provider.errors import HistoryLost
-from airflow_refresh_provider.incremental.aggregation import Aggregation
-from airflow_refresh_provider.incremental.analysis import NotBatchable, is_grouped, view_obstacle
-from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.engines.protocols import Append, Obstacle, Patch, SignedRows, Write
+from airflow_refresh_provider.errors import BrokenExpectation, HistoryLost, OutOfStep, QueryError
+from airflow_refresh_provider.incremental.changes import Changes, difference
+from airflow_refresh_provider.incremental.maintenance import RowsBySign
+from airflow_refresh_provider.incremental.view import View
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.refresh.outcome import Method
-from airflow_refresh_provider.refresh.plan import Refresh, SourceChanges, Work, describe_changes
+from airflow_refresh_provider.refresh.plan import (
+    NO_STATE,
+    Refresh,
+    SourceChanges,
+    Work,
+    describe_changes,
+    source_obstacle,
+)
 from airflow_refresh_provider.refresh.shaping import shape
-from airflow_refresh_provider.refresh.strategies.append import append_rows, batch_of
+from airflow_refresh_provider.refresh.stages import stages_obstacle
+from airflow_refresh_provider.sql.quoting import quote_name
 
-MOST_GROUPS = 1_000_000
 
-
-def maintain(refresh: Refresh, changes: SourceChanges) -> Work | Obstacle:
-    changed = {source: change for source, change in changes.items() if change.kind != "none"}
-    if why := _obstacle(refresh.pipeline, changed):
+def maintain(refresh: Refresh, changed: SourceChanges) -> Work | Obstacle:
+    if isinstance(view := refresh.view, Obstacle):
+        return view
+    if why := stages_obstacle(refresh.pipeline, view, changed):
         return Obstacle(why)
-    try:
-        batch = batch_of(refresh, changed, lambda reference: reference.source in changed)
-        if not is_grouped(tree := batch.grouped_rows()):
-            return append_rows(refresh, batch)
-        aggregation = aggregation_of(refresh, tree)
-    except (NotBatchable, HistoryLost) as obstacle:
-        return Obstacle(str(obstacle))
-    if (state := refresh.target.state()) is None:
-        return Obstacle(f"no partial aggregates were kept, as for more than {MOST_GROUPS:,} groups")
-    if refresh.previous and refresh.previous.began_in_format_1 and not aggregation.can_merge(state):
-        return Obstacle("its partial aggregates are those of an earlier release")
-    return through_state(refresh, "incremental", aggregation, aggregation.merged(state))
-
-
-def _obstacle(pipeline: Pipeline, changed: SourceChanges) -> str | None:
-    if rewritten := {source: it for source, it in changed.items() if it.kind in ("rewritten", "altered", "unknown")}:
-        return describe_changes(rewritten)
-    if why := view_obstacle(pipeline, changed):
-        return why
+    readable = {}
     for source, change in changed.items():
-        if change.kind == "lost":
-            return f"{source.name} {change.reason}"
-        if why := source_obstacle(source, change):
-            return why
-    return None
+        if not isinstance(change.signed_rows, SignedRows):
+            is_plain = change.kind in ("lost", "altered", "unknown")
+            why = change.signed_rows and f"{source.name} {change.signed_rows.why}"
+            return Obstacle(
+                why or (not is_plain and source_obstacle(source, change)) or describe_changes({source: change})
+            )
+        readable[source] = change.signed_rows
+    try:
+        sizes = {source: rows.estimate() for source, rows in readable.items()}
+    except HistoryLost as error:
+        return Obstacle(str(error))
+    if why := refresh.choice.recomputes(view, sizes):
+        return Obstacle(why)
+    if not view.states <= (run := refresh.maintenance()).states.names():
+        return Obstacle(NO_STATE)
+
+    def read(source: Source) -> RowsBySign:
+        names = refresh.journal.reads_changes(source, readable[source].read())
+        return [(sign, quote_name(*name, dialect=run.bench.dialect)) for sign, name in names.items()]
+
+    try:
+        changes = run.advance(view.result, readable, read)
+        return (
+            _written(refresh, view, changes)
+            if changes
+            else Work("incremental", None, dict.fromkeys((it.name for it in refresh.pipeline.expectations), 0))
+        )
+    except BrokenExpectation:
+        raise
+    except HistoryLost as error:
+        raise OutOfStep(str(error)) from None
+    except QueryError as error:  # The whole query will fail too, unless only a slice's own plan meets the bad value.
+        raise OutOfStep(f"computing its changes failed ({str(error).rstrip('.')})") from None
 
 
-def source_obstacle(source: Source, change: Change) -> str | None:
-    return f"{source.name} {change.new_rows.why}" if isinstance(change.new_rows, Obstacle) else None
+def _written(refresh: Refresh, view: View, changes: Changes) -> Work:
+    pipeline, compute = refresh.pipeline, refresh.compute
+    new, gone = (view.as_written(f"({changes.rows(view.columns, sign)})") for sign in (1, -1))
+    rows, deleted_rows, violations = changes.inserted, changes.deleted, dict[str, int]()
+    if pipeline.columns or pipeline.expectations or len(view.result.types) > len(view.columns):
+        (new, rows, violations), (gone, deleted_rows, _) = shape(compute, pipeline, new), shape(compute, pipeline, gone)
+        if rows and deleted_rows:  # Rows that differed may no longer, once they are cast or have lost a column.
+            (new, rows), (gone, deleted_rows) = _cancelled(refresh, new, gone)
+    write: Write | None = Patch(new, rows, gone, deleted_rows) if deleted_rows else Append(new, rows) if rows else None
+    return Work("incremental", write, violations)
 
 
-def aggregation_of(refresh: Refresh, query: exp.Expr) -> Aggregation:
-    compute = refresh.compute
-    return Aggregation(query, compute.dialect, compute.describe, keeps_type_sizes=refresh.capabilities.keeps_type_sizes)
-
-
-def through_state(refresh: Refresh, method: Method, aggregation: Aggregation, partial_aggregates: str) -> Work:
-    """Stage the partial aggregates, to store them and to make the view's rows from them."""
-    compute = refresh.compute
-    state = compute.stage(partial_aggregates)
-    [(groups,)] = compute.fetch(f"SELECT count(*) FROM {state}")
-    rows = shape(compute, refresh.pipeline, aggregation.result(state))
-    return Work(method, refresh.replace_with(rows, state if groups <= MOST_GROUPS else None), rows.violations)
+def _cancelled(refresh: Refresh, new: str, gone: str) -> tuple[tuple[str, int], tuple[str, int]]:
+    bench = refresh.maintenance().bench
+    fields = bench.describe(new)
+    types = {f"c{place}": field.type for place, field in enumerate(fields)}
+    sides = (f"SELECT * FROM ({sql}) AS _shaped ({', '.join(types)})" for sql in (new, gone))
+    if (left := difference(bench, types, *sides)) is None:
+        return (new, 0), (gone, 0)
+    named = [
+        f"{column} AS {quote_name(it.name, dialect=bench.dialect)}" for column, it in zip(types, fields, strict=True)
+    ]
+    return (left.rows(named, 1), left.inserted), (left.rows(named, -1), left.deleted)

@@ -1,12 +1,15 @@
 -- The views and functions of airflow-refresh-provider's trigger log. Installing and upgrading both end with these.
 
 -- A role sees the copies of the tables that it may read in full, and its own place among their readers.
-CREATE OR REPLACE VIEW airflow_refresh.captured WITH (security_barrier) AS
+CREATE OR REPLACE VIEW airflow_refresh.changed_rows WITH (security_barrier) AS
 SELECT * FROM airflow_refresh.all_captured WHERE has_table_privilege(relid, 'SELECT') AND NOT row_security_active(relid);
+CREATE OR REPLACE VIEW airflow_refresh.captured WITH (security_barrier) AS
+SELECT * FROM airflow_refresh.all_captured
+WHERE sign IS NULL AND has_table_privilege(relid, 'SELECT') AND NOT row_security_active(relid);
 CREATE OR REPLACE VIEW airflow_refresh.consumers WITH (security_barrier) AS
 SELECT * FROM airflow_refresh.all_consumers WHERE pg_has_role(role, 'USAGE') AND has_table_privilege(relid, 'SELECT')
 WITH CHECK OPTION;
-GRANT SELECT ON airflow_refresh.captured TO PUBLIC;
+GRANT SELECT ON airflow_refresh.changed_rows, airflow_refresh.captured TO PUBLIC;
 GRANT SELECT, INSERT, UPDATE, DELETE ON airflow_refresh.consumers TO PUBLIC;
 
 -- Folds a table's log into one row, lets go of readers that are too far behind, and drops what all the others have read.
@@ -15,7 +18,8 @@ CREATE OR REPLACE FUNCTION airflow_refresh.tidy(root oid) RETURNS void LANGUAGE 
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     started timestamptz := clock_timestamp();
-    total bigint;
+    inserted bigint;
+    rewritten bigint;
     horizon xid8;
 BEGIN
     IF NOT pg_try_advisory_xact_lock(hashtext('airflow_refresh.tidy'), root::int) THEN
@@ -23,8 +27,9 @@ BEGIN
     END IF;
     WITH folded AS (DELETE FROM airflow_refresh.changes WHERE relid = root RETURNING *)
     INSERT INTO airflow_refresh.changes
-    SELECT relid, sum(inserts), sum(rewrites), sum(gaps), coalesce(sum(bytes), 0) FROM folded GROUP BY relid
-    RETURNING bytes INTO total;
+    SELECT relid, sum(inserts), sum(rewrites), sum(gaps), coalesce(sum(bytes), 0), coalesce(sum(rewritten_bytes), 0)
+    FROM folded GROUP BY relid
+    RETURNING bytes, rewritten_bytes INTO inserted, rewritten;
     IF NOT FOUND THEN
         RETURN;
     END IF;
@@ -36,7 +41,8 @@ BEGIN
         FOR UPDATE SKIP LOCKED);
     UPDATE airflow_refresh.all_consumers SET holds = false, dropped_at = coalesce(dropped_at, now())
     WHERE relid = root AND target IN (
-        SELECT target FROM airflow_refresh.all_consumers WHERE relid = root AND holds AND total - read_bytes > most_bytes
+        SELECT target FROM airflow_refresh.all_consumers 
+        WHERE relid = root AND holds AND inserted + rewritten * signed::int - read_bytes > most_bytes
         FOR UPDATE SKIP LOCKED);
 
     -- The horizon keeps this from going through what a slow reader holds. A reader that has only just come may be
@@ -47,6 +53,14 @@ BEGIN
     WHERE relid = root AND xid < coalesce(horizon, '9223372036854775807') AND xid <> pg_current_xact_id() AND NOT EXISTS (
         SELECT FROM airflow_refresh.all_consumers
         WHERE relid = root AND holds AND (snapshot IS NULL OR NOT pg_visible_in_snapshot(captured.xid, snapshot)));
+    -- A stream, however slow, holds no updated or deleted rows.
+    SELECT coalesce(pg_snapshot_xmax(snapshot), '0') INTO horizon
+    FROM airflow_refresh.all_consumers WHERE relid = root AND holds AND signed ORDER BY 1 LIMIT 1;
+    DELETE FROM airflow_refresh.all_captured AS captured
+    WHERE relid = root AND sign IS NOT NULL AND xid < coalesce(horizon, '9223372036854775807') AND xid <> pg_current_xact_id()
+        AND NOT EXISTS (
+            SELECT FROM airflow_refresh.all_consumers
+            WHERE relid = root AND holds AND signed AND (snapshot IS NULL OR NOT pg_visible_in_snapshot(captured.xid, snapshot)));
 
     INSERT INTO airflow_refresh.upkeep VALUES (root, clock_timestamp() + 10 * (clock_timestamp() - started))
     ON CONFLICT (relid) DO UPDATE SET rests_until = excluded.rests_until;
@@ -81,6 +95,8 @@ DECLARE
     attnums smallint[];
     versions text[];
     leaves oid[];
+    is_insert boolean := TG_OP = 'INSERT';
+    captures boolean;
     size bigint := 0;
 BEGIN
     IF TG_OP <> 'TRUNCATE' THEN
@@ -88,14 +104,16 @@ BEGIN
             RETURN NULL;
         END IF;
     END IF;
-    IF TG_OP <> 'INSERT' THEN
-        INSERT INTO airflow_refresh.changes VALUES (root, 0, 1, 0, 0);
-    -- An older snapshot could miss a new consumer, so such writers always capture.
-    ELSIF isolation = 'read committed' AND NOT EXISTS (
-        SELECT FROM airflow_refresh.all_consumers
-        WHERE relid = root AND holds AND (target_oid IS NULL OR EXISTS (SELECT FROM pg_class WHERE oid = target_oid))
-    ) THEN
-        INSERT INTO airflow_refresh.changes VALUES (root, 1, 0, 1, 0);
+    -- An update's trigger has an argument if it gives the old rows too, which one of format 1 doesn't.
+    captures := is_insert OR TG_OP = 'DELETE' OR TG_NARGS > 0;
+    -- An older snapshot could miss a new stream, so such writers always capture what they insert.
+    IF captures AND NOT (is_insert AND isolation <> 'read committed') THEN
+        captures := EXISTS (
+            SELECT FROM airflow_refresh.all_consumers WHERE relid = root AND holds AND (is_insert OR signed)
+                AND (target_oid IS NULL OR EXISTS (SELECT FROM pg_class WHERE oid = target_oid)));
+    END IF;
+    IF NOT captures THEN
+        INSERT INTO airflow_refresh.changes VALUES (root, is_insert::int, (NOT is_insert)::int, is_insert::int, 0);
     ELSE
         -- The names come from a row of NULLs, since an older snapshot of pg_attribute could lack a column.
         SELECT array_agg(field.key ORDER BY field.place), array_agg(attnum ORDER BY field.place),
@@ -112,15 +130,32 @@ BEGIN
         -- A megabyte or so of rows goes into each array, which can hold no more than a gigabyte.
         WITH written AS (
             INSERT INTO airflow_refresh.all_captured
-            SELECT root, pg_current_xact_id(), names, array_agg(batched.line), attnums, leaves, versions
+            SELECT root, pg_current_xact_id(), names, array_agg(batched.line), attnums, leaves, versions,
+                CASE TG_OP WHEN 'UPDATE' THEN 1 WHEN 'DELETE' THEN -1 END, count(*), bool_or(batched.place = 1)
             FROM (
-                SELECT lines.line, sum(octet_length(lines.line) + 100) OVER (ROWS UNBOUNDED PRECEDING) >> 20 AS batch
+                SELECT lines.line, row_number() OVER so_far AS place, sum(octet_length(lines.line) + 100) OVER so_far >> 20 AS batch
                 FROM (SELECT format('%s', touched.*) AS line FROM touched OFFSET 0) AS lines
+                WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
             ) AS batched
             GROUP BY batched.batch
             RETURNING pg_column_size(rows) AS bytes
         )
-        INSERT INTO airflow_refresh.changes SELECT root, 1, 0, 0, sum(written.bytes) FROM written RETURNING bytes INTO size;
+        SELECT sum(written.bytes) INTO size FROM written;
+        IF TG_OP = 'UPDATE' THEN
+            WITH written AS (
+                INSERT INTO airflow_refresh.all_captured
+                SELECT root, pg_current_xact_id(), names, array_agg(batched.line), attnums, leaves, versions, -1, count(*), false
+                FROM (
+                    SELECT lines.line, sum(octet_length(lines.line) + 100) OVER (ROWS UNBOUNDED PRECEDING) >> 20 AS batch
+                    FROM (SELECT format('%s', former.*) AS line FROM former OFFSET 0) AS lines
+                ) AS batched
+                GROUP BY batched.batch
+                RETURNING pg_column_size(rows) AS bytes
+            )
+            SELECT size + sum(written.bytes) INTO size FROM written;
+        END IF;
+        INSERT INTO airflow_refresh.changes
+        VALUES (root, is_insert::int, (NOT is_insert)::int, 0, size * is_insert::int, size * (NOT is_insert)::int);
     END IF;
 
     -- Now and then a writer trims the log, so that it stays small with nobody else to do so. The clock decides, since

@@ -7,11 +7,14 @@ CREATE TABLE airflow_refresh.tracked (relid oid, member oid, seal text NOT NULL,
 COMMENT ON TABLE airflow_refresh.tracked IS 'format 2';
 
 -- A row for each statement, so writers never wait for each other. Read as sums: a maximum would miss late commits.
-CREATE TABLE airflow_refresh.changes (relid oid NOT NULL, inserts bigint, rewrites bigint, gaps bigint, bytes bigint);
+CREATE TABLE airflow_refresh.changes (
+    relid oid NOT NULL, inserts bigint, rewrites bigint, gaps bigint, bytes bigint, rewritten_bytes bigint
+);
 CREATE INDEX ON airflow_refresh.changes (relid);
 
 -- Who reads a table's new rows, and how far each has read: a snapshot, and the sum of changes.bytes in it.
 -- One with more than most_bytes unread stops holding rows, and dropped_at says when.
+-- One that is signed reads updated and deleted rows too, and counts changes.rewritten_bytes as well.
 CREATE TABLE airflow_refresh.all_consumers (
     relid oid,
     target text,
@@ -23,15 +26,19 @@ CREATE TABLE airflow_refresh.all_consumers (
     read_bytes bigint DEFAULT 0,
     most_bytes bigint DEFAULT 10737418240,
     dropped_at timestamptz,
+    signed boolean DEFAULT false,
     PRIMARY KEY (relid, target)
 );
 
--- Inserted rows in their text form, which every type survives, until all consumers have read them.
+-- Changed rows in their text form, which every type survives, until all consumers have read them.
 -- With them go their columns' names, numbers and catalog rows at the time, and the partitions that they may have gone to.
+-- The sign is NULL for an insert, -1 for rows as they were and 1 for rows as updated. Each statement has one first array.
 CREATE TABLE airflow_refresh.all_captured (
-    relid oid NOT NULL, xid xid8 NOT NULL, columns name[], rows text[], numbers smallint[], partitions oid[], stamps text[]
+    relid oid NOT NULL, xid xid8 NOT NULL, columns name[], rows text[], numbers smallint[], partitions oid[], stamps text[],
+    sign smallint, size int, is_first boolean
 );
 CREATE INDEX ON airflow_refresh.all_captured (relid, xid);
+CREATE INDEX all_captured_rewrites ON airflow_refresh.all_captured (relid, xid) WHERE sign IS NOT NULL;
 
 -- When writers may next trim each table's log.
 CREATE TABLE airflow_refresh.upkeep (relid oid PRIMARY KEY, rests_until timestamptz);

@@ -43,13 +43,17 @@ BEGIN
     END LOOP;
 END $$;
 
-ALTER TABLE airflow_refresh.changes ADD bytes bigint, REPLICA IDENTITY FULL;
-ALTER TABLE airflow_refresh.all_captured ADD numbers smallint[], ADD partitions oid[], ADD stamps text[], REPLICA IDENTITY FULL;
+ALTER TABLE airflow_refresh.changes ADD bytes bigint, ADD rewritten_bytes bigint, REPLICA IDENTITY FULL;
+ALTER TABLE airflow_refresh.all_captured
+    ADD numbers smallint[], ADD partitions oid[], ADD stamps text[], ADD sign smallint, ADD size int, ADD is_first boolean,
+    REPLICA IDENTITY FULL;
+CREATE INDEX all_captured_rewrites ON airflow_refresh.all_captured (relid, xid) WHERE sign IS NOT NULL;
 ALTER TABLE airflow_refresh.all_consumers
     ADD holds boolean DEFAULT true,
     ADD read_bytes bigint DEFAULT 0,
     ADD most_bytes bigint DEFAULT 10737418240,
-    ADD dropped_at timestamptz;
+    ADD dropped_at timestamptz,
+    ADD signed boolean DEFAULT false;
 CREATE TABLE airflow_refresh.upkeep (relid oid PRIMARY KEY, rests_until timestamptz);
 
 INSERT INTO airflow_refresh.changes

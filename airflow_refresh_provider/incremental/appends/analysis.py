@@ -6,7 +6,7 @@ rows alone. Streaming tables require that, and incremental views look for it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 from sqlglot import exp
 
@@ -14,7 +14,7 @@ from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline, Query, Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.parsing import parse_sql
-from airflow_refresh_provider.sql.trees import cte_of, from_items, function_name, reads
+from airflow_refresh_provider.sql.trees import cte_of, from_items, function_name, own_nodes, reads
 
 Growing = Callable[[exp.Table], bool]
 
@@ -43,11 +43,6 @@ def outline(query: Query, dialect: str, is_growing: Callable[[Reference], bool])
     """The query's tree with stand-ins for its sources, and a test for those that get new rows."""
     text = query.render(lambda reference: "_refresh_growing" if is_growing(reference) else "_refresh_fixed")
     return parse_sql(text, dialect), lambda table: table.name == "_refresh_growing"
-
-
-def own_nodes(select: exp.Expr) -> Iterator[exp.Expr]:
-    """The nodes of one SELECT, and not those of the queries inside it."""
-    return select.walk(prune=lambda node: node is not select and isinstance(node, exp.Query | exp.With))
 
 
 def fixed_branches(node: exp.Expr, growing: Growing, *, may_group: bool = False) -> list[exp.Expr]:
@@ -140,14 +135,21 @@ def _growing_item(select: exp.Select, growing: Growing) -> exp.Expr:
     return items[positions[0]]
 
 
-def view_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None:
-    """Why the view must be recomputed when these sources get new rows."""
+def policy_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None:
+    """Why the view must be recomputed when these sources change, whatever its query's shape."""
     if pipeline.policy == "full":
         return "REFRESH POLICY FULL"
     if pipeline.query.volatile:
         return f"the query uses {pipeline.query.volatile}"
     if extra := [source.name for source in changed if source in pipeline.options.sources]:
         return f"{extra[0]} changed, and is in 'refresh.sources'"
+    return None
+
+
+def view_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None:
+    """Why the view can't be computed from these sources' new rows alone."""
+    if why := policy_obstacle(pipeline, changed):
+        return why
     tree, growing = outline(pipeline.query, pipeline.dialect, lambda reference: reference.source in changed)
     try:
         fixed_branches(tree, growing, may_group=True)

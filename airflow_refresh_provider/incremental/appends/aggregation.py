@@ -9,15 +9,15 @@ import re
 from collections.abc import Callable
 from typing import cast
 
-import sqlglot
 from sqlglot import exp
 
 from airflow_refresh_provider.errors import QueryError
-from airflow_refresh_provider.incremental.analysis import NotBatchable, aggregate_calls
+from airflow_refresh_provider.incremental.appends.analysis import NotBatchable, aggregate_calls
+from airflow_refresh_provider.incremental.averages import average_of, summand_of
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.names import quotes_keep_case
 from airflow_refresh_provider.sql.quoting import quote_name
-from airflow_refresh_provider.sql.trees import from_items, parse_type
+from airflow_refresh_provider.sql.trees import from_items
 
 _MERGED_BY = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}
 
@@ -165,29 +165,10 @@ class Aggregation:
             [exp.alias_(call.copy(), "a"), exp.alias_(exp.Sum(this=value.copy()), "s")], grouped=False
         )
         average, total = (field.type for field in self._describe(types))
-        if not _divides_exactly(parse_type(average, self._dialect)):
+        if (summand := summand_of(value, average, total, self._dialect)) is None:
             raise NotBatchable(f"an average of the type {average.lower()}")
-        total_type = parse_type(total, self._dialect)
-        if total_type.is_type(exp.DType.FLOAT):  # The sum is in single precision, where the average isn't.
-            value = exp.cast(value.copy(), exp.DType.DOUBLE)
-        # Whole numbers divide as the engine's own average does: 0.6 / 3 is not quite 0.2, and 6 / 30 is.
-        scale = _to_whole_numbers(total_type)
-        sum_, count = self._part(node, exp.Sum, value), self._part(node, exp.Count, call.this)
-        scaled = f" * {scale}" if scale > 1 else ""
-        text = f"(CAST({sum_}{scaled} AS {average}) / NULLIF({count}{scaled}, 0))"
-        return sqlglot.parse_one(text, read=self._dialect)
-
-
-def _divides_exactly(average: exp.DataType) -> bool:
-    """Whether a sum in this type, divided by the count, is the engine's own average. A fixed scale would round first."""
-    return average.is_type(exp.DType.DOUBLE) or (average.is_type(exp.DType.DECIMAL) and not average.expressions)
-
-
-def _to_whole_numbers(total: exp.DataType) -> int:
-    """The factor that makes a decimal whole. It is 1 for other types, and for scales at which it might overflow."""
-    is_scaled = total.is_type(exp.DType.DECIMAL) and len(total.expressions) == 2
-    digits = int(total.expressions[1].name) if is_scaled else 0
-    return int(10**digits) if digits < 10 else 1
+        sum_, count = self._part(node, exp.Sum, summand), self._part(node, exp.Count, value)
+        return average_of(exp.column(sum_), exp.column(count), average, total, self._dialect)
 
 
 def _types(fields: list[Field], with_sizes: bool) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from sqlglot import exp
 
-from airflow_refresh_provider.incremental.analysis import Growing, fixed_branches
+from airflow_refresh_provider.incremental.appends.analysis import Growing, fixed_branches
 from airflow_refresh_provider.sql.parsing import parse_to_rewrite
 
 

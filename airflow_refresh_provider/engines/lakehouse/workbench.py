@@ -1,0 +1,28 @@
+"""What maintaining a view needs of DuckDB."""
+
+from __future__ import annotations
+
+import re
+
+from airflow_refresh_provider.engines.lakehouse.compute import DuckCompute
+from airflow_refresh_provider.engines.lakehouse.duck import DIALECT, Duck
+from airflow_refresh_provider.incremental.workbench import Workbench
+
+_HAS_SPELLINGS = re.compile(r"\b(FLOAT|DOUBLE|INTERVAL)\b")
+
+
+class DuckIdioms:
+    merges_using_columns = False
+
+    def spelling(self, column: str, type_: str) -> str | None:
+        return f"CAST({column} AS VARCHAR)" if _HAS_SPELLINGS.search(type_) else None
+
+    def spelled(self, column: str, type_: str) -> str:
+        return f"first({column})"
+
+    def repeat(self, times: str) -> str:
+        return f"unnest(range({times}))"
+
+
+def workbench(duck: Duck, compute: DuckCompute) -> Workbench:
+    return Workbench(DIALECT, DuckIdioms(), compute.describe, compute.fetch, duck.table)

@@ -1,0 +1,57 @@
+"""What a table lacks for the views that read it to be maintained well, and the remedy."""
+
+from __future__ import annotations
+
+from airflow_refresh_provider.engines.postgres import tracking
+from airflow_refresh_provider.engines.postgres.database import Database, name
+from airflow_refresh_provider.engines.postgres.relations import Resolved, has_row_security, resolve_one
+from airflow_refresh_provider.engines.postgres.target_table import is_ours
+from airflow_refresh_provider.model.source import Source
+
+_QUICK_TO_SCAN = 2**20
+"""Bytes."""
+_LEADING_COLUMNS = """
+    SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+    WHERE indrelid = %s::oid AND indisvalid AND indpred IS NULL"""
+
+
+def how_to_track(database: Database, source: Resolved) -> str:
+    return f"Run `airflow refresh track {source.head.sql} --conn-id {database.conn_id}`"
+
+
+def capture_obstacle(database: Database, source: Resolved, *, is_tracked: bool) -> str | None:
+    """Why the log can't give this role a source's rows."""
+    head = source.head
+    if head.kind not in ("r", "p") or head.is_partition:
+        return "is a view or a partition, whose new rows aren't captured. Read the table behind it"
+    if not is_tracked:
+        state = "lost its tracking, perhaps to a new partition" if head.seal else "is not tracked"
+        return (
+            f"{state}. {how_to_track(database, source)}, which takes ownership of the table and CREATE on the database"
+        )
+    if has_row_security(database, source):
+        return "has row security, which captured rows would bypass. Grant BYPASSRLS to this role"
+    return None
+
+
+def outdated_triggers(database: Database, source: Resolved) -> str | None:
+    if source.head.oid in tracking.tables_without_old_rows(database):
+        return f"has triggers of an earlier release, which don't capture updates. {how_to_track(database, source)}"
+    return None
+
+
+def obstacle(database: Database, source: Source) -> str | None:
+    head = (resolved := resolve_one(database, source)).head
+    # Another pipeline's target is tracked by the first refresh that wants its changes.
+    is_tracked = head.oid in tracking.read_logs(database, [resolved]) or (not head.seal and is_ours(database, head.oid))
+    return capture_obstacle(database, resolved, is_tracked=is_tracked) or outdated_triggers(database, resolved)
+
+
+def missing_index(database: Database, source: Source, columns: list[str]) -> str | None:
+    head = (resolved := resolve_one(database, source)).head
+    members = [relation.oid for relation in resolved.relations]
+    size = database.value("SELECT sum(pg_relation_size(member)) FROM unnest(%s::oid[]) AS member", [members])
+    leading = {column for (column,) in database.fetch(_LEADING_COLUMNS, [head.oid])}
+    if head.kind == "v" or size < _QUICK_TO_SCAN or leading & set(columns):
+        return None
+    return f"CREATE INDEX ON {head.sql} ({', '.join(map(name, dict.fromkeys(columns)))})"

@@ -1,0 +1,75 @@
+"""Deleting given rows from a table of ours, which has no key. An index on its most varied columns finds them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from airflow_refresh_provider.engines.postgres.database import Database, Denied, name
+from airflow_refresh_provider.engines.postgres.workbench import is_exact, is_text
+from airflow_refresh_provider.errors import OutOfStep
+
+INDEX_PREFIX = "_airflow_refresh_index_"
+_WORTH_AN_INDEX = 256 * 1024
+"""Bytes."""
+_MOST_COLUMNS = 3
+_ABOUT_TABLE = f"""
+    SELECT oid, pg_relation_size(oid) > {_WORTH_AN_INDEX} OR relkind = 'p', (
+        SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY(indkey[0:indnkeyatts - 1]))
+        FROM pg_index JOIN pg_class AS index ON index.oid = indexrelid
+        WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+            AND (indisunique OR starts_with(index.relname, '{INDEX_PREFIX}'))
+        ORDER BY indisunique DESC LIMIT 1)
+    FROM pg_class AS c WHERE oid = %s::regclass"""
+_VARIETY = """
+    SELECT s.attname::text, format_type(atttypid, atttypmod),
+        (CASE WHEN n_distinct < 0 THEN -n_distinct * reltuples ELSE n_distinct END * (1 - null_frac) ^ 4)::float8, reltuples
+    FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+    JOIN pg_stats AS s ON schemaname = nspname AND tablename = relname
+    JOIN pg_attribute AS a ON attrelid = c.oid AND a.attname = s.attname
+    WHERE c.oid = %s::oid ORDER BY 3 DESC, attnum"""
+
+
+def index_columns(database: Database, table: str, candidates: Collection[str]) -> list[str]:
+    """The quoted columns to look a table's rows up by. One that is large enough gets an index on them, if it has none."""
+    [(oid, is_large, indexed)] = database.fetch(_ABOUT_TABLE, [table])
+    if indexed or not is_large or not candidates:
+        return [name(column) for column in indexed or ()]
+    database.fetch(f"SET LOCAL default_statistics_target = 30; ANALYZE {table}")
+    chosen, combinations, method = list[str](), 1.0, "btree"
+    for column, type_, values, rows in database.fetch(_VARIETY, [oid]):
+        if column not in candidates or combinations * 4 > rows or len(chosen) == _MOST_COLUMNS:
+            continue
+        if is_exact(type_) and type_ != "bytea":
+            chosen, combinations = [*chosen, name(column)], combinations * values
+        elif is_text(type_) and not chosen and values * 100 > rows:  # A B-tree would refuse a long text.
+            chosen, combinations, method = [name(column)], rows, "hash"
+    if chosen:
+        with suppress(Denied), database.transaction():  # Only the table's owner may.
+            database.fetch(f"CREATE INDEX {INDEX_PREFIX}{oid} ON {table} USING {method} ({', '.join(chosen)})")
+    return chosen
+
+
+def delete_rows(database: Database, table: str, columns: list[str], rows: str, lookup: list[str]) -> None:
+    """Each of a query's rows once. They are compared as text, since some types have no equality."""
+    line, candidates = f'ROW({", ".join(columns)})::text COLLATE "C"', f"SELECT tableoid, ctid, * FROM {table}"
+    if lookup:
+        keys = ", ".join(lookup)
+        has_null = " OR ".join(f"{column} IS NULL" for column in lookup)
+        with_null = f"({has_null}) AND EXISTS (SELECT FROM ({rows}) AS _gone WHERE {has_null})"
+        candidates = f"{candidates} WHERE ({keys}) IN (SELECT {keys} FROM ({rows}) AS _gone) UNION ALL {candidates} WHERE {with_null}"
+    [(missing,)] = database.fetch(f"""
+        WITH _rows AS (
+            SELECT {line} AS _line, tableoid AS _table, ctid AS _place FROM ({candidates}) AS _candidates
+            UNION ALL SELECT {line}, NULL, NULL FROM ({rows}) AS _gone),
+        _groups AS (
+            SELECT count(*) - count(_place) AS _wanted, array_agg(_table) FILTER (WHERE _place IS NOT NULL) AS _tables,
+                array_agg(_place) FILTER (WHERE _place IS NOT NULL) AS _places
+            FROM _rows GROUP BY _line HAVING count(*) > count(_place)),
+        _found AS (SELECT unnest(_tables[1:_wanted]) AS _table, unnest(_places[1:_wanted]) AS _place FROM _groups),
+        _deleted AS (
+            DELETE FROM {table} WHERE ctid = ANY(ARRAY(SELECT _place FROM _found))
+                AND (tableoid, ctid) IN (SELECT * FROM _found) RETURNING 1)
+        SELECT coalesce(sum(_wanted), 0) - (SELECT count(*) FROM _deleted) FROM _groups""")
+    if missing:
+        raise OutOfStep(f"{missing:,} of the rows to delete weren't stored as they are computed now")

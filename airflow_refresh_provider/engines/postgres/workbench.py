@@ -1,0 +1,62 @@
+"""What maintaining a view needs of PostgreSQL."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
+from airflow_refresh_provider.engines.postgres.database import DIALECT, Database
+from airflow_refresh_provider.incremental.workbench import Workbench
+
+_TEXT = re.compile(r"text|character varying(\(\d+\))?|character\(\d+\)")
+_EXACT = re.compile(
+    r"smallint|integer|bigint|boolean|date|uuid|bytea|money|oid|numeric\(.*\)|timestamp(\(\d\))? with(out)? time zone"
+    r"|time(\(\d\))? without time zone"
+)
+# Slices are small and many: compiling their plans, or sampling them closely, would take longer than running them.
+_SETTINGS = "SET LOCAL jit = off; SET LOCAL default_statistics_target = 3"
+
+
+def is_text(type_: str) -> bool:
+    return bool(_TEXT.fullmatch(type_))
+
+
+def is_exact(type_: str) -> bool:
+    """Whether it is a small type whose equal values look the same."""
+    return bool(_EXACT.fullmatch(type_))
+
+
+class PostgresIdioms:
+    merges_using_columns = True
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @cached_property
+    def _may_ignore_case(self) -> bool:
+        return bool(self._database.value("SELECT true FROM pg_collation WHERE NOT collisdeterministic LIMIT 1"))
+
+    def spelling(self, column: str, type_: str) -> str | None:
+        if is_exact(type_) or (is_text(type_) and not self._may_ignore_case):
+            return None
+        if type_ == "bpchar":  # A cast to text would trim its spaces.
+            return f"CASE WHEN {column} IS NOT NULL THEN concat({column}) END"
+        return f'({column} COLLATE "C")' if is_text(type_) else f"CAST({column} AS text)"
+
+    def spelled(self, column: str, type_: str) -> str:
+        """Text keeps its collation this way."""
+        return f"CAST({f'min({column})' if is_text(type_) else self.spelling(column, type_)} AS {type_})"
+
+    def repeat(self, times: str) -> str:
+        return f"generate_series(1, {times})"
+
+
+def workbench(compute: PostgresCompute) -> Workbench:
+    def keep(sql: str) -> str:
+        table = compute.new_name()
+        compute.make_room_for_hashing()
+        compute.fetch(f"{_SETTINGS}; CREATE TEMPORARY TABLE {table} ON COMMIT DROP AS {sql}; ANALYZE pg_temp.{table}")
+        return f"pg_temp.{table}"
+
+    return Workbench(DIALECT, PostgresIdioms(compute.database), compute.describe, compute.fetch, keep)

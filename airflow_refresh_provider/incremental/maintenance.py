@@ -1,0 +1,53 @@
+"""Running a view's stages: once over all rows to build their states, and then over changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+
+from airflow_refresh_provider.incremental.changes import Changes
+from airflow_refresh_provider.incremental.rules.stage import Stage
+from airflow_refresh_provider.incremental.rules.table import Table
+from airflow_refresh_provider.incremental.workbench import States, Workbench
+from airflow_refresh_provider.model.source import Source
+
+RowsBySign = Sequence[tuple[int, str]]
+"""What to write in FROM for a source's inserted rows, with 1, and for its deleted ones, with -1."""
+
+
+class Maintenance:
+    def __init__(self, bench: Workbench, states: States) -> None:
+        self.bench, self.states = bench, states
+        self.rows_by_sign: Callable[[Source], RowsBySign] = lambda source: ()
+        self._changes: dict[Stage, Changes | None] = {}
+
+    def rows(self, stage: Stage) -> str:
+        """What to write in FROM for a stage's rows. They are the new ones from when its changes are known."""
+        if stage.is_stored:
+            return self.states.read(stage.name, stage.types)
+        return f"({stage.sql_over(self.inputs_of(stage))})"
+
+    def inputs_of(self, stage: Stage) -> dict[str, str]:
+        return {alias: self.rows(source) for alias, source in stage.inputs.items()}
+
+    def changes(self, stage: Stage) -> Changes | None:
+        return self._changes.get(stage)
+
+    def build(self, result: Stage) -> dict[str, int]:
+        """Make each state anew. Returns their numbers of rows, by name."""
+        stored = [stage for stage in result.below if stage.is_stored]
+        return {it.name: self.states.create(it.name, it.sql_over(self.inputs_of(it)), it.keys) for it in stored}
+
+    def advance(
+        self, result: Stage, changed: Collection[Source], read: Callable[[Source], RowsBySign]
+    ) -> Changes | None:
+        """Bring each state up to date, and return the changes of the result."""
+        self.rows_by_sign = cache(read)
+        for stage in result.below:
+            is_affected = (
+                stage.source in changed if isinstance(stage, Table) else any(map(self.changes, stage.inputs.values()))
+            )
+            changes = self._changes[stage] = stage.changes(self) if is_affected else None
+            if changes and stage.is_stored:
+                self.states.patch(stage.name, stage.types, stage.keys, *changes.inserts_and_deletes(stage.types))
+        return self.changes(result)

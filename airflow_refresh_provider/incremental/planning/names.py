@@ -1,0 +1,257 @@
+"""Resolving a query's names. Whatever isn't certain to mean what the engine takes it for is refused.
+
+In the trees that come out, a column is ``_i3.c0``, a SELECT list has no stars or aliases, and GROUP BY and ORDER BY
+name an output only by its number. A subquery that needs nothing from outside has become a stage, and an input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.incremental.planning.from_clause import FromClause
+from airflow_refresh_provider.incremental.planning.grouping import grouping_keys
+from airflow_refresh_provider.incremental.planning.inputs import Inputs, column, own_aliases, select_from
+from airflow_refresh_provider.incremental.planning.scopes import Named, Relation, Scope
+from airflow_refresh_provider.incremental.planning.steps import stage_of
+from airflow_refresh_provider.incremental.rules.opaque import Opaque
+from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
+from airflow_refresh_provider.incremental.rules.table import Table
+from airflow_refresh_provider.sql.names import fold, quotes_keep_case
+from airflow_refresh_provider.sql.trees import function_name, tables_read
+
+_MODIFIERS = ("order", "limit", "offset")
+_CLAUSES = {"expressions", "from_", "joins", "where", "group", "having", "qualify", "windows", "distinct", "with_"}
+_READ_COLUMN_NAMES = {"alias", "columns", "struct_pack", "struct_insert", "union_value", "xmlattributes", "xmlforest"}
+
+
+class Resolved(NamedTuple):
+    tree: exp.Expr
+    names: list[str]
+
+
+def check_clauses(node: exp.Expr, known: set[str]) -> None:
+    for clause, value in node.args.items():
+        if value and clause not in known:
+            raise NotMaintainable(
+                {"pivots": "PIVOT", "sample": "TABLESAMPLE"}.get(clause, clause.upper().replace("_", " "))
+            )
+
+
+class Resolver:
+    def __init__(self, inputs: Inputs, table_named: Callable[[exp.Table], Table | None]) -> None:
+        self.inputs, self.table_named, self._dialect = inputs, table_named, inputs.bench.dialect
+
+    def folded(self, name: exp.Expr | str) -> str:
+        """A name from the query, or a plain one that the engine has given."""
+        if isinstance(name, str):
+            return name if quotes_keep_case(self._dialect) else name.lower()
+        return fold(name.name, bool(name.args.get("quoted")), self._dialect)
+
+    def relation(self, query: exp.Expr, scope: Scope) -> Relation:
+        """A query that needs nothing from outside."""
+        found = self.subquery(query, scope.closed)
+        if isinstance(found, Resolved):
+            raise NotMaintainable("a CTE that reads a column of an outer query")
+        return found
+
+    def subquery(self, query: exp.Expr, scope: Scope) -> Relation | Resolved:
+        """As a stage, unless it is correlated."""
+        try:
+            tree, names = resolved = self.query(query, scope)
+            if {it.table for it in tree.find_all(exp.Column)} - own_aliases(tree):
+                return resolved
+            return Relation(stage_of(tree, self.inputs), {f"c{place}": name for place, name in enumerate(names)})
+        except NotMaintainable as obstacle:
+            return self._opaque(query, scope, str(obstacle))
+
+    def _opaque(self, query: exp.Expr, scope: Scope, construct: str) -> Relation:
+        whole = query.copy()
+        for clause in reversed(scope.withs):
+            whole = exp.select("*").from_(exp.Subquery(this=whole, alias="_inner"))
+            whole.set("with_", clause.copy())
+        tables = {it.sql(): found for it in tables_read(whole) if (found := self.table_named(it))}
+        try:
+            fields = self.inputs.bench.describe(sql := whole.sql(self._dialect))
+        except QueryError:  # It is correlated, so the query around it must be opaque too.
+            raise NotMaintainable(construct) from None
+        stage = Opaque(sql, fields, tables, construct)
+        return Relation(stage, {it: self.folded(field.name) for it, field in zip(stage.all_types, fields, strict=True)})
+
+    def query(self, query: exp.Expr, scope: Scope) -> Resolved:
+        if clause := query.args.get("with_"):
+            scope = self._with_ctes(clause, scope)
+        if isinstance(query, exp.Select):
+            return self._select(query, scope)
+        if isinstance(query, exp.Values):
+            return self._select(exp.select("*").from_(query), scope)
+        if any(map(query.args.get, _MODIFIERS)):
+            inner, outer = query.copy(), exp.select("*")
+            inner.set("with_", None)
+            for modifier in _MODIFIERS:
+                outer.set(modifier, inner.args.pop(modifier, None))
+            return self._select(outer.from_(exp.Subquery(this=inner, alias="_sorted"), copy=False), scope)
+        if isinstance(query, exp.Subquery):
+            check_clauses(query, {"this", "alias", "with_", "joins"})
+            return self.query(query.this, scope)
+        if not isinstance(query, exp.SetOperation):
+            raise NotMaintainable(query.key.upper())
+        check_clauses(query, {"this", "expression", "distinct", "with_"})
+        left, right = self.query(query.this, scope), self.query(query.expression, scope)
+        sides = {"this": exp.Subquery(this=left.tree), "expression": exp.Subquery(this=right.tree)}
+        return Resolved(type(query)(**sides, distinct=query.args.get("distinct")), left.names)
+
+    def _with_ctes(self, clause: exp.With, outer: Scope) -> Scope:
+        scope = outer
+        for place, cte in enumerate(clause.expressions):
+            visible = clause.expressions if clause.recursive else clause.expressions[: place + 1]
+            so_far = exp.With(expressions=[it.copy() for it in visible], recursive=clause.recursive)
+            defined = replace(scope, withs=(*outer.withs, so_far))
+            if clause.recursive:
+                named = exp.select("*").from_(exp.Table(this=cte.args["alias"].this.copy()))
+                build = partial(self._opaque, named, defined, "a recursive CTE")
+            else:
+                build = partial(self._cte, cte, scope, outer)
+            scope = replace(defined, ctes={**scope.ctes, self.folded(cte.args["alias"].this): cache(build)})
+        return scope
+
+    def _cte(self, cte: exp.CTE, scope: Scope, outer: Scope) -> Relation:
+        stage, columns = self.relation(cte.this, scope)
+        return Relation(stage, dict(zip(columns, self.renamed(list(columns.values()), cte), strict=True)))
+
+    def renamed(self, names: Sequence[str], aliased: exp.Expr) -> list[str]:
+        """Under an alias that may list the first columns."""
+        given = (
+            [self.folded(name) for name in alias.columns]
+            if (alias := aliased.args.get("alias")) and not isinstance(alias, str)
+            else []
+        )
+        return [*given, *names[len(given) :]]
+
+    def _select(self, select: exp.Select, outer: Scope) -> Resolved:
+        check_clauses(select, _CLAUSES.union(_MODIFIERS))
+        tree, scope = FromClause(self, outer).resolve(select)
+        outputs: list[Named] = []
+        aliases: dict[str, exp.Expr] = {}
+        value = partial(self.expression, scope=scope, aliases=aliases)
+        for item in select.expressions:
+            if isinstance(item, exp.Star) or (isinstance(item, exp.Column) and item.is_star):
+                outputs += self._star(item, scope)
+                continue
+            outputs.append(Named(self._name_of(item), value(item.unalias())))
+            if isinstance(item, exp.Alias):
+                aliases[outputs[-1].name] = outputs[-1].value
+        tree.set("expressions", [output.value.copy() for output in outputs])
+        for clause in ("where", "having", "qualify", "limit", "offset"):
+            if found := select.args.get(clause):
+                tree.set(clause, value(found))
+
+        def term(node: exp.Expr, *, prefers_output: bool = True) -> exp.Expr:
+            name = self.folded(node.this) if isinstance(node, exp.Column) and not node.table else None
+            places = [place for place, output in enumerate(outputs, start=1) if output.name == name]
+            is_input = not prefers_output and any(it.name == name for it in scope.columns)
+            return exp.Literal.number(places[0]) if places and not is_input else value(node)
+
+        for clause in ("group", "order", "distinct"):
+            if found := select.args.get(clause):
+                tree.set(clause, found := found.copy())
+                for node in _terms(found):
+                    node.replace(term(node, prefers_output=clause != "group"))
+        return Resolved(tree, [output.name for output in outputs])
+
+    def _star(self, item: exp.Expr, scope: Scope) -> Sequence[Named]:
+        star = item.this if isinstance(item, exp.Column) else item
+        check_clauses(star, {"except_"})
+        columns = scope.tables.get(self.folded(item.args["table"])) if item is not star else scope.columns
+        left_out = star.args.get("except_") or ()
+        if columns is None or any(it.args.get("table") for it in left_out):
+            raise NotMaintainable(item.sql(self._dialect))
+        return [it for it in columns if it.name not in {self.folded(it.this) for it in left_out}]
+
+    def _name_of(self, item: exp.Expr) -> str:
+        if isinstance(item, exp.Alias):
+            return self.folded(item.args["alias"])
+        if isinstance(item, exp.Cast | exp.Paren | exp.Window | exp.Filter):
+            return self._name_of(item.this)
+        if isinstance(item, exp.Column):
+            return self.folded(item.this)
+        return function_name(item) if isinstance(item, exp.Anonymous | exp.AggFunc) else ""
+
+    def expression(self, node: exp.Expr, scope: Scope, aliases: Mapping[str, exp.Expr] | None = None) -> exp.Expr:
+        """``aliases`` are those of the SELECT list, which some engines allow in other clauses."""
+        windows = select.args.get("windows") or () if (select := node.find_ancestor(exp.Select)) else ()
+
+        def resolved(part: exp.Expr) -> exp.Expr:
+            if isinstance(part, exp.Column):
+                return self._column(
+                    part,
+                    scope,
+                    aliases or {},
+                    is_late=isinstance(node.parent, exp.Ordered) or isinstance(node, exp.Having | exp.Qualify),
+                )
+            if isinstance(part, exp.Select | exp.SetOperation):
+                return self._in_expression(part, scope)
+            if isinstance(part, exp.Window):
+                _inline_window(part, windows)
+            is_by_name = isinstance(part, exp.Anonymous) and function_name(part) in _READ_COLUMN_NAMES
+            if is_by_name and not all(isinstance(it, exp.PropertyEQ | exp.Alias) for it in part.expressions):
+                raise NotMaintainable(f"{part.name.lower()}()")
+            if isinstance(part, exp.Collate | exp.PositionalColumn | exp.Columns):
+                raise NotMaintainable(part.key.upper())
+            return part
+
+        return node.transform(resolved)
+
+    def _in_expression(self, query: exp.Expr, scope: Scope) -> exp.Expr:
+        if isinstance(query.parent, exp.Anonymous | exp.Array):  # As in ARRAY(SELECT ...), where its order counts.
+            return self.query(query, scope).tree
+        found = self.subquery(query, scope)
+        if isinstance(found, Resolved):
+            return found.tree
+        alias = self.inputs.add(found.stage)
+        outputs = [column(alias, name) for name in found.columns]
+        return select_from(alias, [exp.Literal.number(1)] if isinstance(query.parent, exp.Exists) else outputs)
+
+    def _column(self, node: exp.Column, scope: Scope, aliases: Mapping[str, exp.Expr], *, is_late: bool) -> exp.Expr:
+        """In a clause that ``is_late``, engines differ on whether an alias or a column of its name comes first."""
+        if not node.is_star:
+            parts = [self.folded(part) for part in node.parts]
+            # Its first parts may be a schema, and its last ones the fields of a struct.
+            for place in (*range(1, len(parts)), 0):
+                if (found := scope.find(parts[place - 1] if place else None, parts[place])) is None:
+                    continue
+                is_own = any(it.name == parts[0] for it in scope.columns)
+                is_doubtful = not is_own or (is_late and not node.find_ancestor(exp.AggFunc))
+                if place == 0 and aliases.get(parts[0], found) != found and is_doubtful:
+                    raise NotMaintainable(f"{node.name}, which is both a column and an alias")
+                for field in node.parts[place + 1 :]:
+                    found = exp.Dot(this=exp.Paren(this=found), expression=field.copy())
+                return found
+            if len(parts) == 1 and parts[0] in aliases:
+                return exp.Paren(this=aliases[parts[0]].copy())
+        raise NotMaintainable(f"{node.sql(self._dialect)}, which may mean a system column or a whole row")
+
+
+def _terms(clause: exp.Expr) -> list[exp.Expr]:
+    """The expressions of GROUP BY, ORDER BY or DISTINCT ON."""
+    if isinstance(clause, exp.Order):
+        if any(isinstance(it.this, exp.Var) for it in clause.expressions):
+            raise NotMaintainable("ORDER BY ALL")
+        return [it.this for it in clause.expressions]
+    if isinstance(clause, exp.Distinct):
+        return grouping_keys(on) if (on := clause.args.get("on")) else []
+    return grouping_keys(clause)
+
+
+def _inline_window(window: exp.Window, definitions: Sequence[exp.Window]) -> None:
+    while name := window.alias.lower():
+        if (defined := next((it for it in definitions if it.name.lower() == name), None)) is None:
+            raise NotMaintainable(f"the window {name}")
+        window.set("alias", None)
+        for part in ("alias", "partition_by", "order", "spec"):
+            window.set(part, window.args.get(part) or defined.copy().args.get(part))

@@ -1,0 +1,39 @@
+"""``UNION ALL``: the changes of its branches, together.
+
+    SELECT id FROM open_orders UNION ALL SELECT id FROM closed_orders
+
+An order that moves from one table to the other is deleted once and inserted once, so nothing changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
+
+from airflow_refresh_provider.incremental.changes import Changes, net_changes, signed
+from airflow_refresh_provider.incremental.rules.stage import Stage
+from airflow_refresh_provider.incremental.workbench import Types
+
+if TYPE_CHECKING:
+    from airflow_refresh_provider.incremental.maintenance import Maintenance
+
+
+class UnionAll(Stage):
+    """Its inputs have its own types."""
+
+    title = "put the branches' changes together"
+
+    def __init__(self, inputs: Mapping[str, Stage], types: Types) -> None:
+        super().__init__(inputs, types)
+        self.is_ordered = any(stage.is_ordered for stage in inputs.values())
+
+    def needs_of(self, alias: str) -> tuple[Collection[str], str]:
+        return self.types, ""
+
+    def sql_over(self, rows: Mapping[str, str]) -> str:
+        return " UNION ALL ".join(f"SELECT {', '.join(self.types)} FROM {rows[it]} AS {it}" for it in self.inputs)
+
+    def changes(self, run: Maintenance) -> Changes | None:
+        changed = filter(None, map(run.changes, self.inputs.values()))
+        parts = [signed(self.types, f"SELECT * FROM {it.table} AS _branch", "_sign") for it in changed]
+        return net_changes(run.bench, self.types, *parts)

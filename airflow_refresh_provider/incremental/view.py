@@ -1,0 +1,87 @@
+"""A view's query as stages, and which changes they can take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from functools import cache
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.incremental.planning.inputs import Inputs
+from airflow_refresh_provider.incremental.planning.names import Resolver
+from airflow_refresh_provider.incremental.planning.scopes import Scope
+from airflow_refresh_provider.incremental.rules.opaque import Opaque
+from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage
+from airflow_refresh_provider.incremental.rules.table import Table
+from airflow_refresh_provider.incremental.workbench import Workbench
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite
+from airflow_refresh_provider.sql.quoting import quote_name
+
+
+class View:
+    """``sql`` reads its sources under the names in ``sources``. Raises ``NotMaintainable``."""
+
+    def __init__(
+        self, bench: Workbench, sql: str, sources: Mapping[tuple[str, ...], Source], *, keeps_type_sizes: bool
+    ) -> None:
+        self._dialect, describe = bench.dialect, cache(bench.describe)
+        self.fields = bench.describe(sql)
+
+        def table_named(node: exp.Table) -> Table | None:
+            if (source := sources.get(parts := tuple(part.name for part in node.parts))) is None:
+                return None
+            name = quote_name(*parts, dialect=bench.dialect)
+            return Table(source, name, describe(f"SELECT * FROM {name} AS _source"), bench.dialect)
+
+        try:
+            tree = parse_to_rewrite(sql, bench.dialect)
+            if not tree.args.get("limit") and not tree.args.get("offset") and not tree.args.get("distinct"):
+                tree.set("order", None)
+            self.result, columns = Resolver(Inputs(bench), table_named).relation(tree, Scope())
+        except (QueryError, SqlglotError, RecursionError) as error:
+            raise NotMaintainable(f"its query can't be taken apart ({str(error).splitlines()[0]})") from None
+        if isinstance(self.result, Opaque):
+            raise NotMaintainable(self.result.construct)
+        self.columns = list(columns)
+        types = [self.result.all_types[column] for column in self.columns], [field.type for field in self.fields]
+        if len({tuple(it if keeps_type_sizes else re.sub(r"\(.*?\)", "", it) for it in side) for side in types}) > 1:
+            raise NotMaintainable("its columns would change their types")
+        self.result.require(self.columns)
+        self.stages = self.result.below
+        self.states = {stage.name for stage in self.stages if stage.is_stored}
+
+    def as_written(self, rows: str) -> str:
+        """Rows of the last stage, under the names that the query gives its columns."""
+        names = (quote_name(field.name, dialect=self._dialect) for field in self.fields)
+        outputs = (f"{column} AS {name}" for column, name in zip(self.columns, names, strict=True))
+        return f"SELECT {', '.join(outputs)} FROM {rows} AS _result"
+
+    def affected_by(self, changed: Collection[Source]) -> set[Stage]:
+        affected: set[Stage] = set()
+        for stage in self.stages:
+            if (isinstance(stage, Table) and stage.source in changed) or affected & set(stage.inputs.values()):
+                affected.add(stage)
+        return affected
+
+    def obstacle(self, changed: Collection[Source]) -> str | None:
+        """Why there is no saving to be had when these sources change."""
+        affected = self.affected_by(changed)
+        for stage in self.stages:
+            if isinstance(stage, Opaque) and stage in affected:
+                return stage.construct
+            # A join has work only if the value of its subquery does change, so it is worth a try.
+            if stage.is_stored and (construct := self.whole_read(stage, affected)):
+                return construct
+        return None
+
+    def whole_read(self, stage: Stage, affected: Collection[Stage]) -> str | None:
+        """The construct for which a stage may read sources whole, and not only what is stored below it."""
+        constructs = (stage.reads_whole(alias) for alias, source in stage.inputs.items() if source in affected)
+        return next(filter(None, constructs), None) if any(map(self.reads_sources, stage.inputs.values())) else None
+
+    def reads_sources(self, stage: Stage) -> bool:
+        return not stage.is_stored and (isinstance(stage, Table) or any(map(self.reads_sources, stage.inputs.values())))

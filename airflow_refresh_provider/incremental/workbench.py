@@ -1,0 +1,56 @@
+"""What an engine provides so that its views can be maintained under updates and deletes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from airflow_refresh_provider.sql.fields import Field
+
+Types = Mapping[str, str]
+"""Some rows' columns in order, each with its type. Their names need no quotes."""
+
+
+class Idioms(Protocol):
+    """The SQL that engines write differently."""
+
+    merges_using_columns: bool
+    """Whether ``JOIN ... USING`` gives its columns first and in their common type, as the standard says."""
+
+    def spelling(self, column: str, type_: str) -> str | None:
+        """Text that tells the column's values apart, where equality doesn't: 1.0 from 1.00, or 0.0 from -0.0."""
+
+    def spelled(self, column: str, type_: str) -> str:
+        """The column's value in a group of rows that have one ``spelling``."""
+
+    def repeat(self, times: str) -> str:
+        """An item of a SELECT list that gives each row so many times."""
+
+
+class States(Protocol):
+    """Rows that stages keep beside the target. What is done here is committed with the target, or not at all."""
+
+    def names(self) -> set[str]: ...
+
+    def read(self, name: str, types: Types) -> str:
+        """What to write in FROM for a state's rows as they are now."""
+
+    def create(self, name: str, sql: str, keys: Sequence[str]) -> int:
+        """Returns the number of rows. ``keys`` are the columns that they will be looked up by."""
+
+    def patch(self, name: str, types: Types, keys: Sequence[str], inserted: str | None, deleted: str | None) -> None:
+        """Add one query's rows and remove another's. Raises ``OutOfStep`` if one of the latter isn't there."""
+
+
+class Workbench(NamedTuple):
+    dialect: str
+    idioms: Idioms
+    describe: Callable[[str], list[Field]]
+    fetch: Callable[[str], list[tuple[Any, ...]]]
+    keep: Callable[[str], str]
+    """Runs a query once, and gives a table of its rows that the engine can plan joins with."""
+
+
+def typed(value: str, type_: str) -> str:
+    """A cast, but for the type that DuckDB gives a bare NULL, which has no name to cast to."""
+    return "NULL" if type_ == '"NULL"' else f"CAST({value} AS {type_})"

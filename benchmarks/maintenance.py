@@ -1,0 +1,112 @@
+"""Views under inserts, updates and deletes.
+
+The data is TPC-H's, at scale 0.3 on PostgreSQL, with its primary keys and indexes on `o_custkey` and
+`(l_partkey, l_suppkey)`, and at scale 1 on the lakehouse, with a change feed. Before each refresh 0.1% of the orders and
+their items change: a third each are inserted, updated and deleted. On PostgreSQL those lie all over the tables, and the
+rival is `REFRESH MATERIALIZED VIEW`. On the lakehouse they are the latest, and the rival is our own refresh with
+`REFRESH POLICY FULL`, which keeps no state. Times are medians of 3 after one round of warming up, inside one process.
+
+`AUTO` is timed once at each of 0.1%, 1%, 5%, 20% and 50% of change, for the grouped sum and for a grouped join. The
+writer inserts, updates or deletes 200,000 line items in one statement, with and without a view that wants them.
+"""
+
+from functools import partial
+
+from benchmarks.report import figure
+from benchmarks.tools import in_turns, seconds
+from tests.support import tpch
+from tests.support.lake import Lake
+from tests.support.servers import Postgres
+from tests.support.warehouse import Warehouse
+
+CHURN = 0.001
+GROUPED = """SELECT l_returnflag, l_linestatus, count(*) AS items, sum(l_quantity) AS quantity, avg(l_quantity) AS mean_quantity,
+    sum(l_extendedprice) AS gross, avg(l_extendedprice) AS mean_price, avg(l_discount) AS mean_discount,
+    sum(l_extendedprice * (1 - l_discount)) AS net, sum(l_extendedprice * (1 - l_discount) * (1 + l_tax)) AS taxed
+    FROM lineitem WHERE l_shipdate < DATE '1998-09-01' GROUP BY 1, 2"""
+WIDE = """SELECT l_orderkey, l_linenumber, l_partkey, l_quantity, l_extendedprice, l_shipdate, l_comment, o_orderdate,
+    o_orderstatus, o_totalprice, c_name, c_mktsegment
+    FROM lineitem JOIN orders ON o_orderkey = l_orderkey JOIN customer ON c_custkey = o_custkey"""
+JOINED = """SELECT o_orderpriority, l_shipmode, count(*) AS items, sum(l_quantity) AS quantity
+    FROM lineitem JOIN orders ON o_orderkey = l_orderkey GROUP BY 1, 2"""
+
+
+def refresher(home, name, query, policy, method=None):
+    def refresh():
+        outcome = home.refresh(f"CREATE MATERIALIZED VIEW {name} REFRESH POLICY {policy} AS {query}")
+        assert method in (None, outcome.method), (name, outcome.reason)
+
+    home.refresh(f"CREATE MATERIALIZED VIEW {name} REFRESH POLICY {policy} AS {query}")
+    return refresh
+
+
+def native(pg, name, query):
+    pg.sql(f"CREATE MATERIALIZED VIEW {name}_rival AS {query} WITH NO DATA")
+    return partial(pg.sql, f"REFRESH MATERIALIZED VIEW {name}_rival")
+
+
+def recomputed(home, name, query):
+    return refresher(home, f"{name}_full", query, "FULL", "recompute")
+
+
+def leads(system, data, rival, targets):
+    home, churn = data.home, partial(data.churn, CHURN, is_recent=system == "Lakehouse")
+    vectors = {name: query for name, query in tpch.views().items() if tpch.reads_orders(query)}
+    shapes = {
+        "a grouped sum": {"grouped": GROUPED},
+        "a wide join": {"wide": WIDE},
+        "the 19 TPC-H queries that read orders": vectors,
+    }
+    for (shape, views), target in zip(shapes.items(), targets, strict=True):
+        if not views:
+            continue
+        ours = [refresher(home, name, query, "INCREMENTAL", "incremental") for name, query in views.items()]
+        theirs = [rival(home, name, query) for name, query in views.items()]
+        in_turns(*ours, before=churn, times=1)
+        times = in_turns(*ours, *theirs, before=churn, times=3)
+        incremental, whole = sum(times[: len(views)]), sum(times[len(views) :])
+        yield figure(f"{system}, {shape}: incremental", 1000 * incremental, "ms")
+        yield figure(f"{system}, {shape}: faster than the rival", whole / incremental, "times", at_least=target)
+        for name in views if system == "PostgreSQL" else ():
+            home.sql(f"DROP TABLE {name}; DROP MATERIALIZED VIEW {name}_rival")
+
+
+def worst_choice(system, data):
+    views = {"by_flag": GROUPED, "by_priority": JOINED}
+    pairs = [
+        (refresher(data.home, name, query, "AUTO"), recomputed(data.home, name, query)) for name, query in views.items()
+    ]
+    ratios = []
+    for share in (0.001, 0.01, 0.05, 0.2, 0.5):
+        data.churn(share, is_recent=False)
+        ratios += [seconds(auto) / seconds(full) for auto, full in pairs]
+    yield figure(f"{system}: AUTO over a recompute, at its worst", max(ratios), "times", at_most=1.2)
+
+
+def capture(pg):
+    for table in ("plain", "captured"):
+        pg.sql(f"CREATE TABLE {table} (LIKE lineitem INCLUDING INDEXES)")
+    pg.track("captured")
+    pg.refresh("CREATE MATERIALIZED VIEW counted AS SELECT count(*) FROM captured")
+    statements = {
+        "insert": "INSERT INTO {} SELECT * FROM lineitem LIMIT 200000",
+        "update": "UPDATE {} SET l_quantity = l_quantity + 1",
+        "delete": "DELETE FROM {}",
+    }
+    calls = [partial(pg.sql, sql.format(table)) for sql in statements.values() for table in ("plain", "captured")]
+    times = in_turns(*calls, before=lambda: pg.sql("VACUUM plain, captured"), times=3)
+    for kind, plain, captured in zip(statements, times[::2], times[1::2], strict=True):
+        yield figure(
+            f"PostgreSQL: a bulk {kind} with capture, over one without", captured / plain, "times", at_most=2.2
+        )
+
+
+def measure(folder):
+    with Postgres() as server:
+        data = tpch.OnPostgres(Warehouse(server), folder / "small", 0.3)
+        yield from leads("PostgreSQL", data, native, (25, 25, 5))
+        yield from capture(data.home)
+        yield from worst_choice("PostgreSQL", data)
+    data = tpch.OnLakehouse(Lake(folder / "lake"), folder / "large", 1)
+    yield from leads("Lakehouse", data, recomputed, (4, 10, 1.8))
+    yield from worst_choice("Lakehouse", data)

@@ -1,0 +1,27 @@
+"""Random views under random inserts, updates and deletes. ``SEEDS="0 5000"`` runs more of them."""
+
+import os
+import random
+
+import pytest
+
+from tests.support.grammar import Grammar
+from tests.support.tables import OnLakehouse, OnPostgres
+
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0 3").split()))
+VIEWS, STEPS = 4, 6
+
+
+@pytest.mark.parametrize(("kind", "home"), [(OnLakehouse, "lake"), (OnPostgres, "pg")])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_step_is_incremental_and_equals_a_plain_recompute(request, kind, home, seed):
+    chance = random.Random(f"{home} {seed}")
+    tables = kind(request.getfixturevalue(home), chance)
+    views = {f"v{n}": Grammar(chance, tables.dialect).query() for n in range(VIEWS)}
+    for name, query in views.items():
+        tables.refresh(query, name)
+    for _ in range(STEPS):
+        for _ in range(chance.randint(1, 5)):
+            tables.change(chance)
+        for name, query in views.items():
+            tables.check(query, name)
