@@ -79,7 +79,7 @@ class _QueryReader:
         tree = parse_sql("".join(self._plain), self._naming.dialect, self._start)
         if not isinstance(tree, exp.Query | exp.Values) or tree.find(exp.DML, exp.Into):
             raise SyntaxProblem("Expected a query that only reads. Start it with SELECT or WITH.", self._start)
-        if any(not select.expressions for select in tree.find_all(exp.Select)):
+        if any(not it.expressions and not isinstance(it.parent, exp.Exists) for it in tree.find_all(exp.Select)):
             raise SyntaxProblem("A SELECT in this query has no columns. List some, or write *.", self._start)
         tree.meta[QUOTES_KEEP_CASE] = quotes_keep_case(self._naming.dialect)
         tables = [table for table in tree.find_all(exp.Table) if not table.find_ancestor(exp.Hint, exp.Lock)]

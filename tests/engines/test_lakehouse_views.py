@@ -11,6 +11,7 @@ from deltalake import DeltaTable, Field, TableFeatures
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import Cancelled, RefreshError, TimedOut
+from tests.support.lake import deletion_vector
 
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT DISTINCT id FROM t"
 ENDLESS = "CREATE MATERIALIZED VIEW v AS SELECT sum(hash(a.id + r.range)) > 0 AS id FROM t a, range(100000000000) r"
@@ -225,13 +226,7 @@ def rewrite_first_commit(lake, name, change):
 def test_deletion_vectors_hide_their_rows(lake):
     lake.write("t", id=list(range(30)))
     lake.table("t").alter.add_feature(TableFeatures.DeletionVectors, allow_protocol_versions_increase=True)
-    # The portable 64-bit roaring bitmap of rows 3 and 4, after Delta's magic number, in Z85.
-    bitmap = bytes.fromhex("d1d33964 0100000000000000 00000000 3a300000 01000000 00000100 10000000 03000400")
-    alphabet = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
-    words = [int.from_bytes(bitmap[at : at + 4], "big") for at in range(0, len(bitmap), 4)]
-    inline = "".join(alphabet[word // 85**power % 85] for word in words for power in (4, 3, 2, 1, 0))
-    vector = {"storageType": "i", "pathOrInlineDv": inline, "sizeInBytes": len(bitmap), "cardinality": 2}
-    rewrite_first_commit(lake, "t", lambda actions: actions["add"].update(deletionVector=vector))
+    rewrite_first_commit(lake, "t", lambda actions: actions["add"].update(deletionVector=deletion_vector(3, 4)))
     lake.refresh("CREATE MATERIALIZED VIEW v AS SELECT id FROM t AS a JOIN t AS b USING (id)")
     assert lake.column("v", "id") == [n for n in range(30) if n not in (3, 4)]
 

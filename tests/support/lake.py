@@ -1,3 +1,4 @@
+import struct
 from collections import Counter
 
 import pyarrow as pa
@@ -8,6 +9,16 @@ from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.refresh.run import refresh
 from tests.support.definitions import pipeline_of
+
+
+def deletion_vector(*rows):
+    """Inline: the portable 64-bit roaring bitmap of these rows, after Delta's magic number, in Z85."""
+    header = bytes.fromhex("d1d33964 0100000000000000 00000000 3a300000 01000000 0000")
+    bitmap = header + struct.pack(f"<HI{len(rows)}H", len(rows) - 1, 16, *sorted(rows))
+    alphabet = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+    words = [int.from_bytes(bitmap[at : at + 4].ljust(4, b"\0"), "big") for at in range(0, len(bitmap), 4)]
+    inline = "".join(alphabet[word // 85**power % 85] for word in words for power in (4, 3, 2, 1, 0))
+    return {"storageType": "i", "pathOrInlineDv": inline, "sizeInBytes": len(bitmap), "cardinality": len(rows)}
 
 
 class Lake:

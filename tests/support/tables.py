@@ -65,7 +65,7 @@ class OnLakehouse(Tables):
         self.home = home
         options = {"a": {"configuration": {"delta.enableChangeDataFeed": "true"}}, "b": {"partition_by": ["tag"]}}
         for table in "abc":
-            self.insert(table, draw_rows(chance, 6), options.get(table))
+            self.insert(table, draw_rows(chance, 6) if chance else [], options.get(table))
 
     def insert(self, table, rows, options=None):
         arrow = pa.Table.from_pylist([dict(zip(COLUMNS, row, strict=True)) for row in rows], SCHEMA)
@@ -94,7 +94,7 @@ class OnPostgres(Tables):
         home.sql("CREATE TABLE b1 PARTITION OF b FOR VALUES IN (1, 2); CREATE TABLE b2 PARTITION OF b DEFAULT")
         home.track("a", "b", "c")
         for table in "abc":
-            self.insert(table, draw_rows(chance, 6))
+            self.insert(table, draw_rows(chance, 6) if chance else [])
         home.sql("ANALYZE a, b, c; SET jit = off")
 
     def insert(self, table, rows):

@@ -16,13 +16,22 @@ from deltalake.transaction import AddAction
 
 from airflow_refresh_provider.engines.folders import Folder
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal
+from airflow_refresh_provider.model.pipeline import Kind
 
-FILE_BYTES = {"streaming_table": 64 * 2**20, "materialized_view": 8 * 2**20}
-"""A view's are small, since deleting one row means writing its file again."""
+_MOST_FILE_BYTES, _LEAST_FILE_BYTES = 64 * 2**20, 3 * 2**20
 _LARGE_BYTES = 32 * 2**20
 _GROUP_BYTES = 24 * 2**20
 _SAMPLED_ROWS = 1000
 _COLUMNS_WITH_STATISTICS = 32
+
+
+def file_bytes(kind: Kind, total_rows: int) -> int:
+    """A view's files are small, since deleting one row means writing its file again, but there are only some hundreds."""
+    return (
+        _MOST_FILE_BYTES
+        if kind == "streaming_table"
+        else min(max(total_rows // 8, _LEAST_FILE_BYTES), _MOST_FILE_BYTES)
+    )
 
 
 def is_large(duck: Duck, sql: str, rows: int) -> bool:
@@ -32,11 +41,11 @@ def is_large(duck: Duck, sql: str, rows: int) -> bool:
     return bool(duck.arrow(f"FROM ({sql}) LIMIT {_SAMPLED_ROWS}").nbytes * rows / _SAMPLED_ROWS > _LARGE_BYTES)
 
 
-def write_files(duck: Duck, sql: str, folder: Folder, file_bytes: int) -> Iterator[AddAction]:
+def write_files(duck: Duck, sql: str, folder: Folder, size: int) -> Iterator[AddAction]:
     """They are no part of the table until a commit names them."""
     scratch, sizes = (
         duck.scratch / duck.new_name(),
-        f"ROW_GROUP_SIZE_BYTES {_GROUP_BYTES}, FILE_SIZE_BYTES {file_bytes}",
+        f"ROW_GROUP_SIZE_BYTES {_GROUP_BYTES}, FILE_SIZE_BYTES {size}",
     )
     duck.fetch(f"COPY ({sql}) TO {literal(str(scratch))} (FORMAT parquet, {sizes})")
     for file in sorted(scratch.iterdir()):
@@ -47,10 +56,10 @@ def write_files(duck: Duck, sql: str, folder: Folder, file_bytes: int) -> Iterat
 
 
 def write_partitions(
-    rows: pa.RecordBatchReader, columns: list[str], scratch: Path, folder: Folder, file_bytes: int
+    rows: pa.RecordBatchReader, columns: list[str], scratch: Path, folder: Folder, size: int
 ) -> Iterator[AddAction]:
     """By way of a Delta table in the scratch folder, since deltalake knows how to spell each partition."""
-    write_deltalake(scratch, rows, partition_by=columns, target_file_size=file_bytes)
+    write_deltalake(scratch, rows, partition_by=columns, target_file_size=size)
     for line in (scratch / "_delta_log" / f"{0:020}.json").read_text().splitlines():
         if add := json.loads(line).get("add"):
             folder.write(path := unquote(add["path"]), (scratch / path).read_bytes())

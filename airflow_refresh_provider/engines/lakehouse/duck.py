@@ -55,6 +55,7 @@ class Duck:
         """By view, what counts its rows from a table's log."""
         self._connection = connection
         self._numbers = count()
+        self._fields: dict[str, list[Field]] = {}
         self._defined: set[str] = set()
         self.arrow_type = cache(lambda type_: self.arrow(f"SELECT CAST(NULL AS {type_})").schema[0].type)
 
@@ -84,9 +85,11 @@ class Duck:
             return self._connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
 
     def fields(self, sql: str) -> list[Field]:
-        with self._running():
-            relation = self._connection.sql(sql)
-            return [Field(column, str(type_)) for column, type_ in zip(relation.columns, relation.types, strict=True)]
+        if sql not in self._fields:
+            with self._running():
+                relation = self._connection.sql(sql)
+                self._fields[sql] = list(map(Field, relation.columns, map(str, relation.types)))
+        return list(self._fields[sql])
 
     def view(self, sql: str) -> str:
         self.fetch(f"CREATE VIEW {(view := self.new_name())} AS {sql}")
@@ -143,4 +146,5 @@ def open_duck(environment: Environment, cancellation: Cancellation) -> Iterator[
             )
             # It would answer max() from a file's statistics, which can_have_nan has set to NaN.
             connection.execute("SET disabled_optimizers = 'statistics_propagation'")
+            connection.execute("SET parquet_metadata_cache = true")  # Each statement would read each footer again.
             yield Duck(connection, scratch, cancellation)

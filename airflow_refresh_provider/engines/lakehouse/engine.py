@@ -84,6 +84,7 @@ class Lakehouse:
                 check_storable=check_storable,
                 warnings=warnings,
                 bench=workbench(duck, compute),
+                obstacle=snapshots.obstacle,
             )
 
 

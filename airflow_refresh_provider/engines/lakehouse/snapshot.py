@@ -62,7 +62,7 @@ class Snapshot:
                 raise self.log.missing() from None
             self.log.check_published(latest)
             raise SourceError(f"Can't open {source.name} at {self.log.location}: {error}") from None
-        self.metadata = self.table.metadata()
+        self.metadata, self._empty = self.table.metadata(), ""
         if "inCommitTimestamp" in (self.table.protocol().writer_features or ()):
             self.log.check_published(self.table.version())
         self._features = set(self.table.protocol().reader_features or ())
@@ -93,10 +93,10 @@ class Snapshot:
         added = self.files.select(["path", *["partition"] * bool(self.metadata.partition_columns)])
         files = {self._local_path(it["path"]): it.get("partition", {}) for it in added.to_pylist()}
         if "deletionVectors" not in self._features or not (masked := self.masked_rows(self.table.version())):
-            return self.read_files(duck, files)
+            return duck.view(self.rows_in(duck, files))
         by_name = {os.path.basename(path): path for path in files}
         gone = pa.concat_tables(places(by_name[file], rows) for file, rows in masked.items())
-        rows = self.read_files(duck, files, with_places=True)
+        rows = f"({self.rows_in(duck, files, with_places=True)})"
         return duck.view(
             f"SELECT * EXCLUDE ({FILE}, {ROW}) FROM {rows} ANTI JOIN {duck.register(gone)} USING ({FILE}, {ROW})"
         )
@@ -127,7 +127,7 @@ class Snapshot:
             files = {self.fetched(duck, add["path"]): add.get("partitionValues") or {} for add in added}
         except FileNotFoundError:
             raise HistoryLost(f"{self.log.name} lost files to vacuum before their rows were read") from None
-        return self.read_files(duck, files)
+        return duck.view(self.rows_in(duck, files))
 
     def _local_path(self, path: str) -> str:
         """A shallow clone names another table's files, by their whole paths."""
@@ -144,11 +144,11 @@ class Snapshot:
             copy.write_bytes(self.log.folder.read(unquote(path)))
         return str(copy)
 
-    def read_files(self, duck: Duck, files: Files, *more: str, with_places: bool = False) -> str:
-        """With ``more`` columns that aren't the table's. Statistics are not used: writers round them, which can drop rows."""
-        empty = duck.register(self.schema.empty_table())
+    def rows_in(self, duck: Duck, files: Files, *more: str, with_places: bool = False) -> str:
+        """A query, with ``more`` columns that aren't the table's. Statistics are not used: writers round them, which can drop rows."""
+        self._empty = empty = self._empty or duck.register(self.schema.empty_table())
         if not files:
-            return duck.view(f"SELECT *, '' AS {FILE}, 0 AS {ROW} FROM {empty}") if with_places else empty
+            return f"SELECT *, '' AS {FILE}, 0 AS {ROW} FROM {empty}" if with_places else f"FROM {empty}"
         partitions = self.metadata.partition_columns
         scan = parquet_scan(list(files), *[f"filename = '{FILE}'"] * bool(partitions or with_places))
         stored = {field.name.lower() for field in duck.fields(f"FROM {scan}")}
@@ -170,7 +170,7 @@ class Snapshot:
             )
             names = ", ".join(f"p{index}" for index in range(len(partitions)))
             sql += f" JOIN (VALUES {rows}) AS part (path, {names}) ON part.path = data.{FILE}"
-        return duck.view(sql)
+        return sql
 
     def row_count(self) -> int | None:
         counts = self.files.column("num_records").to_pylist()

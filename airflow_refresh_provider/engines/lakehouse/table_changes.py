@@ -47,6 +47,7 @@ class TableChanges:
             else:
                 others.append(commit)
         self._files = _uncancelled(others)
+        self._masked_paths = {it.action["path"] for it in self._files if it.action.get("deletionVector")}
 
     def _has_whole_feed(self, commit: Commit) -> bool:
         """Where an update by delta-rs gives one row the values that another had, its feed leaves out both."""
@@ -75,24 +76,34 @@ class TableChanges:
 
     def read(self) -> dict[int, Name]:
         try:
-            parts = {sign: list(self._rows(sign)) for sign in (1, -1)}
+            signed = list(self._signed_rows())
+            parts = {
+                sign: [
+                    *(f"SELECT * EXCLUDE ({SIGN}) FROM ({it}) WHERE {SIGN} = {sign}" for it in signed),
+                    *self._whole_files(sign),
+                ]
+                for sign in (1, -1)
+            }
         except (FileNotFoundError, DeltaError):
             raise HistoryLost(f"{self._snapshot.log.name} lost files to vacuum before their rows were read") from None
         return {sign: (self._duck.view(" UNION ALL ".join(found)),) for sign, found in parts.items() if found}
 
-    def _rows(self, sign: int) -> Iterator[str]:
+    def _signed_rows(self) -> Iterator[str]:
         duck, snapshot = self._duck, self._snapshot
         columns = ", ".join(map(name, snapshot.schema.names))
         if self._own:
-            yield f"SELECT {columns} FROM {parquet_scan([snapshot.fetched(duck, it) for it in self._own])} WHERE {SIGN} = {sign}"
+            yield f"SELECT {columns}, {SIGN} FROM {parquet_scan([snapshot.fetched(duck, it) for it in self._own])}"
         if self._feed:
-            feed = snapshot.read_files(duck, self._fetched(self._feed), "_change_type")
-            yield f"SELECT {columns} FROM {feed} WHERE {_FEED_SIGN} = {sign}"
-        masked = {it.action["path"] for it in self._files if it.action.get("deletionVector")}
-        if plain := [it.action for it in self._files if it.sign == sign and it.action["path"] not in masked]:
-            yield f"FROM {snapshot.read_files(duck, self._fetched(plain))}"
-        if masked:
-            yield f"SELECT {columns} FROM {self._masked([it for it in self._files if it.action['path'] in masked])} WHERE {SIGN} = {sign}"
+            feed = snapshot.rows_in(duck, self._fetched(self._feed), "_change_type")
+            yield f"SELECT {columns}, {_FEED_SIGN} AS {SIGN} FROM ({feed})"
+        if masked := [it for it in self._files if it.action["path"] in self._masked_paths]:
+            yield f"SELECT {columns}, {SIGN} FROM ({self._masked(masked)})"
+
+    def _whole_files(self, sign: int) -> Iterator[str]:
+        if files := [
+            it.action for it in self._files if it.sign == sign and it.action["path"] not in self._masked_paths
+        ]:
+            yield self._snapshot.rows_in(self._duck, self._fetched(files))
 
     def _fetched(self, actions: list[dict[str, Any]]) -> Files:
         if self._snapshot.metadata.partition_columns and not all(it.get("partitionValues") for it in actions):
@@ -116,9 +127,9 @@ class TableChanges:
         by_row = (
             f"(SELECT {FILE}, {ROW}, sum(sign) AS sign FROM {duck.register(pa.concat_tables(taken_back))} GROUP BY ALL)"
         )
-        rows_sql = snapshot.read_files(duck, self._fetched([it.action for it in files]), with_places=True)
-        return duck.view(
-            f"SELECT data.*, file.sign + coalesce(masked.sign, 0) AS {SIGN} FROM {rows_sql} AS data "
+        rows_sql = snapshot.rows_in(duck, self._fetched([it.action for it in files]), with_places=True)
+        return (
+            f"SELECT data.*, file.sign + coalesce(masked.sign, 0) AS {SIGN} FROM ({rows_sql}) AS data "
             f"JOIN {by_file} AS file USING ({FILE}) LEFT JOIN {by_row} AS masked USING ({FILE}, {ROW})"
         )
 

@@ -19,7 +19,7 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import RemoveAction, create_table_with_add_actions
 
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.data_files import FILE_BYTES, write_files, write_partitions
+from airflow_refresh_provider.engines.lakehouse.data_files import file_bytes, write_files, write_partitions
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, Commit, DeltaLog
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, storage_options
@@ -139,11 +139,12 @@ class DeltaTarget(StoredTarget):
             ),
             "post_commithook_properties": PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False),
         }
+        size = file_bytes(self._pipeline.kind, total_rows)
         try:
             if rows.removed or (rows.sql and rows.is_large and self._takes_files(rows, self._schema_of(duck, rows))):
-                self._commit_files(duck, rows, settings)
+                self._commit_files(duck, rows, size, settings)
             else:
-                self._write(duck, rows, settings)
+                self._write(duck, rows, {**settings, "target_file_size": size})
         except (DeltaError, ValueError, OSError) as error:
             raise self._explain(error, version) from None
         return (
@@ -181,7 +182,6 @@ class DeltaTarget(StoredTarget):
             partition_by=rows.partition_by,
             description=self._pipeline.comment,
             storage_options=self._options,
-            target_file_size=FILE_BYTES[self._pipeline.kind],
             **settings,
         )
 
@@ -206,8 +206,8 @@ class DeltaTarget(StoredTarget):
         has_rules = '"nullable":false' in stored or "delta.invariants" in stored
         return (protocol.min_writer_version <= 2 or has_plain_features) and not has_rules
 
-    def _commit_files(self, duck: Duck, rows: NewRows, settings: dict[str, Any]) -> None:
-        schema, folder, size = self._schema_of(duck, rows), self.log.folder, FILE_BYTES[self._pipeline.kind]
+    def _commit_files(self, duck: Duck, rows: NewRows, size: int, settings: dict[str, Any]) -> None:
+        schema, folder = self._schema_of(duck, rows), self.log.folder
         if rows.partition_by:
             files = list(
                 write_partitions(

@@ -24,15 +24,15 @@ def files_without(duck: Duck, snapshot: Snapshot, unwanted: str) -> Rewrite:
     files = {snapshot.fetched(duck, it["path"]): it for it in _may_hold(duck, snapshot, unwanted)}
 
     def rows(paths: list[str]) -> str:
-        return snapshot.read_files(duck, {path: files[path].get("partition", {}) for path in paths}, with_places=True)
+        return snapshot.rows_in(duck, {path: files[path].get("partition", {}) for path in paths}, with_places=True)
 
-    places = patching.locate(duck, rows(list(files)), unwanted)
+    places = patching.locate(duck, f"({rows(list(files))})", unwanted)
     paths, now = sorted(patching.files_of(duck, places)), int(time.time() * 1000)
     removed = [
         RemoveAction(unquote(files[path]["path"]), True, now, files[path]["size_bytes"], _partition_values(files[path]))
         for path in paths
     ]
-    return Rewrite(removed, patching.others(rows(paths), places))
+    return Rewrite(removed, patching.others(f"({rows(paths)})", places))
 
 
 def _partition_values(file: dict[str, Any]) -> dict[str, str | None]:

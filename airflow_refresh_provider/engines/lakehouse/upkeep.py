@@ -8,7 +8,7 @@ from collections import defaultdict
 import pyarrow as pa
 from deltalake import DeltaTable, PostCommitHookProperties
 
-from airflow_refresh_provider.engines.lakehouse.data_files import FILE_BYTES
+from airflow_refresh_provider.engines.lakehouse.data_files import file_bytes
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER
 from airflow_refresh_provider.engines.lakehouse.states import PREFIX
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
@@ -48,7 +48,7 @@ def keep_up(table: DeltaTable, target: DeltaTarget, pipeline: Pipeline, retentio
     previous, version = target.record.version if target.record else 0, table.version()
     if version // ROUND == previous // ROUND:
         return
-    _compact(table, FILE_BYTES[pipeline.kind])
+    _compact(table, file_bytes(pipeline.kind, target.record.rows if target.record else 0))
     table.create_checkpoint()
     if version // _CLEANING_ROUND > previous // _CLEANING_ROUND:
         # A stream downstream reads appended files by name, so they stay as long as the log that names them.
@@ -60,17 +60,17 @@ def keep_up(table: DeltaTable, target: DeltaTarget, pipeline: Pipeline, retentio
         _remove_old_side_files(target)
 
 
-def _compact(table: DeltaTable, file_bytes: int) -> None:
+def _compact(table: DeltaTable, aim: int) -> None:
     added = pa.table(table.get_add_actions())
     by_partition: dict[str, list[int]] = defaultdict(list)
     for path, size in zip(added.column("path").to_pylist(), added.column("size_bytes").to_pylist(), strict=True):
-        if size < file_bytes / 2:
+        if size < aim / 2:
             by_partition[path.rpartition("/")[0]].append(size)
     crowded = max(map(sorted, by_partition.values()), key=len, default=[])
     if len(crowded) >= _MANY_FILES:
         # Aim at the size of the smallest files together. Larger ones are left alone, so no row is rewritten often.
         table.optimize.compact(
-            target_size=min(sum(crowded[:_MANY_FILES]) * 2, 2 * file_bytes), post_commithook_properties=_NO_HOOKS
+            target_size=min(sum(crowded[:_MANY_FILES]) * 2, 2 * aim), post_commithook_properties=_NO_HOOKS
         )
 
 

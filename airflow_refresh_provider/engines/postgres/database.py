@@ -155,7 +155,7 @@ class Database:
     def fields(self, sql: str) -> list[Field]:
         """An error ends the transaction that this is called in."""
         with self._translating():
-            result = self._connection.execute(f"SELECT * FROM ({sql}) AS _query LIMIT 0".encode()).pgresult
+            result = self._connection.execute(f"SELECT * FROM ({sql}) AS _query WHERE false".encode()).pgresult
         if result is None:
             return []
         types = [(result.ftype(n), result.fmod(n)) for n in range(result.nfields)]

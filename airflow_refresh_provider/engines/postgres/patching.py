@@ -12,7 +12,7 @@ from airflow_refresh_provider.errors import OutOfStep
 INDEX_PREFIX = "_airflow_refresh_index_"
 _WORTH_AN_INDEX = 256 * 1024
 """Bytes."""
-_MOST_COLUMNS = 3
+_MOST_COLUMNS, _FEW_ROWS = 3, 10
 _ABOUT_TABLE = f"""
     SELECT oid, pg_relation_size(oid) > {_WORTH_AN_INDEX} OR relkind = 'p', (
         SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY(indkey[0:indnkeyatts - 1]))
@@ -35,19 +35,28 @@ def index_columns(database: Database, table: str, candidates: Collection[str]) -
     [(oid, is_large, indexed)] = database.fetch(_ABOUT_TABLE, [table])
     if indexed or not is_large or not candidates:
         return [name(column) for column in indexed or ()]
-    database.fetch(f"SET LOCAL default_statistics_target = 30; ANALYZE {table}")
-    chosen, combinations, method = list[str](), 1.0, "btree"
-    for column, type_, values, rows in database.fetch(_VARIETY, [oid]):
-        if column not in candidates or combinations * 4 > rows or len(chosen) == _MOST_COLUMNS:
-            continue
-        if is_exact(type_) and type_ != "bytea":
-            chosen, combinations = [*chosen, name(column)], combinations * values
-        elif is_text(type_) and not chosen and values * 100 > rows:  # A B-tree would refuse a long text.
-            chosen, combinations, method = [name(column)], rows, "hash"
+    database.fetch(f"SET LOCAL default_statistics_target = 20; ANALYZE {table}")
+    chosen, method = _most_varied([it for it in database.fetch(_VARIETY, [oid]) if it[0] in candidates])
     if chosen:
         with suppress(Denied), database.transaction():  # Only the table's owner may.
             database.fetch(f"CREATE INDEX {INDEX_PREFIX}{oid} ON {table} USING {method} ({', '.join(chosen)})")
     return chosen
+
+
+def _most_varied(columns: list[tuple[str, str, float, float]]) -> tuple[list[str], str]:
+    """Columns that leave few rows for each value, and their kind of index. Each has its type, its values and the rows."""
+    chosen, combinations = list[str](), 1.0
+    # Whole numbers are mostly keys, which are quick to index and seldom change.
+    for column, type_, values, rows in sorted(
+        columns, key=lambda it: not (it[1].endswith(("int", "integer")) and it[2] * 1000 > it[3])
+    ):
+        if is_exact(type_) and type_ != "bytea" and combinations * _FEW_ROWS < rows and len(chosen) < _MOST_COLUMNS:
+            chosen, combinations = [*chosen, name(column)], combinations * values
+    for column, type_, values, rows in columns:
+        # A B-tree would refuse a long text, and a hash index is slow with many equal ones.
+        if is_text(type_) and values > 10 * combinations and values * 10 * _FEW_ROWS > rows > combinations * _FEW_ROWS:
+            return [name(column)], "hash"
+    return chosen, "btree"
 
 
 def delete_rows(database: Database, table: str, columns: list[str], rows: str, lookup: list[str]) -> None:

@@ -73,15 +73,11 @@ class PostgresReader:
     def _signed_rows(self, unread: UnreadRows, reason: str) -> SignedRows | Obstacle:
         before, now = unread.before, unread.now
         if before.layout != now.layout or before.snapshot is None or reason == _LOST_PARTITION:
-            return Obstacle(
-                reason if before.layout == now.layout else f"{reason}, and changed its columns or its storage"
-            )
+            return Obstacle(reason if before.layout == now.layout else f"{reason}, and a TRUNCATE or a migration")
         rows, statements = unread.count()
         if statements != now.rewrites - before.rewrites:
             outdated = outdated_triggers(self._database, self._resolved)
-            return Obstacle(
-                f"{reason}, and {outdated}" if outdated else f"{reason} that weren't captured, such as TRUNCATE"
-            )
+            return Obstacle(f"{reason}, and {outdated}" if outdated else f"{reason} that weren't captured")
         parts = {1: replace(unread, sign=1), -1: replace(unread, sign=-1)} if statements else {1: unread}
         return SignedRows(
             lambda: {sign: self._load(part) for sign, part in parts.items()},

@@ -15,7 +15,8 @@ _EXACT = re.compile(
     r"|time(\(\d\))? without time zone"
 )
 # Slices are small and many: compiling their plans, or sampling them closely, would take longer than running them.
-_SETTINGS = "SET LOCAL jit = off; SET LOCAL default_statistics_target = 3"
+# Their rows were mostly just written, and so are in memory.
+_SETTINGS = "SET LOCAL jit = off; SET LOCAL default_statistics_target = 1; SET LOCAL random_page_cost = 1.1"
 
 
 def is_text(type_: str) -> bool:

@@ -51,7 +51,8 @@ class Inputs:
         return alias
 
     def read_by(self, query: exp.Expr) -> dict[str, Stage]:
-        return {it.alias: self.stages[it.alias] for it in query.find_all(exp.Table) if it.alias in self.stages}
+        tables = sorted(query.find_all(exp.Table), key=lambda it: (len(it.alias), it.alias))
+        return {it.alias: self.stages[it.alias] for it in tables if it.alias in self.stages}
 
     def over_stand_ins(self, query: exp.Expr) -> str:
         stand_ins = {alias: stand_in(stage.all_types) for alias, stage in self.read_by(query).items()}

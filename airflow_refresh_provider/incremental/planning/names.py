@@ -146,7 +146,7 @@ class Resolver:
             outputs.append(Named(self._name_of(item), value(item.unalias())))
             if isinstance(item, exp.Alias):
                 aliases[outputs[-1].name] = outputs[-1].value
-        tree.set("expressions", [output.value.copy() for output in outputs])
+        tree.set("expressions", [output.value.copy() for output in outputs] or [exp.Literal.number(1)])
         for clause in ("where", "having", "qualify", "limit", "offset"):
             if found := select.args.get(clause):
                 tree.set(clause, value(found))
@@ -212,6 +212,18 @@ class Resolver:
             return self.query(query, scope).tree
         found = self.subquery(query, scope)
         if isinstance(found, Resolved):
+            is_plain = {it for it, value in found.tree.args.items() if value} <= {
+                "expressions",
+                "from_",
+                "joins",
+                "where",
+            }
+            if (
+                isinstance(query.parent, exp.Exists)
+                and is_plain
+                and all(isinstance(it, exp.Column) for it in found.tree.expressions)
+            ):
+                found.tree.set("expressions", [exp.Literal.number(1)])  # Changes to those columns don't matter.
             return found.tree
         alias = self.inputs.add(found.stage)
         outputs = [column(alias, name) for name in found.columns]

@@ -35,6 +35,7 @@ class Totals:
         self._parts = {ROWS: Part("count", "COUNT(*)")}
         self._reads = set(keys)
         self._whole: dict[str | int, exp.Expr] = {}
+        self._result_and_sum_types: dict[exp.Sum | exp.Avg, tuple[str, str]] = {}
         self._values: list[Callable[[Places], exp.Expr]] = []
         self.is_enough = False
         """Whether the partials have one row for each group of the query, with all that it needs."""
@@ -48,6 +49,10 @@ class Totals:
         """Whether all of these aggregates can be computed from partials."""
         for call in calls:
             self._reads |= {it.name for it in call.find_all(exp.Column)}
+        added = [it for it in map(_bare, filter(self.can_merge, calls)) if isinstance(it, exp.Sum | exp.Avg)]
+        if probes := [probe for it in added for probe in (it.copy(), exp.Sum(this=it.this.copy()))]:
+            types = [field.type for field in self._inputs.describe(select_from(self._alias, probes))]
+            self._result_and_sum_types = dict(zip(added, zip(types[::2], types[1::2], strict=True), strict=True))
         values = [self._take(place, call) for place, call in enumerate(calls)]
         self._values = [value for value in values if value] if all(values) else []
         return all(values)
@@ -63,8 +68,7 @@ class Totals:
         if isinstance(bare, exp.Count | exp.Min | exp.Max):
             name = self._part(call, type(bare), bare.this)
             return lambda places: places[name]
-        sum_call = exp.Sum(this=bare.this.copy())
-        result, total = (it.type for it in self._inputs.describe(select_from(self._alias, [bare.copy(), sum_call])))
+        result, total = self._result_and_sum_types[bare]
         value = bare.this if isinstance(bare, exp.Sum) else summand_of(bare.this, result, total, self._dialect)
         if value is None:
             return None

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
-from airflow_refresh_provider.incremental.changes import Changes, counted, difference, net_changes
+from airflow_refresh_provider.incremental.changes import Changes, counted, difference, net_changes, signed
 from airflow_refresh_provider.incremental.rules.links import Links
 from airflow_refresh_provider.incremental.rules.slices import Slice, Slicer
 from airflow_refresh_provider.incremental.rules.stage import SelectStage, Stage
@@ -27,6 +27,9 @@ _CANNOT_FAIL = (exp.Column, exp.Identifier, exp.Literal, exp.Paren, exp.EQ, exp.
 
 
 class Join(SelectStage):
+    is_only_added_up = False
+    """Whether its one reader just adds up its changes, exactly. They then needn't be netted, counted or kept."""
+
     def __init__(self, bench: Workbench, select: exp.Select, inputs: Mapping[str, Stage]) -> None:
         super().__init__(bench, select, inputs)
         self.links = Links(select, inputs)
@@ -43,11 +46,17 @@ class Join(SelectStage):
         return super().needs_of(alias)[0], " AND ".join(map(self.text_of, simple))
 
     def changes(self, run: Maintenance) -> Changes | None:
-        slicer = Slicer(run, self, self.links)
-        if (alias := slicer.only_changes) is None:
-            return self._subtract(run, slicer.slices())
-        changes = slicer.changes[alias]
+        changed = {alias: found for alias, stage in self.inputs.items() if (found := run.changes(stage))}
+        if len(changed) > 1 or not changed.keys() <= set(self.links.required):
+            slicer = Slicer(run, self, self.links)
+            if not slicer.is_one_input_s_changes:
+                return self._subtract(run, slicer.slices())
+            changed = {alias: slicer.changes[alias] for alias in slicer.seeds}
+        # The changes of a single required input are its slices, and carry their signs through.
+        [(alias, changes)] = changed.items()
         sql = self.sql_over({**run.inputs_of(self), alias: changes.table}, f"{alias}._sign")
+        if self.is_only_added_up:
+            return changes._replace(table=f"({sql})")
         if changes.inserted and changes.deleted:
             return net_changes(run.bench, self.types, sql)
         return counted(run.bench, run.bench.keep(sql))
@@ -57,6 +66,8 @@ class Join(SelectStage):
             return None
         new = self.sql_over({**run.inputs_of(self), **{alias: it.new for alias, it in slices.items()}})
         old = self.sql_over({**run.inputs_of(self), **{alias: it.old for alias, it in slices.items()}})
+        if self.is_only_added_up:
+            return Changes(f"({signed(self.types, new, 1)} UNION ALL {signed(self.types, old, -1)})", 1, 1)
         return difference(run.bench, self.types, new, old)
 
     def reads_whole(self, alias: str) -> str | None:

@@ -16,6 +16,7 @@ from sqlglot import exp
 
 from airflow_refresh_provider.incremental.changes import Changes, net_changes, signed
 from airflow_refresh_provider.incremental.keys import with_keys_of
+from airflow_refresh_provider.incremental.rules.join import Join
 from airflow_refresh_provider.incremental.rules.stage import Stage, stand_in
 from airflow_refresh_provider.incremental.workbench import Workbench
 from airflow_refresh_provider.sql.trees import parse_type
@@ -59,6 +60,8 @@ class Partials(Stage):
         self._dialect = bench.dialect
         super().__init__(inputs, dict(bench.describe(self.sql_over({self._alias: stand_in(self._source.all_types)}))))
         self._required = set(self.all_types)
+        if isinstance(self._source, Join) and not self._source.is_stored:
+            self._source.is_only_added_up = not self._may_regroup
         self.title = "add the changes to each group's totals" if len(parts) > 1 else "count the rows of each group"
 
     def needs_of(self, alias: str) -> tuple[Collection[str], str]:
@@ -76,11 +79,17 @@ class Partials(Stage):
         sums = (self.types[column] for column, part in self._parts.items() if part.function == "sum")
         return not all(is_exact(parse_type(type_, self._dialect)) for type_ in sums)
 
+    @property
+    def _may_regroup(self) -> bool:
+        return self.has_inexact_sums or any(part.function in ("min", "max") for part in self._parts.values())
+
     def changes(self, run: Maintenance) -> Changes | None:
         if (changes := run.changes(self._source)) is None:
             return None
         bench, types, keys = run.bench, self.types, {key: self.types[key] for key in self.keys}
         totals = f"SELECT * FROM {bench.keep(self.sql_over({self._alias: changes.table}, _sign='_sign'))}"
+        if not bench.fetch(f"{totals} LIMIT 1"):
+            return None
         old = f"SELECT * FROM {run.rows(self)} AS _old WHERE {with_keys_of(bench, keys, totals)}"
         old = f"SELECT * FROM {bench.keep(old)}"
         merged = self._merged(f"{signed(types, old, 1)} UNION ALL {signed(types, totals, '_sign')}")
@@ -117,7 +126,7 @@ class Partials(Stage):
         return conditions
 
     def lookups(self) -> Iterator[tuple[Stage, list[str]]]:
-        if self.has_inexact_sums or any(part.function in ("min", "max") for part in self._parts.values()):
+        if self._may_regroup:
             yield self._source, list(self.keys)
 
 

@@ -41,11 +41,9 @@ class Slicer:
             self._find_seeds(alias)
 
     @property
-    def only_changes(self) -> str | None:
-        """The one input whose changes are all that there is to join, if that is so."""
-        required = [alias for alias in self._links.required if alias in self.seeds]
-        is_alone = len(required) == 1 and len(self.seeds) == 1 and not self.affects_all
-        return required[0] if is_alone else None
+    def is_one_input_s_changes(self) -> bool:
+        """Whether the changes of one required input are all the seeds that there are."""
+        return len(self.seeds) == 1 and self.seeds.keys() <= set(self._links.required)
 
     def slices(self, also: str | None = None) -> dict[str, Slice]:
         """By input. ``also`` is a required input to cut even if it has no seeds."""

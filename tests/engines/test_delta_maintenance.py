@@ -1,0 +1,123 @@
+"""What is particular to maintaining views in the lakehouse: where changes come from, and which files are written."""
+
+import json
+from datetime import date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from deltalake import TableFeatures
+
+from tests.support.lake import deletion_vector
+
+FEED = {"configuration": {"delta.enableChangeDataFeed": "true"}}
+COPY = "CREATE MATERIALIZED VIEW v AS SELECT * FROM t"
+
+
+def refreshed(lake, sql=COPY):
+    outcome = lake.refresh(sql)
+    assert outcome.method == "incremental", outcome.reason
+    return outcome
+
+
+def test_each_commit_is_read_from_its_feed_or_from_its_files(lake):
+    lake.write("t", options=FEED, id=[1, 1, 2], n=[0, 0, 0])
+    lake.refresh(COPY)
+    merged = lambda: lake.table("t").merge(pa.table({"id": [3, 9], "n": [7, 7]}), "t.id = s.id", "s", "t")  # noqa: E731
+    changes = [
+        lambda: lake.table("t").update({"id": "id + 1"}),  # One row takes the values that another had.
+        lambda: merged().when_matched_update_all().when_not_matched_insert_all().execute(),
+        lambda: (lake.write("t", id=[4], n=[4]), lake.table("t").optimize.compact(), lake.table("t").delete("id = 2")),
+        lambda: lake.write("t", "overwrite", id=[4, 5], n=[4, 5]),
+        lambda: lake.table("t").restore(2),
+    ]
+    for change in changes:
+        change()
+        refreshed(lake)
+        assert lake.rows("v") == lake.rows("t")
+
+
+def test_deletion_vectors_that_grow_and_go(lake):
+    lake.write("t", id=list(range(9)))
+    lake.table("t").alter.add_feature(TableFeatures.DeletionVectors, allow_protocol_versions_increase=True)
+    lake.refresh(COPY)
+    log = lake.path("t") / "_delta_log"
+    [file] = [it["add"] for it in map(json.loads, (log / f"{0:020}.json").read_text().splitlines()) if "add" in it]
+    for version, gone in enumerate([(3,), (3, 4, 8), (4,), ()], start=2):
+        old, file = file, {**file, "deletionVector": deletion_vector(*gone) if gone else None}
+        actions = [{"commitInfo": {"operation": "DELETE"}}, {"remove": {**old, "deletionTimestamp": 1}}, {"add": file}]
+        (log / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
+        refreshed(lake)
+        assert lake.column("v", "id") == [n for n in range(9) if n not in gone]
+
+
+def test_vacuumed_files_recompute(lake):
+    lake.write("t", id=[1, 2])
+    lake.refresh(COPY)
+    lake.table("t").delete("id = 1")
+    lake.table("t").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert ("vacuum" in lake.refresh(COPY).reason, lake.rows("v")) == (True, [(2,)])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["a b", "50%/x=y", None],
+        [1, 2, None],
+        [date(2027, 1, 1), date(2027, 1, 2), None],
+        [True, False, None],
+        [datetime(2027, 1, 1, 2, 3), datetime(2027, 1, 2), None],
+        [Decimal("1.50"), Decimal("2.00"), None],
+    ],
+)
+def test_only_the_files_with_a_deleted_row_are_written_again(lake, values):
+    sql = "CREATE MATERIALIZED VIEW v PARTITIONED BY (p) AS SELECT * FROM t"
+    lake.write("t", id=list(range(6)), p=values * 2)
+    lake.refresh(sql)
+    for id_ in (1, 2, 4):
+        before = set(lake.table("v").file_uris())
+        lake.table("t").delete(f"id = {id_}")
+        refreshed(lake, sql)
+        assert (len(before - set(lake.table("v").file_uris())), lake.rows("v")) == (1, lake.rows("t"))
+    assert lake.table("v").count() == 3
+
+
+def test_nested_values_and_odd_names(lake):
+    lake.write(
+        "t",
+        **{
+            "id": [1, 2, 3],
+            "a b": [[0.5], [None], None],
+            "_sign": [{"x": None}, {"x": "y"}, None],
+            "whole": [b"", b"1", None],
+        },
+    )
+    grouped = "CREATE MATERIALIZED VIEW w AS SELECT `a b`, _sign, count(*) AS n FROM t GROUP BY ALL"
+    for sql in (COPY, grouped):
+        lake.refresh(sql)
+    for id_ in (1, 2, 3):
+        lake.table("t").delete(f"id = {id_}")
+        assert [refreshed(lake, sql).rows_deleted for sql in (COPY, grouped)] == [1, 1]
+        assert lake.rows("v") == lake.rows("t")
+
+
+def test_a_target_with_a_feed_of_its_own_is_written_by_deltalake(lake):
+    lake.write("t", id=[1, 1, 2])
+    lake.refresh(COPY)
+    lake.table("v").alter.set_table_properties(FEED["configuration"])
+    lake.table("t").update({"id": "3"}, predicate="id = 2")
+    refreshed(lake)
+    assert lake.column("v", "id") == [1, 1, 3]
+
+
+def test_states_do_not_pile_up_and_a_lost_one_is_built_again(lake):
+    sql = "CREATE MATERIALIZED VIEW v AS SELECT id, count(*) AS n FROM t GROUP BY id"
+    for id_ in range(5):
+        lake.write("t", id=[id_])
+        lake.refresh(sql)
+    states = list(lake.path("v").glob("_refresh/*stage*"))
+    assert len(states) == 2
+    for file in states:
+        file.unlink()
+    lake.write("t", id=[0])
+    assert (lake.refresh(sql).reason, lake.rows("v")[0]) == ("a file of its state is gone", (0, 2))
