@@ -19,7 +19,7 @@ from airflow_refresh_provider.refresh.plan import (
 )
 from airflow_refresh_provider.refresh.positions import match_positions
 from airflow_refresh_provider.refresh.strategies.append import append_batch, checked_batch
-from airflow_refresh_provider.refresh.strategies.recompute import recompute
+from airflow_refresh_provider.refresh.strategies.recompute import run_whole
 
 
 def plan_stream(refresh: Refresh) -> Plan:
@@ -53,7 +53,7 @@ def _plan(refresh: Refresh) -> Plan:
         checked_batch(refresh, changes)  # Refuses a query that later batches couldn't add to.
         result: Result = "appended" if previous is None else "recomputed"
         return _with_skipped(
-            refresh, changes, Plan(result, reason or "first load", positions_of(changes), recompute(refresh, {}))
+            refresh, changes, Plan(result, reason or "first load", positions_of(changes), run_whole(refresh))
         )
 
     since, unclaimed = match_positions(refresh, previous)

@@ -185,3 +185,18 @@ def test_what_ran_and_is_not_checked_against_spark_runs_with_a_warning(release, 
     [warning] = lake.refresh(f"CREATE MATERIALIZED VIEW new AS SELECT {query}").warnings
     assert "isn't checked against Spark" in warning
     assert lake.rows("new") == lake.rows("old") == [("002",)]
+
+
+def test_deletes_are_maintained_once_a_table_is_tracked_again(release, pg):
+    total = "CREATE MATERIALIZED VIEW total AS SELECT sum(id) AS id FROM t"
+    pg.sql("CREATE TABLE t AS SELECT 1 AS id")
+    release.track(pg, "t")
+    for sql in (total, CHAIN[3], stream := f"{CHAIN[0]} WITH (SKIPCHANGECOMMITS)"):
+        release.refresh(pg, sql)
+    pg.sql("UPDATE t SET id = 2; INSERT INTO t VALUES (5)")
+    assert "airflow refresh track" in pg.refresh(CHAIN[3]).reason
+    pg.track("t")
+    assert [pg.refresh(sql).method for sql in (total, CHAIN[3], stream)] == ["recompute", "none", "incremental"]
+    pg.sql("UPDATE t SET id = 3 WHERE id = 2")
+    assert [pg.refresh(sql).method for sql in (total, CHAIN[3], stream)] == ["incremental"] * 3
+    assert [pg.column(name, "id") for name in ("total", "copied", "s")] == [[8], [3, 5], [1, 5]]

@@ -90,13 +90,17 @@ def test_a_probe_notices_by_polling_alone(system):
         assert servers.until(lambda: probe.read([source])[source.key].token != before, "a new version")
 
 
+def after_a_delete(engine):
+    return "incremental" if engine.capabilities.patches and engine.has_new_rows else "recompute"
+
+
 def test_an_engine_follows_its_sources_and_its_query(engine):
     assert engine.refresh(VIEW).reason == "no source changed"
     engine.insert("t", 3)
     assert engine.refresh(VIEW).result != "no_change"
     assert engine.ids("v") == [1, 2, 3]
     engine.delete("t", 1)
-    assert (engine.refresh(VIEW).result, engine.ids("v")) == ("recomputed", [2, 3])
+    assert (engine.refresh(VIEW).method, engine.ids("v")) == (after_a_delete(engine), [2, 3])
     assert engine.refresh(VIEW, full=True).result == "recomputed"
     assert (
         engine.refresh("CREATE MATERIALIZED VIEW v AS SELECT 'x' AS note, id * 2 AS id FROM t").result == "recomputed"
@@ -129,7 +133,7 @@ def test_results_say_what_was_done_and_count_the_rows_that_differ(engine):
     engine.insert("t", 9)
     assert work_of(engine.refresh(sql)) == (grown, 0, 0)
     engine.delete("t", 2)
-    assert work_of(engine.refresh(sql)) == ("recompute", 0, 1)
+    assert work_of(engine.refresh(sql)) == (after_a_delete(engine), 0, 1)
     assert work_of(engine.refresh(sql, full=True)) == ("recompute", 1, 1)
 
 

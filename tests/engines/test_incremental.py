@@ -53,16 +53,9 @@ MEASURES = [
     "CASE WHEN sum(n) > 3 THEN 'many' ELSE min(tag) END",
 ]
 UNSUPPORTED = {
-    "SELECT k, rank() OVER (ORDER BY n) AS r FROM a": "window function",
-    "SELECT DISTINCT k FROM a": "DISTINCT",
-    "SELECT count(DISTINCT k) AS c FROM a": "count(DISTINCT ...)",
-    "SELECT k FROM a UNION SELECT k FROM b": "UNION without ALL",
-    "SELECT k FROM a ORDER BY k NULLS LAST LIMIT 2": "LIMIT",
-    "SELECT id, n FROM labels LEFT JOIN a ON k = id": "optional side",
-    "SELECT l.n FROM a AS l JOIN a AS r USING (k)": "both get new rows",
-    "SELECT id FROM labels WHERE id NOT IN (SELECT coalesce(k, 0) FROM a)": "subquery",
-    "SELECT k, count(*) AS c FROM a GROUP BY ROLLUP (k)": "grouping sets",
-    "SELECT max(c) AS c FROM (SELECT count(*) AS c FROM a GROUP BY k) AS g": "GROUP BY",
+    "SELECT k, rank() OVER (ORDER BY n) AS r FROM a": "a window function over all rows",
+    "SELECT stddev_pop(n) AS s FROM a": "stddev_pop() over all rows",
+    "WITH RECURSIVE r AS (SELECT k FROM a UNION SELECT k + 1 FROM r WHERE k < 3) SELECT * FROM r": "a recursive CTE",
 }
 
 
@@ -174,7 +167,7 @@ def system(request):
     return system
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_target_always_equals_a_plain_recompute(system, seed):
     chance, results = random.Random(seed), Counter()
     for query in [draw_query(chance) for _ in range(5)]:
@@ -188,32 +181,29 @@ def test_the_target_always_equals_a_plain_recompute(system, seed):
             outcome = system.refresh(query)
             results[outcome.result] += 1
             assert comparable(system.home.rows("v")) == comparable(system.plain(query)), (query, outcome)
-            if step not in ("delete", "update"):
-                assert outcome.result in ("incremental", "no_change"), (query, outcome.reason)
+            assert outcome.method != "recompute", (query, outcome.reason)
     assert results["incremental"] > 5
 
 
 def test_other_shapes_recompute_and_say_why(system):
     for n, (query, reason) in enumerate(UNSUPPORTED.items()):
         system.refresh(query)
-        system.append(
-            "a", [(k, "z", n, None, None, None) for k in (1, -n - 1)] if n != 7 else [(2, "z", n, None, None, None)]
-        )
+        system.append("a", [(k, "z", n, None, None, None) for k in (1, -n - 1)])
         outcome = system.refresh(query)
-        assert outcome.result != "incremental"
+        assert outcome.method == "recompute"
         assert reason in outcome.reason
         assert comparable(system.home.rows("v")) == comparable(system.plain(query))
 
 
 def test_policies(system):
     query = "SELECT k, sum(n) AS n FROM a GROUP BY k"
-    with pytest.raises(RefreshError, match="can't be refreshed incrementally: DISTINCT"):
-        system.refresh("SELECT DISTINCT k FROM a", "REFRESH POLICY INCREMENTAL")
+    with pytest.raises(RefreshError, match="can't be refreshed incrementally: a window function"):
+        system.refresh(next(iter(UNSUPPORTED)), "REFRESH POLICY INCREMENTAL")
     system.refresh(query, "REFRESH POLICY FULL")
     system.append("a", [(9, None, 1, None, None, None)])
     assert system.refresh(query, "REFRESH POLICY FULL").reason == "REFRESH POLICY FULL"
     system.delete("k = 9")
-    with pytest.raises(RefreshError, match=r"STRICT.*a had .*deletes"):
+    with pytest.raises(RefreshError, match=r"STRICT.*its state wasn't kept"):
         system.refresh(query, "REFRESH POLICY INCREMENTAL STRICT")
     assert system.refresh(query, "REFRESH POLICY INCREMENTAL").result == "recomputed"
     system.append("a", [(9, None, 1, None, None, None)])

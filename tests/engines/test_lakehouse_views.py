@@ -57,9 +57,9 @@ def test_maintenance_is_no_change(loaded):
         (recreate, [7, 8]),
     ],
 )
-def test_changes_recompute(loaded, change, ids):
+def test_any_change_reaches_the_view(loaded, change, ids):
     change(loaded)
-    assert loaded.refresh(VIEW).result == "recomputed"
+    assert loaded.refresh(VIEW).result == ("recomputed" if change is recreate else "incremental")
     assert loaded.column("v", "id") == ids
 
 

@@ -19,11 +19,15 @@ from airflow_refresh_provider.engines.lakehouse import scratch
 from tests.support.definitions import pipeline_of
 
 STREAM = "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"
+QUERY = (
+    "SELECT a.id % 7 AS k, count(*) AS n, max(b.id) AS id FROM t AS a LEFT JOIN t AS b ON b.id = a.id + 1 GROUP BY 1"
+)
+VIEW = f"CREATE MATERIALIZED VIEW s REFRESH POLICY INCREMENTAL STRICT AS {QUERY}"
 KILLS_PER_RACER = 4
 
 
-def storm(tmp_path, environment, dialect, write, commits):
-    (arguments := tmp_path / "arguments").write_bytes(pickle.dumps((pipeline_of(STREAM, dialect=dialect), environment)))
+def storm(tmp_path, environment, dialect, write, commits, sql=STREAM):
+    (arguments := tmp_path / "arguments").write_bytes(pickle.dumps((pipeline_of(sql, dialect=dialect), environment)))
     done = threading.Event()
 
     def race(seed):
@@ -91,6 +95,52 @@ def test_on_postgres(pg, tmp_path):
     pg.refresh(STREAM)
     assert pg.column("s", "id") == pg.column("t", "id")
     assert pg.sql("TABLE airflow_refresh.captured") == []
+
+
+@pytest.mark.slow
+def test_a_view_under_deletes_on_the_lakehouse(lake, tmp_path):
+    def write(ids, chance):
+        with one_at_a_time:  # Delta's own deletes would fail on each other.
+            lake.write("t", id=ids)
+            lake.table("t").delete(f"id % 11 = {chance.randrange(11)}")
+
+    one_at_a_time = threading.Lock()
+    lake.write("t", id=[0])
+    lake.refresh(VIEW)
+    storm(tmp_path, lake.environment, "databricks", write, lambda: lake.table("s").version(), VIEW)
+    lake.refresh(VIEW)
+    lake.refresh(f"CREATE MATERIALIZED VIEW plain REFRESH POLICY FULL AS {QUERY}")
+    assert lake.rows("s") == lake.rows("plain")
+
+
+@pytest.mark.slow
+def test_a_view_under_updates_and_deletes_on_postgres(pg, tmp_path):
+    def write(ids, chance):
+        own = f"id / 1000000 = {ids[0] // 10**6}"
+        with pg.connect(autocommit=False) as writer:
+            writer.execute(f"SET TRANSACTION ISOLATION LEVEL {chance.choice(['READ COMMITTED', 'REPEATABLE READ'])}")
+            for statement in (
+                f"INSERT INTO t SELECT unnest(ARRAY{ids})",
+                f"UPDATE t SET id = id + 1 WHERE {own} AND id % 5 = {chance.randrange(5)}",
+                f"DELETE FROM t WHERE {own} AND id % 7 = {chance.randrange(7)}",
+            ):
+                writer.execute(f"SAVEPOINT s; {statement}; {chance.choice(['RELEASE s'] * 3 + ['ROLLBACK TO s'])}")
+                time.sleep(chance.uniform(0, 0.05))
+            if chance.random() < 0.2:
+                writer.rollback()
+
+    def commits():
+        seen.add(pg.sql("SELECT checkpoint FROM _airflow_refresh")[0])
+        return 2 * len(seen)
+
+    seen = set()
+    pg.sql("CREATE TABLE t (id int)")
+    pg.track("t")
+    pg.refresh(VIEW)
+    storm(tmp_path, pg.environment, "postgres", write, commits, VIEW)
+    pg.refresh(VIEW)
+    assert pg.rows("s") == pg.rows(f"({QUERY}) AS plain")
+    assert pg.sql("TABLE airflow_refresh.changed_rows") == []
 
 
 def test_a_killed_refresh_s_scratch_folder_goes_and_a_running_one_s_stays(tmp_path, monkeypatch):

@@ -26,13 +26,21 @@ def recompute(refresh: Refresh, changes: SourceChanges) -> Work:
         if view.states and not refresh.choice.spares_state:
             rows = _through_stages(refresh, view)
             return Work("recompute", refresh.replace_with(rows), rows.violations)
-    sql = bind(refresh.compute, pipeline.query, pipeline.dialect, refresh.all_rows)
-    if not maintained:
+    else:
         refresh.transaction.follow_only(merged := set(readable) & set(followed_sources(pipeline)))
-        if merged and (aggregation := _aggregation(refresh, sql)):
+        if merged and (aggregation := _aggregation(refresh, _whole_query(refresh))):
             return through_state(refresh, "recompute", aggregation, aggregation.partial)
-    rows = shape(refresh.compute, pipeline, sql)
+    return run_whole(refresh)
+
+
+def run_whole(refresh: Refresh) -> Work:
+    """With no state, as for a streaming table's first load."""
+    rows = shape(refresh.compute, refresh.pipeline, _whole_query(refresh))
     return Work("recompute", refresh.replace_with(rows), rows.violations)
+
+
+def _whole_query(refresh: Refresh) -> str:
+    return bind(refresh.compute, refresh.pipeline.query, refresh.pipeline.dialect, refresh.all_rows)
 
 
 def _through_stages(refresh: Refresh, view: View) -> Shaped:
