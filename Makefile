@@ -4,16 +4,16 @@ BIN := $(VENV)/bin
 POSTGRES_VERSIONS ?= 13 15 18
 TEST_POSTGRES = CI=true $(BIN)/pytest --numprocesses 2 -m postgres $(ARGS)
 
-.PHONY: demo test test-slow test-postgres test-stand-ins test-warehouses test-full quick lint soak test-matrix spark-answers bench
+.PHONY: demo test test-slow test-postgres test-stand-ins test-warehouses test-full quick lint soak test-matrix spark-answers bench bytecode
 
 demo: $(VENV)/.lakehouse
 	$(BIN)/airflow refresh demo $(ARGS)
 
 # Tests that start an Airflow share one worker, so there is only ever one.
-test: $(VENV)/.dev
+test: $(VENV)/.dev bytecode
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow and not warehouses" $(ARGS)
 
-test-slow: $(VENV)/.dev $(VENV)/.dev-fab
+test-slow: $(VENV)/.dev $(VENV)/.dev-fab bytecode
 	$(BIN)/pytest -m "slow and not warehouses" $(ARGS)
 
 # Other versions come from conda-forge, with micromamba.
@@ -54,8 +54,12 @@ test-matrix: $(BIN)/uv
 spark-answers: .venv-spark
 	.venv-spark/bin/python -m tests.spark.ask_spark
 
-bench: $(VENV)/.dev .venv-dagster/bin/dagster-daemon
+bench: $(VENV)/.dev .venv-dagster/bin/dagster-daemon bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# As pip does on installing. Under PYTHONDONTWRITEBYTECODE, each task and command would compile the package again.
+bytecode: | $(BIN)/uv
+	$(BIN)/python -m compileall -q airflow_refresh_provider
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""Incremental views.
+"""Views under appends.
 
 A source of 10 million orders gets 10,000 more (0.1%) before each refresh. The view has a count, two sums, an average
 and a maximum, by day and product. The new rows touch every one of its 4,770 groups, so all are merged, compared and
@@ -26,7 +26,7 @@ from tests.support.warehouse import Warehouse
 ROWS, NEW_ROWS, LARGE = 10_000_000, 10_000, 2_000_000
 QUERY = """SELECT day, product, count(*) AS orders, sum(amount) AS revenue, sum(amount * quantity) AS turnover,
     avg(amount) AS average, max(amount) AS largest FROM t GROUP BY day, product"""
-VIEW = f"CREATE MATERIALIZED VIEW v AS {QUERY}"
+VIEW = f"CREATE MATERIALIZED VIEW v REFRESH POLICY INCREMENTAL AS {QUERY}"
 BY_DAY = QUERY.replace(", product", "")
 
 
@@ -52,7 +52,7 @@ def side_by_side(name, system, append, bare):
 
 
 def lead_over_native(pg, name, query, append):
-    view = f"CREATE MATERIALIZED VIEW {name} AS {query}"
+    view = f"CREATE MATERIALIZED VIEW {name} REFRESH POLICY INCREMENTAL AS {query}"
     pg.refresh(view)
     pg.sql(f"CREATE MATERIALIZED VIEW native_{name} AS {query} WITH NO DATA")
     incremental, native = in_turns(
@@ -68,16 +68,10 @@ def cut_off(name, system):
         f"CREATE MATERIALIZED VIEW copy AS SELECT * FROM t WHERE id BETWEEN {NEW_ROWS + 1} AND {LARGE + NEW_ROWS} AND {n} = {n}"
         for n in range(2)
     ]
-    yield figure(
-        f"{name}: first write of a large result",
-        median_seconds(expecting("recomputed", system.refresh, views[0]), times=1),
-        "s",
-    )
-    yield figure(
-        f"{name}: finding it equal, with no write",
-        median_seconds(expecting("no_change", system.refresh, views[1]), times=1),
-        "s",
-    )
+    written = median_seconds(expecting("recomputed", system.refresh, views[0]), times=1)
+    compared = median_seconds(expecting("no_change", system.refresh, views[1]), times=1)
+    yield figure(f"{name}: first write of a large result", written, "s")
+    yield figure(f"{name}: finding it equal, over that", compared / written, "times", at_most=1.5)
 
 
 def measure(folder):

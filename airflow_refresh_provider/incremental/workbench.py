@@ -17,6 +17,9 @@ class Idioms(Protocol):
     merges_using_columns: bool
     """Whether ``JOIN ... USING`` gives its columns first and in their common type, as the standard says."""
 
+    names_expressions: bool
+    """Whether an output with no alias is named after the column, field or function that it ends in, as in PostgreSQL."""
+
     def spelling(self, column: str, type_: str) -> str | None:
         """Text that tells the column's values apart, where equality doesn't: 1.0 from 1.00, or 0.0 from -0.0."""
 

@@ -26,6 +26,8 @@ _MOST_SKIPPED = 1000
 _STALE_CHECKPOINT = 86_400
 _SAME_RESULT = "the result equals the target's contents"
 _PLANNERS = {"materialized_view": plan_view, "streaming_table": plan_stream}
+Setbacks = dict[str | None, OutOfStep]
+"""By the checkpoint that each attempt began from. If another refresh has committed since, that may have been the cause."""
 
 
 def refresh(
@@ -38,18 +40,19 @@ def refresh(
 ) -> Outcome:
     cancellation = cancellation or Cancellation(pipeline.timeout)
     journal = journal or Journal()
-    setback = None
+    setbacks: Setbacks = {}
     with cancellation.timing():
         for attempt in range(_ATTEMPTS):
             try:
                 with engine.transaction(pipeline, cancellation) as transaction:
-                    outcome = _carry_out(_begin(pipeline, engine.capabilities, transaction, full, journal, setback))
+                    begun = _begin(pipeline, engine.capabilities, transaction, full, journal, setbacks)
+                    outcome = _carry_out(begun)
                 journal.ended(pipeline, outcome)
                 return outcome
             except OutOfStep as error:
                 cancellation.check()
                 cause: Exception = error
-                setback = error
+                setbacks[begun.target.checkpoint] = error
                 journal.say(f"Starting again, to recompute: {error}.")
             except Conflict as conflict:
                 cause = conflict
@@ -66,7 +69,7 @@ def _begin(
     transaction: Transaction,
     full: bool,
     journal: Journal,
-    setback: OutOfStep | None,
+    setbacks: Setbacks,
 ) -> Refresh:
     target = transaction.writer.inspect()
     if target.exists and not target.ours and not pipeline.options.adopt:
@@ -88,7 +91,7 @@ def _begin(
     sources = pipeline.streams or [source for source in pipeline.sources if source.kind != "unknown"]
     readers = {source: transaction.reader(source) for source in sources}
     journal.lap("opening")
-    if setback and setback.of_state:
+    if (setback := setbacks.get(target.checkpoint)) and setback.of_state:
         transaction.warnings.append(f"{pipeline.name} is recomputed whenever a source changes, since {setback}.")
     choice = Choice(pipeline.policy, previous.costs if previous and previous.is_of(pipeline) else Costs())
     return Refresh(

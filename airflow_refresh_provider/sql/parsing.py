@@ -41,6 +41,11 @@ def parse_sql(text: str, dialect: str, offset: int = 0, into: type[exp.Expr] | N
 _AGGREGATES = {name for kind in exp.ALL_FUNCTIONS if issubclass(kind, exp.AggFunc) for name in kind.sql_names()}
 
 
+_BEFORE_ARGUMENTS = (TokenType.L_PAREN, TokenType.COMMA, TokenType.DISTINCT, TokenType.FARROW)
+_NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
+_AFTER_INTERVALS = {"YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND", "PRECEDING", "FOLLOWING", "AT", "NULLS"}
+
+
 def tokens_of(text: str, dialect: str) -> list[Token]:
     tokens = Dialect.get_or_raise(dialect).tokenize(text)
     for index, token in enumerate(tokens):
@@ -67,10 +72,33 @@ def keep_calls(tokens: list[Token], but: Collection[str] = ()) -> None:
             token.comments = [exp.SQLGLOT_ANONYMOUS]
 
 
+def _unmistakable(tokens: list[Token]) -> list[Token]:
+    """sqlglot takes PostgreSQL's ``f(doc -> 'a')`` for a lambda, and the alias in ``interval '3' d`` for a unit."""
+    opening, closing = Token(TokenType.L_PAREN, "("), Token(TokenType.R_PAREN, ")")
+    kinds, result = [None, None, *(token.token_type for token in tokens), None], []
+    for place, token in enumerate(tokens):
+        earlier, before, kind, after = kinds[place : place + 4]
+        if (
+            after == TokenType.ARROW
+            and before in _BEFORE_ARGUMENTS
+            and kind not in (TokenType.R_PAREN, TokenType.R_BRACKET)
+        ):
+            result += [opening, opening, token, closing, closing]
+        elif (
+            (earlier, before) == (TokenType.INTERVAL, TokenType.STRING)
+            and kind in _NAMES
+            and token.text.upper() not in _AFTER_INTERVALS
+        ):
+            result += [Token(TokenType.ALIAS, "AS"), token]
+        else:
+            result.append(token)
+    return result
+
+
 def parse_to_rewrite(sql: str, dialect: str) -> exp.Expr:
     """A tree in which only aggregates are recognized, so that every other call is written back as it was."""
     keep_calls(tokens := tokens_of(sql, dialect), but=_AGGREGATES)
-    tree = tree_of(tokens, sql, dialect)
+    tree = tree_of(_unmistakable(tokens) if dialect == "postgres" else tokens, sql, dialect)
     for node in tree.walk():
         node.comments = None
     return tree

@@ -37,8 +37,9 @@ def test_each_commit_is_read_from_its_feed_or_from_its_files(lake):
         assert lake.rows("v") == lake.rows("t")
 
 
-def test_deletion_vectors_that_grow_and_go(lake):
-    lake.write("t", id=list(range(9)))
+@pytest.mark.parametrize("options", [None, {"partition_by": ["p"]}])
+def test_deletion_vectors_that_grow_and_go(lake, options):
+    lake.write("t", options=options, id=list(range(9)), p=["50% a=b"] * 9)
     lake.table("t").alter.add_feature(TableFeatures.DeletionVectors, allow_protocol_versions_increase=True)
     lake.refresh(COPY)
     log = lake.path("t") / "_delta_log"
@@ -48,7 +49,8 @@ def test_deletion_vectors_that_grow_and_go(lake):
         actions = [{"commitInfo": {"operation": "DELETE"}}, {"remove": {**old, "deletionTimestamp": 1}}, {"add": file}]
         (log / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
         refreshed(lake)
-        assert lake.column("v", "id") == [n for n in range(9) if n not in gone]
+        lake.refresh(COPY.replace(" v ", " whole "), full=True)
+        assert lake.column("v", "id") == lake.column("whole", "id") == [n for n in range(9) if n not in gone]
 
 
 def test_vacuumed_files_recompute(lake):
@@ -99,6 +101,24 @@ def test_nested_values_and_odd_names(lake):
         lake.table("t").delete(f"id = {id_}")
         assert [refreshed(lake, sql).rows_deleted for sql in (COPY, grouped)] == [1, 1]
         assert lake.rows("v") == lake.rows("t")
+
+
+@pytest.mark.parametrize("column", ["File_Row_Number", "_refresh_row", "_refresh_path", "_refresh_sign"])
+def test_a_column_that_is_named_like_one_of_ours(lake, column):
+    lake.write("t", id=[1, 2, 3], **{column: [0, 1, 0]})
+    lake.refresh(COPY)
+    lake.table("t").delete("id = 1")
+    lake.refresh(COPY)
+    assert lake.rows("v") == [(2, 1), (3, 0)]
+
+
+def test_grouping_id(lake):
+    sql = "CREATE MATERIALIZED VIEW v AS SELECT k, grouping_id() AS g, count(*) AS n FROM t GROUP BY ROLLUP (k)"
+    lake.write("t", k=[1, 2])
+    lake.refresh(sql)
+    lake.table("t").delete("k = 1")
+    refreshed(lake, sql)
+    assert lake.rows("v") == [(2, 0, 1), (None, 1, 1)]
 
 
 def test_a_target_with_a_feed_of_its_own_is_written_by_deltalake(lake):

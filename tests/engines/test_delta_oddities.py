@@ -82,7 +82,14 @@ def test_a_stream_takes_a_new_column_comment(lake):
         assert lake.table("s").schema().fields[0].metadata["comment"] == comment[9:-1]
 
 
-@pytest.mark.parametrize(("value", "cause"), [("", "has an empty string"), (b"\xff", "can't partition by 'p'")])
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("__HIVE_DEFAULT_PARTITION__", "read back as NULL"),
+        ("", "has an empty string"),
+        (b"\xff", "can't partition by 'p'"),
+    ],
+)
 def test_a_partition_value_that_would_not_come_back_is_refused(lake, value, cause):
     lake.write("t", id=[1], p=[value])
     with pytest.raises(RefreshError, match=cause):

@@ -19,7 +19,7 @@ INSERT INTO orders VALUES (1, 1, 1.0, '1 mon', '{"a": 1}', '{x,y}'), (2, 1, 2.12
     (3, 2, 'NaN', NULL, NULL, NULL), (4, 2, 3, '2 days', '{"b": []}', '{z}'), (5, 3, 4, NULL, '{}', '{x}')"""
 CHANGES = [
     "UPDATE orders SET total = 1.00, wait = '30 days', doc = '{\"a\":1}' WHERE id = 1",
-    "DELETE FROM orders WHERE id IN (2, 3)",
+    "DELETE FROM orders WHERE id IN (2, 3); UPDATE orders SET tags = '{X}' WHERE id = 4",
     "INSERT INTO orders VALUES (4, 1, 5), (6, 2, 6) ON CONFLICT (id) DO UPDATE SET customer = excluded.customer",
     """UPDATE "Customers" SET email = upper(email), mood = 'glad'; DELETE FROM "Customers" WHERE id = 3""",
 ]
@@ -42,6 +42,21 @@ QUERIES = [
     "SELECT customer, sum(total) / (SELECT sum(total) FROM orders) AS share FROM orders GROUP BY 1",
     'SELECT customer, max(id) FROM orders o GROUP BY 1 HAVING EXISTS (SELECT FROM "Customers" WHERE id < max(o.id))',
     "SELECT name, count(*) FROM orders JOIN (VALUES (1, 'one'), (2, 'two')) AS v (customer, name) USING (customer) GROUP BY 1",
+    "SELECT x.a, count(*) FROM orders, json_to_record(doc) AS x (a int) GROUP BY 1",
+    "SELECT DISTINCT ON (tags) tags[1], id FROM orders ORDER BY tags, id",
+    "SELECT id, CASE WHEN id = 5 THEN 0 ELSE customer END FROM orders ORDER BY customer, id LIMIT 1",
+    "SELECT DISTINCT id FROM orders WHERE id IN (SELECT id FROM (SELECT (SELECT id FROM orders WHERE id = 4)) AS x)",
+    'SELECT id, count(*) OVER "W" AS a, count(*) OVER w AS b FROM orders '
+    'WINDOW "W" AS (PARTITION BY id), w AS (PARTITION BY customer)',
+    "SELECT DISTINCT id, interval '3' d FROM orders",
+    "SELECT customer, count(doc -> 'a'), min(json_typeof(doc -> 'a')), count(DISTINCT (id, tags)) AS pairs FROM orders GROUP BY 1",
+    "SELECT id, e FROM orders, json_array_elements_text(doc -> 'b') AS e",
+    "SELECT id, k, v FROM orders CROSS JOIN LATERAL (VALUES ('id', id), ('customer', customer)) AS x (k, v)",
+    'SELECT DISTINCT c.id, b.id AS boss FROM "Customers" c '
+    'LEFT JOIN "Customers" b JOIN orders o ON o.customer = b.id AND o.id < 4 ON b.id = c.boss',
+    "SELECT id, ARRAY(SELECT unnest(tags) ORDER BY 1 DESC) FROM orders",
+    "SELECT customer FROM (SELECT customer, bool_or(total > 2) FROM orders GROUP BY 1) AS x WHERE bool_or",
+    "SELECT id FROM (SELECT id, email FROM \"Customers\" UNION ALL SELECT id, upper(tags[1]) FROM orders) AS x WHERE email = 'x' OR id < 0",
 ]
 
 
@@ -136,3 +151,67 @@ def test_a_state_that_someone_has_changed_or_dropped_is_built_again(shop):
         shop.sql(f"{tampering}; DELETE FROM orders WHERE id = {id_}")
         assert shop.refresh(view(query)).method == "recompute"
         assert as_text(shop, "TABLE v") == as_text(shop, query)
+
+
+def test_a_large_result_s_checksum_sees_any_difference(pg):
+    pg.sql("CREATE TABLE t AS SELECT n, 'a' AS a, NULL AS b, 1.0 AS c, 0 AS unread FROM generate_series(1, 11000) AS n")
+    pg.refresh(sql := view("SELECT n, a, b, c FROM t"))
+    changes = {
+        "unread = 1": 0,
+        "a = b, b = a": 2,
+        "a = ''": 2,
+        "c = 1.00": 2,
+        "c = -c": 2,
+        "c = c * n": 1,
+        "n = 3 - n": 2,
+    }
+    for change, rows in changes.items():
+        pg.sql(f"UPDATE t SET {change} WHERE n < 3")
+        assert pg.refresh(sql).rows_inserted == rows, change
+
+
+def test_rows_of_a_partition_that_came_and_went_are_not_taken_in(pg):
+    pg.sql(
+        "CREATE TABLE t (k int) PARTITION BY LIST (k); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (1)"
+    )
+    pg.track("t")
+    pg.refresh(sql := view("SELECT k FROM t"))
+    pg.sql("CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)")
+    pg.track("t")
+    pg.sql("UPDATE t SET k = 2; DROP TABLE t2")
+    assert (pg.refresh(sql).reason, pg.rows("v")) == ("t lost a partition", [])
+
+
+def test_a_row_that_merge_moves_to_another_partition(pg):
+    if pg.sql("SELECT current_setting('server_version_num')::int < 150000") == [(True,)]:
+        pytest.skip("MERGE came with PostgreSQL 15")
+    pg.sql("CREATE TABLE t (id int, k int) PARTITION BY LIST (k); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1)")
+    pg.sql("CREATE TABLE t2 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 1), (2, 1)")
+    merge = "MERGE INTO t USING (VALUES (2), (3)) AS v (i) ON id = i WHEN MATCHED THEN UPDATE SET k = 3 - k"
+    pg.sql(f"CREATE FUNCTION move() RETURNS void LANGUAGE sql AS '{merge}'")
+    pg.track("t")
+    pg.refresh(sql := view("SELECT * FROM t"))
+    for change in (
+        merge,
+        "SELECT move()",
+        f"{merge} WHEN NOT MATCHED THEN INSERT VALUES (i, 1)",
+        "UPDATE t SET k = 3 - k",
+    ):
+        pg.sql(change)
+        assert (pg.refresh(sql).method == "incremental", pg.rows("v")) == (change.startswith("UPDATE"), pg.rows("t"))
+
+
+def test_a_key_and_a_foreign_key_on_the_target_outlast_an_update(shop):
+    shop.refresh(sql := view("SELECT id, total FROM orders"))
+    shop.sql(
+        "ALTER TABLE v ADD PRIMARY KEY (id); CREATE TABLE notes (id bigint REFERENCES v); INSERT INTO notes VALUES (1)"
+    )
+    shop.sql("UPDATE orders SET total = 7 WHERE id = 1")
+    assert (shop.refresh(sql).method, shop.sql("SELECT total FROM v WHERE id = 1")) == ("incremental", [(7,)])
+
+
+def test_distinct_on_picks_before_a_function_multiplies_the_row(shop):
+    shop.refresh(
+        view(query := "SELECT DISTINCT ON (customer) customer, unnest(tags) FROM orders ORDER BY customer, id")
+    )
+    assert as_text(shop, "TABLE v") == as_text(shop, query)

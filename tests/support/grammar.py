@@ -159,7 +159,12 @@ class Grammar:
 
     def windowed(self, depth):
         keys = self.pick(["k", "k, tag", "k + j"])
-        j = self.pick([f"rank() OVER (PARTITION BY {keys} ORDER BY price)", f"count(*) OVER (PARTITION BY j, {keys})"])
+        j = self.pick(
+            [
+                f"rank() OVER (PARTITION BY {keys} ORDER BY price)",
+                f"count(*) OVER (PARTITION BY j{self.pick(['', ', k'])})",
+            ]
+        )
         return f"SELECT k, CAST({j} AS INT) AS j, tag, sum(price) OVER (PARTITION BY {keys}) AS price, x FROM {self.table(depth)} AS s"
 
     def latest(self, depth):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -79,6 +80,11 @@ class Snapshot:
     def schema(self) -> pa.Schema:
         return pa.schema(self.table.schema().to_arrow())
 
+    @property
+    def has_places(self) -> bool:
+        """Whether its rows can be read with where they lie. A column of the user's would pass for one of those."""
+        return not any(it.lower() == "file_row_number" or it.lower() in (FILE, ROW) for it in self.schema.names)
+
     def had_these_columns(self, version: int) -> bool:
         try:
             then = DeltaTable(self.log.folder.location, version=max(version, 0), storage_options=self._options)
@@ -88,14 +94,18 @@ class Snapshot:
         return not self.maps_columns and is_laid_out_alike and pa.schema(then.schema().to_arrow()) == self.schema
 
     def all_rows(self, duck: Duck) -> str:
-        if self.maps_columns or self._options is not None:
+        if (
+            self.maps_columns
+            or self._options is not None
+            or ("deletionVectors" in self._features and not self.has_places)
+        ):
             return duck.register(_Scans(self.table))
         added = self.files.select(["path", *["partition"] * bool(self.metadata.partition_columns)])
         files = {self._local_path(it["path"]): it.get("partition", {}) for it in added.to_pylist()}
-        if "deletionVectors" not in self._features or not (masked := self.masked_rows(self.table.version())):
+        masked = self.masked_rows(self.table.version()) if "deletionVectors" in self._features else {}
+        if not masked:
             return duck.view(self.rows_in(duck, files))
-        by_name = {os.path.basename(path): path for path in files}
-        gone = pa.concat_tables(places(by_name[file], rows) for file, rows in masked.items())
+        gone = pa.concat_tables(places(self._local_path(path), rows) for path, rows in masked.items())
         rows = f"({self.rows_in(duck, files, with_places=True)})"
         return duck.view(
             f"SELECT * EXCLUDE ({FILE}, {ROW}) FROM {rows} ANTI JOIN {duck.register(gone)} USING ({FILE}, {ROW})"
@@ -106,16 +116,23 @@ class Snapshot:
         return pa.table(self.table.get_add_actions())
 
     def masked_rows(self, version: int) -> dict[str, pa.Array]:
-        """By file name, the numbers of the rows that deletion vectors take away in a version."""
+        """The numbers of the rows that deletion vectors take away in a version, by each file's path in the log."""
         import pyarrow.compute as pc  # Slow to import.
 
         table = self.table
         if version != table.version():
             table = DeltaTable(self.log.folder.location, version=version, storage_options=self._options)
-        vectors = pa.table(table.deletion_vectors())
+        vectors, paths = pa.table(table.deletion_vectors()), defaultdict(list)
+        for path in pa.table(table.get_add_actions())["path"].to_pylist():
+            paths[_plain(path).rpartition("/")[2]].append(path)
+
+        def path_of(uri: str) -> str:
+            named = paths[uri.rpartition("/")[2]]  # Partitions may have files of one name.
+            return str(max((it for it in named if uri.endswith(_plain(it).removeprefix("file:").lstrip("/"))), key=len))
+
         return {
-            os.path.basename(unquote(path)): pc.indices_nonzero(pc.invert(kept.values))
-            for path, kept in zip(vectors["filepath"].to_pylist(), vectors["selection_vector"], strict=True)
+            path_of(_plain(uri)): pc.indices_nonzero(pc.invert(kept.values))
+            for uri, kept in zip(vectors["filepath"].to_pylist(), vectors["selection_vector"], strict=True)
         }
 
     def rows_added_by(self, duck: Duck, commits: list[Commit]) -> str:
@@ -175,6 +192,11 @@ class Snapshot:
     def row_count(self) -> int | None:
         counts = self.files.column("num_records").to_pylist()
         return None if None in counts else sum(counts)
+
+
+def _plain(path: str) -> str:
+    """A partition's value is escaped once in its folder's name, and again in a URI."""
+    return unquote(unquote(path))
 
 
 def places(path: str, rows: pa.Array) -> pa.Table:

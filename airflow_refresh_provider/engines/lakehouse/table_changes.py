@@ -7,7 +7,6 @@ change feed, or else as the difference of the files that it added and removed, l
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -113,15 +112,17 @@ class TableChanges:
     def _masked(self, files: list[_File]) -> str:
         """Each row has its file's sign, unless a deletion vector takes that back."""
         duck, snapshot = self._duck, self._snapshot
+        if not snapshot.has_places:
+            raise HistoryLost(f"{snapshot.log.name} has deletion vectors, and a column named file_row_number")
         vectors = {
-            version: snapshot.masked_rows(version)
+            version: {unquote(path): rows for path, rows in snapshot.masked_rows(version).items()}
             for version in {it.version for it in files if it.action.get("deletionVector")}
         }
         signs, taken_back = Counter[str](), []
         for action, version, sign in files:
             signs[path := snapshot.fetched(duck, action["path"])] += sign
             if action.get("deletionVector"):
-                rows = places(path, vectors[version][os.path.basename(unquote(action["path"]))])
+                rows = places(path, vectors[version][unquote(action["path"])])
                 taken_back.append(rows.append_column("sign", pa.repeat(-sign, len(rows))))
         by_file = duck.register(pa.table({FILE: list(signs), "sign": list(signs.values())}))
         by_row = (

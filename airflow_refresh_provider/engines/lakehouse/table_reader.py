@@ -11,7 +11,7 @@ from functools import cache
 from airflow_refresh_provider.engines.lakehouse.duck import Duck
 from airflow_refresh_provider.engines.lakehouse.log import CHANGES, Commit
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
-from airflow_refresh_provider.engines.lakehouse.table_changes import TableChanges
+from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN, TableChanges
 from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, SignedRows, Since
 
 _REWRITES = {"DELETE": "had deletes", "UPDATE": "had updates", "MERGE": "had a merge", "RESTORE": "was restored"}
@@ -59,6 +59,8 @@ class DeltaReader:
     def _signed_rows(self, commits: list[Commit], reason: str) -> SignedRows | Obstacle:
         if any(commit.alters for commit in commits):
             return Obstacle(f"{reason}, and changed its columns")
+        if SIGN in map(str.lower, self._snapshot.schema.names):
+            return Obstacle(f"{reason}, and has a column named {SIGN}")
         changes = cache(lambda: TableChanges(self._duck, self._snapshot, commits))
         return SignedRows(lambda: changes().read(), lambda: changes().estimate())
 

@@ -13,6 +13,8 @@ from airflow_refresh_provider.engines.lakehouse import patching
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
 
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
 
 class Rewrite(NamedTuple):
     removed: list[RemoveAction]
@@ -38,7 +40,7 @@ def files_without(duck: Duck, snapshot: Snapshot, unwanted: str) -> Rewrite:
 def _partition_values(file: dict[str, Any]) -> dict[str, str | None]:
     """As its folders spell them."""
     pairs = (unquote(folder).partition("=") for folder in unquote(file["path"]).split("/")[:-1])
-    return {column: None if value == "__HIVE_DEFAULT_PARTITION__" else value for column, _, value in pairs}
+    return {column: None if value == NULL_PARTITION else value for column, _, value in pairs}
 
 
 def _may_hold(duck: Duck, snapshot: Snapshot, unwanted: str) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from airflow_refresh_provider.engines.lakehouse.states import PREFIX, DeltaState
 from airflow_refresh_provider.engines.lakehouse.storable import partition_columns, stored_type
 from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget, NewRows
-from airflow_refresh_provider.engines.lakehouse.target_patch import files_without
+from airflow_refresh_provider.engines.lakehouse.target_patch import NULL_PARTITION, files_without
 from airflow_refresh_provider.engines.lakehouse.widening import can_widen, widened
 from airflow_refresh_provider.engines.lakehouse.workbench import DuckIdioms
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
@@ -110,7 +110,8 @@ class DeltaWriter:
         snapshot, partitions = self.target.snapshot, self._partition_columns(write.sql)
         if snapshot is None or self.duck.fields(write.sql) != self._stored_fields():
             raise OutOfStep("its columns aren't those that the query gives")
-        if not self.target.is_plain:  # Only deltalake's own writer honours its features, and that replaces all files.
+        # Only deltalake's own writer honours a table's features, and that replaces all files.
+        if not (self.target.is_plain and snapshot.has_places):
             fields = self._stored_fields()
             types = {f"c{place}": field.type for place, field in enumerate(fields)}
             sides = (
@@ -167,10 +168,14 @@ class DeltaWriter:
             return
         for field in self.duck.fields(sql):
             is_text = field.name in partitions and field.type == "VARCHAR"
-            if is_text and self.duck.fetch(f"SELECT 1 FROM ({sql}) WHERE {name(field.name)} = '' LIMIT 1"):
+            lost = (
+                f"SELECT {name(field.name)} FROM ({sql}) WHERE {name(field.name)} IN ('', '{NULL_PARTITION}') LIMIT 1"
+            )
+            if is_text and (found := self.duck.fetch(lost)):
+                [(value,)] = found
                 raise QueryError(
-                    f"The partition column '{field.name}' has an empty string, which Delta would read back as NULL. "
-                    f"Write nullif({field.name}, ''), or another value in its place."
+                    f"The partition column '{field.name}' has {value or 'an empty string'}, which Delta would read back as NULL. "
+                    f"Write nullif({field.name}, '{value}'), or another value in its place."
                 )
 
     def _count(self, write: Write) -> Counts | None:

@@ -59,8 +59,17 @@ def _most_varied(columns: list[tuple[str, str, float, float]]) -> tuple[list[str
     return chosen, "btree"
 
 
-def delete_rows(database: Database, table: str, columns: list[str], rows: str, lookup: list[str]) -> None:
-    """Each of a query's rows once. They are compared as text, since some types have no equality."""
+def replace_rows(
+    database: Database, table: str, columns: list[str], rows: str, new: str | None, lookup: list[str]
+) -> None:
+    """Delete each of a query's rows once, and insert the ``new`` ones. Some types have no equality, so text is compared.
+
+    It is one statement, so that a foreign key is checked at its end. The insert waits for the delete's count, or a unique
+    index would meet both versions of a row.
+    """
+    inserting = f""", _inserted AS (
+        INSERT INTO {table} ({", ".join(columns)}) SELECT * FROM ({new}) AS _new
+        WHERE (SELECT count(*) FROM _deleted) = (SELECT sum(_wanted) FROM _groups))"""
     line, candidates = f'ROW({", ".join(columns)})::text COLLATE "C"', f"SELECT tableoid, ctid, * FROM {table}"
     if lookup:
         keys = ", ".join(lookup)
@@ -79,6 +88,7 @@ def delete_rows(database: Database, table: str, columns: list[str], rows: str, l
         _deleted AS (
             DELETE FROM {table} WHERE ctid = ANY(ARRAY(SELECT _place FROM _found))
                 AND (tableoid, ctid) IN (SELECT * FROM _found) RETURNING 1)
+        {inserting if new else ""}
         SELECT coalesce(sum(_wanted), 0) - (SELECT count(*) FROM _deleted) FROM _groups""")
     if missing:
         raise OutOfStep(f"{missing:,} of the rows to delete weren't stored as they are computed now")

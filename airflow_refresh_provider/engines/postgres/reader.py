@@ -11,7 +11,7 @@ from airflow_refresh_provider.engines.postgres.advice import capture_obstacle, o
 from airflow_refresh_provider.engines.postgres.columns import read_table_columns
 from airflow_refresh_provider.engines.postgres.dependencies import columns_read
 from airflow_refresh_provider.engines.postgres.position import LogPosition
-from airflow_refresh_provider.engines.postgres.relations import scan
+from airflow_refresh_provider.engines.postgres.relations import has_row_security, scan
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.unread import UnreadRows
 from airflow_refresh_provider.engines.protocols import Change, Name, Obstacle, SignedRows, Since
@@ -56,6 +56,8 @@ class PostgresReader:
         now = LogPosition.of(resolved, logs, sources.snapshot if oid in sources.followed else None, columns)
         kind, reason = now.change_since(before, sources.claims.get(oid))
         if (obstacle := self._obstacle()) or before is None:
+            if obstacle and reason == "changed" and has_row_security(self._database, resolved):
+                reason = f"changed, and {obstacle.why}"
             return Change(kind, now.to_json(), reason, obstacle or self.rows)
         read = cache(lambda: columns_read(self._database, sources.query(), oid))
         unread = UnreadRows(self._database, resolved, columns, before, now, sources.consumer.log_format, read)
@@ -72,13 +74,17 @@ class PostgresReader:
 
     def _signed_rows(self, unread: UnreadRows, reason: str) -> SignedRows | Obstacle:
         before, now = unread.before, unread.now
-        if before.layout != now.layout or before.snapshot is None or reason == _LOST_PARTITION:
+        if before.snapshot is None:
+            return Obstacle(f"{reason} while its rows weren't captured")
+        if before.layout != now.layout or reason == _LOST_PARTITION:
             return Obstacle(reason if before.layout == now.layout else f"{reason}, and a TRUNCATE or a migration")
         rows, statements = unread.count()
         if statements != now.rewrites - before.rewrites:
             outdated = outdated_triggers(self._database, self._resolved)
             return Obstacle(f"{reason}, and {outdated}" if outdated else f"{reason} that weren't captured")
         parts = {1: replace(unread, sign=1), -1: replace(unread, sign=-1)} if statements else {1: unread}
+        if statements and any(part.may_have_left() for part in parts.values()):
+            return Obstacle(_LOST_PARTITION)
         return SignedRows(
             lambda: {sign: self._load(part) for sign, part in parts.items()},
             lambda: (rows, self._database.value(_ROWS, [now.members])),

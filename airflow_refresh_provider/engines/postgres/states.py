@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.database import name as quoted
-from airflow_refresh_provider.engines.postgres.patching import delete_rows, index_columns
+from airflow_refresh_provider.engines.postgres.patching import index_columns, replace_rows
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable
 from airflow_refresh_provider.incremental.workbench import Types
 
@@ -38,8 +38,8 @@ class PostgresStates:
         table = self._target.state_table(name)
         lookup = index_columns(self._database, table, keys or types)
         if deleted:
-            delete_rows(self._database, table, list(map(quoted, types)), deleted, lookup)
-        if inserted:
+            replace_rows(self._database, table, list(map(quoted, types)), deleted, inserted, lookup)
+        elif inserted:
             self._compute.fetch(f"INSERT INTO {table} {inserted}")
 
     def drop_others(self) -> None:

@@ -6,7 +6,7 @@ import time
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.postgres.database import Database, literal, name
-from airflow_refresh_provider.engines.postgres.patching import INDEX_PREFIX, delete_rows, index_columns
+from airflow_refresh_provider.engines.postgres.patching import INDEX_PREFIX, index_columns, replace_rows
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, is_ours
 from airflow_refresh_provider.engines.protocols import Counts, Patch, Replace
 from airflow_refresh_provider.errors import QueryError
@@ -14,6 +14,7 @@ from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 
 _PATIENCE_WITH_SNAPSHOTS = 10
+_WORTH_A_CHECKSUM = 10_000
 # A published table refuses deletes unless it has a replica identity.
 _NEEDS_IDENTITY = """
     SELECT true FROM pg_class AS c WHERE oid = to_regclass(%s) AND relreplident = 'd'
@@ -66,6 +67,8 @@ class PostgresTarget(TargetTable):
             self._alter(current, wanted)
             database.fetch(f"INSERT INTO {self.sql} ({columns}) {sql}")
             return Counts(write.rows, deleted)
+        if write.compare and write.rows > _WORTH_A_CHECKSUM and self._holds(write, wanted):
+            return None
         # By each row's text, since some types have no equality, and 1.0 and 1.00 don't look the same.
         line = f'ROW({columns})::text COLLATE "C"'
         # The insert waits for the delete's count, or a unique index would meet both versions of a row.
@@ -88,6 +91,19 @@ class PostgresTarget(TargetTable):
         if not write.compare:
             return Counts(write.rows, write.rows - inserted + deleted)
         return Counts(inserted, deleted) if inserted or deleted else None
+
+    def _holds(self, write: Replace, fields: list[Field]) -> bool:
+        """Whether the target has these very rows, by a checksum, which takes a quarter of the time of pairing them."""
+        if self._count() != write.rows:
+            return False
+        row_hash = "0"
+        for value in (name(field.name) for field in fields):
+            row_hash = f"hashtextextended(coalesce({value}::text, '') COLLATE \"C\", {row_hash} # num_nulls({value}))"
+        new, old = (
+            self._database.value(f"SELECT sum({row_hash}) FROM {rows} AS _rows")
+            for rows in (f"({write.sql})", self.sql)
+        )
+        return bool(new == old)
 
     def _wait_for_older_snapshots(self) -> None:
         """Changing a column's type rewrites the table, which then looks empty to any snapshot from before."""
@@ -112,10 +128,8 @@ class PostgresTarget(TargetTable):
 
     def patch(self, write: Patch) -> None:
         database, names = self._database, [field.name for field in self._database.fields(write.sql)]
-        columns = list(map(name, names))
-        delete_rows(database, self.sql, columns, write.deleted_sql, index_columns(database, self.sql, names))
-        if write.rows:
-            database.fetch(f"INSERT INTO {self.sql} ({', '.join(columns)}) {write.sql}")
+        lookup = index_columns(database, self.sql, names)
+        replace_rows(database, self.sql, list(map(name, names)), write.deleted_sql, write.sql, lookup)
 
     def _alter(self, current: list[Field], wanted: list[Field]) -> None:
         have, want = dict(current), dict(wanted)

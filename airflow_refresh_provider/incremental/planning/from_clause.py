@@ -9,10 +9,11 @@ from sqlglot import exp
 
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.incremental.planning.inputs import column, own_aliases, table
-from airflow_refresh_provider.incremental.planning.scopes import Named, Relation, Scope
+from airflow_refresh_provider.incremental.planning.scopes import Named, Relation, Scope, name_of_clause
 from airflow_refresh_provider.incremental.planning.steps import stage_of
 from airflow_refresh_provider.incremental.rules.full_join import FullJoin
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
+from airflow_refresh_provider.sql.trees import function_name
 
 if TYPE_CHECKING:
     from airflow_refresh_provider.incremental.planning.names import Resolver
@@ -46,7 +47,10 @@ class FromClause:
         before: list[Joined] = []
         joined = self._item(first, [])
         for join in joins:
-            item = self._item(join.this, [*before, joined])
+            if nested := join.this.args.get("joins"):  # As in: a LEFT JOIN b JOIN c ON ... ON ...
+                item = self._as_one_input(self._joined(join.this, nested))
+            else:
+                item = self._item(join.this, [*before, joined])
             if any(value for name, value in join.args.items() if name != "this"):
                 joined = self._join(joined, item, join, before)
             else:
@@ -121,7 +125,7 @@ class FromClause:
     def _item(self, item: exp.Expr, before: Sequence[Joined]) -> Joined:
         for clause in ("pivots", "sample", "only", "when", "rows_from", "view"):
             if item.args.get(clause):
-                raise NotMaintainable({"pivots": "PIVOT", "sample": "TABLESAMPLE"}.get(clause, clause.upper()))
+                raise NotMaintainable(name_of_clause(clause))
         inner = item.this
         is_join = isinstance(inner, exp.Table | exp.Subquery) and inner.args.get("joins")
         if isinstance(item, exp.Subquery) and (is_join or isinstance(inner, exp.Table)):
@@ -156,29 +160,34 @@ class FromClause:
 
     def _function(self, item: exp.Expr, before: Sequence[Joined]) -> Joined:
         """A table function or VALUES, which stays in the query. The engine says what its columns are."""
-        bare, alias = item.copy(), self._inputs.new_alias()
+        bare, alias, dialect = item.copy(), self._inputs.new_alias(), self._inputs.bench.dialect
         bare.set("joins", None)
         written = bare.args.pop("alias", None)
         node = self._resolver.expression(bare, self._scope_of(before))
-        name = written.this if written else None
-        node.set("alias", written if written and name else _alias(alias, []))
+        name = (written and written.this) or exp.to_identifier(
+            function_name(bare.this) if isinstance(bare.this, exp.Anonymous) else bare.key
+        )
+        node.set("alias", exp.TableAlias(this=name, columns=written.columns if written else None))
         try:
-            outputs = f"{name.sql(self._inputs.bench.dialect) if name else alias}.*"
-            fields = self._inputs.describe_with_outer_rows(outputs, node, self._inputs.over_stand_ins(node))
+            rows = self._inputs.over_stand_ins(node)
+            rows = f"LATERAL {rows}" if isinstance(node, exp.Values) else rows
+            fields = self._inputs.describe_with_outer_rows(f"{name.sql(dialect)}.*", node, rows)
         except QueryError:
             raise NotMaintainable("a table function whose columns aren't known") from None
         self._inputs.types[alias] = types = {f"c{place}": field.type for place, field in enumerate(fields)}
         names: list[exp.Expr] = [exp.Identifier(this=it) for it in types]
-        if node.args.get("offset"):  # WITH ORDINALITY, whose column sqlglot keeps apart.
+        if node.find(exp.ColumnDef):  # Such a function may go by its columns' names, so those must stay.
+            node = exp.Lateral(this=exp.Subquery(this=exp.Select(expressions=[exp.Star()], from_=exp.From(this=node))))
+        elif node.args.get("offset"):  # WITH ORDINALITY, whose column sqlglot keeps apart.
             node.set("offset", names.pop())
-        for place, declared in enumerate(written.columns if written else ()):
-            if isinstance(declared, exp.ColumnDef):
-                names[place] = exp.ColumnDef(this=names[place], kind=declared.kind)
         node.set("alias", _alias(alias, names))
         columns = [
             Named(self._resolver.folded(field.name), column(alias, it)) for it, field in zip(types, fields, strict=True)
         ]
-        return Joined(node, [], columns, {self._resolver.folded(name): columns} if name else {})
+        tables = {self._resolver.folded(name): columns}
+        if len(columns) == 1 and isinstance(bare.this, exp.Anonymous) and not node.find(exp.ColumnDef):
+            tables[f"{self._resolver.folded(name)}()"] = [columns[0]._replace(name="")]
+        return Joined(node, [], columns, tables)
 
     def _aliased(self, item: exp.Expr, node: exp.Expr, columns: Sequence[Named]) -> Joined:
         names = self._resolver.renamed([it.name for it in columns], item)

@@ -33,6 +33,10 @@ def _name_of(call: exp.Expr) -> str:
     return next(map(function_name, call.find_all(exp.Func, bfs=False)))
 
 
+def ignores_order(call: exp.Expr) -> bool:
+    return bool(_IGNORES_ORDER.match(_name_of(call)))
+
+
 def _after_grouping(select: exp.Select) -> list[exp.Expr]:
     return [*select.expressions, *filter(None, map(select.args.get, ("having", "qualify")))]
 
@@ -99,9 +103,7 @@ def over_groups(select: exp.Select, calls: Sequence[exp.Expr], inputs: Inputs) -
     if totals.takes(lowered):
         inputs.add(totals.stage(), rows.alias)
         outputs, construct = totals.rolled_up(), "grouping sets" if has_sets else "each group's totals"
-    elif source.is_ordered and not all(
-        call.find(exp.Order) or _IGNORES_ORDER.match(_name_of(call)) for call in lowered
-    ):
+    elif source.is_ordered and not all(call.find(exp.Order) or ignores_order(call) for call in lowered):
         raise NotMaintainable("an aggregate that relies on a subquery's ORDER BY")
     else:
         names = (_name_of(call) for call in lowered if not Totals.can_merge(call))
@@ -152,5 +154,6 @@ def _over_columns(call: exp.Expr, rows: Projection) -> exp.Expr:
     """What DISTINCT applies to becomes a column, unless a FILTER spares some rows from being computed."""
     if not isinstance(call, exp.Filter) and isinstance(distinct := call.args.get("this"), exp.Distinct):
         for value in distinct.expressions:
-            rows.column_for(value)
+            if not isinstance(value, exp.Tuple):  # A table can't hold a row of no type.
+                rows.column_for(value)
     return rows.over_columns(call)

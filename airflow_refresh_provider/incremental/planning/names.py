@@ -6,6 +6,7 @@ name an output only by its number. A subquery that needs nothing from outside ha
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -17,7 +18,7 @@ from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.incremental.planning.from_clause import FromClause
 from airflow_refresh_provider.incremental.planning.grouping import grouping_keys
 from airflow_refresh_provider.incremental.planning.inputs import Inputs, column, own_aliases, select_from
-from airflow_refresh_provider.incremental.planning.scopes import Named, Relation, Scope
+from airflow_refresh_provider.incremental.planning.scopes import Named, Relation, Scope, name_of_clause
 from airflow_refresh_provider.incremental.planning.steps import stage_of
 from airflow_refresh_provider.incremental.rules.opaque import Opaque
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
@@ -38,9 +39,7 @@ class Resolved(NamedTuple):
 def check_clauses(node: exp.Expr, known: set[str]) -> None:
     for clause, value in node.args.items():
         if value and clause not in known:
-            raise NotMaintainable(
-                {"pivots": "PIVOT", "sample": "TABLESAMPLE"}.get(clause, clause.upper().replace("_", " "))
-            )
+            raise NotMaintainable(name_of_clause(clause))
 
 
 class Resolver:
@@ -176,11 +175,38 @@ class Resolver:
     def _name_of(self, item: exp.Expr) -> str:
         if isinstance(item, exp.Alias):
             return self.folded(item.args["alias"])
-        if isinstance(item, exp.Cast | exp.Paren | exp.Window | exp.Filter):
-            return self._name_of(item.this)
         if isinstance(item, exp.Column):
             return self.folded(item.this)
-        return function_name(item) if isinstance(item, exp.Anonymous | exp.AggFunc) else ""
+        if not self.inputs.bench.idioms.names_expressions:
+            return ""
+        if isinstance(
+            item,
+            exp.Cast
+            | exp.Paren
+            | exp.Window
+            | exp.Filter
+            | exp.WithinGroup
+            | exp.Bracket
+            | exp.Subquery
+            | exp.SetOperation,
+        ):
+            return self._name_of(item.this)
+        if isinstance(item, exp.Select):
+            return self._name_of(item.expressions[0])
+        if isinstance(item, exp.Case):
+            return ((default := item.args.get("default")) and self._name_of(default)) or "case"
+        if isinstance(item, exp.Dot):
+            return (
+                self.folded(item.expression)
+                if isinstance(item.expression, exp.Identifier)
+                else self._name_of(item.expression)
+            )
+        call = (
+            re.match(r"(\w+)\s*[(\[]", item.sql(self._dialect))
+            if isinstance(item, exp.Func) and not isinstance(item, exp.Binary)
+            else None
+        )
+        return call[1].lower() if call else ""
 
     def expression(self, node: exp.Expr, scope: Scope, aliases: Mapping[str, exp.Expr] | None = None) -> exp.Expr:
         """``aliases`` are those of the SELECT list, which some engines allow in other clauses."""
@@ -197,7 +223,7 @@ class Resolver:
             if isinstance(part, exp.Select | exp.SetOperation):
                 return self._in_expression(part, scope)
             if isinstance(part, exp.Window):
-                _inline_window(part, windows)
+                self._inline_window(part, windows)
             is_by_name = isinstance(part, exp.Anonymous) and function_name(part) in _READ_COLUMN_NAMES
             if is_by_name and not all(isinstance(it, exp.PropertyEQ | exp.Alias) for it in part.expressions):
                 raise NotMaintainable(f"{part.name.lower()}()")
@@ -206,6 +232,13 @@ class Resolver:
             return part
 
         return node.transform(resolved)
+
+    def _inline_window(self, window: exp.Window, definitions: Sequence[exp.Window]) -> None:
+        while name := window.args.pop("alias", None):
+            if (defined := next((it for it in definitions if self.folded(it.this) == self.folded(name)), None)) is None:
+                raise NotMaintainable(f"the window {name.name}")
+            for part in ("alias", "partition_by", "order", "spec"):
+                window.set(part, window.args.get(part) or defined.copy().args.get(part))
 
     def _in_expression(self, query: exp.Expr, scope: Scope) -> exp.Expr:
         if isinstance(query.parent, exp.Anonymous | exp.Array):  # As in ARRAY(SELECT ...), where its order counts.
@@ -246,6 +279,8 @@ class Resolver:
                 return found
             if len(parts) == 1 and parts[0] in aliases:
                 return exp.Paren(this=aliases[parts[0]].copy())
+            if len(parts) == 1 and (value := scope.find(f"{parts[0]}()", "")):
+                return value
         raise NotMaintainable(f"{node.sql(self._dialect)}, which may mean a system column or a whole row")
 
 
@@ -258,12 +293,3 @@ def _terms(clause: exp.Expr) -> list[exp.Expr]:
     if isinstance(clause, exp.Distinct):
         return grouping_keys(on) if (on := clause.args.get("on")) else []
     return grouping_keys(clause)
-
-
-def _inline_window(window: exp.Window, definitions: Sequence[exp.Window]) -> None:
-    while name := window.alias.lower():
-        if (defined := next((it for it in definitions if it.name.lower() == name), None)) is None:
-            raise NotMaintainable(f"the window {name}")
-        window.set("alias", None)
-        for part in ("alias", "partition_by", "order", "spec"):
-            window.set(part, window.args.get(part) or defined.copy().args.get(part))

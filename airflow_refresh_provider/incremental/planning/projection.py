@@ -31,8 +31,13 @@ def output_or_itself(select: exp.Select, term: exp.Expr) -> exp.Expr:
 
 def join_of(select: exp.Select, inputs: Inputs) -> Join:
     subqueries = [query for query in select.find_all(exp.Query) if query is not select]
-    is_repeatable = all(_is_repeatable(query, inputs) for query in subqueries)
-    return (Join if is_repeatable else Picks)(inputs.bench, select, inputs.read_by(select))
+    picking = [query for query in subqueries if inputs.read_by(query) and not _is_repeatable(query, inputs)]
+    for query in picking:
+        sums = all(isinstance(it, exp.Sum | exp.Avg) for it in query.find_all(exp.AggFunc, exp.Anonymous))
+        is_free = query.args.get("order") or (sums and query.find(exp.AggFunc))
+        if not is_free and any(stage.is_ordered for stage in inputs.read_by(query).values()):
+            raise NotMaintainable("a subquery that may rely on the ORDER BY of another")
+    return (Picks if picking else Join)(inputs.bench, select, inputs.read_by(select))
 
 
 def _is_repeatable(query: exp.Query, inputs: Inputs) -> bool:

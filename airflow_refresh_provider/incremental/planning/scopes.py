@@ -11,6 +11,13 @@ from sqlglot import exp
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage
 
 
+def name_of_clause(argument: str) -> str:
+    """What users call an argument of sqlglot's."""
+    return {"pivots": "PIVOT", "sample": "TABLESAMPLE", "locks": "FOR UPDATE"}.get(
+        argument, argument.upper().replace("_", " ")
+    )
+
+
 class Named(NamedTuple):
     name: str
     """Folded as its dialect folds it. Empty where the engine makes one up."""
@@ -28,6 +35,7 @@ class Scope:
     columns: Sequence[Named] = ()
     """As ``*`` gives them."""
     tables: Mapping[str, Sequence[Named]] = field(default_factory=dict)
+    """By alias. A function's one value, which its alias alone can name, is also under ``alias()``, with no name."""
     outer: Scope | None = None
     ctes: Mapping[str, Callable[[], Relation]] = field(default_factory=dict)
     withs: tuple[exp.With, ...] = ()

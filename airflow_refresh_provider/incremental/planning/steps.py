@@ -6,9 +6,15 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from airflow_refresh_provider.incremental.planning.grouping import aggregates_in, grouping_keys, over_groups
+from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.incremental.planning.grouping import (
+    aggregates_in,
+    grouping_keys,
+    ignores_order,
+    over_groups,
+)
 from airflow_refresh_provider.incremental.planning.inputs import Inputs, cast, column, select_from
-from airflow_refresh_provider.incremental.planning.projection import Projection, join_of, output_or_itself
+from airflow_refresh_provider.incremental.planning.projection import Projection, join_of, output_or_itself, with_outputs
 from airflow_refresh_provider.incremental.rules.partitions import Partitions
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage
 from airflow_refresh_provider.incremental.rules.top import Top
@@ -120,6 +126,8 @@ def _by_keys(stage: Stage, keys: int, width: int, inputs: Inputs, *, has_conditi
 def _distinct_on(select: exp.Select, inputs: Inputs) -> Stage:
     keys = [output_or_itself(select, key).copy() for key in grouping_keys(select.args["distinct"].args["on"])]
     rows, alias = _without(select, "distinct", "order"), inputs.new_alias()
+    if _gives_sets(rows, inputs):  # The engine would make those rows after it has picked one.
+        raise NotMaintainable("DISTINCT ON with a function that gives several rows")
     _drop_numbers(rows)
     rows.set("expressions", [*keys, *rows.expressions])
     order = _sorted_by_outputs(select, rows, alias)
@@ -133,6 +141,18 @@ def _distinct_on(select: exp.Select, inputs: Inputs) -> Stage:
     return _by_keys(stage, len(keys), len(select.expressions), inputs)
 
 
+def _gives_sets(select: exp.Select, inputs: Inputs) -> bool:
+    """No such function may stand in a CASE."""
+    if not any(output.find(exp.Anonymous, exp.Unnest, exp.Explode) for output in select.expressions):
+        return False
+    probe = select.select(*(exp.case().when(exp.true(), it.copy()) for it in select.expressions))
+    try:
+        inputs.describe(probe)
+    except QueryError:
+        return True
+    return False
+
+
 def _drop_numbers(select: exp.Select) -> None:
     """Spell out the outputs that GROUP BY names by number, before the outputs move."""
     for key in grouping_keys(select.args.get("group") or exp.Group()):
@@ -143,16 +163,33 @@ def _drop_numbers(select: exp.Select) -> None:
 def _windows(select: exp.Select, inputs: Inputs) -> Stage:
     windows = [node for node in own_nodes(select) if isinstance(node, exp.Window)]
     partitions: list[Sequence[exp.Expr]] = [window.args.get("partition_by") or [] for window in windows] or [[]]
+    shared = [key for key in partitions[0] if all(key in it for it in partitions)]
+    if all(partitions) and not shared:
+        return _windows(_over_first_windows(select, partitions[0][0], inputs), inputs)
     rows = Projection(select, inputs)
-    keys = list(dict.fromkeys(rows.column_for(key) for key in partitions[0] if all(key in it for it in partitions)))
+    keys = list(dict.fromkeys(map(rows.column_for, shared)))
     qualify = select.args.get("qualify")
     outputs = [rows.over_columns(it) for it in (*select.expressions, *([qualify.this] if qualify else []))]
     source = rows.finish()
-    if source.is_ordered and not all(window.args.get("order") for window in windows):
+    if source.is_ordered and not all(
+        it.args.get("order") or (ignores_order(it.this) and not it.args.get("spec")) for it in windows
+    ):
         raise NotMaintainable("a window function that may rely on a subquery's ORDER BY")
     windowed, names = select_from(rows.alias, [*keys, *outputs]), [key.name for key in keys]
     stage = Partitions(inputs.bench, windowed, {rows.alias: source}, names, "a window function")
     return _by_keys(stage, len(keys), len(select.expressions), inputs, has_condition=qualify is not None)
+
+
+def _over_first_windows(select: exp.Select, key: exp.Expr, inputs: Inputs) -> exp.Select:
+    """The same result, over a stage that has computed the windows that are partitioned by this key."""
+    rows = Projection(select, inputs)
+    for node in own_nodes(select):
+        if isinstance(node, exp.Window) and key in node.args["partition_by"]:
+            rows.column_for(node)
+    outputs = [rows.over_columns(output) for output in select.expressions]
+    qualify = select.args.get("qualify") and rows.over_columns(select.args["qualify"])
+    inputs.add(_windows(with_outputs(select, rows.outputs), inputs), rows.alias)
+    return select_from(rows.alias, outputs, qualify=qualify)
 
 
 def _set_operation(query: exp.Expr, inputs: Inputs) -> Stage:

@@ -13,7 +13,7 @@ from sqlglot import exp
 from airflow_refresh_provider.incremental.averages import average_of, summand_of
 from airflow_refresh_provider.incremental.planning.inputs import Inputs, cast, column, select_from
 from airflow_refresh_provider.incremental.rules.partials import ROWS, Part, Partials
-from airflow_refresh_provider.sql.trees import parse_type
+from airflow_refresh_provider.sql.trees import function_name, parse_type
 
 Places = Mapping[str | int, exp.Expr]
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Neg, exp.Paren, exp.Column, exp.Identifier, exp.Literal)
@@ -35,7 +35,7 @@ class Totals:
         self._parts = {ROWS: Part("count", "COUNT(*)")}
         self._reads = set(keys)
         self._whole: dict[str | int, exp.Expr] = {}
-        self._result_and_sum_types: dict[exp.Sum | exp.Avg, tuple[str, str]] = {}
+        self._result_and_sum_types: dict[exp.Expr, tuple[str, str]] = {}
         self._values: list[Callable[[Places], exp.Expr]] = []
         self.is_enough = False
         """Whether the partials have one row for each group of the query, with all that it needs."""
@@ -59,7 +59,8 @@ class Totals:
 
     def _take(self, place: int, call: exp.Expr) -> Callable[[Places], exp.Expr] | None:
         bare = _bare(call)
-        if isinstance(bare, exp.Grouping) or isinstance(bare.args.get("this"), exp.Distinct):
+        is_grouping = isinstance(bare, exp.Func) and function_name(bare) in ("grouping", "grouping_id")
+        if is_grouping or isinstance(bare.args.get("this"), exp.Distinct):
             self._keys += sorted({it.name for it in call.find_all(exp.Column)} - set(self._keys))
             self._whole[place] = call
             return lambda places: places[place]

@@ -18,7 +18,7 @@ from airflow_refresh_provider.incremental.keys import with_keys_of
 from airflow_refresh_provider.incremental.rules.join import Join
 from airflow_refresh_provider.incremental.rules.links import Links
 from airflow_refresh_provider.incremental.rules.slices import ALL_ROWS, Slicer
-from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage
+from airflow_refresh_provider.incremental.rules.stage import Stage
 from airflow_refresh_provider.incremental.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -36,8 +36,6 @@ class Picks(Join):
         self.keys = [f"c{len(select.expressions) + place}" for place in range(len(values))]
         super().__init__(bench, select.select(*(value.copy() for value in values)), inputs)
         self.title = "compute the rows of each changed key again, with their subqueries"
-        if self.is_ordered:
-            raise NotMaintainable("a subquery that relies on the ORDER BY of another")
 
     def changes(self, run: Maintenance) -> Changes | None:
         slicer, affected = Slicer(run, self, self.links), ALL_ROWS

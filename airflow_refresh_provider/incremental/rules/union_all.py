@@ -34,6 +34,10 @@ class UnionAll(Stage):
         return " UNION ALL ".join(f"SELECT {', '.join(self.types)} FROM {rows[it]} AS {it}" for it in self.inputs)
 
     def changes(self, run: Maintenance) -> Changes | None:
-        changed = filter(None, map(run.changes, self.inputs.values()))
-        parts = [signed(self.types, f"SELECT * FROM {it.table} AS _branch", "_sign") for it in changed]
+        parts = []
+        for stage in self.inputs.values():
+            if changes := run.changes(stage):
+                parts.append(signed(self.types, f"SELECT * FROM {changes.table} AS _branch", "_sign"))
+            else:  # It still has a say in the collations.
+                parts.append(signed(self.types, f"SELECT * FROM {run.rows(stage)} AS _branch WHERE FALSE", 1))
         return net_changes(run.bench, self.types, *parts)

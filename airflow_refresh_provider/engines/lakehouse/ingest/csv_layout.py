@@ -48,9 +48,15 @@ def read_layout(
     if sample and (excel_hint := re.fullmatch(r'"?sep=(.)"?\s*', sample[0])):
         sample[0], given = "\n", excel_hint[1]
     quoting: dict[str, Any] = {"quotechar": options.quote} if options.quote else {"quoting": csv.QUOTE_NONE}
-    by_separator = {it: _rows(sample, it, quoting) for it in (*_SEPARATORS, given or ",")}
     may_have_title = options.header is not False and options.skip_rows is None
-    titles = {it: _title_rows(rows, known) * may_have_title for it, rows in by_separator.items()}
+    text, candidates = "".join(sample), (*_SEPARATORS, given or ",")
+    by_separator, titles, absent = {}, {}, None
+    for it in dict.fromkeys(candidates):
+        if absent and it not in text:  # All that don't occur read it alike.
+            by_separator[it], titles[it] = by_separator[absent], titles[absent]
+            continue
+        by_separator[it], absent = _rows(sample, it, quoting), absent if it in text else it
+        titles[it] = _title_rows(by_separator[it], known) * may_have_title
     separator = _choose_separator({it: rows[titles[it] :] for it, rows in by_separator.items()}, given, url)
     dialect, rows = {"delimiter": separator, **quoting}, by_separator[separator][titles[separator] :]
     if not rows:

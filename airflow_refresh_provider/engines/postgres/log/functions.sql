@@ -97,8 +97,26 @@ DECLARE
     leaves oid[];
     is_insert boolean := TG_OP = 'INSERT';
     captures boolean;
+    callers text;
     size bigint := 0;
 BEGIN
+    -- A row that MERGE moves to another partition is in no update's transition table. Only the session's count of
+    -- deletes shows that there may be one, and only the statement's text that it may have been a MERGE.
+    IF TG_OP = 'UPDATE' AND partition_root IS NOT NULL THEN
+        GET DIAGNOSTICS callers = PG_CONTEXT;
+        callers := concat(current_query(), ' ', callers);
+        IF callers ~* '\mmerge\s' OR callers !~* '\mupdate\s' THEN
+            IF EXISTS (
+                WITH RECURSIVE below (id) AS (
+                    SELECT inhrelid FROM pg_inherits WHERE inhparent = TG_RELID
+                    UNION ALL SELECT inhrelid FROM pg_inherits, below WHERE inhparent = id)
+                SELECT FROM below WHERE pg_stat_get_xact_tuples_deleted(id) > 0 OR NOT current_setting('track_counts')::boolean
+            ) THEN
+                INSERT INTO airflow_refresh.changes VALUES (root, 0, 1, 0, 0);
+                RETURN NULL;
+            END IF;
+        END IF;
+    END IF;
     IF TG_OP <> 'TRUNCATE' THEN
         IF NOT EXISTS (SELECT FROM touched) THEN
             RETURN NULL;
