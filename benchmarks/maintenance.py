@@ -6,11 +6,19 @@ their items change: a third each are inserted, updated and deleted. On PostgreSQ
 rival is `REFRESH MATERIALIZED VIEW`. On the lakehouse they are the latest, and the rival is our own refresh with
 `REFRESH POLICY FULL`, which keeps no state. Times are medians of 3 after one round of warming up, inside one process.
 
-`AUTO` is timed once at each of 0.1%, 1%, 5%, 20% and 50% of change, for the grouped sum and for a grouped join. The
-writer inserts, updates or deletes 200,000 line items in one statement, with and without a view that wants them.
+The floor is the least that any such refresh could take: connecting and decoding the changed line items, or starting
+DuckDB, opening the source, adding up its last feed and committing that.
+
+`AUTO` is timed once at each of 0.1%, 1%, 5%, 20% and 50% of change all over the tables, for the grouped sum and for a
+grouped join, against a full refresh of the same view, and without trimming the log. The writer inserts, updates or
+deletes 200,000 line items in one statement, with and without a view that wants them.
 """
 
+import os
 from functools import partial
+
+import duckdb
+from deltalake import write_deltalake
 
 from benchmarks.report import figure
 from benchmarks.tools import in_turns, seconds
@@ -49,8 +57,34 @@ def recomputed(home, name, query):
     return refresher(home, f"{name}_full", query, "FULL", "recompute")
 
 
-def leads(system, data, rival, targets):
-    home, churn = data.home, partial(data.churn, CHURN, is_recent=system == "Lakehouse")
+def settle(home):
+    """So that nobody is timed while the server writes out another's rows."""
+    if isinstance(home, Warehouse):
+        with home.server.connect() as admin:
+            admin.execute("CHECKPOINT")
+    os.sync()
+
+
+def floor_on_postgres(pg):
+    with pg.connect() as connection:
+        rows = "airflow_refresh.changed_rows, unnest(rows::lineitem[]) WHERE relid = 'lineitem'::regclass"
+        connection.execute(f"CREATE TEMPORARY TABLE changed AS SELECT l_quantity FROM {rows}")
+
+
+def floor_on_lakehouse(lake):
+    with duckdb.connect() as connection:
+        lake.table("lineitem")
+        feed = max(lake.path("lineitem").glob("_change_data/*.parquet"), key=lambda file: file.stat().st_mtime)
+        totals = connection.sql(f"SELECT l_returnflag, count(*) AS items FROM '{feed}' GROUP BY 1").to_arrow_table()
+        write_deltalake(lake.path("floor"), totals, mode="overwrite")
+
+
+def leads(system, data, rival, floor, targets):
+    def churn():
+        data.churn(CHURN, is_recent=system == "Lakehouse")
+        settle(home)
+
+    home = data.home
     vectors = {name: query for name, query in tpch.views().items() if tpch.reads_orders(query)}
     shapes = {
         "a grouped sum": {"grouped": GROUPED},
@@ -63,23 +97,30 @@ def leads(system, data, rival, targets):
         ours = [refresher(home, name, query, "INCREMENTAL", "incremental") for name, query in views.items()]
         theirs = [rival(home, name, query) for name, query in views.items()]
         in_turns(*ours, before=churn, times=1)
-        times = in_turns(*ours, *theirs, before=churn, times=3)
+        least, *times = in_turns(partial(floor, home), *ours, *theirs, before=churn, times=3)
         incremental, whole = sum(times[: len(views)]), sum(times[len(views) :])
         yield figure(f"{system}, {shape}: incremental", 1000 * incremental, "ms")
         yield figure(f"{system}, {shape}: faster than the rival", whole / incremental, "times", at_least=target)
+        yield figure(f"{system}, {shape}: the floor is faster than the rival", whole / least / len(views), "times")
         for name in views if system == "PostgreSQL" else ():
             home.sql(f"DROP TABLE {name}; DROP MATERIALIZED VIEW {name}_rival")
 
 
 def worst_choice(system, data):
-    views = {"by_flag": GROUPED, "by_priority": JOINED}
-    pairs = [
-        (refresher(data.home, name, query, "AUTO"), recomputed(data.home, name, query)) for name, query in views.items()
+    home, ratios = data.home, []
+    views = [
+        f"CREATE MATERIALIZED VIEW {name} AS {query}" for name, query in (("by_flag", GROUPED), ("by_mode", JOINED))
     ]
-    ratios = []
+    holder = f"CREATE MATERIALIZED VIEW holder AS {JOINED}"  # Never refreshed again, so that the log stays.
+    for view in (*views, holder):
+        home.refresh(view)
     for share in (0.001, 0.01, 0.05, 0.2, 0.5):
         data.churn(share, is_recent=False)
-        ratios += [seconds(auto) / seconds(full) for auto, full in pairs]
+        settle(home)
+        for view in views:
+            auto, full = (seconds(partial(home.refresh, view, full=full)) for full in (False, True))
+            ratios.append(auto / full)
+            print(share, view[25:33], round(auto, 2), round(full, 2), flush=True)
     yield figure(f"{system}: AUTO over a recompute, at its worst", max(ratios), "times", at_most=1.2)
 
 
@@ -94,19 +135,23 @@ def capture(pg):
         "delete": "DELETE FROM {}",
     }
     calls = [partial(pg.sql, sql.format(table)) for sql in statements.values() for table in ("plain", "captured")]
-    times = in_turns(*calls, before=lambda: pg.sql("VACUUM plain, captured"), times=3)
+    calls.append(
+        partial(pg.sql, "SELECT sum(length(textin(record_out(item)))) FROM (TABLE lineitem LIMIT 200000) AS item")
+    )
+    *times, as_text = in_turns(*calls, before=lambda: pg.sql("VACUUM plain, captured"), times=3)
     for kind, plain, captured in zip(statements, times[::2], times[1::2], strict=True):
         yield figure(
             f"PostgreSQL: a bulk {kind} with capture, over one without", captured / plain, "times", at_most=2.2
         )
+    yield figure("PostgreSQL: the floor for a delete, which only makes its rows text", 1 + as_text / times[4], "times")
 
 
 def measure(folder):
-    with Postgres() as server:
+    with Postgres(["-c", "autovacuum=off"]) as server:
         data = tpch.OnPostgres(Warehouse(server), folder / "small", 0.3)
-        yield from leads("PostgreSQL", data, native, (25, 25, 5))
+        yield from leads("PostgreSQL", data, native, floor_on_postgres, (25, 25, 5))
         yield from capture(data.home)
         yield from worst_choice("PostgreSQL", data)
     data = tpch.OnLakehouse(Lake(folder / "lake"), folder / "large", 1)
-    yield from leads("Lakehouse", data, recomputed, (4, 10, 1.8))
+    yield from leads("Lakehouse", data, recomputed, floor_on_lakehouse, (4, 10, 1.8))
     yield from worst_choice("Lakehouse", data)

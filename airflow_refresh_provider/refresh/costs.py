@@ -16,6 +16,7 @@ from airflow_refresh_provider.refresh.outcome import Method
 
 SMALL_SOURCE = 100_000
 """Rows. Either way is quick below this, and times are mostly noise."""
+_NOISE_SECONDS = 0.25
 _FORGETTING = 0.9
 """Each recompute counts a slow incremental refresh for less, so that one bad day doesn't decide for ever."""
 
@@ -48,9 +49,9 @@ class Choice:
     def _measured_cost(self) -> float:
         """Much of the time may be fixed, as for a scan, so fewer changes are taken to save only a little of it."""
         costs = self._costs
-        if not (costs.recompute_seconds and costs.incremental_share):
+        if not costs.recompute_seconds or costs.incremental_seconds < costs.recompute_seconds + _NOISE_SECONDS:
             return 0
-        growth: float = min(self._share / costs.incremental_share, 1) ** 0.25
+        growth: float = min(self._share / max(costs.incremental_share, 1e-9), 1) ** 0.25
         return costs.incremental_seconds / costs.recompute_seconds * growth
 
     def built(self, state_rows: dict[str, int]) -> None:

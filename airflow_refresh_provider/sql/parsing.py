@@ -72,6 +72,11 @@ def keep_calls(tokens: list[Token], but: Collection[str] = ()) -> None:
             token.comments = [exp.SQLGLOT_ANONYMOUS]
 
 
+def written_back(node: exp.Expr, dialect: str) -> str:
+    """The text of such a tree as ``parse_to_rewrite`` gives. A quoted function's name keeps its case."""
+    return node.sql(dialect, normalize_functions=False)
+
+
 def _unmistakable(tokens: list[Token]) -> list[Token]:
     """sqlglot takes PostgreSQL's ``f(doc -> 'a')`` for a lambda, and the alias in ``interval '3' d`` for a unit."""
     opening, closing = Token(TokenType.L_PAREN, "("), Token(TokenType.R_PAREN, ")")

@@ -11,6 +11,7 @@ SHOP = """
 CREATE TYPE mood AS ENUM ('sad', 'glad');
 CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 CREATE AGGREGATE product(numeric) (sfunc = numeric_mul, stype = numeric, initcond = 1);
+CREATE FUNCTION "twiceOf"(bigint) RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT $1 * 2';
 CREATE TABLE "Customers" (id int PRIMARY KEY, "Full Name" text, boss int, mood mood, email text COLLATE any_case);
 CREATE TABLE orders (
     id bigint PRIMARY KEY, customer int REFERENCES "Customers" ON DELETE CASCADE, total numeric, wait interval, doc json, tags text[]);
@@ -27,6 +28,7 @@ QUERIES = [
     "SELECT * FROM orders",
     "SELECT customer, sum(total), avg(total), sum(wait) AS wait FROM orders GROUP BY customer",
     "SELECT total, count(*) FROM orders GROUP BY total",
+    'SELECT "twiceOf"(customer), sum("twiceOf"(id)) FROM orders GROUP BY 1',
     'SELECT DISTINCT email, mood FROM "Customers"',
     'SELECT c.id, c."Full Name", count(o.id) FROM "Customers" c LEFT JOIN orders o ON o.customer = c.id GROUP BY c.id',
     "SELECT customer, product(total), string_agg(id::text, ',' ORDER BY id), jsonb_agg(doc ORDER BY id) FROM orders GROUP BY 1",

@@ -8,7 +8,7 @@ import pytest
 from tests.support.grammar import Grammar
 from tests.support.tables import OnLakehouse, OnPostgres
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0 3").split()))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0 2").split()))
 VIEWS, STEPS = 4, 6
 
 

@@ -10,22 +10,25 @@ from airflow_refresh_provider.engines.lakehouse.workbench import DuckIdioms
 from airflow_refresh_provider.errors import OutOfStep
 
 _SIMPLE = re.compile(r"\w*INT(EGER)?|DATE|TIMESTAMP.*|VARCHAR|DECIMAL\(\d+,\d+\)")
-_NARROWING_COLUMNS = 3
+_NARROWING_COLUMNS, _WORTH_NARROWING = 3, 2**16
 
 
-def locate(duck: Duck, stored: str, unwanted: str) -> str:
-    """A table of the places of a query's rows, each once, among ``stored`` rows that say where they lie."""
+def locate(duck: Duck, stored: str, unwanted: str, size: int) -> tuple[str, list[str]]:
+    """A table of the places of a query's rows, each once, and their files. ``stored`` has ``size`` bytes, with places."""
     fields, spelling = duck.fields(unwanted), DuckIdioms().spelling
     row = f"row({', '.join(spelling(name(it.name), it.type) or name(it.name) for it in fields)})"
+    narrowing = _narrowing(duck, unwanted) if size > _WORTH_NARROWING else "TRUE"
     found = duck.table(f"""
-        SELECT {FILE}, {ROW} FROM (SELECT {FILE}, {ROW}, {row} AS whole FROM {stored} WHERE {_narrowing(duck, unwanted)}) AS stored
+        SELECT {FILE}, {ROW} FROM (SELECT {FILE}, {ROW}, {row} AS whole FROM {stored} WHERE {narrowing}) AS stored
         JOIN (SELECT {row} AS whole, count(*) AS wanted FROM ({unwanted}) GROUP BY 1) AS unwanted
             ON stored.whole IS NOT DISTINCT FROM unwanted.whole
         QUALIFY row_number() OVER (PARTITION BY stored.whole) <= wanted""")
-    [(missing,)] = duck.fetch(f"SELECT count(*) - (SELECT count(*) FROM {found}) FROM ({unwanted})")
+    [(missing, files)] = duck.fetch(
+        f"SELECT (SELECT count(*) FROM ({unwanted})) - count(*), list(DISTINCT {FILE}) FROM {found}"
+    )
     if missing:
         raise OutOfStep(f"{missing:,} of the rows to delete weren't stored as they are computed now")
-    return found
+    return found, sorted(files)
 
 
 def _narrowing(duck: Duck, unwanted: str) -> str:
@@ -43,10 +46,6 @@ def _narrowing(duck: Duck, unwanted: str) -> str:
     )
     columns = [name(field.name) for _, field in ranked[:_NARROWING_COLUMNS]]
     return " AND ".join(f"{column} IN (SELECT {column} FROM ({unwanted}))" for column in columns) or "TRUE"
-
-
-def files_of(duck: Duck, places: str) -> set[str]:
-    return {path for (path,) in duck.fetch(f"SELECT DISTINCT {FILE} FROM {places}")}
 
 
 def others(stored: str, places: str) -> str:

@@ -46,8 +46,9 @@ class DeltaStates:
         # Small files are written again too, so that they don't pile up.
         rewritten = {path for path in files if os.path.getsize(path) < _FILE_BYTES / 8}
         if deleted:
-            places = patching.locate(duck, f"({_rows(list(files), types, with_places=True)})", deleted)
-            rewritten |= patching.files_of(duck, places)
+            stored, size = f"({_rows(list(files), types, with_places=True)})", sum(map(os.path.getsize, files))
+            places, paths = patching.locate(duck, stored, deleted, size)
+            rewritten.update(paths)
             kept = patching.others(f"({_rows(sorted(rewritten), types, with_places=True)})", places)
         else:
             kept = _rows(sorted(rewritten), types) if rewritten else ""

@@ -186,6 +186,8 @@ class DeltaTarget(StoredTarget):
         )
 
     def _schema_of(self, duck: Duck, rows: NewRows) -> pa.Schema:
+        if rows.removed and self.snapshot:
+            return self.snapshot.schema
         return self._with_comments(duck.arrow(f"FROM ({rows.sql}) LIMIT 0").schema, keeps_stored=rows.mode == "append")
 
     def _takes_files(self, rows: NewRows, schema: pa.Schema) -> bool:

@@ -28,8 +28,8 @@ def files_without(duck: Duck, snapshot: Snapshot, unwanted: str) -> Rewrite:
     def rows(paths: list[str]) -> str:
         return snapshot.rows_in(duck, {path: files[path].get("partition", {}) for path in paths}, with_places=True)
 
-    places = patching.locate(duck, f"({rows(list(files))})", unwanted)
-    paths, now = sorted(patching.files_of(duck, places)), int(time.time() * 1000)
+    size, now = sum(file["size_bytes"] for file in files.values()), int(time.time() * 1000)
+    places, paths = patching.locate(duck, f"({rows(list(files))})", unwanted, size)
     removed = [
         RemoveAction(unquote(files[path]["path"]), True, now, files[path]["size_bytes"], _partition_values(files[path]))
         for path in paths
@@ -49,7 +49,7 @@ def _may_hold(duck: Duck, snapshot: Snapshot, unwanted: str) -> list[dict[str, A
         [it for it in ("path", "size_bytes", "partition", "min", "max") if it in snapshot.files.column_names]
     ).to_pylist()
     columns = [field.name for field in snapshot.schema if pa.types.is_integer(field.type)]
-    if not columns:
+    if not columns or len(files) == 1:
         return files
     bounds = (f"CASE WHEN count({it}) = count(*) THEN [min({it}), max({it})] END" for it in map(name, columns))
     [found] = duck.fetch(f"SELECT {', '.join(bounds)} FROM ({unwanted})")

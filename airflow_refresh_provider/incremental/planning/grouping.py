@@ -68,8 +68,13 @@ def aggregates_in(select: exp.Select, inputs: Inputs) -> list[exp.Expr]:
 
 
 def _overlaps(call: exp.Expr, others: Sequence[exp.Expr]) -> bool:
-    pairs = (pair for other in others for pair in ((call, other), (other, call)))
-    return any(node is inner for outer, inner in pairs for node in outer.walk())
+    return any(_is_in(call, other) or _is_in(other, call) for other in others)
+
+
+def _is_in(node: exp.Expr | None, outer: exp.Expr) -> bool:
+    while node is not None and node is not outer:
+        node = node.parent
+    return node is outer
 
 
 def _aggregate(select: exp.Select, calls: Sequence[exp.Expr], inputs: Inputs) -> bool:

@@ -10,6 +10,7 @@ from sqlglot import exp
 from airflow_refresh_provider.incremental.rules.stage import Stage, fill, slot, stand_in
 from airflow_refresh_provider.incremental.workbench import Types, Workbench
 from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.parsing import written_back
 
 
 def column(alias: str, name: str) -> exp.Column:
@@ -56,7 +57,7 @@ class Inputs:
 
     def over_stand_ins(self, query: exp.Expr) -> str:
         stand_ins = {alias: stand_in(stage.all_types) for alias, stage in self.read_by(query).items()}
-        return fill(query.sql(self.bench.dialect), stand_ins)
+        return fill(written_back(query, self.bench.dialect), stand_ins)
 
     def describe(self, query: exp.Expr) -> list[Field]:
         return self.bench.describe(self.over_stand_ins(query))

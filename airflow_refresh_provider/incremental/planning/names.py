@@ -24,6 +24,7 @@ from airflow_refresh_provider.incremental.rules.opaque import Opaque
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
 from airflow_refresh_provider.incremental.rules.table import Table
 from airflow_refresh_provider.sql.names import fold, quotes_keep_case
+from airflow_refresh_provider.sql.parsing import written_back
 from airflow_refresh_provider.sql.trees import function_name, tables_read
 
 _MODIFIERS = ("order", "limit", "offset")
@@ -76,7 +77,7 @@ class Resolver:
             whole.set("with_", clause.copy())
         tables = {it.sql(): found for it in tables_read(whole) if (found := self.table_named(it))}
         try:
-            fields = self.inputs.bench.describe(sql := whole.sql(self._dialect))
+            fields = self.inputs.bench.describe(sql := written_back(whole, self._dialect))
         except QueryError:  # It is correlated, so the query around it must be opaque too.
             raise NotMaintainable(construct) from None
         stage = Opaque(sql, fields, tables, construct)
@@ -281,7 +282,7 @@ class Resolver:
                 return exp.Paren(this=aliases[parts[0]].copy())
             if len(parts) == 1 and (value := scope.find(f"{parts[0]}()", "")):
                 return value
-        raise NotMaintainable(f"{node.sql(self._dialect)}, which may mean a system column or a whole row")
+        raise NotMaintainable(f"{written_back(node, self._dialect)}, which may mean a system column or a whole row")
 
 
 def _terms(clause: exp.Expr) -> list[exp.Expr]:

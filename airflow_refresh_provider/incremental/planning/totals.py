@@ -13,6 +13,7 @@ from sqlglot import exp
 from airflow_refresh_provider.incremental.averages import average_of, summand_of
 from airflow_refresh_provider.incremental.planning.inputs import Inputs, cast, column, select_from
 from airflow_refresh_provider.incremental.rules.partials import ROWS, Part, Partials
+from airflow_refresh_provider.sql.parsing import written_back
 from airflow_refresh_provider.sql.trees import function_name, parse_type
 
 Places = Mapping[str | int, exp.Expr]
@@ -77,8 +78,8 @@ class Totals:
         name = self._part(call, exp.Sum, value, count)
         total_type = parse_type(total, self._dialect)
         if total_type.is_type(exp.DType.DECIMAL) and not total_type.expressions and not self._has_one_scale(value):
-            scale = f"scale(CAST({value.sql(self._dialect)} AS {total}))"
-            is_counted = call.expression.this.sql(self._dialect) if isinstance(call, exp.Filter) else None
+            scale = f"scale(CAST({written_back(value, self._dialect)} AS {total}))"
+            is_counted = written_back(call.expression.this, self._dialect) if isinstance(call, exp.Filter) else None
             self._finer.append(f"CASE WHEN {is_counted} THEN {scale} END" if is_counted else scale)
         if isinstance(bare, exp.Sum):
             return lambda places: places[name]
@@ -101,7 +102,7 @@ class Totals:
         node: exp.Expr = function(this=value.copy() if value else exp.Star())
         if isinstance(call, exp.Filter):
             node = exp.Filter(this=node, expression=call.expression.copy())
-        part = Part(function.key, node.sql(self._dialect), count)
+        part = Part(function.key, written_back(node, self._dialect), count)
         name = next((name for name, known in self._parts.items() if known == part), f"p{len(self._parts)}")
         self._parts[name] = part
         return name

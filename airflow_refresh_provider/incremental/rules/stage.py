@@ -13,6 +13,7 @@ from sqlglot import exp
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.incremental.changes import Changes
 from airflow_refresh_provider.incremental.workbench import Types, Workbench, typed
+from airflow_refresh_provider.sql.parsing import written_back
 from airflow_refresh_provider.stored import digest
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class SelectStage(Stage):
         self._required = {column for column, output in self.outputs.items() if _has_effects(output)}
 
     def text_of(self, node: exp.Expr) -> str:
-        return node.sql(self._dialect)
+        return written_back(node, self._dialect)
 
     def _sql(self, rows: Mapping[str, str], columns: Iterable[str], *more: str) -> str:
         outputs = ", ".join([*(f"{fill(self._texts[it], rows)} AS {it}" for it in columns), *more])

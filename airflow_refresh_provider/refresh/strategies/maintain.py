@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.protocols import Append, Obstacle, Patch, SignedRows, Write
+from collections.abc import Mapping
+
+from airflow_refresh_provider.engines.protocols import Append, Change, Obstacle, Patch, SignedRows, Write
 from airflow_refresh_provider.errors import BrokenExpectation, HistoryLost, OutOfStep, QueryError
 from airflow_refresh_provider.incremental.changes import Changes, difference
 from airflow_refresh_provider.incremental.maintenance import RowsBySign
@@ -13,7 +15,6 @@ from airflow_refresh_provider.refresh.plan import (
     Refresh,
     SourceChanges,
     Work,
-    describe_changes,
     source_obstacle,
 )
 from airflow_refresh_provider.refresh.shaping import shape
@@ -29,38 +30,40 @@ def maintain(refresh: Refresh, changed: SourceChanges) -> Work | Obstacle:
     readable = {}
     for source, change in changed.items():
         if not isinstance(change.signed_rows, SignedRows):
-            is_plain = change.kind in ("lost", "altered", "unknown")
-            why = change.signed_rows and f"{source.name} {change.signed_rows.why}"
-            return Obstacle(
-                why or (not is_plain and source_obstacle(source, change)) or describe_changes({source: change})
-            )
+            return Obstacle(_why_unreadable(source, change))
         readable[source] = change.signed_rows
     try:
-        sizes = {source: rows.estimate() for source, rows in readable.items()}
-    except HistoryLost as error:
-        return Obstacle(str(error))
-    if why := refresh.choice.recomputes(view, sizes):
-        return Obstacle(why)
-    if not view.states <= (run := refresh.maintenance()).states.names():
-        return Obstacle(NO_STATE)
-
-    def read(source: Source) -> RowsBySign:
-        names = refresh.journal.reads_changes(source, readable[source].read())
-        return [(sign, quote_name(*name, dialect=run.bench.dialect)) for sign, name in names.items()]
-
-    try:
-        changes = run.advance(view.result, readable, read)
-        return (
-            _written(refresh, view, changes)
-            if changes
-            else Work("incremental", None, dict.fromkeys((it.name for it in refresh.pipeline.expectations), 0))
-        )
+        return _through_stages(refresh, view, readable)
     except BrokenExpectation:
         raise
     except HistoryLost as error:
         raise OutOfStep(str(error)) from None
     except QueryError as error:  # The whole query will fail too, unless only a slice's own plan meets the bad value.
         raise OutOfStep(f"computing its changes failed ({str(error).rstrip('.')})") from None
+
+
+def _why_unreadable(source: Source, change: Change) -> str:
+    if isinstance(change.signed_rows, Obstacle):
+        return f"{source.name} {change.signed_rows.why}"
+    if change.kind in ("appended", "rewritten") and (why := source_obstacle(source, change)):
+        return why
+    return f"{source.name} {change.reason}"
+
+
+def _through_stages(refresh: Refresh, view: View, sources: Mapping[Source, SignedRows]) -> Work | Obstacle:
+    if why := refresh.choice.recomputes(view, {source: rows.estimate() for source, rows in sources.items()}):
+        return Obstacle(why)
+    run = refresh.maintenance()
+    if not view.states <= run.states.names():
+        return Obstacle(NO_STATE)
+
+    def read(source: Source) -> RowsBySign:
+        names = refresh.journal.reads_changes(source, sources[source].read())
+        return [(sign, quote_name(*name, dialect=run.bench.dialect)) for sign, name in names.items()]
+
+    if changes := run.advance(view.result, sources, read):
+        return _written(refresh, view, changes)
+    return Work("incremental", None, {rule.name: 0 for rule in refresh.pipeline.expectations})
 
 
 def _written(refresh: Refresh, view: View, changes: Changes) -> Work:

@@ -152,7 +152,7 @@ BEGIN
                 CASE TG_OP WHEN 'UPDATE' THEN 1 WHEN 'DELETE' THEN -1 END, count(*), bool_or(batched.place = 1)
             FROM (
                 SELECT lines.line, row_number() OVER so_far AS place, sum(octet_length(lines.line) + 100) OVER so_far >> 20 AS batch
-                FROM (SELECT format('%s', touched.*) AS line FROM touched OFFSET 0) AS lines
+                FROM (SELECT textin(record_out(touched.*)) AS line FROM touched OFFSET 0) AS lines
                 WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
             ) AS batched
             GROUP BY batched.batch
@@ -165,7 +165,7 @@ BEGIN
                 SELECT root, pg_current_xact_id(), names, array_agg(batched.line), attnums, leaves, versions, -1, count(*), false
                 FROM (
                     SELECT lines.line, sum(octet_length(lines.line) + 100) OVER (ROWS UNBOUNDED PRECEDING) >> 20 AS batch
-                    FROM (SELECT format('%s', former.*) AS line FROM former OFFSET 0) AS lines
+                    FROM (SELECT textin(record_out(former.*)) AS line FROM former OFFSET 0) AS lines
                 ) AS batched
                 GROUP BY batched.batch
                 RETURNING pg_column_size(rows) AS bytes

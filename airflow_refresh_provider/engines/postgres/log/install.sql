@@ -37,6 +37,8 @@ CREATE TABLE airflow_refresh.all_captured (
     relid oid NOT NULL, xid xid8 NOT NULL, columns name[], rows text[], numbers smallint[], partitions oid[], stamps text[],
     sign smallint, size int, is_first boolean
 );
+-- Compressing the rows would double what they cost their writer.
+ALTER TABLE airflow_refresh.all_captured ALTER rows SET STORAGE EXTERNAL;
 CREATE INDEX ON airflow_refresh.all_captured (relid, xid);
 CREATE INDEX all_captured_rewrites ON airflow_refresh.all_captured (relid, xid) WHERE sign IS NOT NULL;
 

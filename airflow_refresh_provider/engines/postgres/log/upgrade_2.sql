@@ -46,7 +46,7 @@ END $$;
 ALTER TABLE airflow_refresh.changes ADD bytes bigint, ADD rewritten_bytes bigint, REPLICA IDENTITY FULL;
 ALTER TABLE airflow_refresh.all_captured
     ADD numbers smallint[], ADD partitions oid[], ADD stamps text[], ADD sign smallint, ADD size int, ADD is_first boolean,
-    REPLICA IDENTITY FULL;
+    ALTER rows SET STORAGE EXTERNAL, REPLICA IDENTITY FULL;
 CREATE INDEX all_captured_rewrites ON airflow_refresh.all_captured (relid, xid) WHERE sign IS NOT NULL;
 ALTER TABLE airflow_refresh.all_consumers
     ADD holds boolean DEFAULT true,
