@@ -15,7 +15,6 @@ SUITES = (
     "probes",
     "streams",
     "files",
-    "incremental",
     "maintenance",
     "upkeep",
     "status",

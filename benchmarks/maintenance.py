@@ -15,6 +15,7 @@ deletes 200,000 line items in one statement, with and without a view that wants 
 """
 
 import os
+import time
 from functools import partial
 
 import duckdb
@@ -94,7 +95,9 @@ def leads(system, data, rival, floor, targets):
     for (shape, views), target in zip(shapes.items(), targets, strict=True):
         if not views:
             continue
+        began = time.perf_counter()
         ours = [refresher(home, name, query, "INCREMENTAL", "incremental") for name, query in views.items()]
+        first_loads = time.perf_counter() - began
         theirs = [rival(home, name, query) for name, query in views.items()]
         in_turns(*ours, before=churn, times=1)
         least, *times = in_turns(partial(floor, home), *ours, *theirs, before=churn, times=3)
@@ -102,8 +105,9 @@ def leads(system, data, rival, floor, targets):
         yield figure(f"{system}, {shape}: incremental", 1000 * incremental, "ms")
         yield figure(f"{system}, {shape}: faster than the rival", whole / incremental, "times", at_least=target)
         yield figure(f"{system}, {shape}: the floor is faster than the rival", whole / least / len(views), "times")
-        for name in views if system == "PostgreSQL" else ():
-            home.sql(f"DROP TABLE {name}; DROP MATERIALIZED VIEW {name}_rival")
+        yield figure(f"{system}, {shape}: a first load with its state, over the rival", first_loads / whole, "times")
+        if isinstance(home, Warehouse):  # So that they hold no changes in the log.
+            home.sql(f"DROP TABLE {', '.join(views)}")
 
 
 def worst_choice(system, data):
@@ -143,7 +147,18 @@ def capture(pg):
         yield figure(
             f"PostgreSQL: a bulk {kind} with capture, over one without", captured / plain, "times", at_most=2.2
         )
+    pg.sql("DROP TABLE counted")
     yield figure("PostgreSQL: the floor for a delete, which only makes its rows text", 1 + as_text / times[4], "times")
+
+
+def cut_off(system, home):
+    view = "CREATE MATERIALIZED VIEW copied REFRESH POLICY FULL AS SELECT * FROM orders WHERE {0} = {0}".format
+    home.refresh(view(0).replace("copied", "warming"))
+    settle(home)
+    written, compared = (seconds(partial(home.refresh, view(n))) for n in range(2))
+    yield figure(
+        f"{system}: finding a copy of the orders equal, over writing it", compared / written, "times", at_most=1.5
+    )
 
 
 def measure(folder):
@@ -151,7 +166,9 @@ def measure(folder):
         data = tpch.OnPostgres(Warehouse(server), folder / "small", 0.3)
         yield from leads("PostgreSQL", data, native, floor_on_postgres, (25, 25, 5))
         yield from capture(data.home)
+        yield from cut_off("PostgreSQL", data.home)
         yield from worst_choice("PostgreSQL", data)
     data = tpch.OnLakehouse(Lake(folder / "lake"), folder / "large", 1)
     yield from leads("Lakehouse", data, recomputed, floor_on_lakehouse, (4, 10, 1.8))
+    yield from cut_off("Lakehouse", data.home)
     yield from worst_choice("Lakehouse", data)

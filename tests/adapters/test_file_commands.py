@@ -85,6 +85,7 @@ def test_a_mistake_is_one_line_on_stderr(command):
     assert result.stderr.splitlines()[-1] == "Error: No pipeline is named 'tpi'. Did you mean 'tip'?"
 
 
+@pytest.mark.slow
 def test_the_script_has_the_same_commands(command, tmp_path):
     expected = command("check", ".", "-o", "json", a="CREATE MATERIALIZED VIEW v SCHEDULE NEVER AS SELECT 1")
     result = subprocess.run([*SCRIPT, "check", ".", "-o", "json"], cwd=tmp_path, capture_output=True, text=True)

@@ -203,11 +203,13 @@ def test_a_run_that_fails_after_the_sensor_does_not_use_up_the_change(airflow):
     assert airflow.xcom(airflow.finished("file_sensing", 2)[1], "wait")["files"] == [str(file)]
 
 
+@pytest.mark.slow
 def test_sensors_honour_timeout_and_soft_fail(airflow):
     airflow.trigger("impatient")
     assert airflow.states(airflow.finished("impatient")[0]) == {"soft": "skipped", "hard": "failed"}
 
 
+@pytest.mark.slow
 def test_a_databricks_job_runs_on_its_trigger_and_follows_its_condition(airflow):
     airflow.lake.write("shop.raw.orders", id=[1])
     for name in ("jobs/orders.yml", "from_databricks.py"):
@@ -219,6 +221,7 @@ def test_a_databricks_job_runs_on_its_trigger_and_follows_its_condition(airflow)
     assert airflow.states(run) == dict.fromkeys(["count_orders", "any_orders", "publish"], "success")
 
 
+@pytest.mark.slow
 def test_a_probe_whose_hook_asks_airflow_for_its_connection(airflow):
     with closing(sqlite3.connect(file := airflow.home / "warehouse.db", isolation_level=None)) as warehouse:
         warehouse.execute("CREATE TABLE t (id int)")

@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 FEED = """
 CREATE STREAMING TABLE f.s.orders TRIGGER ON UPDATE TBLPROPERTIES ('refresh.skip' = 'broken.csv')
 AS SELECT * FROM STREAM read_files('{}', format => 'csv', schemaHints => 'id INT', mode => 'PERMISSIVE')
 """
 
 
+@pytest.mark.slow
 def test_rescued_rows_are_counted_and_a_skipped_file_is_recorded(airflow):
     (inbox := airflow.home / "orders").mkdir()
     (inbox / "good.csv").write_text("id\n1\nN/A\n")

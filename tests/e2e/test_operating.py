@@ -187,6 +187,7 @@ def test_why_paused_and_waiting_for_the_next_parse(airflow, command, says):
         airflow.start("dag-processor")
 
 
+@pytest.mark.slow
 def test_alter_edits_the_file_or_prints_the_diff(airflow, command):
     file = airflow.dags / "operated/definitions.sql"
     before, statement = file.read_text(), "ALTER MATERIALIZED VIEW o.s.daily ALTER SCHEDULE EVERY 5 HOURS"
@@ -199,6 +200,7 @@ def test_alter_edits_the_file_or_prints_the_diff(airflow, command):
     airflow.wait_for("the new schedule", lambda: airflow.api("dags/o.s.daily")["timetable_summary"] == "Every 5 hours")
 
 
+@pytest.mark.slow
 def test_check_connect(airflow, command):
     report = command("check", "dags/operated_pg", "--connect", "--conn-id", "ops", "--dialect", "postgres", code=1)
     assert [error["message"].partition(".")[0] for error in report["errors"]] == ["no SELECT on secret"]

@@ -113,6 +113,7 @@ def test_a_commit_during_a_run_is_not_lost(airflow):
     airflow.holds("p.s.slow", [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_a_commit_during_a_short_pause_is_not_lost(airflow):
     airflow.finished("p.s.paused")
     airflow.pause("p.s.paused")

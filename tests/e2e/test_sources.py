@@ -87,7 +87,7 @@ def test_one_commit_under_a_diamond_is_one_run_of_each(airflow):
     airflow.fresh(*DIAMOND)
     before = {name: len(airflow.finished(name, len(airflow.runs(name)))) for name in DIAMOND}
     airflow.lake.write("d.s.source", id=[2])
-    assert airflow.outcome(airflow.finished("d.s.tip", before["d.s.tip"] + 1)[-1]) == "recomputed"
+    assert airflow.outcome(airflow.finished("d.s.tip", before["d.s.tip"] + 1)[-1]) == "incremental"
     assert airflow.lake.column("d.s.tip", "id") == [1, 2]
 
     # This row is filtered out, so the first two cut off early and the rest sleep on.
@@ -114,6 +114,7 @@ def test_a_paused_failing_cooling_or_never_idle_upstream_holds_nothing_for_long(
     assert [airflow.lake.column(f"d.s.up_{name}", "id") for name in ("paused", "cooling", "failing")] == [[1]] * 3
 
 
+@pytest.mark.slow
 def test_an_optimized_refresh_goes_first_when_slots_are_short(airflow):
     names = ["d.s.a_standard", "d.s.m_optimized", "d.s.z_standard"]
     view = "CREATE MATERIALIZED VIEW {} SCHEDULE EVERY 1 DAY TBLPROPERTIES ('refresh.performance_optimized' = '{}') AS SELECT 1 AS id;"
@@ -126,6 +127,7 @@ def test_an_optimized_refresh_goes_first_when_slots_are_short(airflow):
     assert min(starts, key=starts.get) == "d.s.m_optimized"
 
 
+@pytest.mark.slow
 def test_notifications(airflow):
     mailbox = Mailbox(airflow)
     airflow.trigger("d.s.loud")

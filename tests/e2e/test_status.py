@@ -23,6 +23,7 @@ def chain(airflow, schema):
     airflow.fresh(f"f.{schema}.tip")
 
 
+@pytest.mark.slow
 def test_a_change_under_a_paused_head_and_a_missing_target_show_at_the_tip(airflow):
     chain(airflow, "paused")
     airflow.pause("f.paused.head")

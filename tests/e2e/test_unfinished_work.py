@@ -88,6 +88,7 @@ def test_a_green_run_without_a_refresh_is_tried_again(airflow):
     airflow.holds("u.s.marked", [1, 2])
 
 
+@pytest.mark.slow
 def test_a_stop_that_comes_too_late_says_so(airflow):
     pipeline(airflow, "late")
     (airflow.home / "after").touch()

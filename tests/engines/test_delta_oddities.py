@@ -101,6 +101,7 @@ KINDS = """SELECT id, tinyint(id) AS tiny, id / 4.0 AS price, CAST(id AS DECIMAL
     binary('x') AS bytes, array(struct(id)) AS items, map('k', id > 1) AS flags{} FROM {}"""
 
 
+@pytest.mark.slow
 def test_a_large_result_s_own_files_make_the_same_table_as_deltalake_s(tmp_path, monkeypatch):
     monkeypatch.setattr(append, "_may_widen", lambda refresh: True)  # Edits of the query stand in for drifting data.
     results = []

@@ -168,6 +168,7 @@ def system(request):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_the_target_always_equals_a_plain_recompute(system, seed):
     chance, results = random.Random(seed), Counter()
     for query in [draw_query(chance) for _ in range(5)]:
@@ -203,7 +204,7 @@ def test_policies(system):
     system.append("a", [(9, None, 1, None, None, None)])
     assert system.refresh(query, "REFRESH POLICY FULL").reason == "REFRESH POLICY FULL"
     system.delete("k = 9")
-    with pytest.raises(RefreshError, match=r"STRICT.*its state wasn't kept"):
+    with pytest.raises(RefreshError, match=r"STRICT.*(its state wasn't kept|its rows weren't captured)"):
         system.refresh(query, "REFRESH POLICY INCREMENTAL STRICT")
     assert system.refresh(query, "REFRESH POLICY INCREMENTAL").result == "recomputed"
     system.append("a", [(9, None, 1, None, None, None)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, name
 from airflow_refresh_provider.engines.postgres.workbench import is_exact, is_text
@@ -36,20 +37,29 @@ def index_columns(database: Database, table: str, candidates: Collection[str]) -
     if indexed or not is_large or not candidates:
         return [name(column) for column in indexed or ()]
     database.fetch(f"SET LOCAL default_statistics_target = 20; ANALYZE {table}")
-    chosen, method = _most_varied([it for it in database.fetch(_VARIETY, [oid]) if it[0] in candidates])
+    chosen, method = _most_varied([_Variety(*it) for it in database.fetch(_VARIETY, [oid]) if it[0] in candidates])
     if chosen:
         with suppress(Denied), database.transaction():  # Only the table's owner may.
             database.fetch(f"CREATE INDEX {INDEX_PREFIX}{oid} ON {table} USING {method} ({', '.join(chosen)})")
     return chosen
 
 
-def _most_varied(columns: list[tuple[str, str, float, float]]) -> tuple[list[str], str]:
-    """Columns that leave few rows for each value, and their kind of index. Each has its type, its values and the rows."""
+class _Variety(NamedTuple):
+    column: str
+    type: str
+    values: float
+    rows: float
+
+    @property
+    def may_be_a_key(self) -> bool:
+        """Those are quick to index, and seldom change."""
+        return self.type in ("integer", "bigint") and self.values * 1000 > self.rows
+
+
+def _most_varied(columns: list[_Variety]) -> tuple[list[str], str]:
+    """Columns that leave few rows for each value, and their kind of index."""
     chosen, combinations = list[str](), 1.0
-    # Whole numbers are mostly keys, which are quick to index and seldom change.
-    for column, type_, values, rows in sorted(
-        columns, key=lambda it: not (it[1].endswith(("int", "integer")) and it[2] * 1000 > it[3])
-    ):
+    for column, type_, values, rows in sorted(columns, key=lambda it: not it.may_be_a_key):
         if is_exact(type_) and type_ != "bytea" and combinations * _FEW_ROWS < rows and len(chosen) < _MOST_COLUMNS:
             chosen, combinations = [*chosen, name(column)], combinations * values
     for column, type_, values, rows in columns:

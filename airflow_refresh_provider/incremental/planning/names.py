@@ -116,21 +116,18 @@ class Resolver:
                 named = exp.select("*").from_(exp.Table(this=cte.args["alias"].this.copy()))
                 build = partial(self._opaque, named, defined, "a recursive CTE")
             else:
-                build = partial(self._cte, cte, scope, outer)
+                build = partial(self._cte, cte, scope)
             scope = replace(defined, ctes={**scope.ctes, self.folded(cte.args["alias"].this): cache(build)})
         return scope
 
-    def _cte(self, cte: exp.CTE, scope: Scope, outer: Scope) -> Relation:
+    def _cte(self, cte: exp.CTE, scope: Scope) -> Relation:
         stage, columns = self.relation(cte.this, scope)
         return Relation(stage, dict(zip(columns, self.renamed(list(columns.values()), cte), strict=True)))
 
     def renamed(self, names: Sequence[str], aliased: exp.Expr) -> list[str]:
         """Under an alias that may list the first columns."""
-        given = (
-            [self.folded(name) for name in alias.columns]
-            if (alias := aliased.args.get("alias")) and not isinstance(alias, str)
-            else []
-        )
+        alias = aliased.args.get("alias")
+        given = [self.folded(name) for name in alias.columns] if isinstance(alias, exp.TableAlias) else []
         return [*given, *names[len(given) :]]
 
     def _select(self, select: exp.Select, outer: Scope) -> Resolved:
