@@ -112,6 +112,14 @@ def test_a_column_that_is_named_like_one_of_ours(lake, column):
     assert lake.rows("v") == [(2, 1), (3, 0)]
 
 
+def test_a_target_that_has_lost_a_file_is_recomputed(lake):
+    lake.write("t", id=[1, 2])
+    lake.refresh(COPY)
+    next(lake.path("v").glob("*.parquet")).unlink()
+    lake.table("t").delete("id = 1")
+    assert (lake.refresh(COPY).method, lake.rows("v")) == ("recompute", [(2,)])
+
+
 def test_grouping_id(lake):
     sql = "CREATE MATERIALIZED VIEW v AS SELECT k, grouping_id() AS g, count(*) AS n FROM t GROUP BY ROLLUP (k)"
     lake.write("t", k=[1, 2])

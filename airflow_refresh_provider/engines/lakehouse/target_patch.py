@@ -45,9 +45,9 @@ def _partition_values(file: dict[str, Any]) -> dict[str, str | None]:
 
 def _may_hold(duck: Duck, snapshot: Snapshot, unwanted: str) -> list[dict[str, Any]]:
     """The files that the log doesn't rule out, by the bounds of whole numbers, which are exact."""
-    files: list[dict[str, Any]] = snapshot.files.select(
-        [it for it in ("path", "size_bytes", "partition", "min", "max") if it in snapshot.files.column_names]
-    ).to_pylist()
+    logged = snapshot.files
+    wanted = {"path", "size_bytes", "partition", "min", "max"}.intersection(logged.column_names)
+    files: list[dict[str, Any]] = logged.select(sorted(wanted)).to_pylist()
     columns = [field.name for field in snapshot.schema if pa.types.is_integer(field.type)]
     if not columns or len(files) == 1:
         return files

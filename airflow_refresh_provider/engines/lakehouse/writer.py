@@ -119,7 +119,10 @@ class DeltaWriter:
                 for sql in (f"FROM {snapshot.all_rows(self.duck)}", write.deleted_sql)
             )
             return NewRows(f"{write.sql} UNION ALL {without(DuckIdioms(), types, *sides)}", "overwrite", partitions)
-        removed, kept = files_without(self.duck, snapshot, write.deleted_sql)
+        try:
+            removed, kept = files_without(self.duck, snapshot, write.deleted_sql)
+        except (FileNotFoundError, QueryError) as error:
+            raise OutOfStep(f"its own files can't be read ({error})") from None
         return NewRows(f"{kept} UNION ALL {write.sql}", "append", partitions, removed=removed)
 
     def _changes_file(self, write: Patch) -> bytes:
