@@ -124,7 +124,6 @@ def worst_choice(system, data):
         for view in views:
             auto, full = (seconds(partial(home.refresh, view, full=full)) for full in (False, True))
             ratios.append(auto / full)
-            print(share, view[25:33], round(auto, 2), round(full, 2), flush=True)
     yield figure(f"{system}: AUTO over a recompute, at its worst", max(ratios), "times", at_most=1.2)
 
 
