@@ -18,13 +18,17 @@ _LOOKING_UP = 25
 """And this many times for each stage that looks up the rows that go with it."""
 
 
+def changed_share(changed: float, total: float) -> float:
+    return changed / max(total, changed, 1)
+
+
 def relative_cost(view: View, sizes: Mapping[Source, tuple[float, float]], state_rows: Mapping[str, int]) -> float:
     """``sizes`` has each changed source's changed rows and all of its rows."""
     affected, cost = view.affected_by(sizes), 0.0
     largest = max(max(size) for size in sizes.values())
     for stage in affected:
         below = [sizes[it.source] for it in stage.below if isinstance(it, Table) and it.source in sizes]
-        share = max(changed / max(total, changed, 1) for changed, total in below)
+        share = max(changed_share(*size) for size in below)
         if isinstance(stage, Table):
             cost += _READING * below[0][0] / largest
         elif view.whole_read(stage, affected):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from airflow_refresh_provider.incremental.estimate import relative_cost
+from airflow_refresh_provider.incremental.estimate import changed_share, relative_cost
 from airflow_refresh_provider.incremental.view import View
 from airflow_refresh_provider.model.pipeline import Policy
 from airflow_refresh_provider.model.source import Source
@@ -33,7 +33,7 @@ class Choice:
 
     def recomputes(self, view: View, sizes: Mapping[Source, tuple[float, float]]) -> str | None:
         """Why to recompute. ``sizes`` has each changed source's changed rows and all of its rows."""
-        self._share = sum(changed / max(total, changed, 1) for changed, total in sizes.values())
+        self._share = sum(changed_share(*size) for size in sizes.values())
         if self._policy != "auto" or all(max(size) < SMALL_SOURCE for size in sizes.values()):
             return None
         cost, basis = relative_cost(view, sizes, self._costs.state_rows), "is estimated"

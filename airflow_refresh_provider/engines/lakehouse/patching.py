@@ -46,7 +46,3 @@ def _narrowing(duck: Duck, unwanted: str) -> str:
     )
     columns = [name(field.name) for _, field in ranked[:_NARROWING_COLUMNS]]
     return " AND ".join(f"{column} IN (SELECT {column} FROM ({unwanted}))" for column in columns) or "TRUE"
-
-
-def others(stored: str, places: str) -> str:
-    return f"SELECT * EXCLUDE ({FILE}, {ROW}) FROM {stored} ANTI JOIN {places} USING ({FILE}, {ROW})"

@@ -85,9 +85,14 @@ class Snapshot:
         """Whether its rows can be read with where they lie. A column of the user's would pass for one of those."""
         return not any(it.lower() == "file_row_number" or it.lower() in (FILE, ROW) for it in self.schema.names)
 
+    def _table_at(self, version: int) -> DeltaTable:
+        if version == self.table.version():
+            return self.table
+        return DeltaTable(self.log.folder.location, version=version, storage_options=self._options)
+
     def had_these_columns(self, version: int) -> bool:
         try:
-            then = DeltaTable(self.log.folder.location, version=max(version, 0), storage_options=self._options)
+            then = self._table_at(max(version, 0))
         except (DeltaError, OSError):
             return False
         is_laid_out_alike = then.metadata().partition_columns == self.metadata.partition_columns
@@ -107,9 +112,7 @@ class Snapshot:
             return duck.view(self.rows_in(duck, files))
         gone = pa.concat_tables(places(self._local_path(path), rows) for path, rows in masked.items())
         rows = f"({self.rows_in(duck, files, with_places=True)})"
-        return duck.view(
-            f"SELECT * EXCLUDE ({FILE}, {ROW}) FROM {rows} ANTI JOIN {duck.register(gone)} USING ({FILE}, {ROW})"
-        )
+        return duck.view(rows_elsewhere(rows, duck.register(gone)))
 
     @property
     def files(self) -> pa.Table:
@@ -119,9 +122,7 @@ class Snapshot:
         """The numbers of the rows that deletion vectors take away in a version, by each file's path in the log."""
         import pyarrow.compute as pc  # Slow to import.
 
-        table = self.table
-        if version != table.version():
-            table = DeltaTable(self.log.folder.location, version=version, storage_options=self._options)
+        table = self._table_at(version)
         vectors, paths = pa.table(table.deletion_vectors()), defaultdict(list)
         for path in pa.table(table.get_add_actions())["path"].to_pylist():
             paths[_plain(path).rpartition("/")[2]].append(path)
@@ -201,6 +202,11 @@ def _plain(path: str) -> str:
 
 def places(path: str, rows: pa.Array) -> pa.Table:
     return pa.table({FILE: pa.repeat(path, len(rows)), ROW: rows.cast(pa.int64())})
+
+
+def rows_elsewhere(rows: str, places: str) -> str:
+    """A query for the rows, read with their places, that lie in none of these."""
+    return f"SELECT * EXCLUDE ({FILE}, {ROW}) FROM {rows} ANTI JOIN {places} USING ({FILE}, {ROW})"
 
 
 def _as_text(value: object) -> str | None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from airflow_refresh_provider.engines.lakehouse import patching
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, parquet_scan
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER
-from airflow_refresh_provider.engines.lakehouse.snapshot import FILE, ROW
+from airflow_refresh_provider.engines.lakehouse.snapshot import FILE, ROW, rows_elsewhere
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.errors import OutOfStep
 from airflow_refresh_provider.incremental.workbench import Types, typed
@@ -49,7 +49,7 @@ class DeltaStates:
             stored, size = f"({_rows(list(files), types, with_places=True)})", sum(map(os.path.getsize, files))
             places, paths = patching.locate(duck, stored, deleted, size)
             rewritten.update(paths)
-            kept = patching.others(f"({_rows(sorted(rewritten), types, with_places=True)})", places)
+            kept = rows_elsewhere(f"({_rows(sorted(rewritten), types, with_places=True)})", places)
         else:
             kept = _rows(sorted(rewritten), types) if rewritten else ""
         self._write(name, " UNION ALL ".join(filter(None, [kept, inserted])), keys)

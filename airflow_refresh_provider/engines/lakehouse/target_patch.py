@@ -11,7 +11,7 @@ from deltalake.transaction import RemoveAction
 
 from airflow_refresh_provider.engines.lakehouse import patching
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
-from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
+from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, rows_elsewhere
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -34,7 +34,7 @@ def files_without(duck: Duck, snapshot: Snapshot, unwanted: str) -> Rewrite:
         RemoveAction(unquote(files[path]["path"]), True, now, files[path]["size_bytes"], _partition_values(files[path]))
         for path in paths
     ]
-    return Rewrite(removed, patching.others(f"({rows(paths)})", places))
+    return Rewrite(removed, rows_elsewhere(f"({rows(paths)})", places))
 
 
 def _partition_values(file: dict[str, Any]) -> dict[str, str | None]:
