@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 POSTGRES_VERSIONS ?= 13 15 18
+# Left to itself, the resolver takes an older Airflow for the sake of a newer FastAPI.
+AIRFLOW ?= 'apache-airflow>=3.3'
 TEST_POSTGRES = CI=true $(BIN)/pytest --numprocesses 2 -m postgres $(ARGS)
 
 .PHONY: demo test test-slow test-postgres test-stand-ins test-warehouses test-full quick lint soak test-matrix spark-answers bench bytecode
@@ -67,7 +69,7 @@ $(BIN)/uv:
 
 # Installs the extra of that name.
 $(VENV)/.%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$*]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$*]' $(AIRFLOW)
 	touch $@
 
 .venv-postgres-%/bin/postgres:
@@ -90,7 +92,7 @@ $(VENV)/.%: pyproject.toml | $(BIN)/uv
 
 .venv-warehouses/.installed: pyproject.toml | $(BIN)/uv
 	$(PYTHON) -m venv .venv-warehouses
-	$(BIN)/uv pip install --quiet --python .venv-warehouses/bin/python --editable '.[dev-warehouses]'
+	$(BIN)/uv pip install --quiet --python .venv-warehouses/bin/python --editable '.[dev-warehouses]' $(AIRFLOW)
 	touch $@
 
 .venv-dagster/bin/dagster-daemon: | $(BIN)/uv

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from inspect import Parameter, Signature
@@ -44,7 +45,7 @@ def parquet_scan(paths: list[str], *options: str) -> str:
 
 
 class Duck:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path, cancellation: Cancellation) -> None:
+    def __init__(self, started: Future[duckdb.DuckDBPyConnection], scratch: Path, cancellation: Cancellation) -> None:
         self.scratch = scratch
         self.cancellation = cancellation
         self.hidden_columns: dict[str, set[str]] = {}
@@ -53,11 +54,15 @@ class Duck:
         """The views over rows in the scratch folder, which nobody else can change."""
         self.row_counts: dict[str, Callable[[], int | None]] = {}
         """By view, what counts its rows from a table's log."""
-        self._connection = connection
+        self._started = started
         self._numbers = count()
         self._fields: dict[str, list[Field]] = {}
         self._defined: set[str] = set()
         self.arrow_type = cache(lambda type_: self.arrow(f"SELECT CAST(NULL AS {type_})").schema[0].type)
+
+    @property
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        return self._started.result()
 
     def new_name(self) -> str:
         return f"_refresh_{next(self._numbers)}"
@@ -130,21 +135,29 @@ class Duck:
 
 @contextmanager
 def open_duck(environment: Environment, cancellation: Cancellation) -> Iterator[Duck]:
-    with scratch_folder() as scratch:
-        config: dict[str, Any] = {
-            "memory_limit": environment.memory_limit,
-            "temp_directory": f"{scratch}/spill",
-            "autoinstall_known_extensions": False,
-            "preserve_insertion_order": False,
-            "python_enable_replacements": False,
-        }
-        if environment.threads:
-            config["threads"] = environment.threads
-        with duckdb.connect(config=config) as connection, cancellation.interrupting(connection.interrupt):
-            connection.execute(
-                "SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false; SET enable_progress_bar = false"
-            )
-            # It would answer max() from a file's statistics, which can_have_nan has set to NaN.
-            connection.execute("SET disabled_optimizers = 'statistics_propagation'")
-            connection.execute("SET parquet_metadata_cache = true")  # Each statement would read each footer again.
-            yield Duck(connection, scratch, cancellation)
+    """DuckDB starts on another core while the caller opens its tables, which takes about as long."""
+    with scratch_folder() as scratch, ThreadPoolExecutor(1, "refresh-duckdb") as starter:
+        started = starter.submit(_connect, environment, scratch)
+        try:
+            with cancellation.interrupting(lambda: started.result().interrupt()):
+                yield Duck(started, scratch, cancellation)
+        finally:
+            started.result().close()
+
+
+def _connect(environment: Environment, scratch: Path) -> duckdb.DuckDBPyConnection:
+    config: dict[str, Any] = {
+        "memory_limit": environment.memory_limit,
+        "temp_directory": f"{scratch}/spill",
+        "autoinstall_known_extensions": False,
+        "preserve_insertion_order": False,
+        "python_enable_replacements": False,
+    }
+    if environment.threads:
+        config["threads"] = environment.threads
+    connection = duckdb.connect(config=config)
+    connection.execute("SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false; SET enable_progress_bar = false")
+    # It would answer max() from a file's statistics, which can_have_nan has set to NaN.
+    connection.execute("SET disabled_optimizers = 'statistics_propagation'")
+    connection.execute("SET parquet_metadata_cache = true")  # Each statement would read each footer again.
+    return connection

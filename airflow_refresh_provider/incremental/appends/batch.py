@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cache
 
 from sqlglot import exp
 
@@ -17,11 +18,12 @@ class Batch:
         self.written = written
         """``sql`` before it was translated."""
         self._sql, self._dialect = sql, dialect
+        self._tree = cache(lambda: parse_to_rewrite(sql, dialect))
         self._added_rows: str | None = None
         self._is_growing: Growing = lambda table: table.name in growing
 
     def _parse(self) -> exp.Expr:
-        return parse_to_rewrite(self._sql, self._dialect)
+        return self._tree().copy()
 
     def added_rows(self) -> str:
         """SQL for the rows that the new rows add to the result."""
@@ -37,7 +39,7 @@ class Batch:
         return tree
 
     def calls_unknown_function(self) -> bool:
-        return self._parse().find(exp.Anonymous) is not None
+        return self._tree().find(exp.Anonymous) is not None
 
     def over_no_rows(self) -> str:
         """SQL for ``added_rows`` as if no rows were new. It gives no rows, unless something in it aggregates."""

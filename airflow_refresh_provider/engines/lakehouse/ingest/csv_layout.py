@@ -73,6 +73,14 @@ def read_layout(
     return Layout(dialect, declared or [f"_c{index}" for index in range(len(first.cells))], None, first.start)
 
 
+def is_laid_out_alike(sample: list[str], earlier: list[str], layout: Layout) -> bool:
+    """Whether a file has an earlier one's header, and nothing that could be read another way. That is quick to tell."""
+    if layout.header is None or layout.start != 1 or sample[:1] != earlier[:1]:
+        return False
+    text, used = "".join(sample), layout.dialect["delimiter"] * (len(layout.header) > 1)
+    return not any(it in text for it in _SEPARATORS if it != used)
+
+
 def _rows(sample: list[str], separator: str, quoting: dict[str, Any]) -> list[_Row]:
     reader, rows, start = csv.reader(sample, delimiter=separator, **quoting), [], 0
     for cells in reader:

@@ -27,7 +27,12 @@ from airflow_refresh_provider.engines.lakehouse.ingest.batches import (
     not_text,
     open_text,
 )
-from airflow_refresh_provider.engines.lakehouse.ingest.csv_layout import SAMPLE_LINES, Layout, read_layout
+from airflow_refresh_provider.engines.lakehouse.ingest.csv_layout import (
+    SAMPLE_LINES,
+    Layout,
+    is_laid_out_alike,
+    read_layout,
+)
 from airflow_refresh_provider.errors import SourceError
 
 _BOM = "\ufeff"
@@ -49,6 +54,7 @@ class CsvFiles:
         self._files, self._options = files, files.options
         self._declared, self._known, self._admit = declared, known, admit
         self._batch, self._columns = Batch(), list[str]()
+        self._examined: tuple[list[str], Layout] | None = None
 
     def batches(self, entries: Sequence[FileInfo]) -> Iterator[Batch]:
         for index, entry in enumerate(entries):
@@ -57,17 +63,23 @@ class CsvFiles:
         yield from self._flush()
 
     def _read(self, index: int, entry: FileInfo, text: TextIO) -> Iterator[Batch]:
-        url, skipped = self._files.url(entry), sum(1 for _ in islice(text, self._options.skip_rows or 0))
+        skipped = sum(1 for _ in islice(text, self._options.skip_rows or 0))
         sample = list(islice(text, SAMPLE_LINES))
-        layout = read_layout(sample, url, self._options, self._known(), self._declared)
-        if has_bad_bytes("".join(layout.columns)):
-            raise SourceError(f"{url} {not_text(self._files)}")
-        self._admit(entry, layout)
+        self._admit(entry, layout := self._layout(entry, sample))
         if layout.columns != self._columns:  # Small files with the same header share a batch.
             yield from self._flush()
             self._columns = layout.columns
         body = self._body(index, "".join(sample[layout.start :]), text, skipped + layout.start, layout)
         yield from _one_ahead(body) if entry.size > BATCH_CHARACTERS else body
+
+    def _layout(self, entry: FileInfo, sample: list[str]) -> Layout:
+        if self._examined and is_laid_out_alike(sample, *self._examined):
+            return self._examined[1]
+        layout = read_layout(sample, url := self._files.url(entry), self._options, self._known(), self._declared)
+        if has_bad_bytes("".join(layout.columns)):
+            raise SourceError(f"{url} {not_text(self._files)}")
+        self._examined = sample, layout
+        return layout
 
     def _body(self, index: int, block: str, text: TextIO, line: int, layout: Layout) -> Iterator[Batch]:
         while layout.columns and (block := block + text.read(BATCH_CHARACTERS)):
