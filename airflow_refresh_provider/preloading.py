@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,12 +12,10 @@ from airflow.listeners import hookimpl
 
 from airflow_refresh_provider import compat
 
-# Python alone. DuckDB, Arrow and deltalake start threads, which a fork would lose.
 _MODULES = (
     "airflow_refresh_provider.builders.pipelines",
     "airflow_refresh_provider.refresh.run",
     "airflow_refresh_provider.sql.spark.translator",
-    "pydoc",  # For pyarrow.compute.
     "sqlglot.dialects.databricks",
     "sqlglot.dialects.duckdb",
     "sqlglot.dialects.postgres",
@@ -29,6 +28,9 @@ def on_starting(component: Any) -> None:
     if sys.argv[1:2] == ["scheduler"] and "LocalExecutor" in compat.configuration().get("core", "executor"):
         for module in _MODULES:
             import_module(module)
-        if find_spec("numpy") and find_spec("pyarrow"):  # Which imports it. Its own threads are made to survive a fork.
+        if find_spec("numpy") and find_spec("pyarrow"):  # Which imports it. Its threads are made to survive a fork.
             import_module("numpy")
         import_module("airflow_refresh_provider.engines.registry").system_named("lakehouse")
+        # Importing these starts only their allocators' threads, which a fork does without. DuckDB 1 also opens a database.
+        if all(map(find_spec, ("deltalake", "duckdb", "pyarrow"))) and not version("duckdb").startswith("1."):
+            import_module("airflow_refresh_provider.engines.lakehouse.engine")

@@ -170,7 +170,7 @@ class DeltaTarget(StoredTarget):
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in given:
                 duck.cancellation.check()
-                yield batch.cast(schema)
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)  # Which has the comments.
             duck.cancellation.check()
 
         write: Callable[..., None] = write_deltalake  # Its overloads want the mode as a constant.
