@@ -64,6 +64,8 @@ def dag_asset_uri(dag_id: str) -> str:
 
 
 def source_uri(source: Source, conn_id: str | None) -> str:
+    if source.catalog:  # As a pipeline on that connection would name it.
+        return _uri(source.catalog.conn_id, ".".join(filter(None, (source.catalog.database, *source.parts))))
     return _uri(conn_id or LAKEHOUSE, source.name)
 
 

@@ -15,6 +15,7 @@ SUITES = (
     "probes",
     "streams",
     "files",
+    "copies",
     "maintenance",
     "upkeep",
     "status",

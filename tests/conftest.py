@@ -50,6 +50,13 @@ def pg(postgres):
     warehouse.close()
 
 
+@pytest.fixture(params=["lake", "pg"], ids=["lakehouse", "postgres"])
+def home(request):
+    from tests.support.change_feeds import Home
+
+    return Home(request.getfixturevalue(request.param))
+
+
 def _server(name, kind):
     @pytest.fixture(scope="session", name=name)
     def start():

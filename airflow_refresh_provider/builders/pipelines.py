@@ -149,7 +149,7 @@ def _docs(pipeline: Pipeline) -> str:
     facts = [
         f"CREATE {pipeline.kind.replace('_', ' ').upper()} {pipeline.name}",
         *([f"  {describe_schedule(pipeline.schedule)}"] if pipeline.schedule else []),
-        f"AS {pipeline.query.text}",
+        f"{'' if pipeline.flows else 'AS '}{pipeline.query.text}",
     ]
     manual = "" if pipeline.schedule else "It has no schedule, and refreshes when you trigger it. "
     where = f"{os.path.basename(pipeline.place.file)}, line {pipeline.place.line}"

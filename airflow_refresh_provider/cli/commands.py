@@ -169,6 +169,8 @@ def get_cli_commands() -> list[object]:
             [
                 arg(("tables",), nargs="*", metavar="TABLE", help="Tables, or views to track the tables of"),
                 arg(("--conn-id",), required=True, help="The PostgreSQL connection"),
+                arg(("--database",), default="", help="A database other than the connection's own"),
+                arg(("--forget",), metavar="READER", help="Stop keeping changes for a reader that --status shows"),
                 arg(("--dry-run",), action="store_true", help="Print the SQL, and change nothing"),
                 arg(("--remove",), action="store_true", help="Take the triggers and the tables' log away"),
                 arg(

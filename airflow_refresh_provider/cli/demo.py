@@ -19,7 +19,7 @@ from airflow_refresh_provider.demo.local_airflow import LocalAirflow, free_port
 from airflow_refresh_provider.engines.lakehouse import require_extra
 from airflow_refresh_provider.errors import RefreshError
 
-_CHAIN = ("shop.silver.sales", "shop.gold.daily_revenue", "shop.gold.best_sellers")
+_CHAIN = ("shop.silver.sales", "shop.gold.daily_revenue", "shop.gold.best_sellers", "shop.silver.order_history")
 _QUIET_SECONDS = 12
 _BURST = 5
 
@@ -91,18 +91,41 @@ class _Story:
 
         say(f"\n3. A burst. A process outside Airflow makes {_BURST} commits to shop.raw.orders.")
         subprocess.run([*self._till, str(_BURST)], check=True)
-        last_commit = max(file.stat().st_mtime for file in (self._orders / "_delta_log").glob("*.json"))
-        for dag_id in _CHAIN:
-            self._narrate(self._wait_for_run(dag_id, 2), last_commit)
+        self._follow_the_last_commit(run=2)
         _expect((runs := self._count_runs() - len(_CHAIN)) == len(_CHAIN), f"the burst started {runs} runs")
         say(f"   {_BURST} commits, and one run of each pipeline.")
 
-        say("\n4. The refreshed rows of shop.gold.daily_revenue:\n")
+        self._tell_of_changes()
+
+        say("\n5. The refreshed rows of shop.gold.daily_revenue:\n")
         revenue, orders = self._read("shop/gold/daily_revenue"), self._read("shop/raw/orders")
         show(sorted(revenue, key=lambda row: row["order_date"]), "table")
         total = sum(order["amount"] for order in orders)
         _expect(sum(row["revenue"] for row in revenue) == total, "the view's revenue differs from the orders'")
         say(f"\n   They add up to {total}, as do the {len(orders)} orders in the source.\n")
+
+    def _tell_of_changes(self) -> None:
+        from airflow_refresh_provider.demo.orders import change_orders
+
+        say("\n4. Order 1 is doubled, and order 2 is cancelled.")
+        change_orders(str(self._orders), doubled=1, cancelled=2)
+        self._follow_the_last_commit(run=3)
+        say("   shop.silver.order_history has what they were, and until when:\n")
+        versions = [row for row in self._read("shop/silver/order_history") if row["order_id"] <= 2]
+        versions.sort(key=lambda row: (row["order_id"], row["__START_AT"]))
+        _expect([row["__END_AT"] is None for row in versions] == [False, True, False], "the history lacks a version")
+        show(
+            [
+                {key: f"{it:%H:%M:%S}" if isinstance(it, datetime) else it for key, it in row.items()}
+                for row in versions
+            ],
+            "table",
+        )
+
+    def _follow_the_last_commit(self, run: int) -> None:
+        committed = max(file.stat().st_mtime for file in (self._orders / "_delta_log").glob("*.json"))
+        for dag_id in _CHAIN:
+            self._narrate(self._wait_for_run(dag_id, run), committed)
 
     def invite(self) -> None:
         say(f"Airflow's UI:  {self._airflow.url}  (user admin, password {self._airflow.passwords['admin']})")
@@ -123,7 +146,7 @@ class _Story:
     def _narrate(self, run: dict[str, Any], committed: float | None = None) -> None:
         report = self._airflow.xcom(run, "refresh") or {}
         _expect(run["state"] == "success", f"{run['dag_id']} failed: {report.get('reason')}")
-        line = f"   {run['dag_id']:<24} {report['outcome']:<12} {report['rows_written']:>3} rows"
+        line = f"   {run['dag_id']:<26} {report['outcome']:<12} {report['rows_written']:>3} rows"
         if committed:
             started = datetime.fromisoformat(self._airflow.task(run, "refresh")["start_date"].replace("Z", "+00:00"))
             line += f", started {started.timestamp() - committed:.1f} s after the last commit"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 from airflow_refresh_provider.cli.output import note, say, show
@@ -15,17 +16,26 @@ from airflow_refresh_provider.runtime import connections
 def track(args: Namespace) -> None:
     if args.status and (args.remove or args.dry_run):
         raise InvalidValue("--status changes nothing, so it goes with neither --remove nor --dry-run.")
-    if not args.tables and not args.status:
+    if args.forget and (args.tables or args.status or args.remove or args.dry_run):
+        raise InvalidValue("--forget takes only a reader's name, as --status shows it.")
+    if not (args.tables or args.status or args.forget):
         raise InvalidValue("Name the tables to track, or pass --status to see those that are.")
-    environment = connections.environment(args.conn_id)
+    environment = replace(connections.environment(args.conn_id), database=args.database)
     if environment.connection is None or environment.connection.conn_type != "postgres":
         raise InvalidValue(f"'{args.conn_id}' is not a PostgreSQL connection, and only those need tracking.")
     postgres.require_extra()
     from airflow_refresh_provider.engines.postgres import neighbours, tracking
+    from airflow_refresh_provider.engines.postgres.consumer import move_claims
     from airflow_refresh_provider.engines.postgres.coverage import tracking_status
     from airflow_refresh_provider.engines.postgres.database import Database
     from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, log_format, upgrade_scripts
 
+    if args.forget:
+        with Database(environment, lock_timeout=tracking.LOCK_TIMEOUT) as database:
+            if not move_claims(database, args.forget, None):
+                raise InvalidValue(f"No changes are kept for '{args.forget}'. See the readers with --status.")
+        show({"reader": args.forget, "forgotten": True}, args.output)
+        return
     sources = [named_source(table, args.conn_id) for table in args.tables]
     if args.status:
         with Database(environment, jit="off") as database, database.transaction():

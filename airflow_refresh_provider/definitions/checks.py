@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from airflow_refresh_provider.definitions.flows import check_flows
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.timing.schedules import OnUpdate
@@ -17,14 +18,18 @@ def is_watched(pipeline: Pipeline) -> bool:
 
 
 def check_pipeline(pipeline: Pipeline) -> None:
+    check_flows(pipeline)
     references = pipeline.query.references
     streams = [reference for reference in references if reference.stream]
     if pipeline.kind == "materialized_view" and streams:
         raise InvalidValue("A materialized view can't read a STREAM. Remove the keyword, or make it a streaming table.")
-    if pipeline.kind == "streaming_table" and (not streams or any(ref.source.kind == "unknown" for ref in streams)):
-        raise InvalidValue(
-            "A streaming table needs a table or read_files(...) to stream from. Use a materialized view."
-        )
+    if pipeline.takes_deletes and streams:
+        raise InvalidValue("A snapshot is a whole table, and no STREAM. Remove the keyword.")
+    for flow in pipeline.all_flows:
+        kinds = {reference.source.kind for reference in flow.query.references if reference.stream}
+        if not pipeline.takes_deletes and not flow.once and (not kinds or "unknown" in kinds):
+            remedy = "Write ONCE for a flow that should run only once" if flow.name else "Use a materialized view"
+            raise InvalidValue(f"A streaming table needs a table or read_files(...) to stream from. {remedy}.")
     if len({reference.source for reference in streams}) > len({reference.source.key for reference in streams}):
         raise InvalidValue("The same files are streamed twice with different options. Use the same, or two tables.")
     if any(reference.skip_change_commits and not reference.stream for reference in references):
@@ -39,6 +44,8 @@ def check_pipeline(pipeline: Pipeline) -> None:
 
 def why_unwatchable(pipeline: Pipeline) -> str | None:
     watched = [source for group in pipeline.trigger_groups.values() for source in group]
+    if not watched and pipeline.flows and all(flow.once for flow in pipeline.flows):
+        return "All of its flows run once, so no update could ever start it."
     if not watched:
         return "The query reads no table, so no update could ever start it."
     unknown = [source for source in watched if source.kind == "unknown" and not pipeline.options.sources]

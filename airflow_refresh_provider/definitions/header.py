@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions import clauses
+from airflow_refresh_provider.definitions.flow_syntax import read_flow
+from airflow_refresh_provider.definitions.flows import with_flows
 from airflow_refresh_provider.definitions.properties import read_properties
-from airflow_refresh_provider.definitions.query import read_query
-from airflow_refresh_provider.definitions.streams import mark_streams
+from airflow_refresh_provider.definitions.query import check_streamable, read_query
 from airflow_refresh_provider.definitions.text import Script
-from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
 from airflow_refresh_provider.model.naming import Naming
-from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Clause, Kind, Options, Pipeline
+from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Clause, Kind, Options, Pipeline, Query
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.sql.parsing import parse_sql
@@ -52,11 +52,12 @@ class HeaderReader:
             "USING": self._format,
         }
         seen: set[Callable[[], None]] = set()
-        while not cursor.at("AS"):
+        may_have_flows = kind == "streaming_table"
+        while not cursor.at("AS") and not (may_have_flows and (cursor.done or cursor.at("FLOW"))):
             if (reader := readers.get(cursor.peek().keyword)) is None:
                 if cursor.at("WITH ROW"):
                     cursor.take()
-                clauses.refuse_if_at(cursor, "ROW FILTER", "FLOW", "DEFAULT COLLATION", "LOCATION")
+                clauses.refuse_if_at(cursor, "ROW FILTER", "DEFAULT COLLATION", "LOCATION")
                 if cursor.done or cursor.peek().keyword in _QUERY_STARTS:
                     raise cursor.expected("AS and a query")
                 cursor.expect("AS", *(word for word in readers if word != "("))
@@ -68,19 +69,19 @@ class HeaderReader:
                     else f"'{cursor.peek().text}' comes twice in this definition. Keep one."
                 )
             seen.add(reader)
-            self._recovering(reader, {*readers, "AS"} - {"("})
+            self._recovering(reader, {*readers, "AS", "FLOW"} - {"("})
         self._fields.setdefault("clause", self._clause(cursor.previous.end, cursor.previous.end))
-        cursor.take()
+        place = self._script.place(cursor.tokens[0].start)
+        pipeline = Pipeline(target, kind, Query("", (), "", self._volatile), cursor.dialect, place, **self._fields)
+        if cursor.done:  # Its flows are statements of their own.
+            return pipeline
+        if cursor.take().keyword == "FLOW":
+            return with_flows(pipeline, [read_flow(cursor, self._naming, "", place, None)])
         start = cursor.peek().start
         query = read_query(cursor, self._naming)
-        query = replace(query, volatile=query.volatile or self._volatile)
-        if kind == "streaming_table":
-            marked = mark_streams(query)
-            has_stream = any(reference.stream for reference in marked.references)
-            if has_stream and (obstacle := stream_obstacle(marked, cursor.dialect)):
-                raise SyntaxProblem(obstacle, start)
-        place = self._script.place(cursor.tokens[0].start)
-        return Pipeline(target, kind, query, cursor.dialect, place, **self._fields)
+        if may_have_flows:
+            check_streamable(query, cursor.dialect, start)
+        return replace(pipeline, query=replace(query, volatile=query.volatile or self._volatile))
 
     def _recovering(self, reader: Callable[[], None], clause_starts: set[str]) -> None:
         """After a bad clause go on with the next, so that one pass reports every error."""

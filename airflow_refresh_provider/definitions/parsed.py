@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from airflow_refresh_provider.model.pipeline import Clause, Kind, Pipeline, Place, Query, VariableValues
-from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.model.pipeline import Clause, Flow, Kind, Pipeline, Place, Query, VariableValues
+from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.timing.schedules import Schedule
 
 
@@ -38,10 +38,24 @@ class Alteration(Struct, frozen=True):
     clause: Clause
 
 
+class FlowInto(Struct, frozen=True):
+    target: Source
+    flow: Flow
+
+
+class ForeignCatalog(Struct, frozen=True):
+    name: str
+    place: Place
+    catalog: Catalog | None = None
+    """None if its statement has an error."""
+
+
 class ParsedFile(Struct, omit_defaults=True):
     pipelines: list[Pipeline] = []
     views: list[View] = []
     alterations: list[Alteration] = []
+    flows: list[FlowInto] = []
+    catalogs: list[ForeignCatalog] = []
     variables: VariableValues = {}
     broken: dict[str, Problem] = {}
     """Names whose statement has an error, or follows a bad USE or SET."""

@@ -10,19 +10,24 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from airflow_refresh_provider.definitions.catalogs import ForeignCatalogs
 from airflow_refresh_provider.definitions.checks import check_pipeline, option_warnings, why_unwatchable
-from airflow_refresh_provider.definitions.parsed import Alteration, ParsedFile, Problem, View
+from airflow_refresh_provider.definitions.flows import map_all_references, map_queries, with_flows
+from airflow_refresh_provider.definitions.inlining import DeclaredViews
+from airflow_refresh_provider.definitions.parsed import Alteration, FlowInto, ParsedFile, Problem, View
 from airflow_refresh_provider.definitions.rescue import with_rescue_where_named
-from airflow_refresh_provider.definitions.streams import follow_every_file_change, map_references, mark_streams
+from airflow_refresh_provider.definitions.streams import (
+    follow_every_file_change,
+    map_references,
+    mark_streams,
+    without_streams,
+)
 from airflow_refresh_provider.definitions.target_lags import TargetLags
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
-from airflow_refresh_provider.model.pipeline import Pipeline, Place, Query, Reference, VariableValues
+from airflow_refresh_provider.model.pipeline import Flow, Pipeline, Place, Query, Reference, VariableValues
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.stored import digest
 from airflow_refresh_provider.timing.schedules import OnUpdate, Schedule, describe_schedule
 from airflow_refresh_provider.timing.target_lag import LagPlan
-
-_MOST_PIECES = 20_000
 
 
 @dataclass
@@ -106,11 +111,15 @@ class _Assembler:
         self._declared = self._without_duplicates(
             chain(*(file.pipelines for file in files), *(file.views for file in files))
         )
-        self._views: dict[str, tuple[View, set[str]]] = {}
-        self._view_places = {self._identity(name): at for file in files for name, at in file.broken_views.items()}
-        self._view_places |= {name: item.place for name, item in self._declared.items() if isinstance(item, View)}
+        places = {self._identity(name): at for file in files for name, at in file.broken_views.items()}
+        places |= {name: item.place for name, item in self._declared.items() if isinstance(item, View)}
+        self._views = DeclaredViews(places, self._identity)
         self._targets: dict[str, str] = {}
+        self._catalogs = ForeignCatalogs(catalog for file in files for catalog in file.catalogs)
+        self.project.errors += self._catalogs.errors
         for file in files:
+            for flow in file.flows:
+                self._attach(flow)
             for alteration in file.alterations:
                 self._alter(alteration)
         for identity in self._in_order():
@@ -156,6 +165,20 @@ class _Assembler:
                 )
         return {identity: twins[0] for identity, twins in by_name.items()}
 
+    def _attach(self, into: FlowInto) -> None:
+        name, identity, place = into.target.name, self._identity(into.target.name), into.flow.place
+        pipeline = self._declared.get(identity)
+        if identity in self._broken:
+            return
+        if pipeline is None:
+            remedy = did_you_mean(name, self._declared) or f" Add CREATE STREAMING TABLE {name};"
+            self.project.errors.append(Problem(place, f"No file here defines {name}, which this flow writes.{remedy}"))
+        elif not isinstance(pipeline, Pipeline) or pipeline.kind != "streaming_table":
+            self._fail(identity, name, place, f"{name} is a view, and a flow can only write a streaming table.")
+        else:
+            flows = [*(pipeline.all_flows if pipeline.query.pieces else ()), into.flow]
+            self._declared[identity] = with_flows(replace(pipeline, files=(*pipeline.files, place.file)), flows)
+
     def _alter(self, alteration: Alteration) -> None:
         name, identity = alteration.target.name, self._identity(alteration.target.name)
         pipeline = self._declared.get(identity)
@@ -199,25 +222,22 @@ class _Assembler:
                 return [identity for identity in order if identity in graph and identity not in self._broken]
 
     def _add(self, identity: str, item: Pipeline | View) -> None:
-        files = {item.place.file}
-        query = self._inline_views(item.query, files)
+        if foreign := self._catalogs.of(item.target):
+            raise InvalidValue(f"{foreign.name} is a foreign catalog, which is only read. Give it a name in another.")
         if isinstance(item, View):
-            self._views[identity] = (replace(item, query=query), files)
+            self._views.add(item)
             return
-        query = mark_streams(query) if item.kind == "streaming_table" else query
-        query = map_references(query, follow_every_file_change)
-        query, more_sources = _with_clear_bases(query, self._base_tables(item.options.sources))
-        options = replace(item.options, sources=more_sources)
-        pipeline = replace(item, query=query, options=options, files=tuple(sorted({*files, *item.files})))
+        pipeline = _with_clear_bases(self._resolved(item))
         if pipeline.schedule is None and not pipeline.clause.in_alter:  # After DROP SCHEDULE it stays manual.
-            pipeline = replace(pipeline, schedule=OnUpdate() if options.target_lag else self._default_schedule)
+            pipeline = replace(pipeline, schedule=OnUpdate() if pipeline.options.target_lag else self._default_schedule)
             self._unscheduled.add(pipeline.name)
         check_pipeline(pipeline)
-        if any(reference.view and reference.stream for reference in query.references):
-            from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
+        for flow in pipeline.all_flows:
+            if any(reference.view and reference.stream for reference in flow.query.references):
+                from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
 
-            if obstacle := stream_obstacle(query, self._dialect):
-                raise InvalidValue(obstacle)
+                if obstacle := stream_obstacle(flow.query, self._dialect):
+                    raise InvalidValue(obstacle)
         self.project.pipelines[pipeline.name] = pipeline
         self.project.parent_keys[pipeline.name] = {
             parent: name for name in pipeline.source_names if (parent := self._targets.get(self._identity(name)))
@@ -225,51 +245,33 @@ class _Assembler:
         self.project.parents[pipeline.name] = list(self.project.parent_keys[pipeline.name])
         self._targets[identity] = pipeline.name
 
-    def _base_tables(self, sources: Iterable[Source]) -> tuple[Source, ...]:
-        found: list[Source] = []
-        for source in sources:
-            view = self._views.get(self._identity(source.name))
-            found += [reference.source for reference in view[0].query.references] if view else [source]
-        return tuple(found)
+    def _resolved(self, pipeline: Pipeline) -> Pipeline:
+        """With its views written out, its streams marked, and its foreign tables known."""
+        files = {pipeline.place.file, *pipeline.files}
 
-    def _inline_views(self, query: Query, files: set[str]) -> Query:
-        pieces: list[str | Reference] = []
-        fingerprint, former, volatile = query.fingerprint, query.fingerprint_in_format_1, query.volatile
-        for piece in query.pieces:
-            identity = "" if isinstance(piece, str) else self._identity(piece.source.name)
-            if isinstance(piece, str) or identity not in self._view_places:
-                pieces.append(piece)
-                continue
-            if identity not in self._views:
-                place = self._view_places[identity]
-                raise InvalidValue(f"It reads the view {piece.source.name}, which has an error. Mend it at {place}.")
-            view, view_files = self._views[identity]
-            files |= view_files
-            pieces += _view_pieces(view, piece)
-            fingerprint = digest(fingerprint, view.query.fingerprint, view.columns)
-            former = digest(former, view.query.fingerprint_in_format_1, view.columns)
-            volatile = volatile or view.query.volatile
-            if len(pieces) > _MOST_PIECES:
-                raise InvalidValue(f"Its views expand past the limit of {_MOST_PIECES // 2} tables. Materialize one.")
-        return Query(query.text, tuple(pieces), fingerprint, volatile, former)
+        def in_its_catalog(reference: Reference) -> Reference:
+            if foreign := self._catalogs.of(reference.source):
+                files.add(foreign.place.file)
+            return self._catalogs.resolved(reference)
+
+        def resolve(query: Query, flow: Flow) -> Query:
+            query = self._views.inlined(query, files)
+            if not pipeline.takes_deletes:
+                query = without_streams(query) if flow.once else mark_streams(query)
+            return map_references(query, lambda reference: in_its_catalog(follow_every_file_change(reference)))
+
+        resolved = map_queries(pipeline, resolve)
+        sources = tuple(
+            in_its_catalog(Reference(it)).source for it in self._views.tables_behind(pipeline.options.sources)
+        )
+        return replace(resolved, options=replace(pipeline.options, sources=sources), files=tuple(sorted(files)))
 
 
-def _view_pieces(view: View, outer: Reference) -> list[str | Reference]:
-    def through_view(inner: Reference) -> Reference:
-        skips = inner.skip_change_commits or outer.skip_change_commits
-        return replace(inner, view=outer.source.name, first=inner.first and outer.first, skip_change_commits=skips)
-
-    body = map_references(mark_streams(view.query) if outer.stream else view.query, through_view).pieces
-    if view.columns:
-        body = ("SELECT * FROM (", *body, f") AS _view ({', '.join(view.columns)})")
-    return ["(", *body, f") AS {outer.alias}" if outer.alias else ")"]
-
-
-def _with_clear_bases(query: Query, more: tuple[Source, ...]) -> tuple[Query, tuple[Source, ...]]:
+def _with_clear_bases(pipeline: Pipeline) -> Pipeline:
     """Give each location one portable key, and each key one location. Views in other folders have other bases."""
-    sources = [*more, *(reference.source for reference in query.references)]
+    sources = [*pipeline.options.sources, *(reference.source for reference in pipeline.query.references)]
     if not any(source.base for source in sources):
-        return query, more
+        return pipeline
     by_key = {source.key: source for source in sources}
     uses = Counter(source.portable_key for source in by_key.values())
 
@@ -277,7 +279,8 @@ def _with_clear_bases(query: Query, more: tuple[Source, ...]) -> tuple[Query, tu
         chosen = by_key[source.key]
         return replace(source, base=chosen.base if uses[chosen.portable_key] == 1 else "")
 
-    return map_references(query, lambda it: replace(it, source=cleared(it.source))), tuple(map(cleared, more))
+    options = replace(pipeline.options, sources=tuple(map(cleared, pipeline.options.sources)))
+    return map_all_references(replace(pipeline, options=options), lambda it: replace(it, source=cleared(it.source)))
 
 
 def _list_places(items: Iterable[Pipeline | View]) -> str:

@@ -10,7 +10,9 @@ from sqlglot import exp
 
 from airflow_refresh_provider.definitions.clauses import refusal
 from airflow_refresh_provider.definitions.file_sources import FORMATS, cloud_files_call, read_files_call
+from airflow_refresh_provider.definitions.streams import mark_streams
 from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import Query, Reference
 from airflow_refresh_provider.model.source import FileOptions, Source
@@ -43,6 +45,12 @@ def read_query(cursor: Cursor, naming: Naming) -> Query:
     tokens = _without_data_clause(cursor.tokens[cursor.index :])
     query = _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming).read()
     return replace(query, fingerprint_in_format_1=_fingerprint_in_format_1(cursor, query))
+
+
+def check_streamable(query: Query, dialect: str, offset: int) -> None:
+    marked = mark_streams(query)
+    if any(reference.stream for reference in marked.references) and (obstacle := stream_obstacle(marked, dialect)):
+        raise SyntaxProblem(obstacle, offset)
 
 
 def _without_data_clause(tokens: list[Token]) -> list[Token]:
@@ -188,7 +196,14 @@ class _QueryReader:
         alias = ""
         if source.kind == "table" and not table.alias:
             alias = quote_name(self._naming.fold(written)[-1], dialect=self._naming.dialect)
-        return start, cursor.previous.end, Reference(source, alias, start in self._streams, first=first)
+        reference = Reference(source, alias, start in self._streams, first=first)
+        if (
+            self._naming.lakehouse
+            and source.kind == "table"
+            and any(quoted and it != it.lower() for it, quoted in written)
+        ):
+            reference = replace(reference, spelling=tuple(it if quoted else it.lower() for it, quoted in written))
+        return start, cursor.previous.end, reference
 
     def _table(self, written: list[tuple[str, bool]]) -> Source:
         prefix, path = written[0][0].lower(), written[-1][0]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from airflow_refresh_provider.definitions.streams import map_references
+from airflow_refresh_provider.definitions.flows import map_all_references
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.model.source import RESCUED_DATA
 from airflow_refresh_provider.sql.tokens import code_tokens
@@ -19,7 +19,7 @@ def with_rescue_where_named(
     changed, wanted = dict(pipelines), set[str]()
     for name, pipeline in reversed(list(pipelines.items())):
         if name in wanted or _names_the_column(pipeline):
-            changed[name] = replace(pipeline, query=map_references(pipeline.query, _rescuing))
+            changed[name] = map_all_references(pipeline, _rescuing)
             # Only a star passes the column on. Any other parent that has it names it itself.
             wanted.update(parent for parent in parents[name] if "*" in _texts(pipelines[parent]))
     return changed
@@ -27,6 +27,7 @@ def with_rescue_where_named(
 
 def _texts(pipeline: Pipeline) -> str:
     pieces = [piece for piece in pipeline.query.pieces if isinstance(piece, str)]
+    pieces += [name for flow in pipeline.flows if flow.cdc for name in flow.cdc.columns.names]
     return "\n".join(
         [*pieces, *(rule.condition for rule in pipeline.expectations), *(it.name for it in pipeline.columns)]
     )

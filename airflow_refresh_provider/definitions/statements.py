@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from airflow_refresh_provider.definitions.catalogs import read_catalog
 from airflow_refresh_provider.definitions.clauses import (
     read_columns,
     read_refresh,
@@ -13,8 +15,9 @@ from airflow_refresh_provider.definitions.clauses import (
     refusal,
     schedule_warnings,
 )
+from airflow_refresh_provider.definitions.flow_syntax import CDC_VERBS, read_flow
 from airflow_refresh_provider.definitions.header import HeaderReader
-from airflow_refresh_provider.definitions.parsed import Alteration, ParsedFile, Problem, View
+from airflow_refresh_provider.definitions.parsed import Alteration, FlowInto, ForeignCatalog, ParsedFile, Problem, View
 from airflow_refresh_provider.definitions.query import read_query
 from airflow_refresh_provider.definitions.text import Script, Variables
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
@@ -94,8 +97,8 @@ class _FileReader:
             self._set_timeout(cursor)
         elif cursor.accept("RESET STATEMENT_TIMEOUT"):
             self._timeout = None
-        elif feature := cursor.accept("APPLY CHANGES", "AUTO CDC"):
-            raise refusal(feature, cursor.tokens[0].start)
+        elif any(map(cursor.at, CDC_VERBS)):
+            self._flow(cursor, "")
         else:
             if cursor.at("REFRESH"):
                 read_refresh(cursor)
@@ -108,7 +111,7 @@ class _FileReader:
         # A mistyped definition must not pass for an unrelated statement.
         if words[0] not in ("REFRESH", "DROP", "DESCRIBE", "DESC", "SHOW", "GRANT", "REVOKE", "COMMENT", "EXPLAIN"):
             for index, token in enumerate(cursor.tokens):
-                if " ".join(words[index : index + 2]) in _KINDS:
+                if " ".join(words[index : index + 2]) in (*_KINDS, *CDC_VERBS):
                     remedy = "Start it with CREATE [OR REPLACE], and end the statement before it with a semicolon."
                     raise SyntaxProblem(f"This looks like a definition, but isn't read as one. {remedy}", token.start)
         opening = " ".join(token.text for token in cursor.tokens[:3])[:60]
@@ -137,8 +140,10 @@ class _FileReader:
         cursor.accept("OR REPLACE", "OR REFRESH")
         cursor.accept("PRIVATE", "GLOBAL TEMPORARY", "TEMPORARY", "TEMP")
         if cursor.accept("FLOW"):
-            raise refusal("FLOW", cursor.previous.start)
-        if cursor.accept(*_VIEWS):
+            self._create_flow(cursor)
+        elif cursor.accept("FOREIGN CATALOG"):
+            self._create_catalog(cursor)
+        elif cursor.accept(*_VIEWS):
             self._create_view(cursor)
         elif kind := self._kind_or_none(cursor):
             cursor.accept("IF NOT EXISTS")
@@ -146,6 +151,46 @@ class _FileReader:
             self._parsed.pipelines.append(replace(header.read(self._read_target(cursor), kind), timeout=self._timeout))
         else:
             self._ignore(cursor)
+
+    def _create_flow(self, cursor: Cursor) -> None:
+        self._blame_the_flow_s_target(cursor)
+        cursor.accept("IF NOT EXISTS")
+        if cursor.at("AS"):
+            raise cursor.expected("a name")
+        name = self._naming.fold(read_name(cursor))[-1]
+        if cursor.accept("COMMENT"):
+            cursor.string("a comment")
+        cursor.expect("AS")
+        self._flow(cursor, name)
+
+    def _blame_the_flow_s_target(self, cursor: Cursor) -> None:
+        """However early a flow's error comes, its table must not go on without it."""
+        ahead = Cursor(cursor.text, cursor.dialect, cursor.tokens)
+        while not ahead.done and not ahead.accept("INTO"):
+            ahead.take()
+        with suppress(SyntaxProblem):
+            self._read_target(ahead)
+
+    def _flow(self, cursor: Cursor, name: str) -> None:
+        place = self._script.place(cursor.tokens[0].start)
+        flow = read_flow(cursor, self._naming, name, place, lambda: self._read_target(cursor))
+        if self._target:
+            self._parsed.flows.append(FlowInto(self._target, flow))
+
+    def _create_catalog(self, cursor: Cursor) -> None:
+        if not self._naming.lakehouse:
+            raise SyntaxProblem(
+                "A foreign catalog is read by the embedded lakehouse only. Load this file without conn_id.",
+                cursor.tokens[0].start,
+            )
+        cursor.accept("IF NOT EXISTS")
+        [name] = self._naming.fold([cursor.identifier("a name")])
+        declared = ForeignCatalog(name, self._script.place(cursor.tokens[0].start))
+        try:
+            self._require_whole(cursor)
+            declared = replace(declared, catalog=read_catalog(cursor))
+        finally:
+            self._parsed.catalogs.append(declared)
 
     def _create_view(self, cursor: Cursor) -> None:
         cursor.accept("IF NOT EXISTS")

@@ -26,3 +26,8 @@ def follow_every_file_change(reference: Reference) -> Reference:
     if source.files is None or reference.stream:
         return reference
     return replace(reference, source=replace(source, files=replace(source.files, overwrites=True, removals=True)))
+
+
+def without_streams(query: Query) -> Query:
+    """For a query that runs once, over all rows."""
+    return map_references(query, lambda reference: replace(reference, stream=False, skip_change_commits=False))

@@ -12,7 +12,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
 
 ORDERS_PER_COMMIT = 20
 _PRICES = {"coffee": Decimal("3.50"), "tea": Decimal("2.80"), "cake": Decimal("4.20"), "sandwich": Decimal("6.90")}
@@ -20,12 +20,27 @@ _PRICES = {"coffee": Decimal("3.50"), "tea": Decimal("2.80"), "cake": Decimal("4
 
 def commit_orders(table: str) -> None:
     products = random.choices(list(_PRICES), k=ORDERS_PER_COMMIT)
+    first = max(_ids(table), default=0) + 1
     orders = {
+        "order_id": list(range(first, first + ORDERS_PER_COMMIT)),
         "order_date": [date.today() - timedelta(days=index % 3) for index in range(ORDERS_PER_COMMIT)],
         "product": products,
         "amount": pa.array([_PRICES[product] for product in products], pa.decimal128(10, 2)),
     }
     write_deltalake(table, pa.table(orders), mode="append")
+
+
+def _ids(table: str) -> list[int]:
+    return pa.table(DeltaTable(table).scan())["order_id"].to_pylist() if DeltaTable.is_deltatable(table) else []
+
+
+def change_orders(table: str, *, doubled: int, cancelled: int) -> None:
+    """In one commit."""
+    changes = pa.table({"order_id": [doubled, cancelled]})
+    merge = DeltaTable(table).merge(changes, "orders.order_id = changes.order_id", "changes", "orders")
+    merge.when_matched_delete(f"orders.order_id = {cancelled}").when_matched_update(
+        {"amount": "orders.amount * 2"}
+    ).execute()
 
 
 if __name__ == "__main__":

@@ -18,12 +18,12 @@ class Cancellation:
     def __init__(self, timeout: float | None = None) -> None:
         self.timeout = timeout
         self._error: Cancelled | None = None
-        self._interrupt: Callable[[], None] | None = None
+        self._interrupts: tuple[Callable[[], None], ...] = ()
 
     def cancel(self, error: Cancelled | None = None) -> None:
         """Safe to call from any thread."""
         self._error = self._error or error or Cancelled("The refresh was stopped. The target keeps its old contents.")
-        if interrupt := self._interrupt:
+        for interrupt in self._interrupts:
             try:
                 interrupt()
             except Exception as failure:  # The next check still ends the refresh.
@@ -37,7 +37,8 @@ class Cancellation:
     def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
         """Inside, cancelling calls ``interrupt``, and whatever that makes the engine raise becomes ``Cancelled``."""
         self.check()
-        self._interrupt = interrupt
+        outer = self._interrupts
+        self._interrupts = (*outer, interrupt)
         try:
             yield
         except Exception:
@@ -45,7 +46,7 @@ class Cancellation:
                 raise self._error from None
             raise
         finally:
-            self._interrupt = None
+            self._interrupts = outer
 
     @contextmanager
     def timing(self) -> Iterator[None]:

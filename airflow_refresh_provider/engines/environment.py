@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
+
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.model.source import Catalog
 
 
 @dataclass(frozen=True)
@@ -50,3 +53,19 @@ class Environment:
     exact_check_interval: float = 300
     retention: float = 7 * 86_400
     max_captured_size: str = "10GB"
+    connections: Callable[[str], Connection] | None = None
+    """Finds those of foreign catalogs, by ``conn_id``."""
+    database: str = ""
+    """For a foreign catalog, the database to use in place of the connection's own."""
+
+    def behind(self, catalog: Catalog) -> Environment:
+        """That of a foreign catalog's own system."""
+        if self.connections is None:
+            raise SourceError(f"The connection '{catalog.conn_id}' isn't known here.")
+        return replace(self, connection=self.connections(catalog.conn_id), database=catalog.database)
+
+    def spelled_once(self, catalog: Catalog) -> Catalog:
+        """The same for catalogs that differ only in whether they name the connection's own database."""
+        connection = self.behind(catalog).connection
+        own = connection and (connection.extra.get("dbname") or connection.schema or connection.login)
+        return Catalog(catalog.conn_id) if catalog.database == own else catalog

@@ -22,6 +22,7 @@ from airflow_refresh_provider.watching.readings import Reading
 
 if TYPE_CHECKING:
     from airflow_refresh_provider.engines import base
+    from airflow_refresh_provider.engines.exports.protocols import Exporter
 
 Name = tuple[str, ...]
 """The parts of the name under which a query finds some rows."""
@@ -77,6 +78,8 @@ class Since(NamedTuple):
     """For a source that is new to the query, the positions of other sources in it that may hold the same rows."""
     skip: Collection[str] = ()
     """What the user has told a stream to pass over: paths of files, or marks that ``Change.blocking`` gave."""
+    flow: str = ""
+    """The name of the flow that reads it. Several may, each at its own pace."""
 
     @property
     def first(self) -> str | None:
@@ -307,3 +310,4 @@ class System(NamedTuple):
     probe: Callable[[Environment], Probe]
     engine: Callable[[Environment], Engine | base.Engine] | None = None
     keeper: Callable[[Environment], Keeper] | None = None
+    exporter: Callable[[Environment], Exporter] | None = None

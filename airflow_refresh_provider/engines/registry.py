@@ -5,13 +5,16 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, closing
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.protocols import Engine, Keeper, Probe, System
 from airflow_refresh_provider.engines.sessions import SessionEngine
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.model.source import Catalog, Source
+
+if TYPE_CHECKING:
+    from airflow_refresh_provider.engines.exports.protocols import Exporter
 
 GROUP = "airflow_refresh_provider.systems"
 
@@ -29,6 +32,7 @@ def _system_for(environment: Environment) -> System:
 
 def open_probe(environment: Environment, source: Source) -> Probe:
     """A probe for this source and others of its kind."""
+    environment = environment.behind(source.catalog) if source.catalog else environment
     system = system_named("files") if source.kind == "files" else _system_for(environment)
     return system.probe(environment)
 
@@ -47,4 +51,13 @@ def open_keeper(environment: Environment) -> AbstractContextManager[Keeper]:
     kind = environment.connection.conn_type if environment.connection else "lakehouse"
     raise InvalidValue(
         f"Targets on a '{kind}' connection can't be looked after from here. Use that system's own tools."
+    )
+
+
+def open_exporter(environment: Environment, catalog: Catalog) -> Exporter:
+    behind = environment.behind(catalog)
+    if make_exporter := _system_for(behind).exporter:
+        return make_exporter(behind)
+    raise InvalidValue(
+        f"The connection '{catalog.conn_id}' can't stand behind a foreign catalog, which takes a SQL database."
     )

@@ -35,7 +35,7 @@ class Maintenance:
 
     def build(self, result: Stage) -> dict[str, int]:
         """Make each state anew. Returns their numbers of rows, by name."""
-        stored = [stage for stage in result.below if stage.is_stored]
+        stored = {stage.name: stage for stage in result.below if stage.is_stored}.values()
         return {it.name: self.states.create(it.name, it.sql_over(self.inputs_of(it)), it.keys) for it in stored}
 
     def advance(
@@ -43,11 +43,16 @@ class Maintenance:
     ) -> Changes | None:
         """Bring each state up to date, and return the changes of the result."""
         self.rows_by_sign = cache(read)
+        patched: dict[str, Changes | None] = {}
         for stage in result.below:
+            if stage.is_stored and stage.name in patched:  # Stages that give the same rows share a state.
+                self._changes[stage] = patched[stage.name]
+                continue
             is_affected = (
                 stage.source in changed if isinstance(stage, Table) else any(map(self.changes, stage.inputs.values()))
             )
             changes = self._changes[stage] = stage.changes(self) if is_affected else None
             if changes and stage.is_stored:
+                patched[stage.name] = changes
                 self.states.patch(stage.name, stage.types, stage.keys, *changes.inserts_and_deletes(stage.types))
         return self.changes(result)

@@ -52,6 +52,9 @@ class View:
             raise NotMaintainable("its columns would change their types")
         self.result.require(self.columns)
         self.stages = self.result.below
+        for stage in self.stages:
+            if stage.rereads or any(map(stage.reads_whole, stage.inputs)):
+                _keep_foreign_tables_of(stage)
         self.states = {stage.name for stage in self.stages if stage.is_stored}
 
     def as_written(self, rows: str) -> str:
@@ -85,3 +88,12 @@ class View:
 
     def reads_sources(self, stage: Stage) -> bool:
         return not stage.is_stored and (isinstance(stage, Table) or any(map(self.reads_sources, stage.inputs.values())))
+
+
+def _keep_foreign_tables_of(stage: Stage) -> None:
+    """With a copy of what it reads of them, only their changes have to travel."""
+    for below in stage.inputs.values():
+        if isinstance(below, Table):
+            below.is_stored = below.source.catalog is not None
+        elif not below.is_stored:
+            _keep_foreign_tables_of(below)

@@ -29,6 +29,9 @@ class Idioms(Protocol):
     def repeat(self, times: str) -> str:
         """An item of a SELECT list that gives each row so many times."""
 
+    def struct(self, fields: Mapping[str, str]) -> str:
+        """One value that holds these, by name."""
+
 
 class States(Protocol):
     """Rows that stages keep beside the target. What is done here is committed with the target, or not at all."""

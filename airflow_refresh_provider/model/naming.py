@@ -17,6 +17,9 @@ from airflow_refresh_provider.sql.names import DEFAULT_SCHEMAS, LAKEHOUSE_DIALEC
 
 @lru_cache(maxsize=10_000)  # A probe asks at each poll.
 def table_parts(source: Source, dialect: str) -> tuple[str, ...]:
+    if source.catalog:  # Only backticks leave a capital in a name, and then it is meant.
+        parts = filter(None, (source.catalog.database, *source.parts))
+        return tuple(fold(part, part != part.lower(), dialect) for part in parts)
     return source.parts or tuple(fold(part, quoted, dialect) for part, quoted in split_name(source.name, dialect))
 
 

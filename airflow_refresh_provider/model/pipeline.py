@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from airflow_refresh_provider.model.cdc import Cdc
 from airflow_refresh_provider.model.source import RESCUED_DATA, Source
 from airflow_refresh_provider.sql.tokens import code_tokens
 from airflow_refresh_provider.stored import digest
@@ -43,6 +45,8 @@ class Reference(Struct, frozen=True, omit_defaults=True):
     """Whether it is the first table in FROM."""
     view: str | None = None
     """The declared view through which it is read."""
+    spelling: tuple[str, ...] = ()
+    """The parts of its name, if capitals in backticks were folded. A foreign catalog may need them."""
 
 
 class Query(Struct, frozen=True, omit_defaults=True):
@@ -64,6 +68,26 @@ class Query(Struct, frozen=True, omit_defaults=True):
             piece if isinstance(piece, str) else relation(piece) + (f" AS {piece.alias}" if piece.alias else "")
             for piece in self.pieces
         )
+
+
+class Flow(Struct, frozen=True, omit_defaults=True):
+    """One query that feeds a streaming table, with positions of its own."""
+
+    name: str
+    """Empty for the table's own query, and for an ``APPLY CHANGES`` or ``AUTO CDC`` outside ``CREATE FLOW``."""
+    query: Query
+    place: Place
+    once: bool = False
+    cdc: Cdc | None = None
+    """Without it, the flow appends."""
+    version: Query | None = None
+    """A snapshot's ``WITH VERSION``."""
+    is_own: bool = False
+    """Whether it is the query after the table's ``AS``, whose columns may go by their places."""
+
+    @property
+    def queries(self) -> list[Query]:
+        return [self.query, *filter(None, [self.version])]
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
@@ -115,6 +139,7 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
     target: Source
     kind: Kind
     query: Query
+    """With flows, one that reads all that they do, and has their statements as its text."""
     dialect: str
     place: Place
     clause: Clause
@@ -129,6 +154,26 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
     options: Options = Options()
     files: tuple[str, ...] = ()
     """Every file that has a part in it."""
+    flows: tuple[Flow, ...] = ()
+    """Empty for a pipeline that has only its own query."""
+
+    @property
+    def all_flows(self) -> tuple[Flow, ...]:
+        return self.flows or (Flow("", self.query, self.place, is_own=True),)
+
+    def of_flow(self, flow: Flow) -> Pipeline:
+        """The pipeline as if that flow's query were its own."""
+        return replace(self, query=flow.query, flows=()) if self.flows else self
+
+    @property
+    def cdc(self) -> Cdc | None:
+        """Its flows agree on all but the columns that each brings."""
+        return self.flows[0].cdc if self.flows else None
+
+    @property
+    def takes_deletes(self) -> bool:
+        """Whether its result follows all changes of its sources, and not only the new rows of streams."""
+        return self.kind == "materialized_view" or bool(self.cdc and self.cdc.from_snapshot)
 
     @property
     def name(self) -> str:
@@ -142,6 +187,13 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
     @property
     def streams(self) -> list[Source]:
         return list(dict.fromkeys(reference.source for reference in self.query.references if reference.stream))
+
+    @property
+    def lasting_sources(self) -> list[Source]:
+        """Without those that only a ``ONCE`` flow reads, which may be dropped when it has."""
+        queries = (query for flow in self.all_flows if not flow.once for query in flow.queries)
+        lasting = {reference.source for query in queries for reference in query.references}
+        return [source for source in self.sources if source in lasting or source in self.options.sources]
 
     @property
     def target_lag(self) -> Seconds | None:
@@ -170,6 +222,8 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         keys = [source.key if reads_paths else source.portable_key for source in sources]
         conditions = [[token.text for token in code_tokens(rule.condition, self.dialect)] for rule in self.expectations]
         fingerprint = digest(self._fingerprint(self.query.fingerprint, keys), conditions, self.dialect)
+        if catalogs := [(it.catalog.conn_id, it.catalog.database) for it in sources if it.catalog]:
+            fingerprint = digest(fingerprint, catalogs)
         # A pipeline downstream can turn rescuing on, which adds a column.
         return digest(fingerprint, RESCUED_DATA) if self.rescued_columns else fingerprint
 
@@ -200,7 +254,7 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         """What a change starts a run for, by the name in the query. A streaming table ignores its lookups."""
         groups: dict[str, list[Source]] = {}
         for reference in self.query.references:
-            if reference.stream or self.kind == "materialized_view":
+            if reference.stream or self.takes_deletes:
                 groups.setdefault(reference.view or reference.source.name, []).append(reference.source)
         for source in self.options.sources:
             groups.setdefault(source.name, []).append(source)

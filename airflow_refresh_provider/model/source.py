@@ -47,6 +47,14 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
     """The options that were given and only tune Databricks."""
 
 
+class Catalog(Struct, frozen=True, omit_defaults=True):
+    """Where the tables of a foreign catalog lie."""
+
+    conn_id: str
+    database: str = ""
+    """Empty for the connection's own."""
+
+
 class Source(Struct, frozen=True, omit_defaults=True):
     kind: Literal["table", "delta", "files", "unknown"]
     name: str
@@ -56,6 +64,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
     files: FileOptions | None = None
     base: str = ""
     """For a location that moves with its definition, the folder that both move with: a checkout, or the file's own."""
+    catalog: Catalog | None = None
+    """For a table of a foreign catalog. Its ``parts`` are then its schema and its name there."""
 
     @property
     def key(self) -> str:

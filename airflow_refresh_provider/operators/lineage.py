@@ -98,11 +98,14 @@ def _output_facets(findings: Findings) -> dict[str, Any]:
 def _dataset_names(sources: Sequence[Source], environment: Environment) -> dict[Source, tuple[str, str]]:
     """Each one's namespace and name, by OpenLineage's naming conventions."""
     if (connection := environment.connection) is None:
-        return {source: _stored_at(location_of(source, environment)) for source in sources}
+        names = {source: _stored_at(location_of(source, environment)) for source in sources if not source.catalog}
+        for catalog in {source.catalog for source in sources if source.catalog}:
+            names |= _dataset_names([it for it in sources if it.catalog == catalog], environment.behind(catalog))
+        return names
     if connection.conn_type != "postgres":
-        return _in_warehouse(sources, connection)
+        return _in_warehouse(sources, connection, environment.database)
     namespace = f"postgres://{connection.host or 'localhost'}:{connection.port or 5432}"
-    database = connection.schema or connection.extra.get("dbname") or connection.login
+    database = environment.database or connection.schema or connection.extra.get("dbname") or connection.login
     with ExitStack() as stack:
         keeper: Keeper | None = None
         try:  # Only the server knows which schema a bare name is in.
@@ -121,7 +124,7 @@ def _stored_at(location: str) -> tuple[str, str]:
     return f"{'s3' if scheme == 's3a' else scheme}://{bucket}", key
 
 
-def _in_warehouse(sources: Sequence[Source], connection: Connection) -> dict[Source, tuple[str, str]]:
+def _in_warehouse(sources: Sequence[Source], connection: Connection, database: str) -> dict[Source, tuple[str, str]]:
     """As the connection's own hook names tables, so that our events join those of the user's other tasks."""
     from airflow.providers.openlineage.sqlparser import SQLParser
     from airflow.sdk import BaseHook
@@ -133,6 +136,7 @@ def _in_warehouse(sources: Sequence[Source], connection: Connection) -> dict[Sou
     else:
         port = f":{connection.port}" if connection.port else ""
         namespace, defaults = f"{connection.conn_type}://{connection.host}{port}", [None, connection.schema]
+    defaults[0] = database or defaults[0]
     return {
         source: (namespace, ".".join(filter(None, [*defaults[: 3 - len(source.parts)], *source.parts])))
         for source in sources

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from airflow_refresh_provider.model.pipeline import Kind, Pipeline
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.stored import Data, Stored
 
 Result = Literal["no_change", "recomputed", "incremental", "appended", "failed"]
@@ -32,6 +33,14 @@ class Costs(Struct, frozen=True, omit_defaults=True):
     state_rows: dict[str, int] = {}
 
 
+class EventLayout(Struct, frozen=True):
+    """How the change events that a target is made from are stored."""
+
+    shape: str
+    """``Cdc.shape``."""
+    fields: list[Field]
+
+
 class Checkpoint(Stored):
     MIGRATIONS = (_from_format_1,)
 
@@ -53,6 +62,9 @@ class Checkpoint(Stored):
     skipped: list[str] = []
     """What a stream has passed over on the user's word, as ``refresh.skip`` names it."""
     costs: Costs = Costs()
+    flows: dict[str, dict[str, str]] = {}
+    """The positions of each flow that has a name, and of those that are gone from the definition."""
+    events: EventLayout | None = None
     is_from_format_1: bool = False
     began_in_format_1: bool = False
     """Whether the target hasn't been replaced since a release of that format wrote it."""
@@ -60,6 +72,10 @@ class Checkpoint(Stored):
     def is_of(self, pipeline: Pipeline) -> bool:
         """Whether the target was built from this very definition."""
         return self.fingerprint == (pipeline.fingerprint_in_format_1 if self.is_from_format_1 else pipeline.fingerprint)
+
+    @property
+    def positions_by_flow(self) -> dict[str, dict[str, str]]:
+        return {"": self.positions, **self.flows} if self.positions else self.flows
 
     def key_of(self, source: Source) -> str:
         return source.key if self.is_from_format_1 else source.portable_key

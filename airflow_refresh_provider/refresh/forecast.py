@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.protocols import Engine, Keeper, Target
 from airflow_refresh_provider.errors import NoFilesYet, RefreshError, SourceMissing
-from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Pipeline, Reference
+from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Flow, Pipeline, Reference
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
-from airflow_refresh_provider.refresh.history import is_corrected_stream
+from airflow_refresh_provider.refresh.flows import RAN_ONCE, goes_on_from
+from airflow_refresh_provider.refresh.history import check_same_feed, is_corrected_stream
 from airflow_refresh_provider.refresh.rehearsal import rehearse
 
 Action = Literal["create", "rebuild", "follow", "continue", "keep", "orphan", "break"]
@@ -62,21 +65,47 @@ def _hint(name: str, parents: list[str], found: Mapping[str, Forecast]) -> str:
 def _forecast(pipeline: Pipeline, keeper: Keeper, parents: Mapping[str, Action]) -> Forecast:
     target = keeper.inspect(pipeline.target)
     checkpoint = Checkpoint.from_json(target.checkpoint) if target.checkpoint else None
-    streams = [
-        _for_stream(reference, checkpoint, keeper, parents.get(reference.source.name), pipeline)
-        for reference in pipeline.query.references
-        if reference.stream
-    ]
+    streams = [it for flow in pipeline.all_flows for it in _for_flow(pipeline, flow, checkpoint, keeper, parents)]
     if (found := _from_the_start(pipeline, target, checkpoint)) or checkpoint is None:
         return found or _KEEP
     if pipeline.kind == "materialized_view":
         return _for_view(pipeline, checkpoint, parents)
+    check_same_feed(pipeline, checkpoint)
     if worst := min(filter(None, streams), key=lambda it: it.action != "break", default=None):
         return worst
+    if pipeline.cdc and (target.edited or not checkpoint.is_of(pipeline)):
+        cause = "someone else changed its target" if target.edited else "its definition changed"
+        return Forecast("follow", f"{cause}, so its rows are made again from the events that it keeps")
     if checkpoint.is_of(pipeline):
         return _KEEP
     return Forecast(
         "continue", f"its {checkpoint.rows:,} rows stay as they are, and the new definition applies to new rows"
+    )
+
+
+def _for_flow(
+    pipeline: Pipeline, flow: Flow, checkpoint: Checkpoint | None, keeper: Keeper, parents: Mapping[str, Action]
+) -> list[Forecast | None]:
+    is_new = False
+    if checkpoint:
+        stored, names = checkpoint.positions_by_flow, {it.name for it in pipeline.all_flows}
+        inherited = [it for name, it in stored.items() if name not in names and pipeline.options.moved_source != "new"]
+        positions = stored.get(flow.name) or next((it for it in inherited if goes_on_from(flow, it)), None)
+        if positions and RAN_ONCE in positions and not flow.once:
+            return [
+                Forecast("break", f"its flow at {flow.place} has run ONCE, and as a stream would bring its rows again")
+            ]
+        is_new = positions is None and bool(pipeline.flows) and not pipeline.takes_deletes
+        checkpoint = None if is_new else replace(checkpoint, positions=positions or {})
+    found = [
+        _for_stream(reference, checkpoint, keeper, parents.get(reference.source.name), pipeline.of_flow(flow))
+        for reference in flow.query.references
+        if reference.stream
+    ]
+    return (
+        [Forecast("continue", f"its flow at {flow.place} is new, and brings all rows of its sources")]
+        if is_new
+        else found
     )
 
 
@@ -88,7 +117,9 @@ def _from_the_start(pipeline: Pipeline, target: Target, checkpoint: Checkpoint |
         if pipeline.options.adopt:
             return Forecast("rebuild", "it adopts a table that exists, and replaces that table's rows")
         return Forecast("break", "a table of that name exists, and isn't ours. Rename one, or set 'refresh.adopt'")
-    if checkpoint is None or (target.edited and not is_corrected_stream(pipeline, target, checkpoint)):
+    if checkpoint is None or (
+        target.edited and not pipeline.cdc and not is_corrected_stream(pipeline, target, checkpoint)
+    ):
         if pipeline.kind == "streaming_table":
             return Forecast("break", "someone else changed its target, so it needs a full refresh")
         return Forecast("rebuild", "someone else changed its target")

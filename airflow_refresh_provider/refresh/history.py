@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.errors import FULL_REFRESH, InvalidValue
 from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Pipeline
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 
@@ -11,7 +11,7 @@ from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 def is_corrected_stream(pipeline: Pipeline, target: Target, previous: Checkpoint | None) -> bool:
     """Whether someone has mended or erased rows of a streaming table, which goes on from where it was."""
     was_a_stream = previous is not None and previous.kind == pipeline.kind == "streaming_table"
-    return was_a_stream and target.edited and target.corrected_rows is not None
+    return was_a_stream and not pipeline.cdc and target.edited and target.corrected_rows is not None
 
 
 def check_reset(pipeline: Pipeline, previous: Checkpoint | None, *, full: bool) -> None:
@@ -29,3 +29,12 @@ def check_reset(pipeline: Pipeline, previous: Checkpoint | None, *, full: bool) 
 def dropped_rows(pipeline: Pipeline, previous: Checkpoint, rows_now: int) -> str:
     fewer = f", which is {previous.rows - rows_now:,} fewer" if rows_now < previous.rows else ""
     return f"Rebuilding {pipeline.name} dropped the {previous.rows:,} rows that it had streamed, and wrote {rows_now:,}{fewer}."
+
+
+def check_same_feed(pipeline: Pipeline, previous: Checkpoint) -> None:
+    """Before a streaming table goes on."""
+    was, now = (f"applies changes by {it.shape}" if it else "appends rows" for it in (previous.events, pipeline.cdc))
+    if was != now:
+        raise InvalidValue(
+            f"{pipeline.name} was built as a table that {was}, and now it {now}. Undo that. Or: {FULL_REFRESH.lower()}."
+        )

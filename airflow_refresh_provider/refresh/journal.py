@@ -35,10 +35,14 @@ class Journal:
         self._seconds[activity] = self._seconds.get(activity, 0) + now - self._lap_began
         self._lap_began = now
 
+    def begins(self) -> None:
+        """An attempt, which can't count what an earlier one read."""
+        self._read, self._changes = {}, {}
+
     def compared(self, changes: Mapping[Source, Change]) -> None:
         self.lap("finding what changed")
-        self._read, self._changes = {}, {}
         for source, change in changes.items():
+            self._read.pop(source, None)
             self.say(f"Source: {source.name} {'is unchanged' if change.kind == 'none' else change.reason}.")
 
     def reads(self, source: Source, rows: Name, *, are_new: bool) -> Name:

@@ -24,7 +24,7 @@ from airflow_refresh_provider.incremental.maintenance import Maintenance
 from airflow_refresh_provider.incremental.view import View
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Result
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint, EventLayout, Result
 from airflow_refresh_provider.refresh.costs import Choice
 from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.outcome import Method
@@ -54,6 +54,8 @@ class Plan(NamedTuple):
     dependencies: str = ""
     skipped: tuple[str, ...] = ()
     """What it passes over on the user's word, and no earlier refresh has."""
+    flows: dict[str, dict[str, str]] = {}
+    events: EventLayout | None = None
 
 
 @dataclass
@@ -66,8 +68,6 @@ class Refresh:
     target: Target
     previous: Checkpoint | None
     full: bool
-    readers: dict[Source, Reader]
-    """For the sources whose positions are kept."""
     journal: Journal
     choice: Choice
     setback: OutOfStep | None = None
@@ -78,6 +78,15 @@ class Refresh:
     @property
     def compute(self) -> Compute:
         return self.transaction.workspace.compute
+
+    @cached_property
+    def readers(self) -> dict[Source, Reader]:
+        """For the sources whose positions are kept, which a streaming table's lookups aren't."""
+        pipeline = self.pipeline
+        sources = pipeline.streams if pipeline.kind == "streaming_table" else pipeline.sources
+        readers = {source: self.transaction.reader(source) for source in sources if source.kind != "unknown"}
+        self.journal.lap("opening")
+        return readers
 
     @cached_property
     def view(self) -> View | Obstacle:
@@ -95,6 +104,11 @@ class Refresh:
         source = reference.source
         rows = self.readers[source].rows() if source in self.readers else self.transaction.workspace.rows(source)
         return self.journal.reads(source, rows, are_new=False)
+
+    @property
+    def starts_over(self) -> bool:
+        """Whether a streaming table has nothing to go on from."""
+        return self.full or self.previous is None or self.previous.kind != self.pipeline.kind
 
     def reason_to_rebuild(self) -> str | None:
         if self.full:

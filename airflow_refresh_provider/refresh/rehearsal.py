@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.protocols import Compute, Engine, KnownColumns, Name
-from airflow_refresh_provider.errors import NoFilesYet
-from airflow_refresh_provider.model.pipeline import Pipeline, Reference
-from airflow_refresh_provider.refresh.shaping import check_names, whole_definition
+from airflow_refresh_provider.engines.protocols import Compute, Engine, KnownColumns, Name, Workspace
+from airflow_refresh_provider.errors import NoFilesYet, SourceError, SourceMissing
+from airflow_refresh_provider.incremental.rules.stage import stand_in
+from airflow_refresh_provider.model.cdc import Action
+from airflow_refresh_provider.model.pipeline import Flow, Pipeline, Reference
+from airflow_refresh_provider.refresh.flow_shaping import EventColumns, as_events, by_name, common_fields, events_of
+from airflow_refresh_provider.refresh.shaping import bind, check_names, whole_definition, with_its_rules
 from airflow_refresh_provider.refresh.stages import stages_of
 from airflow_refresh_provider.refresh.views import check_policy
 from airflow_refresh_provider.sql.fields import Field
@@ -52,7 +55,10 @@ def _columns(
             fields = planned.get(reference.source.name)
             return compute.stand_in_for(fields) if fields else workspace.rows(reference.source)
 
-        check_names(fields := compute.describe(whole_definition(compute, pipeline, rows)))
+        if pipeline.flows:
+            fields = _of_flows(pipeline, compute, workspace, rows)
+        else:
+            check_names(fields := compute.describe(whole_definition(compute, pipeline, rows)))
         if workspace.check_storable:
             workspace.check_storable(pipeline, fields)
         if pipeline.must_be_maintainable:
@@ -60,6 +66,40 @@ def _columns(
             view = stages_of(pipeline, workspace._replace(compute=compute, bench=bench), engine.capabilities, rows)
             check_policy(pipeline, view, engine.capabilities, dict.fromkeys(pipeline.sources), None)
         return fields
+
+
+def _of_flows(
+    pipeline: Pipeline, compute: Compute, workspace: Workspace, rows: Callable[[Reference], Name]
+) -> list[Field]:
+    if workspace.bench is None:
+        raise SourceError("Its flows can't run: its system can't tell new rows apart safely. Use a materialized view.")
+    described, missing = [], None
+    for flow in pipeline.flows:
+        try:
+            described.append(_of_flow(pipeline, flow, compute, rows))
+        except (SourceMissing, NoFilesYet) as error:  # The source of a backfill may be gone by now.
+            if isinstance(missing := error, SourceMissing) and not flow.once:
+                raise
+    if missing and not described:
+        raise missing
+    fields = common_fields(compute, described)
+    if (cdc := pipeline.cdc) is None:
+        return fields
+    events = events_of(pipeline, cdc, workspace.bench, fields)
+    return compute.describe(events.rows(f"SELECT * FROM {stand_in(events.types)} AS _events"))
+
+
+def _of_flow(pipeline: Pipeline, flow: Flow, compute: Compute, rows: Callable[[Reference], Name]) -> list[Field]:
+    sql, *version = (bind(compute, query, pipeline.dialect, rows) for query in flow.queries)
+    if flow.cdc is None:
+        check_names(
+            fields := compute.describe(with_its_rules(compute, pipeline, by_name(compute, pipeline, flow, sql)))
+        )
+        return fields
+    if flow.cdc.from_snapshot:
+        sql = as_events(flow.cdc, sql, f"({version[0]})" if version else "now()", Action.UPSERT)
+    columns = EventColumns(compute, pipeline, flow, flow.cdc, sql)
+    return compute.describe(columns.of(with_its_rules(compute, columns.pipeline, columns.sql)))
 
 
 class _WithPlannedTables:

@@ -18,7 +18,7 @@ from airflow_refresh_provider.refresh.history import check_reset, dropped_rows, 
 from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.outcome import Outcome
 from airflow_refresh_provider.refresh.plan import Plan, Refresh
-from airflow_refresh_provider.refresh.streams import plan_stream
+from airflow_refresh_provider.refresh.streaming_tables import plan_stream
 from airflow_refresh_provider.refresh.views import plan_view
 
 _ATTEMPTS = 12
@@ -71,6 +71,7 @@ def _begin(
     journal: Journal,
     setbacks: Setbacks,
 ) -> Refresh:
+    journal.begins()
     target = transaction.writer.inspect()
     if target.exists and not target.ours and not pipeline.options.adopt:
         raise InvalidValue(
@@ -87,16 +88,11 @@ def _begin(
         previous, target = replace(previous, rows=rows), target._replace(edited=False)
     if target.exists:
         check_reset(pipeline, previous, full=full)
-    # A streaming table keeps no position for its lookups.
-    sources = pipeline.streams or [source for source in pipeline.sources if source.kind != "unknown"]
-    readers = {source: transaction.reader(source) for source in sources}
     journal.lap("opening")
     if (setback := setbacks.get(target.checkpoint)) and setback.of_state:
         transaction.warnings.append(f"{pipeline.name} is recomputed whenever a source changes, since {setback}.")
     choice = Choice(pipeline.policy, previous.costs if previous and previous.is_of(pipeline) else Costs())
-    return Refresh(
-        pipeline, capabilities, transaction, target, previous, full, readers, journal, choice, setback, is_corrected
-    )
+    return Refresh(pipeline, capabilities, transaction, target, previous, full, journal, choice, setback, is_corrected)
 
 
 def _carry_out(refresh: Refresh) -> Outcome:
@@ -112,7 +108,7 @@ def _carry_out(refresh: Refresh) -> Outcome:
     refresh.journal.computed(plan.work.method, plan.reason, refresh.transaction.workspace)
     if plan.work.method == "none" and previous and not refresh.is_corrected and not _is_outdated(previous, plan):
         return Outcome("no_change", plan.reason, previous, warnings=warnings)
-    if previous and previous.kind == "streaming_table" and isinstance(plan.work.write, Replace):
+    if previous and previous.kind == "streaming_table" and refresh.starts_over and plan.work.write:
         warnings.append(dropped_rows(refresh.pipeline, previous, plan.work.write.rows))
     outcomes = []
 
@@ -127,10 +123,15 @@ def _carry_out(refresh: Refresh) -> Outcome:
 
 def _is_outdated(checkpoint: Checkpoint, plan: Plan) -> bool:
     """Whether to store a checkpoint although no source changed."""
-    if plan.skipped or checkpoint.is_from_format_1 or checkpoint.positions.keys() != plan.positions.keys():
+    if plan.skipped or checkpoint.is_from_format_1 or _keys(checkpoint) != _keys(plan):
         return True
     # Compaction moves a source's log on. Follow it now and then, before cleanup takes the commits in between.
-    return checkpoint.positions != plan.positions and time.time() - checkpoint.at > _STALE_CHECKPOINT
+    has_moved = (checkpoint.positions, checkpoint.flows) != (plan.positions, plan.flows)
+    return has_moved and time.time() - checkpoint.at > _STALE_CHECKPOINT
+
+
+def _keys(stored: Checkpoint | Plan) -> dict[str, set[str]]:
+    return {flow: set(positions) for flow, positions in {"": stored.positions, **stored.flows}.items()}
 
 
 def _rows_written(plan: Plan, counts: Counts | None) -> int:
@@ -144,6 +145,8 @@ def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoi
         kind=refresh.pipeline.kind,
         fingerprint=refresh.pipeline.fingerprint,
         positions=plan.positions,
+        flows=plan.flows,
+        events=plan.events,
         dependencies=plan.dependencies,
         life_id=previous.life_id if previous else uuid.uuid4().hex,
         data_id=previous.data_id if previous and counts is None else uuid.uuid4().hex,

@@ -43,7 +43,11 @@ def over_rows(query: Query, dialect: str, rows: Callable[[Reference], Name]) -> 
 
 def whole_definition(compute: Compute, pipeline: Pipeline, rows: Callable[[Reference], Name]) -> str:
     """One query with all of a definition's SQL in it, for the compute to examine but not to run."""
-    sql = bind(compute, pipeline.query, pipeline.dialect, rows)
+    return with_its_rules(compute, pipeline, bind(compute, pipeline.query, pipeline.dialect, rows))
+
+
+def with_its_rules(compute: Compute, pipeline: Pipeline, sql: str) -> str:
+    """The query under the definition's columns and expectations."""
     if pipeline.columns:
         sql = with_declared_columns(compute, pipeline, sql)
     if not pipeline.expectations:
@@ -57,10 +61,12 @@ def _conditions(compute: Compute, pipeline: Pipeline, sql: str) -> dict[Expectat
     return {rule: compute.translate(rule.condition, pipeline.dialect, known) for rule in pipeline.expectations}
 
 
-def shape(compute: Compute, pipeline: Pipeline, sql: str) -> Shaped:
-    """Run the query, and enforce the expectations on its result."""
+def shape(compute: Compute, pipeline: Pipeline, sql: str, exempt: str = "") -> Shaped:
+    """Run the query, and enforce the expectations on its result, but for the rows that meet ``exempt``."""
     staged = compute.stage(with_declared_columns(compute, pipeline, sql))
     conditions = _conditions(compute, pipeline, f"SELECT * FROM {staged}")
+    if exempt:
+        conditions = {rule: f"({exempt}) OR ({condition})" for rule, condition in conditions.items()}
     kept = " AND ".join(f"({condition})" for rule, condition in conditions.items() if rule.action == "drop") or "1 = 1"
     # A condition that is NULL is not met.
     counts = [f"count(CASE WHEN {kept} THEN 1 END)"]
@@ -118,7 +124,7 @@ def fit_to_target(compute: Compute, pipeline: Pipeline, sql: str, target: Target
         field = given.pop(stored.name.lower(), None)
         value = quote_name(field.name, dialect=compute.dialect) if field else "NULL"
         if field and field.type != stored.type:
-            misfit = _misfit(compute, sql, field, stored)
+            misfit = misfit_of(compute, sql, field, stored)
             # Anything fits text, but a column that has had no value yet should take its first ones' type.
             is_worth_widening = misfit is not None or parse_type(stored.type, compute.dialect).is_type(
                 *exp.DataType.TEXT_TYPES
@@ -138,7 +144,7 @@ def fit_to_target(compute: Compute, pipeline: Pipeline, sql: str, target: Target
     return f"SELECT {', '.join(outputs)} FROM ({sql}) AS _new", widened
 
 
-def _misfit(compute: Compute, sql: str, field: Field, stored: Field) -> str | None:
+def misfit_of(compute: Compute, sql: str, field: Field, stored: Field) -> str | None:
     """None if every value survives a cast to the stored type, and otherwise what to add to a message about it."""
     if _has_struct(field, compute.dialect) and not _has_struct(stored, compute.dialect):  # It would pass, as its text.
         return ""

@@ -1,70 +1,17 @@
-"""Planning a streaming table's refresh: append what is new, or stop and say why that can't be told."""
+"""What is new in a flow's streams, or why that can't be told."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from airflow_refresh_provider.engines.protocols import Change, Obstacle, Since
-from airflow_refresh_provider.errors import FULL_REFRESH, RefreshError, SourceError, skip_remedy
-from airflow_refresh_provider.model.pipeline import RESET_ALLOWED
+from airflow_refresh_provider.errors import FULL_REFRESH, SourceError, skip_remedy
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.refresh.checkpoint import Result
 from airflow_refresh_provider.refresh.plan import (
-    NOTHING_NEW,
     Plan,
     Refresh,
     SourceChanges,
-    describe_changes,
-    positions_of,
 )
-from airflow_refresh_provider.refresh.positions import match_positions
-from airflow_refresh_provider.refresh.strategies.append import append_batch, checked_batch
-from airflow_refresh_provider.refresh.strategies.recompute import run_whole
-
-
-def plan_stream(refresh: Refresh) -> Plan:
-    try:
-        return _plan(refresh)
-    except RefreshError as error:
-        # The readers and strategies that name this remedy don't know what it costs.
-        if refresh.previous and not refresh.full and "full refresh" in str(error):
-            forbidden = "" if refresh.pipeline.allows_reset else f", and '{RESET_ALLOWED}' forbids it"
-            error.args = (
-                f"{error} A full refresh drops the {refresh.previous.rows:,} rows that it has streamed{forbidden}.",
-            )
-        raise
-
-
-def _plan(refresh: Refresh) -> Plan:
-    pipeline, previous = refresh.pipeline, refresh.previous
-    if not refresh.capabilities.appends:
-        raise SourceError(
-            f"{pipeline.streams[0].name} can't be streamed: its system can't tell new rows apart safely. "
-            "Use a materialized view."
-        )
-    if refresh.target.ours and refresh.target.edited and not refresh.full:
-        raise SourceError(
-            f"Someone else changed {pipeline.name}, as by a restore or an overwrite, so its "
-            f"checkpoint no longer holds. {FULL_REFRESH}."
-        )
-
-    if (reason := refresh.reason_to_rebuild()) or previous is None:
-        changes = _compare(refresh, dict.fromkeys(refresh.readers, Since()))
-        checked_batch(refresh, changes)  # Refuses a query that later batches couldn't add to.
-        result: Result = "appended" if previous is None else "recomputed"
-        return _with_skipped(
-            refresh, changes, Plan(result, reason or "first load", positions_of(changes), run_whole(refresh))
-        )
-
-    since, unclaimed = match_positions(refresh, previous)
-    changes = _compare(refresh, since)
-    # A source that leaves the query keeps its position, or its rows would come twice when it returns.
-    positions = unclaimed | positions_of(changes)
-    if all(change.kind == "none" for change in changes.values()):
-        return _with_skipped(refresh, changes, Plan("no_change", NOTHING_NEW, positions))
-    return _with_skipped(
-        refresh, changes, Plan("appended", describe_changes(changes), positions, append_batch(refresh, changes))
-    )
 
 
 def _entry(source: Source, mark: str) -> str:
@@ -82,10 +29,10 @@ def _to_skip(refresh: Refresh, source: Source) -> list[str]:
     return [mark for mark in marks if _entry(source, mark) not in used]
 
 
-def _with_skipped(refresh: Refresh, changes: SourceChanges, plan: Plan) -> Plan:
+def with_skipped(refresh: Refresh, changes: Iterable[tuple[Source, Change]], plan: Plan) -> Plan:
     known = refresh.previous.skipped if refresh.previous else ()
-    entries = (_entry(source, mark) for source, change in changes.items() for mark in change.skipped)
-    if not (skipped := tuple(entry for entry in entries if entry not in known)):
+    entries = (_entry(source, mark) for source, change in changes for mark in change.skipped)
+    if not (skipped := tuple(entry for entry in dict.fromkeys(entries) if entry not in known)):
         return plan
     refresh.transaction.warnings.append(f"Passed over {', '.join(skipped)}, as 'refresh.skip' says.")
     return plan._replace(reason=f"{plan.reason}; passed over {', '.join(skipped)}", skipped=skipped)
@@ -96,9 +43,9 @@ def _way_past(source: Source, change: Change, what: str) -> str:
     return f" {skip_remedy(entries, what)}" if entries else ""
 
 
-def _compare(refresh: Refresh, since: Mapping[Source, Since]) -> SourceChanges:
+def compare_streams(refresh: Refresh, since: Mapping[Source, Since], flow: str) -> SourceChanges:
     changes = {
-        source: reader.compare(since[source]._replace(skip=_to_skip(refresh, source)))
+        source: reader.compare(since[source]._replace(skip=_to_skip(refresh, source), flow=flow))
         for source, reader in refresh.readers.items()
     }
     refresh.journal.compared(changes)

@@ -41,6 +41,7 @@ def environment(conn_id: str | None, *, threads: int | None = None, known: Conne
         exact_check_interval=settings.seconds("exact_check_interval"),
         retention=settings.seconds("retention"),
         max_captured_size=settings.text("max_captured_size"),
+        connections=known.get,
     )
 
 

@@ -36,6 +36,8 @@ def _lane_key(watched: Watched) -> _LaneKey:
     source = watched.source
     if source.kind == "files":  # Listing a folder can take seconds, which shouldn't hold up another.
         return _LaneKey(None, True, source.location)
+    if source.catalog:
+        return _LaneKey(source.catalog.conn_id, False, f"the database {source.catalog.database}")
     return _LaneKey(
         watched.conn_id, False, urlsplit(source.location).netloc if source.kind == "delta" else "the lakehouse"
     )

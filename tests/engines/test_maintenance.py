@@ -205,3 +205,14 @@ def test_explain_names_the_stages_and_what_is_in_the_way(tables):
         "    compute a window function again (stored)",
         "      read c",
     ]
+
+
+def test_subqueries_that_give_the_same_rows_share_a_state_and_change_it_once(home):
+    totals = "(SELECT id, count(*) AS n, max(size) AS most FROM t GROUP BY id)"
+    sql = f"CREATE MATERIALIZED VIEW v AS SELECT * FROM {totals} AS a UNION ALL SELECT * FROM {totals} AS b"
+    home.create("t", {"id": int, "size": int})
+    for size in (1, 2, 3):
+        home.add("t", (1, size))
+        home.refresh(sql)
+    home.delete("t", "size = 3")
+    assert (home.refresh(sql).method, home.rows("v")) == ("incremental", [(1, 2, 2)] * 2)

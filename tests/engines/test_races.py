@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import count, pairwise
 
 import pytest
 from deltalake import CommitProperties
@@ -153,3 +153,42 @@ def test_a_killed_refresh_s_scratch_folder_goes_and_a_running_one_s_stays(tmp_pa
             os.utime(folder, (0, 0))
         with scratch.scratch_folder():
             assert (abandoned.exists(), running.exists()) == (False, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "CREATE MATERIALIZED VIEW s AS SELECT * FROM shop.public.t",
+        "CREATE STREAMING TABLE s FLOW AUTO CDC FROM SNAPSHOT (SELECT * FROM shop.public.t) KEYS (id) STORED AS SCD TYPE 2",
+    ],
+    ids=["copy", "history"],
+)
+def test_from_postgres_to_the_lakehouse(pg, lake, tmp_path, definition):
+    def write(ids, chance):
+        own = f"id / 1000000 = {ids[0] // 10**6}"
+        with pg.connect(autocommit=False) as writer:
+            for statement in (
+                f"INSERT INTO t SELECT unnest(ARRAY{ids}), 0",
+                f"UPDATE t SET n = n + 1 WHERE {own} AND id % 5 = {chance.randrange(5)}",
+                f"DELETE FROM t WHERE {own} AND id % 17 = {chance.randrange(17)}",
+            ):
+                writer.execute(statement)
+                time.sleep(chance.uniform(0, 0.05))
+            if chance.random() < 0.2:
+                writer.rollback()
+
+    pg.sql("CREATE TABLE t (id int PRIMARY KEY, n int)")
+    pg.track("t")
+    lake.connect(pg=pg.environment.connection).refresh(
+        sql := f"CREATE FOREIGN CATALOG shop USING CONNECTION pg; {definition}"
+    )
+    storm(tmp_path, lake.environment, "databricks", write, lambda: lake.table("s").version(), sql)
+    assert lake.refresh(sql).method != "recompute"
+    assert [row[:2] for row in lake.rows("s") if row[3:] in ((), (None,))] == pg.rows("t")
+    assert pg.sql("TABLE airflow_refresh.changed_rows") == []
+    if "SCD" in sql:
+        versions = sorted(lake.rows("s"))
+        successors = [(old, new) for old, new in pairwise(versions) if old[0] == new[0]]
+        assert successors
+        assert all(old[1] < new[1] and old[2] < old[3] == new[2] for old, new in successors)

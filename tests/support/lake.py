@@ -1,5 +1,6 @@
 import struct
 from collections import Counter
+from dataclasses import replace
 
 import pyarrow as pa
 from deltalake import DeltaTable, write_deltalake
@@ -27,6 +28,12 @@ class Lake:
     def __init__(self, root, **settings):
         self.root = root
         self.environment = Environment(lakehouse=str(root), **{"file_settle_time": 0, **settings})
+
+    def connect(self, **connections):
+        """For foreign catalogs, by conn_id."""
+        named = {conn_id: replace(it, conn_id=conn_id) for conn_id, it in connections.items()}
+        self.environment = replace(self.environment, connections=named.__getitem__)
+        return self
 
     def path(self, name):
         return self.root.joinpath(*Naming().parse(name).parts)

@@ -11,6 +11,8 @@ from tests.support.definitions import pipeline_of, project_of
 
 LAKEHOUSE = Parser("databricks", True, {})
 
+CDC = "CREATE STREAMING TABLE t; APPLY CHANGES INTO t FROM STREAM s KEYS (id)"
+
 
 def view(header="", query="SELECT * FROM t", name="v"):
     return f"CREATE MATERIALIZED VIEW {name} {header} AS {query};\n"
@@ -213,8 +215,15 @@ def test_only_a_changed_query_changes_the_fingerprint():
         (view("WITH ROW FILTER f ON (a)"), "ROW FILTER", "ROW FILTER is not supported"),
         (view("(a INT MASK f)"), "MASK", "MASK is not supported"),
         (view("(a INT, A INT)"), "A INT", "declared twice"),
-        ("CREATE FLOW f AS INSERT INTO t BY NAME SELECT 1", "FLOW", "FLOW is not supported"),
-        ("APPLY CHANGES INTO t FROM s KEYS (id)", "APPLY", "APPLY CHANGES is not supported"),
+        ("CREATE FLOW f AS INSERT INTO t BY NAME SELECT * FROM STREAM s", "CREATE", "No file here defines"),
+        ("CREATE STREAMING TABLE t", "CREATE", "neither a query nor a flow"),
+        (f"{CDC} SEQUENCE BY n STORED AS SCD TYPE 3", "3", "Expected 1 or 2"),
+        (f"{CDC} SEQUENCE BY n TRACK HISTORY ON a", "TRACK", "is for SCD TYPE 2"),
+        (f"{CDC} APPLY AS TRUNCATE WHEN x SEQUENCE BY n STORED AS SCD TYPE 2", "APPLY AS", "is for SCD TYPE 1"),
+        (f"{CDC} SEQUENCE BY n; CREATE FLOW g AS INSERT ONCE INTO t BY NAME SELECT 1", "CREATE", "can't share it"),
+        (f"{CDC} SEQUENCE BY n; APPLY CHANGES INTO t FROM STREAM r KEYS (id) SEQUENCE BY n", "CREATE", "same name"),
+        (f"CREATE FOREIGN CATALOG c USING CONNECTION pg; {view(name='c.s.v')}", "CREATE MAT", "only read"),
+        ("CREATE FOREIGN CATALOG c USING CONNECTION pg OPTIONS (host 'x')", "host", "only option is database"),
         (
             "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t WATERMARK ts DELAY OF INTERVAL 1 HOUR",
             "WATER",

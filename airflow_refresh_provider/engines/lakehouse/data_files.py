@@ -16,7 +16,7 @@ from deltalake.transaction import AddAction
 
 from airflow_refresh_provider.engines.folders import Folder
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal
-from airflow_refresh_provider.model.pipeline import Kind
+from airflow_refresh_provider.model.pipeline import Pipeline
 
 _MOST_FILE_BYTES, _LEAST_FILE_BYTES = 64 * 2**20, 3 * 2**20
 _LARGE_BYTES = 32 * 2**20
@@ -25,11 +25,11 @@ _SAMPLED_ROWS = 1000
 _COLUMNS_WITH_STATISTICS = 32
 
 
-def file_bytes(kind: Kind, total_rows: int) -> int:
+def file_bytes(pipeline: Pipeline, total_rows: int) -> int:
     """A view's files are small, since deleting one row means writing its file again, but there are only some hundreds."""
     return (
         _MOST_FILE_BYTES
-        if kind == "streaming_table"
+        if pipeline.kind == "streaming_table" and not pipeline.cdc
         else min(max(total_rows // 8, _LEAST_FILE_BYTES), _MOST_FILE_BYTES)
     )
 

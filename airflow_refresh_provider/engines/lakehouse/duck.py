@@ -26,6 +26,7 @@ from airflow_refresh_provider.sql.spark.values import PythonFunction
 DIALECT = "duckdb"
 _BATCH_ROWS = 2048
 """Few, since a row may be large."""
+_VIEW = re.compile(r"_refresh_\d+")
 _NOISE = re.compile(r"\s*LINE \d+:.*|\n+At:\n.*|Python exception occurred while executing the UDF: \w+: ", re.DOTALL)
 
 
@@ -58,6 +59,8 @@ class Duck:
         self._numbers = count()
         self._fields: dict[str, list[Field]] = {}
         self._defined: set[str] = set()
+        self._pending: dict[str, Callable[[], object]] = {}
+        """By view, what must be done before it is read."""
         self.arrow_type = cache(lambda type_: self.arrow(f"SELECT CAST(NULL AS {type_})").schema[0].type)
 
     @property
@@ -77,15 +80,36 @@ class Duck:
         except duckdb.Error as error:
             raise QueryError(_NOISE.sub("", str(error))) from None
 
+    def _get_ready(self, sql: str) -> None:
+        for view in _VIEW.findall(sql) if self._pending else ():
+            if prepare := self._pending.pop(view, None):
+                try:
+                    prepare()
+                except BaseException:  # Or a caller that goes on would find no rows in it.
+                    self._pending[view] = prepare
+                    raise
+
+    def is_pending(self, view: str) -> bool:
+        return view in self._pending
+
+    def lazy_view(self, like: str, make: Callable[[], str]) -> str:
+        """It has the columns of the query ``like``, and when it is first read, the rows of the query that is made then."""
+        view = self.view(like)
+        self._pending[view] = lambda: self.fetch(f"CREATE OR REPLACE VIEW {view} AS {make()}")
+        return view
+
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        self._get_ready(sql)
         with self._running():
             return self._connection.execute(sql).fetchall()
 
     def arrow(self, sql: str) -> pa.Table:
+        self._get_ready(sql)
         with self._running():
             return self._connection.sql(sql).to_arrow_table()
 
     def batches(self, sql: str) -> pa.RecordBatchReader:
+        self._get_ready(sql)
         with self._running():
             return self._connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.lakehouse.claims import release
 from airflow_refresh_provider.engines.lakehouse.compute import DuckCompute
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, open_duck
 from airflow_refresh_provider.engines.lakehouse.file_readers import FileSnapshot, FileStream
+from airflow_refresh_provider.engines.lakehouse.foreign import ForeignTables, check_types, described
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
 from airflow_refresh_provider.engines.lakehouse.states import DeltaStates
 from airflow_refresh_provider.engines.lakehouse.storable import check_storable
@@ -29,8 +31,10 @@ from airflow_refresh_provider.engines.protocols import (
     Transaction,
     Workspace,
 )
+from airflow_refresh_provider.engines.registry import open_exporter
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.fields import Field
 
 
 class Lakehouse:
@@ -41,12 +45,19 @@ class Lakehouse:
 
     @contextmanager
     def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
-        with open_duck(self._environment, cancellation) as duck:
+        with open_duck(self._environment, cancellation) as duck, ExitStack() as stack:
+            foreign = ForeignTables(duck, self._environment, pipeline, stack)
             target, warnings = DeltaTarget(pipeline, self._environment), list[str]()
+            claimed, target.catalogs = target.catalogs, foreign.catalogs
             snapshots = _Snapshots(duck, self._environment, warnings, target.attachment)
             file_readers: list[FileStream | FileSnapshot] = []
 
+            def rows(source: Source) -> Name:
+                return foreign.reader(source).rows() if source.catalog else snapshots.rows(source)
+
             def reader(source: Source) -> Reader:
+                if source.catalog:
+                    return foreign.reader(source)
                 if source.files is None:
                     return snapshots.of_table(source)
                 if source in pipeline.streams:
@@ -61,16 +72,21 @@ class Lakehouse:
 
             compute, states = DuckCompute(duck, warnings), DeltaStates(duck, target)
             writer = DeltaWriter(duck, pipeline, target, ledgers, states, self._environment.retention, warnings)
-            workspace = Workspace(compute, snapshots.rows, partial(_size, duck), bench=workbench(duck, compute))
+            workspace = Workspace(compute, rows, partial(_size, duck), bench=workbench(duck, compute))
             yield Transaction(
                 workspace,
                 reader,
                 writer,
                 warnings,
+                foreign.dependencies if foreign.catalogs else None,
                 rescued=snapshots.rescued,
                 released_compute=DuckCompute(duck, [], as_released=True),
                 states=states,
+                follow_only=foreign.follow_only,
             )
+            warnings += foreign.acknowledge(has_committed=writer.has_committed)
+            if writer.has_committed:
+                warnings += release(pipeline.target, set(claimed) - set(foreign.catalogs), self._environment)
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
@@ -81,16 +97,22 @@ class Lakehouse:
             yield Workspace(
                 compute,
                 snapshots.rows,
-                check_storable=check_storable,
+                check_storable=self._check_storable,
                 warnings=warnings,
                 bench=workbench(duck, compute),
                 obstacle=snapshots.obstacle,
             )
 
+    def _check_storable(self, pipeline: Pipeline, fields: list[Field]) -> None:
+        check_types(self._environment, pipeline)
+        check_storable(pipeline, fields)
+
 
 def _size(duck: Duck, name: Name) -> Size | None:
     """What isn't a whole Delta table is Parquet files, whose footers have their counts, or is loaded already."""
     [view] = name
+    if duck.is_pending(view):
+        return None
     rows = duck.row_counts[view]() if view in duck.row_counts else duck.fetch(f"SELECT count(*) FROM {view}")[0][0]
     return None if rows is None else Size(rows)
 
@@ -104,6 +126,7 @@ class _Snapshots:
         self.of_table = cache(lambda source: DeltaReader(duck, Snapshot(source, environment)))
         self._open_files = partial(FileSnapshot, duck, environment=environment, stored=stored, warnings=warnings)
         self._files: dict[Source, FileSnapshot] = {}
+        self._environment, self._described = environment, cache(partial(described, duck, environment))
 
     def of_files(self, source: Source) -> FileSnapshot:
         if source not in self._files:
@@ -111,6 +134,8 @@ class _Snapshots:
         return self._files[source]
 
     def obstacle(self, source: Source) -> str | None:
+        if source.catalog:
+            return open_exporter(self._environment, source.catalog).obstacle(source)
         new_rows = Obstacle("is a set of files") if source.files else self.of_table(source).compare(Since()).new_rows
         return new_rows.why if isinstance(new_rows, Obstacle) else None
 
@@ -122,4 +147,6 @@ class _Snapshots:
         return dict(counts)
 
     def rows(self, source: Source) -> Name:
+        if source.catalog:
+            return self._described(source, source.catalog)
         return self.of_files(source).rows() if source.files else self.of_table(source).rows()

@@ -163,7 +163,7 @@ class FileStream:
 
     def __init__(self, snapshot: FileSnapshot, choice: MovedSource | None) -> None:
         self._snapshot, self._choice = snapshot, choice
-        self._ledger_name = _ledger_name("ledger", snapshot.source.portable_key)
+        self._ledger_name = ""
         self._new: _NewFiles | None = None
 
     def recognizes(self, position: str) -> bool:
@@ -172,6 +172,7 @@ class FileStream:
 
     def compare(self, since: Since) -> Change:
         snapshot = self._snapshot
+        self._ledger_name = _ledger_name("ledger", since.flow + snapshot.source.portable_key)
         recognizer = Recognizer(snapshot.files, snapshot.source.base, snapshot.entries, self._choice)
         try:
             recognizer.recall(self._intakes(since.own), self._intakes(since.shared))

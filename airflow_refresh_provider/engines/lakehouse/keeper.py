@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import is_remote, open_folder
+from airflow_refresh_provider.engines.lakehouse.claims import claimant, release
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, DeltaLog
 from airflow_refresh_provider.engines.protocols import Target
+from airflow_refresh_provider.engines.registry import open_exporter, open_keeper
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model import naming
-from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.model.urls import without_connection
+
+log = logging.getLogger(__name__)
 
 
 class LakehouseKeeper:
@@ -34,7 +39,7 @@ class LakehouseKeeper:
         if not is_remote(self._root.location) and not os.path.isdir(self._root.location):
             return []  # It may be on another machine.
         logs = ((target, DeltaLog(target, self._environment)) for target in targets)
-        return [target for target, log in logs if log.identity(0) is None and log.latest() is None]
+        return [target for target, its in logs if its.identity(0) is None and its.latest() is None]
 
     def inspect(self, target: Source) -> Target:
         from airflow_refresh_provider.engines.lakehouse import require_extra
@@ -45,12 +50,18 @@ class LakehouseKeeper:
         return StoredTarget(target, self._environment).describe()
 
     def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
+        if source.catalog:
+            with open_keeper(self._environment.behind(source.catalog)) as keeper:
+                return keeper.stream_position(source, positions)
         from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
 
         table_id = Snapshot(source, self._environment).metadata.id
         return next((position for position in positions if position.startswith(f"{table_id}:")), None)
 
     def rename(self, target: Source, new: Source) -> None:
+        for catalog in self._catalogs_of(target):
+            old_name, new_name = (claimant(it, catalog, self._environment) for it in (target, new))
+            open_exporter(self._environment, catalog).move_claims(old_name, new_name)
         try:
             DeltaLog(target, self._environment).folder.move_to(DeltaLog(new, self._environment).folder)
         except OSError as error:
@@ -59,6 +70,8 @@ class LakehouseKeeper:
     def drop(self, target: Source) -> None:
         """In this order, a drop that is cut short leaves no half of a table, and can be run again."""
         folder = DeltaLog(target, self._environment).folder
+        for warning in release(target, self._catalogs_of(target), self._environment):
+            log.warning("%s", warning)
         try:
             for name in sorted(folder.names(), key=lambda name: (name != "_delta_log", name == SIDE_FOLDER)):
                 if folder.entry(name):
@@ -68,6 +81,11 @@ class LakehouseKeeper:
             folder.remove_all()
         except OSError as error:
             raise SourceError(f"Can't remove {folder.location}: {error}. Check the access to it.") from None
+
+    def _catalogs_of(self, target: Source) -> list[Catalog]:
+        from airflow_refresh_provider.engines.lakehouse.target import StoredTarget
+
+        return StoredTarget(target, self._environment).catalogs
 
     def close(self) -> None:
         """It holds nothing open."""

@@ -26,7 +26,7 @@ from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, storag
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError, SourceMissing
 from airflow_refresh_provider.model.pipeline import Pipeline
-from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.stored import Stored
 
 APP_ID = "airflow-refresh"
@@ -50,6 +50,8 @@ class Record(Stored):
     checkpoint: dict[str, Any]
     attachments: dict[str, str] = {}
     """Files beside it, by purpose: partial aggregates, and the lists of ingested files."""
+    catalogs: list[Catalog] = []
+    """The foreign ones that may keep changes for it."""
 
 
 class StoredTarget:
@@ -63,6 +65,7 @@ class StoredTarget:
             self.snapshot = None
         self.last_id = self.snapshot.table.transaction_version(APP_ID) if self.snapshot else None
         self.record = self._read_record()
+        self.catalogs = self.record.catalogs if self.record else []
 
     def _read_record(self) -> Record | None:
         if self.last_id is None:
@@ -130,7 +133,7 @@ class DeltaTarget(StoredTarget):
         self, duck: Duck, rows: NewRows, total_rows: int, checkpoint: str, marks: dict[str, str] | None = None
     ) -> DeltaTable:
         version = self.snapshot.table.version() + 1 if self.snapshot else 0
-        record = Record(version, total_rows, json.loads(checkpoint), self.attachments)
+        record = Record(version, total_rows, json.loads(checkpoint), self.attachments, self.catalogs)
         self.log.folder.write(f"{SIDE_FOLDER}/{self._id}.json", record.to_json().encode())
         settings = {
             # With no retries, any commit since we read the checkpoint makes this one fail.
@@ -139,7 +142,7 @@ class DeltaTarget(StoredTarget):
             ),
             "post_commithook_properties": PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False),
         }
-        size = file_bytes(self._pipeline.kind, total_rows)
+        size = file_bytes(self._pipeline, total_rows)
         try:
             if rows.removed or (rows.sql and rows.is_large and self._takes_files(rows, self._schema_of(duck, rows))):
                 self._commit_files(duck, rows, size, settings)

@@ -48,7 +48,7 @@ def keep_up(table: DeltaTable, target: DeltaTarget, pipeline: Pipeline, retentio
     previous, version = target.record.version if target.record else 0, table.version()
     if version // ROUND == previous // ROUND:
         return
-    _compact(table, file_bytes(pipeline.kind, target.record.rows if target.record else 0))
+    _compact(table, file_bytes(pipeline, target.record.rows if target.record else 0))
     table.create_checkpoint()
     if version // _CLEANING_ROUND > previous // _CLEANING_ROUND:
         # A stream downstream reads appended files by name, so they stay as long as the log that names them.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from airflow_refresh_provider.engines.lakehouse.compute import DuckCompute
-from airflow_refresh_provider.engines.lakehouse.duck import DIALECT, Duck
+from airflow_refresh_provider.engines.lakehouse.duck import DIALECT, Duck, name
 from airflow_refresh_provider.incremental.workbench import Workbench
 
 _HAS_SPELLINGS = re.compile(r"\b(FLOAT|DOUBLE|INTERVAL)\b")
@@ -22,6 +23,9 @@ class DuckIdioms:
 
     def repeat(self, times: str) -> str:
         return f"unnest(range({times}))"
+
+    def struct(self, fields: Mapping[str, str]) -> str:
+        return f"struct_pack({', '.join(f'{name(field)} := {value}' for field, value in fields.items())})"
 
 
 def workbench(duck: Duck, compute: DuckCompute) -> Workbench:

@@ -39,6 +39,7 @@ class DeltaWriter:
     states: DeltaStates
     retention: float
     warnings: list[str]
+    has_committed: bool = False
 
     def inspect(self) -> Target:
         return self._found._replace(
@@ -97,6 +98,7 @@ class DeltaWriter:
             raise QueryError(f"Nothing was written to {self.pipeline.name}, so it can't take a checkpoint.")
         self._keep_ledgers(text := checkpoint(counts))
         table = target.commit(self.duck, rows, total, text, marks)
+        self.has_committed = True
         try:
             upkeep.describe_table(table, self.pipeline)
             upkeep.remove_old_states(target)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.protocols import Engine, Keeper, Probe, System
 from airflow_refresh_provider.errors import MissingExtra
+
+if TYPE_CHECKING:
+    from airflow_refresh_provider.engines.exports.protocols import Exporter
 
 
 def require_extra() -> None:
@@ -35,4 +39,11 @@ def _keeper(environment: Environment) -> Keeper:
     return PostgresKeeper(environment)
 
 
-SYSTEM = System(_probe, _engine, _keeper)
+def _exporter(environment: Environment) -> Exporter:
+    require_extra()
+    from airflow_refresh_provider.engines.postgres.export import PostgresExporter
+
+    return PostgresExporter(environment)
+
+
+SYSTEM = System(_probe, _engine, _keeper, _exporter)

@@ -16,7 +16,7 @@ _LEADING_COLUMNS = """
 
 
 def how_to_track(database: Database, source: Resolved) -> str:
-    return f"Run `airflow refresh track {source.head.sql} --conn-id {database.conn_id}`"
+    return f"Run `airflow refresh track {source.head.sql} {database.arguments}`"
 
 
 def capture_obstacle(database: Database, source: Resolved, *, is_tracked: bool) -> str | None:

@@ -2,14 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres.database import DIALECT, Database, name
 from airflow_refresh_provider.engines.protocols import KnownColumns, Name, Size
+from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.translation import translate
+
+_LONGEST_TIMEOUT_MS = 2**31 - 1
+_CHECKS_FOR_DEAD_CLIENTS = 140_000
+
+
+@contextmanager
+def connect(environment: Environment, cancellation: Cancellation) -> Iterator[Database]:
+    # The server's own limits end the statement even if this process is killed outright.
+    timeout = min(int((cancellation.timeout + 5) * 1000), _LONGEST_TIMEOUT_MS) if cancellation.timeout else 0
+    settings = {"statement_timeout": timeout, "extra_float_digits": 3, "client_min_messages": "error"}
+    with Database(environment, **settings) as database, cancellation.interrupting(database.cancel):
+        if database.version >= _CHECKS_FOR_DEAD_CLIENTS:
+            with suppress(QueryError):  # Not on every platform.
+                database.fetch("SELECT set_config('client_connection_check_interval', '1s', true)")
+                database.settings["client_connection_check_interval"] = "1s"
+        yield database
 
 
 class PostgresCompute:

@@ -12,6 +12,7 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.log import log_format
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
+from airflow_refresh_provider.engines.postgres.tracking import tidy
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 
 _WRITERS = """
@@ -34,9 +35,15 @@ class Claim(NamedTuple):
 
 
 class Consumer:
+    is_elsewhere = False
+    """Whether its target is in another system, and so doesn't commit together with its claims."""
+    obstacle: str | None = None
+    """Why it can claim nothing, as it follows a source's name."""
+    _TARGET_OID = "target::regclass"
+
     def __init__(self, database: Database, target: str, most_bytes: str, *, is_signed: bool) -> None:
         self._is_signed = is_signed
-        self._database, self._target, self._most_bytes = database, target, most_bytes
+        self._database, self.target, self._most_bytes = database, target, most_bytes
         self._format: int | None = None
 
     @property
@@ -61,11 +68,11 @@ class Consumer:
             WHERE target = %s AND relid = ANY(%s::oid[]) AND (holds OR {_IS_IDLE}) AND snapshot IS NOT NULL
                 AND signed = {self._is_signed}
                 AND most_bytes IS NOT DISTINCT FROM %s::bigint AND EXISTS (SELECT FROM pg_class WHERE oid = target_oid)"""
-        return bool(self._database.value(query, [self._target, list(tables), self._limit]) == len(tables))
+        return bool(self._database.value(query, [self.target, list(tables), self._limit]) == len(tables))
 
     def register(self, source: Resolved, cancellation: Cancellation, *, wait: bool) -> None:
         """Before the refresh's transaction. From here on, writers capture their rows."""
-        database, arguments = self._database, {"table": source.head.oid, "target": self._target}
+        database, arguments = self._database, {"table": source.head.oid, "target": self.target}
         mine = "relid = %(table)s::oid AND target = %(target)s"
         with database.transaction():
             # Writers stopped capturing when the target was dropped, so that claim starts over.
@@ -102,15 +109,15 @@ class Consumer:
 
     def claims(self, *, lock: bool = False) -> dict[int, Claim]:
         """By table. Those that are locked aren't dropped for their size while the refresh reads them."""
-        if not self.log_format:
+        if not self.log_format or self.obstacle:
             return {}
         columns = "snapshot::text" if self.log_format == 1 else "CASE WHEN holds THEN snapshot::text END, dropped_at"
         query = f"SELECT relid, {columns} FROM {SCHEMA}.consumers WHERE target = %s{' FOR UPDATE' * lock}"
-        return {table: Claim(*claim) for table, *claim in self._database.fetch(query, [self._target])}
+        return {table: Claim(*claim) for table, *claim in self._database.fetch_with_times(query, [self.target])}
 
     def advance(self, tables: list[int], snapshot: str, wanted: Collection[int] | None) -> None:
         """In the refresh's transaction. If it is known which tables are ``wanted``, the other claims become idle."""
-        changes, holds = "snapshot = %s::pg_snapshot, target_oid = target::regclass", "true"
+        changes, holds = f"snapshot = %s::pg_snapshot, target_oid = {self._TARGET_OID}", "true"
         if self.log_format != 1:
             changes, holds = (
                 f"{changes}, since = now(), dropped_at = NULL, read_bytes = {CAPTURED_EVER}",
@@ -120,7 +127,7 @@ class Consumer:
                 changes += f", holds = relid = ANY(ARRAY{list(wanted)}::oid[])"
         moved = self._database.fetch(
             f"UPDATE {SCHEMA}.consumers SET {changes} WHERE target = %s AND relid = ANY(%s::oid[]) AND {holds} RETURNING relid",
-            [snapshot, self._target, tables],
+            [snapshot, self.target, tables],
         )
         if len(moved) != len(tables):
             raise Conflict("A source's tracking changed during the refresh.")
@@ -128,4 +135,33 @@ class Consumer:
     def end_claims(self, tables: Collection[int]) -> None:
         if tables:
             mine = "target = %s AND relid = ANY(%s::oid[])"
-            self._database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE {mine}", [self._target, list(tables)])
+            self._database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE {mine}", [self.target, list(tables)])
+
+
+class ForeignConsumer(Consumer):
+    is_elsewhere = True
+    _TARGET_OID = "relid"
+    """A claim lasts as long as that relation."""
+
+    def __init__(self, database: Database, target: str, most_bytes: str, *, is_signed: bool) -> None:
+        super().__init__(database, target, most_bytes, is_signed=is_signed)
+        if database.value("SHOW transaction_read_only") == "on":
+            self.obstacle = (
+                "is read through a connection that can't write, as to a replica, so its changes can't be kept"
+            )
+        elif self.log_format == 1:
+            self.obstacle = f"has a log of an earlier release. Run `airflow refresh track {database.arguments}` on any tracked table"
+
+
+def move_claims(database: Database, target: str, to: str | None) -> bool:
+    """Give a target's claims another name, or with None, end them. Returns whether it had any."""
+    if not log_format(database):
+        return False
+    with database.transaction():
+        ended = database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE target = %s RETURNING relid", [to or target])
+        tidy(database, [table for (table,) in ended])
+        if to is None:
+            return bool(ended)
+        return bool(
+            database.fetch(f"UPDATE {SCHEMA}.consumers SET target = %s WHERE target = %s RETURNING 1", [to, target])
+        )

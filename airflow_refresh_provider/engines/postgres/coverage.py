@@ -50,7 +50,7 @@ class LogReader(NamedTuple):
 
 def read_readers(database: Database, tables: Iterable[int]) -> list[LogReader]:
     """Those whose role this one has."""
-    return list(map(LogReader._make, database.fetch(_READERS, [list(tables)])))
+    return list(map(LogReader._make, database.fetch_with_times(_READERS, [list(tables)])))
 
 
 def tracking_status(database: Database, sources: Sequence[Source]) -> list[dict[str, Any]]:

@@ -77,6 +77,7 @@ class Database:
             **_DEFAULTS,
             **{key: value for key, value in fields.items() if value},
             **{key: value for key, value in given.extra.items() if key in keywords},
+            **({"dbname": environment.database} if environment.database else {}),
         }
         try:
             self._connection = psycopg.connect(
@@ -88,7 +89,11 @@ class Database:
                 f"Can't connect to '{given.conn_id}': {cause} Check the server and the connection."
             ) from None
         info, self.conn_id = self._connection.info, given.conn_id
-        self.user, self.version, self._database = info.user, info.server_version, info.dbname
+        self.arguments = f"--conn-id {given.conn_id}" + f" --database {environment.database}" * bool(
+            environment.database
+        )
+        """Those that take a command here."""
+        self.user, self.version, self.name = info.user, info.server_version, info.dbname
         if self.version < _OLDEST_SERVER:
             self.close()
             raise SourceError(
@@ -113,8 +118,8 @@ class Database:
     def locate(self, source: Source) -> tuple[str | None, str]:
         """A source's schema, if it names one, and its table."""
         *database, schema, table = (None, *table_parts(source, DIALECT))
-        if database[1:] not in ([], [self._database]):
-            raise SourceError(f"{source.name} is not in the database '{self._database}'. Use a connection to its own.")
+        if database[1:] not in ([], [self.name]):
+            raise SourceError(f"{source.name} is not in the database '{self.name}'. Use a connection to its own.")
         return schema, str(table)
 
     @contextmanager
@@ -144,9 +149,29 @@ class Database:
             cursor = self._connection.execute(sql.encode(), parameters)
             return cursor.fetchall() if cursor.description else []
 
+    def fetch_with_times(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
+        """In binary, since psycopg reads a time's text only under the ISO ``DateStyle``."""
+        with self._translating():
+            return self._connection.execute(sql.encode(), parameters, binary=True).fetchall()
+
     def fetch_named(self, sql: str, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
         with self._translating():
             return self._connection.cursor(row_factory=dict_row).execute(sql.encode(), parameters).fetchall()
+
+    def copy_out(self, sql: str, size: int) -> Iterator[bytearray]:
+        """A query's result as CSV, in whole rows of about ``size`` bytes together."""
+        with (
+            self._translating(),
+            self._connection.cursor().copy(f"COPY ({sql}) TO STDOUT (FORMAT csv)".encode()) as copy,
+        ):
+            rows = bytearray()
+            for row in copy:
+                rows += row
+                if len(rows) > size:
+                    yield rows
+                    rows = bytearray()
+        if rows:
+            yield rows
 
     def value(self, sql: str, parameters: Sequence[object] | None = None) -> Any:
         rows = self.fetch(sql, parameters)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
@@ -63,8 +63,17 @@ def columns_read(database: Database, sql: str, table: int) -> set[int] | None:
 def find_dependencies(database: Database, sources: Iterable[Resolved], is_vouched: bool, sql: str) -> Dependencies:
     """With ``is_vouched``, the user has named the tables that the query's functions read."""
     with _resolved(database, sql) as rule:
-        walk = _Walk(database, [relation for source in sources for relation in source.relations], is_vouched)
-        walk.follow({("pg_rewrite", rule)})
+        return _behind(database, sources, is_vouched, {("pg_rewrite", rule)})
+
+
+def dependencies_of_tables(database: Database, sources: Collection[Resolved], is_vouched: bool) -> Dependencies:
+    """Of reading them whole. This needs no right to write."""
+    return _behind(database, sources, is_vouched, {("pg_class", source.head.oid) for source in sources})
+
+
+def _behind(database: Database, sources: Iterable[Resolved], is_vouched: bool, objects: set[_Object]) -> Dependencies:
+    walk = _Walk(database, [relation for source in sources for relation in source.relations], is_vouched)
+    walk.follow(objects)
     settings = database.value(
         "SELECT array_agg(current_setting(name)) FROM unnest(%s::text[]) AS name", [list(_SETTINGS)]
     )

@@ -85,7 +85,7 @@ SELECT concat(extname, extversion) AS definition FROM pg_extension WHERE oid = A
 -- name: depends_on
 SELECT DISTINCT refclassid::regclass::text, refobjid FROM pg_depend
 WHERE classid = %s::regclass AND objid = ANY(%s::oid[]) AND deptype IN ('n', 'e') AND classid <> 'pg_constraint'::regclass
-    AND (refclassid, refobjid) <> ('pg_class'::regclass, 'pg_temp._refresh_query'::regclass)
+    AND (refclassid, refobjid) IS DISTINCT FROM ('pg_class'::regclass, to_regclass('pg_temp._refresh_query'))
 
 -- name: named_in_body
 SELECT 'pg_proc', oid FROM pg_proc WHERE proname = ANY(%(calls)s::name[])

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import advice
-from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
+from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, connect
 from airflow_refresh_provider.engines.postgres.consumer import Consumer
-from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.dependencies import find_dependencies
 from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import resolve_one
@@ -21,11 +20,7 @@ from airflow_refresh_provider.engines.postgres.target import PostgresTarget
 from airflow_refresh_provider.engines.postgres.workbench import workbench
 from airflow_refresh_provider.engines.postgres.writer import PostgresWriter
 from airflow_refresh_provider.engines.protocols import Capabilities, Transaction, Workspace
-from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
-
-_LONGEST_TIMEOUT_MS = 2**31 - 1
-_CHECKS_FOR_DEAD_CLIENTS = 140_000
 
 
 class Postgres:
@@ -38,12 +33,12 @@ class Postgres:
 
     @contextmanager
     def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
-        with self._connect(cancellation) as database:
+        with connect(self._environment, cancellation) as database:
             compute, target = PostgresCompute(database, cancellation), PostgresTarget(database, pipeline, cancellation)
             target.prepare()
             most_bytes, warnings = self._environment.max_captured_size, list[str]()
-            consumer = Consumer(database, target.sql, most_bytes, is_signed=pipeline.kind == "materialized_view")
-            sources = begin_snapshot(compute, pipeline, consumer, target)
+            consumer = Consumer(database, target.sql, most_bytes, is_signed=pipeline.takes_deletes)
+            sources = begin_snapshot(compute, pipeline, consumer, pipeline.sources)
             states = PostgresStates(compute, target)
             writer = PostgresWriter(compute, target, sources, states, warnings)
             yield Transaction(
@@ -63,7 +58,7 @@ class Postgres:
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
-        with self._connect(cancellation) as database:
+        with connect(self._environment, cancellation) as database:
             database.begin("READ ONLY")
             compute = PostgresCompute(database, cancellation)
             yield Workspace(
@@ -73,15 +68,3 @@ class Postgres:
                 obstacle=partial(advice.obstacle, database),
                 missing_index=partial(advice.missing_index, database),
             )
-
-    @contextmanager
-    def _connect(self, cancellation: Cancellation) -> Iterator[Database]:
-        # The server's own limits end the statement even if this process is killed outright.
-        timeout = min(int((cancellation.timeout + 5) * 1000), _LONGEST_TIMEOUT_MS) if cancellation.timeout else 0
-        settings = {"statement_timeout": timeout, "extra_float_digits": 3, "client_min_messages": "error"}
-        with Database(self._environment, **settings) as database, cancellation.interrupting(database.cancel):
-            if database.version >= _CHECKS_FOR_DEAD_CLIENTS:
-                with suppress(QueryError):  # Not on every platform.
-                    database.fetch("SELECT set_config('client_connection_check_interval', '1s', true)")
-                    database.settings["client_connection_check_interval"] = "1s"
-            yield database

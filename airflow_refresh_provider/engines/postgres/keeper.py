@@ -7,10 +7,13 @@ from contextlib import contextmanager
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import tracking
+from airflow_refresh_provider.engines.postgres.advice import how_to_track
+from airflow_refresh_provider.engines.postgres.consumer import move_claims
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow, name
+from airflow_refresh_provider.engines.postgres.locks import wait_for_lock
 from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, log_format
 from airflow_refresh_provider.engines.postgres.position import LogPosition
-from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved, resolve, resolve_one
+from airflow_refresh_provider.engines.postgres.relations import Resolved, resolve, resolve_one
 from airflow_refresh_provider.engines.postgres.target_table import CHECKPOINTS, TargetTable, is_ours
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import QueryError, SourceError, SourceMissing
@@ -55,7 +58,7 @@ class PostgresKeeper:
             head = (resolved := resolve_one(database, source)).head
             # Another pipeline's target is tracked by the first refresh that streams it.
             if head.oid not in tracking.read_logs(database, [resolved]) and not is_ours(database, head.oid):
-                remedy = f"Run `airflow refresh track {head.sql} --conn-id {database.conn_id}`."
+                remedy = f"{how_to_track(database, resolved)}."
                 raise SourceError(f"{source.name} can't be streamed: it is not tracked. {remedy}")
         return next(
             (it for it in positions if (parsed := LogPosition.parse(it)) and parsed.members[0] == head.oid), None
@@ -65,22 +68,15 @@ class PostgresKeeper:
         database = self._database
         with self._changing(target, new) as (old_table, new_table):
             old_table.rename_to(new_table)
-            if log_format(database):
-                database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE target = %s", [new_table.sql])
-                moving = f"UPDATE {SCHEMA}.consumers SET target = %s WHERE target = %s"
-                database.fetch(moving, [new_table.sql, old_table.sql])
+            move_claims(database, old_table.sql, new_table.sql)
 
     def drop(self, target: Source) -> None:
         database = self._database
         with self._changing(target) as (table,):
             table.drop()
-            if found := log_format(database):
-                claims = database.fetch(
-                    f"DELETE FROM {SCHEMA}.consumers WHERE target = %s RETURNING relid", [table.sql]
-                )
-                tracking.tidy(database, [source for (source,) in claims])
-                if found == LOG_FORMAT:
-                    tracking.forget_untracked(database)
+            move_claims(database, table.sql, None)
+            if log_format(database) == LOG_FORMAT:
+                tracking.forget_untracked(database)
 
     def close(self) -> None:
         self._database.close()
@@ -96,7 +92,7 @@ class PostgresKeeper:
             with self._database.transaction():
                 tables = [TargetTable(self._database, target) for target in targets]
                 for table in tables:
-                    table.wait_for_lock()
+                    wait_for_lock(self._database, table.sql)
                 yield tables
         except TooSlow:
             busy = f"{targets[0].name} stayed busy for {tracking.LOCK_TIMEOUT}, so nothing was changed."

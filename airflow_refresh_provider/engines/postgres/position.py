@@ -26,6 +26,8 @@ class LogPosition(Stored):
     storage: dict[int, ColumnStorage] = {}
     """By column number. With ``files``, it shows which captured values a migration has outdated."""
     files: dict[int, int] = {}
+    server: tuple[str, str] | None = None
+    """For a target in another system: the connection with its database, and when that server started."""
 
     @classmethod
     def of(

@@ -11,10 +11,10 @@ from airflow_refresh_provider.engines.postgres.advice import capture_obstacle, o
 from airflow_refresh_provider.engines.postgres.columns import read_table_columns
 from airflow_refresh_provider.engines.postgres.dependencies import columns_read
 from airflow_refresh_provider.engines.postgres.position import LogPosition
-from airflow_refresh_provider.engines.postgres.relations import has_row_security, scan
+from airflow_refresh_provider.engines.postgres.relations import has_row_security, resolve_one, scan
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.unread import UnreadRows
-from airflow_refresh_provider.engines.protocols import Change, Name, Obstacle, SignedRows, Since
+from airflow_refresh_provider.engines.protocols import Change, ChangeKind, Name, Obstacle, SignedRows, Since
 from airflow_refresh_provider.model.source import Source
 
 _SYSTEM_COLUMN = re.compile(r"\b(tableoid|ctid|[xc]min|[xc]max)\b", re.IGNORECASE)
@@ -26,9 +26,11 @@ _ROWS = """
 
 
 class PostgresReader:
+    _server: tuple[str, str] | None = None
+
     def __init__(self, sources: SourcesInSnapshot, source: Source) -> None:
-        self._sources, self._source, self._resolved = sources, source, sources.resolved[source.key]
-        self._database = sources.compute.database
+        self._sources, self._source, self._database = sources, source, sources.compute.database
+        self._resolved = sources.resolved.get(source.key) or resolve_one(self._database, source)
 
     def recognizes(self, position: str) -> bool:
         parsed = LogPosition.parse(position)
@@ -54,7 +56,8 @@ class PostgresReader:
         columns = read_table_columns(self._database, oid)
         logs = [sources.logs[table.oid] for table in resolved.tables]
         now = LogPosition.of(resolved, logs, sources.snapshot if oid in sources.followed else None, columns)
-        kind, reason = now.change_since(before, sources.claims.get(oid))
+        now.server = self._server
+        kind, reason = self._change(before, now)
         if (obstacle := self._obstacle()) or before is None:
             if obstacle and reason == "changed" and has_row_security(self._database, resolved):
                 reason = f"changed, and {obstacle.why}"
@@ -64,13 +67,16 @@ class PostgresReader:
         if kind in ("appended", "altered") and before.inserts != now.inserts and unread.may_have_left():
             kind, reason = "rewritten", _LOST_PARTITION
         change = Change(kind, now.to_json(), reason, partial(self._load, unread))
-        if kind in ("appended", "rewritten") and not sources.pipeline.streams:
+        if kind in ("appended", "rewritten") and sources.pipeline.takes_deletes:
             return change._replace(signed_rows=self._signed_rows(unread, reason))
         # The log counts updates and deletes, so its count stands for all of them so far.
         mark = str(now.rewrites + len(set(before.members) - set(now.members)))
         if kind == "rewritten" and mark in skip:
             return change._replace(kind="appended", reason="has new rows", skipped=(mark,))
         return change._replace(blocking=(mark,) * (kind == "rewritten"))
+
+    def _change(self, before: LogPosition | None, now: LogPosition) -> tuple[ChangeKind, str]:
+        return now.change_since(before, self._sources.claims.get(self._resolved.head.oid))
 
     def _signed_rows(self, unread: UnreadRows, reason: str) -> SignedRows | Obstacle:
         before, now = unread.before, unread.now
@@ -97,7 +103,9 @@ class PostgresReader:
             if may_read and min(columns_read(self._database, self._sources.query(), head.oid) or {0}) < 0:
                 return Obstacle(f"has its system column {may_read[0]} read, which new rows don't keep. Leave that out")
             return None
-        why = capture_obstacle(self._database, self._resolved, is_tracked=head.oid in logs)
+        why = self._sources.consumer.obstacle or capture_obstacle(
+            self._database, self._resolved, is_tracked=head.oid in logs
+        )
         return Obstacle(why or "has new rows in a place where the query can't take them on their own")
 
     def _load(self, unread: UnreadRows) -> Name:

@@ -49,18 +49,6 @@ class TargetTable:
         self._state_name = f"{CHECKPOINTS}_state_{digest(self._name, length=12)}"
         self._state = name(self._schema, self._state_name)
 
-    def try_lock(self) -> bool:
-        """Keep other refreshes of this target out until the transaction ends."""
-        return bool(self._database.value(f"SELECT pg_try_advisory_xact_lock({self._lock_key})"))
-
-    def wait_for_lock(self) -> None:
-        with self._database.transaction():
-            self._database.fetch(f"SELECT pg_advisory_xact_lock({self._lock_key})")
-
-    @property
-    def _lock_key(self) -> str:
-        return f"hashtextextended({literal(f'airflow_refresh {self.sql}')}, 0)"
-
     def _create_checkpoints(self) -> None:
         database = self._database
         with database.transaction():

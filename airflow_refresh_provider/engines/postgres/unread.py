@@ -18,6 +18,12 @@ from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
 from airflow_refresh_provider.errors import HistoryLost
 
 
+def is_unread(table: int, snapshot: str) -> str:
+    """A condition on captured rows."""
+    since = f"{literal(snapshot)}::pg_snapshot"
+    return f"relid = {table} AND xid >= pg_snapshot_xmin({since}) AND NOT pg_visible_in_snapshot(xid, {since})"
+
+
 class _Layout(NamedTuple):
     """The columns that some rows were captured under. A log of format 1 has only their names."""
 
@@ -41,8 +47,7 @@ class UnreadRows:
 
     @property
     def _is_unread(self) -> str:
-        snapshot = f"{literal(self.before.snapshot or '')}::pg_snapshot"
-        return f"relid = {self.source.head.oid} AND xid >= pg_snapshot_xmin({snapshot}) AND NOT pg_visible_in_snapshot(xid, {snapshot})"
+        return is_unread(self.source.head.oid, self.before.snapshot or "")
 
     @property
     def _captured(self) -> str:

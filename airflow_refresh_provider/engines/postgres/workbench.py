@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
-from airflow_refresh_provider.engines.postgres.database import DIALECT, Database
+from airflow_refresh_provider.engines.postgres.database import DIALECT, Database, literal
 from airflow_refresh_provider.incremental.workbench import Workbench
 
 _TEXT = re.compile(r"text|character varying(\(\d+\))?|character\(\d+\)")
@@ -51,6 +52,10 @@ class PostgresIdioms:
 
     def repeat(self, times: str) -> str:
         return f"generate_series(1, {times})"
+
+    def struct(self, fields: Mapping[str, str]) -> str:
+        """A table can't have a column of an anonymous row type."""
+        return f"jsonb_build_object({', '.join(f'{literal(field)}, {value}' for field, value in fields.items())})"
 
 
 def workbench(compute: PostgresCompute) -> Workbench:

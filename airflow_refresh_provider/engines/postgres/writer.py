@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
-from airflow_refresh_provider.engines.postgres.coverage import read_readers
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.states import PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Target, Write
-from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.source import Source
 
 
@@ -23,16 +20,16 @@ class PostgresWriter:
     sources: SourcesInSnapshot
     states: PostgresStates
     warnings: list[str]
-    _wanted: list[int] | None = None
+    _wanted: Collection[Source] | None = None
 
     def follow_only(self, sources: Collection[Source]) -> None:
-        self._wanted = [self.sources.resolved[source.key].head.oid for source in sources]
+        self._wanted = sources
 
     def inspect(self) -> Target:
         return self.target.describe()
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
-        sources, counts = self.sources, None
+        counts = None
         if isinstance(write, Append):
             self.target.append(write.sql)
             counts = Counts(write.rows, 0)
@@ -52,25 +49,6 @@ class PostgresWriter:
                     "To put them in order, remove it with `airflow refresh drop`, and refresh."
                 )
         target_oid = self.target.record(checkpoint(counts))
-        if sources.followed:
-            sources.consumer.advance(sorted(sources.followed), sources.snapshot, self._wanted)
-        sources.consumer.end_claims(sources.claims.keys() - sources.followed)
+        self.sources.move_claims(self._wanted)
         self.compute.fetch("COMMIT")
-        self._trim_log(target_oid)
-
-    def _trim_log(self, target: int) -> None:
-        database, sources = self.compute.database, self.sources
-        if not (found := sources.consumer.log_format):
-            return
-        try:
-            sealed = {it.base for source in sources.resolved.values() for it in source.relations if it.seal}
-            tracking.tidy(database, {target, *sealed, *sources.claims})
-            if found == 1:
-                self.warnings.append(
-                    "The trigger log has an old format, with no bound on its size. Run `airflow refresh track` on any tracked table."
-                )
-            else:
-                tracking.forget_untracked(database)
-                self.warnings += [reader.warning for reader in read_readers(database, sealed) if reader.warning]
-        except RefreshError as error:  # The refresh is committed, and the next one tidies again.
-            self.warnings.append(f"Couldn't trim the trigger log: {error}")
+        self.warnings += self.sources.trim_log(target_oid)

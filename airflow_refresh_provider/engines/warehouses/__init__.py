@@ -6,9 +6,14 @@ The probe, the engine, the writers and the keeper are the same for all.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.protocols import Engine, Keeper, System
 from airflow_refresh_provider.engines.warehouses.probe import WarehouseProbe
+
+if TYPE_CHECKING:
+    from airflow_refresh_provider.engines.exports.protocols import Exporter
 
 
 def _engine(environment: Environment) -> Engine:
@@ -23,4 +28,10 @@ def _keeper(environment: Environment) -> Keeper:
     return WarehouseKeeper(environment)
 
 
-SYSTEM = System(WarehouseProbe, _engine, _keeper)
+def _exporter(environment: Environment) -> Exporter:
+    from airflow_refresh_provider.engines.warehouses.export import WarehouseExporter
+
+    return WarehouseExporter(environment)
+
+
+SYSTEM = System(WarehouseProbe, _engine, _keeper, _exporter)

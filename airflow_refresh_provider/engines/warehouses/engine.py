@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -35,9 +35,10 @@ from airflow_refresh_provider.sql.parsing import parse_sql
 from airflow_refresh_provider.sql.volatility import volatile_part
 from airflow_refresh_provider.stored import digest
 
-_NO_NEW_ROWS = Obstacle("is in a warehouse where new rows can't be told apart safely")
+NO_NEW_ROWS = Obstacle("is in a warehouse where new rows can't be told apart safely")
 _GRACE = 5
 """The server's own limit comes after ours, whose error says more."""
+SourceVersions = dict[Source, TableVersion | NoVersion]
 
 
 class Warehouse:
@@ -48,21 +49,20 @@ class Warehouse:
 
     @contextmanager
     def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
-        with closing(self._adapter(cancellation)) as adapter:
+        with closing(adapter_for(self._environment, cancellation)) as adapter:
             table = table_parts(pipeline.target, adapter.dialect)
             compute = WarehouseCompute(adapter, cancellation, table)
             try:
                 with cancellation.interrupting(adapter.cancel):
                     adapter.check_writable(table)
                     target = kind_of_target(adapter)(compute, table, will_write=True)
-                    versions = self._versions(adapter, pipeline)
-                    views = [sql for it in versions.values() if isinstance(it, TableVersion) for sql in it.queries]
+                    versions = versions_of(adapter, self._environment, pipeline.sources)
                     yield Transaction(
                         _workspace(compute),
-                        lambda source: _VersionReader(table_parts(source, adapter.dialect), versions[source]),
+                        lambda source: VersionReader(table_parts(source, adapter.dialect), versions[source]),
                         target,
                         [],
-                        partial(_dependencies, adapter, pipeline, views),
+                        partial(dependencies_of, adapter, pipeline, versions),
                     )
             except QueryError:
                 compute.check_not_displaced()
@@ -72,22 +72,27 @@ class Warehouse:
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
-        with closing(self._adapter(cancellation)) as adapter, cancellation.interrupting(adapter.cancel):
+        with (
+            closing(adapter_for(self._environment, cancellation)) as adapter,
+            cancellation.interrupting(adapter.cancel),
+        ):
             yield _workspace(WarehouseCompute(adapter, cancellation))
 
-    def _versions(self, adapter: Adapter, pipeline: Pipeline) -> dict[Source, TableVersion | NoVersion]:
-        sources = [source for source in pipeline.sources if source.kind != "unknown"]
-        metadata, versions = metadata_of(adapter, self._environment, is_awake=True), {}
-        for source, version in Versions(adapter, metadata).read(sources, exact=True).items():
-            if not isinstance(version, TableVersion | NoVersion):
-                raise version
-            versions[source] = version
-        return versions
 
-    def _adapter(self, cancellation: Cancellation) -> Adapter:
-        adapter = open_adapter(self._environment)
-        adapter.timeout = cancellation.timeout + _GRACE if cancellation.timeout else None
-        return adapter
+def versions_of(adapter: Adapter, environment: Environment, sources: Iterable[Source]) -> SourceVersions:
+    tables = [source for source in sources if source.kind != "unknown"]
+    metadata, versions = metadata_of(adapter, environment, is_awake=True), {}
+    for source, version in Versions(adapter, metadata).read(tables, exact=True).items():
+        if not isinstance(version, TableVersion | NoVersion):
+            raise version
+        versions[source] = version
+    return versions
+
+
+def adapter_for(environment: Environment, cancellation: Cancellation) -> Adapter:
+    adapter = open_adapter(environment)
+    adapter.timeout = cancellation.timeout + _GRACE if cancellation.timeout else None
+    return adapter
 
 
 def _workspace(compute: WarehouseCompute) -> Workspace:
@@ -97,7 +102,8 @@ def _workspace(compute: WarehouseCompute) -> Workspace:
     )
 
 
-def _dependencies(adapter: Adapter, pipeline: Pipeline, views: Sequence[str], sql: str) -> Dependencies:
+def dependencies_of(adapter: Adapter, pipeline: Pipeline, versions: SourceVersions, sql: str) -> Dependencies:
+    views = [query for it in versions.values() if isinstance(it, TableVersion) for query in it.queries]
     settings = digest(adapter.fetch(adapter.traits.settings)) if adapter.traits.settings else ""
     if adapter.traits.misses_new_columns:
         settings = digest(settings, adapter.describe(sql))
@@ -122,7 +128,7 @@ def _own_function(adapter: Adapter, trees: Sequence[exp.Expr]) -> str | None:
 
 
 @dataclass
-class _VersionReader:
+class VersionReader:
     table: Name
     version: TableVersion | NoVersion
 
@@ -132,10 +138,10 @@ class _VersionReader:
     def compare(self, since: Since) -> Change:
         version = self.version
         if isinstance(version, NoVersion):
-            return Change("unknown", None, version.why, _NO_NEW_ROWS)
+            return Change("unknown", None, version.why, NO_NEW_ROWS)
         if version.doubt:
-            return Change("unknown", None, version.doubt, _NO_NEW_ROWS)
-        return Change("none" if version.token == since.first else "lost", version.token, "changed", _NO_NEW_ROWS)
+            return Change("unknown", None, version.doubt, NO_NEW_ROWS)
+        return Change("none" if version.token == since.first else "lost", version.token, "changed", NO_NEW_ROWS)
 
     def rows(self) -> Name:
         return self.table

@@ -169,7 +169,7 @@ def view_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None
 
 def followed_sources(pipeline: Pipeline) -> list[Source]:
     """The sources whose new rows a refresh can use on their own."""
-    if pipeline.streams:
+    if pipeline.kind == "streaming_table":
         return pipeline.streams
     references = pipeline.query.references
     tables = dict.fromkeys(reference.source for reference in references if reference.source.kind in ("table", "delta"))

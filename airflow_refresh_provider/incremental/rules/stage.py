@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -48,7 +48,7 @@ def columns_in(nodes: Iterable[exp.Expr], alias: str) -> set[str]:
 
 
 class Stage(ABC):
-    is_stored: ClassVar[bool] = False
+    is_stored = False
     """Whether its rows are kept as state. Others are computed from their inputs whenever they are read."""
     title: str
     """What it does, for ``explain``. Empty if it only computes columns."""
@@ -98,6 +98,11 @@ class Stage(ABC):
     def lookups(self) -> Iterator[tuple[Stage, list[str]]]:
         """The inputs whose rows it looks up, and by which columns."""
         return iter(())
+
+    @property
+    def rereads(self) -> bool:
+        """Whether a change may make it read rows of an input that didn't change."""
+        return len(self.inputs) > 1 or any(True for _ in self.lookups())
 
     def origin(self, column: str) -> tuple[Stage, str]:
         """The stage that a column is passed on from, unchanged and unstored, and its name there."""

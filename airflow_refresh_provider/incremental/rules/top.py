@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Top(SelectStage):
     """It gives the columns of its one input under the same names."""
 
-    is_stored = is_ordered = True
+    is_stored = is_ordered = rereads = True
 
     def __init__(self, bench: Workbench, select: exp.Select, inputs: Mapping[str, Stage], limit: int) -> None:
         super().__init__(bench, select, inputs)

@@ -11,23 +11,22 @@ from airflow_refresh_provider.incremental.appends.batch import Batch
 from airflow_refresh_provider.model.pipeline import Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.plan import Refresh, SourceChanges, Work
-from airflow_refresh_provider.refresh.shaping import fit_to_target, over_rows, shape
+from airflow_refresh_provider.refresh.shaping import Shaped, fit_to_target, over_rows, shape
 from airflow_refresh_provider.refresh.upgrading import as_the_stream_began
-
-
-def append_batch(refresh: Refresh, changes: SourceChanges) -> Work:
-    return append_rows(refresh, checked_batch(refresh, changes))
 
 
 def append_rows(refresh: Refresh, batch: Batch) -> Work:
     rows = shape(refresh.compute, refresh.pipeline, batch.added_rows())
+    return append_shaped(refresh, rows._replace(sql=as_the_stream_began(refresh, rows.sql, batch.written)))
+
+
+def append_shaped(refresh: Refresh, rows: Shaped) -> Work:
     if rows.total == 0:
         return Work("incremental", None, rows.violations)
-    sql = as_the_stream_began(refresh, rows.sql, batch.written)
     target = refresh.target
     if target.can_widen and not _may_widen(refresh):
         target = target._replace(can_widen=lambda stored, wider: False)
-    fitted, widened = fit_to_target(refresh.compute, refresh.pipeline, sql, target)
+    fitted, widened = fit_to_target(refresh.compute, refresh.pipeline, rows.sql, target)
     return Work("incremental", Append(fitted, rows.total, widened), rows.violations)
 
 

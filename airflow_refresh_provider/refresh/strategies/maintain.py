@@ -73,12 +73,13 @@ def _written(refresh: Refresh, view: View, changes: Changes) -> Work:
     if pipeline.columns or pipeline.expectations or len(view.result.types) > len(view.columns):
         (new, rows, violations), (gone, deleted_rows, _) = shape(compute, pipeline, new), shape(compute, pipeline, gone)
         if rows and deleted_rows:  # Rows that differed may no longer, once they are cast or have lost a column.
-            (new, rows), (gone, deleted_rows) = _cancelled(refresh, new, gone)
+            (new, rows), (gone, deleted_rows) = cancelled(refresh, new, gone)
     write: Write | None = Patch(new, rows, gone, deleted_rows) if deleted_rows else Append(new, rows) if rows else None
     return Work("incremental", write, violations)
 
 
-def _cancelled(refresh: Refresh, new: str, gone: str) -> tuple[tuple[str, int], tuple[str, int]]:
+def cancelled(refresh: Refresh, new: str, gone: str) -> tuple[tuple[str, int], tuple[str, int]]:
+    """Each query without the rows that the other has too, and its number of rows."""
     bench = refresh.maintenance().bench
     fields = bench.describe(new)
     types = {f"c{place}": field.type for place, field in enumerate(fields)}

@@ -30,11 +30,6 @@ def recompute(refresh: Refresh, changes: SourceChanges) -> Work:
         refresh.transaction.follow_only(merged := set(readable) & set(followed_sources(pipeline)))
         if merged and (aggregation := _aggregation(refresh, _whole_query(refresh))):
             return through_state(refresh, "recompute", aggregation, aggregation.partial)
-    return run_whole(refresh)
-
-
-def run_whole(refresh: Refresh) -> Work:
-    """With no state, as for a streaming table's first load."""
     rows = shape(refresh.compute, refresh.pipeline, _whole_query(refresh))
     return Work("recompute", refresh.replace_with(rows), rows.violations)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -201,6 +201,37 @@ class Adapter:
         if connection:
             with suppress(Exception):
                 connection.close()
+
+    # Reading for a foreign catalog.
+
+    def begin_reading(self) -> None:
+        """From here on, all tables are read in one snapshot, if the system has those."""
+        self.begin()
+
+    def declared_columns(self, table: Name) -> list[Field]:
+        """With types that hold all values that the driver gives."""
+        fields = self.describe(f"SELECT * FROM {self.name(*table)}")
+        if all(field.type for field in fields):
+            return fields
+        described = self.fetch(self._describing(table))[: len(fields)]  # Some systems go on about partitions.
+        return [Field(name, type_) for name, type_, *_ in described]
+
+    def _describing(self, table: Name) -> str:
+        return f"DESCRIBE {self.name(*table)}"
+
+    def exactly(self, column: str, type_: str) -> str:
+        """What to select, so that the driver loses nothing of a column's values."""
+        return column
+
+    def stream(self, sql: str) -> Generator[Row]:
+        with self.translating(), closing(self._streaming_cursor()) as cursor:
+            self._cursor = cursor
+            self._execute(cursor, sql)
+            while rows := cursor.fetchmany(1000):
+                yield from (tuple(row.values() if isinstance(row, Mapping) else row) for row in rows)
+
+    def _streaming_cursor(self) -> Any:
+        return self.connection.cursor()
 
     # Tables.
 

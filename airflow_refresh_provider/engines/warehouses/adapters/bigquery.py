@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from typing import Any
 
 from airflow_refresh_provider.engines.protocols import Name
-from airflow_refresh_provider.engines.warehouses.adapters.base import MOST_COMPARED, Adapter, Contents, Result, Traits
+from airflow_refresh_provider.engines.warehouses.adapters.base import (
+    MOST_COMPARED,
+    Adapter,
+    Contents,
+    Result,
+    Row,
+    Traits,
+)
 from airflow_refresh_provider.errors import InvalidValue, SourceError
 from airflow_refresh_provider.sql.fields import Field
 
@@ -46,6 +54,10 @@ class BigQuery(Adapter):
     def describe(self, sql: str) -> list[Field]:
         with self.translating():
             return [Field(field.name, self._type_of(field)) for field in self._start(sql, dry_run=True).schema]
+
+    def stream(self, sql: str) -> Generator[Row]:
+        with self.translating():
+            yield from (row.values() for row in self._start(sql).result())
 
     def _start(self, sql: str, *, dry_run: bool = False) -> Any:
         client = self.connection

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Traits
 from airflow_refresh_provider.errors import Conflict, InvalidValue
+from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_string
 from airflow_refresh_provider.stored import digest
 
@@ -74,6 +76,28 @@ class MySQL(Adapter):
     def cancel(self) -> None:
         if self._session_id is not None:
             self._run_in_another_session(f"KILL QUERY {int(self._session_id)}")
+
+    def begin_reading(self) -> None:
+        self.commit()
+        self.fetch("SET SESSION time_zone = '+00:00'")
+        self.fetch("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        self.fetch("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+
+    def declared_columns(self, table: Name) -> list[Field]:
+        return [Field(column["field"], column["type"]) for column in self._columns(table)]
+
+    def exactly(self, column: str, type_: str) -> str:
+        """The driver would round a FLOAT, and give NULL for a zero date."""
+        if type_.startswith(("date", "timestamp")):
+            return f"CAST({column} AS CHAR)"
+        return f"{column} + 0e0" if type_.startswith("float") else column
+
+    def _streaming_cursor(self) -> Any:
+        """The usual one holds the whole result. That of MySQL's own connector doesn't."""
+        driver = type(self.connection).__module__.partition(".")[0]
+        if driver == "mysql":
+            return self.connection.cursor()
+        return self.connection.cursor(import_module(f"{driver}.cursors").SSCursor)
 
     def _about(self, table: Name, column: str) -> str:
         schema, name = map(self.literal, self.qualify(table))

@@ -8,6 +8,9 @@ from collections.abc import Callable
 
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Traits
+from airflow_refresh_provider.sql.fields import Field
+
+_AFFINITIES = (("INT|BOOL", "BIGINT"), ("CHAR|CLOB|TEXT|DATE|TIME", "TEXT"), ("REAL|FLOA|DOUB|NUM|DEC", "DOUBLE"))
 
 
 class _Transactional(Adapter):
@@ -32,6 +35,20 @@ class SQLite(_Transactional):
         query_interval=1,
         own_functions="SELECT name FROM pragma_function_list WHERE NOT builtin",
     )
+
+    def declared_columns(self, table: Name) -> list[Field]:
+        """By each declared type's affinity. Dates and times are text here."""
+        self.describe(f"SELECT * FROM {self.name(*table)}")
+        found = self.fetch(
+            f"SELECT name, upper(type) FROM pragma_table_xinfo({', '.join(map(self.literal, table[::-1]))})"
+        )
+        return [
+            Field(
+                name,
+                next((type_ for words, type_ in _AFFINITIES if re.search(words, declared)), declared or "of no type"),
+            )
+            for name, declared in found
+        ]
 
     def _note(self, table: Name) -> str:
         triggers = self.fetch(
@@ -63,7 +80,19 @@ class DuckDB(_Transactional):
         return old == new
 
 
-class PostgresLike(_Transactional):
+class _WithPgCatalog(_Transactional):
+    def begin_reading(self) -> None:
+        self.begin()
+        self.fetch("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    def _describing(self, table: Name) -> str:
+        return (
+            "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute "
+            f"WHERE attrelid = CAST({self.literal(self.name(*table))} AS regclass) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+        )
+
+
+class PostgresLike(_WithPgCatalog):
     """PostgreSQL's dialect behind another type of connection."""
 
     traits = Traits("transaction")
@@ -74,7 +103,7 @@ class PostgresLike(_Transactional):
             self._refuse_view(table)
 
 
-class Redshift(_Transactional):
+class Redshift(_WithPgCatalog):
     traits = Traits("transaction", long_text="VARCHAR(65535)")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Result, Traits
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+from airflow_refresh_provider.sql.fields import Field
 
 _LONGEST_TIMEOUT = 604_800
 _TIMES = (4, 6, 7, 8, 12)
@@ -57,6 +58,22 @@ class Snowflake(Adapter):
         *schema, name = self.qualify(table)
         found = self.run(f"SHOW TABLES IN SCHEMA {self.name(*schema)} STARTS WITH {self.literal(name)}").named()
         return "".join(row["comment"] or "" for row in found if row["name"] == name)
+
+    def _describing(self, table: Name) -> str:
+        return f"DESCRIBE TABLE {self.name(*table)}"
+
+    def declared_columns(self, table: Name) -> list[Field]:
+        """A time has nanoseconds by default, and seldom uses them."""
+        return [
+            it._replace(type=re.sub(r"^(TIMESTAMP\w*)\(\d\)", r"\1", it.type)) for it in super().declared_columns(table)
+        ]
+
+    def exactly(self, column: str, type_: str) -> str:
+        """The connector would drop any nanoseconds. As text, they are refused."""
+        if not type_.startswith("TIMESTAMP"):
+            return column
+        moment = column if type_ == "TIMESTAMP_NTZ" else f"CONVERT_TIMEZONE('UTC', {column})"
+        return f"REGEXP_REPLACE(TO_VARCHAR({moment}, 'YYYY-MM-DD HH24:MI:SS.FF9'), '000$', '')"
 
     def _finer_part(self, column: str, type_code: object) -> str | None:
         return f"DATE_PART(NANOSECOND, {column})" if type_code in _TIMES else None

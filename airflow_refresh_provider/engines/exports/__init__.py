@@ -1,0 +1,1 @@
+"""How a system's tables reach the lakehouse, as those of a foreign catalog."""

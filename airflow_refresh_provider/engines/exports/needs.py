@@ -1,0 +1,130 @@
+"""Which columns and rows of a foreign table a pipeline needs. Where in doubt, it needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from airflow_refresh_provider.engines.exports.conditions import Condition, conditions_on
+from airflow_refresh_provider.model.cdc import Selection
+from airflow_refresh_provider.model.pipeline import Pipeline, Query
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.parsing import parse_sql
+from airflow_refresh_provider.sql.trees import cte_of
+
+_STAND_IN = "_refresh_foreign"
+_ALL = Selection()
+
+
+class Need(NamedTuple):
+    """Names are in lower case, and may be those of other tables' columns."""
+
+    named: frozenset[str] = frozenset()
+    """Those whose values it uses by name."""
+    as_text: frozenset[str] = frozenset()
+    """Those that it casts to text."""
+    stars: tuple[Selection, ...] = (_ALL,)
+    """Those that it takes without naming them."""
+    rows: tuple[list[Condition], ...] = ([],)
+    """A row is needed if it meets all conditions of any one of these."""
+
+    def has(self, column: str) -> bool:
+        return self._has_value_of(column) or column.lower() in self.as_text
+
+    def has_only_text_of(self, column: str) -> bool:
+        return column.lower() in self.as_text and not self._has_value_of(column)
+
+    def _has_value_of(self, column: str) -> bool:
+        return column.lower() in self.named or any(column in star for star in self.stars)
+
+
+def need_of(pipeline: Pipeline, source: Source) -> Need:
+    named, as_text, stars, rows = set[str](), set[str](), list[Selection](), list[list[Condition]]()
+    rules = [rule.condition for rule in pipeline.expectations] + [
+        it.generated for it in pipeline.columns if it.generated
+    ]
+    for rule in rules:
+        named |= {it.name.lower() for it in parse_sql(rule, pipeline.dialect).find_all(exp.Identifier)}
+    for flow in pipeline.all_flows:
+        for query in flow.queries:
+            tree, result = (
+                _tree(query, source, pipeline.dialect),
+                flow.cdc.columns if flow.cdc and query is flow.query else _ALL,
+            )
+            tables = [table for table in tree.find_all(exp.Table) if table.name == _STAND_IN]
+            if not tables:
+                continue
+            for name in tree.find_all(exp.Identifier):
+                if not _is_left_out(name):
+                    (as_text if _is_cast_to_text(name) else named).add(name.name.lower())
+            stars += [star for table in tables for star in _taken(table, result)]
+            rows += map(conditions_on, tables)
+    return Need(frozenset(named), frozenset(as_text), tuple(stars), tuple(rows))
+
+
+def _tree(query: Query, source: Source, dialect: str) -> exp.Expr:
+    return parse_sql(query.render(lambda it: _STAND_IN if it.source == source else "_refresh_other"), dialect)
+
+
+def _is_left_out(name: exp.Identifier) -> bool:
+    """Whether it only names a column in ``* EXCEPT``, or an output."""
+    node = name.parent if isinstance(name.parent, exp.Column) and not name.parent.table else name
+    return (isinstance(node.parent, exp.Star) and node.arg_key == "except_") or (
+        isinstance(name.parent, exp.Alias) and name.arg_key == "alias"
+    )
+
+
+def _is_cast_to_text(name: exp.Identifier) -> bool:
+    cast = name.parent.parent if isinstance(name.parent, exp.Column) and name.arg_key == "this" else None
+    return isinstance(cast, exp.Cast) and cast.to.is_type(*exp.DataType.TEXT_TYPES)
+
+
+def _taken(relation: exp.Expr, result: Selection) -> Iterator[Selection]:
+    """The columns of a table or a subquery that count although nothing names them. ``result`` has those of the query's."""
+    select = relation.parent.parent if isinstance(relation.parent, exp.From | exp.Join) else None
+    if not isinstance(select, exp.Select) or _is_used_whole(relation, select):
+        yield _ALL
+        return
+    for star in _stars_over(relation, select):
+        left_out = tuple(it.name for it in star.args.get("except_") or () if not it.args.get("table"))
+        for taken in _taken_from(select, result) if _passes_columns_on(star, select) else [_ALL]:
+            yield Selection((*taken.names, *left_out)) if taken.is_except else taken
+
+
+def _taken_from(select: exp.Select, result: Selection) -> Iterator[Selection]:
+    parent = select.parent
+    if parent is None:
+        yield result
+    elif isinstance(parent, exp.Subquery):
+        yield from _taken(parent, result)
+    elif isinstance(parent, exp.CTE) and not parent.alias_column_names:
+        for reader in select.root().find_all(exp.Table):
+            if cte_of(reader) is parent:
+                yield from _taken(reader, result)
+    elif not isinstance(parent, exp.Exists):
+        yield _ALL
+
+
+def _is_used_whole(relation: exp.Expr, select: exp.Select) -> bool:
+    alias, joins = relation.alias_or_name.lower(), select.args.get("joins") or ()
+    is_a_value = any(not it.table and it.name.lower() == alias for it in select.find_all(exp.Column))
+    is_reshaped = relation.alias_column_names or relation.args.get("joins") or select.find(exp.Pivot, exp.Columns)
+    return bool(is_a_value or is_reshaped or any(join.method for join in joins))
+
+
+def _stars_over(relation: exp.Expr, select: exp.Select) -> Iterator[exp.Star]:
+    for star in select.find_all(exp.Star):
+        if isinstance(column := star.parent, exp.Column) and column.table:
+            if column.table.lower() == relation.alias_or_name.lower():
+                yield star
+        elif star.parent_select is select and not isinstance(star.parent, exp.Count):
+            yield star
+
+
+def _passes_columns_on(star: exp.Star, select: exp.Select) -> bool:
+    """As they are, with none of them bearing on which rows there are."""
+    output = star.parent if isinstance(star.parent, exp.Column) else star
+    is_plain = output.parent is select and not star.args.get("rename")
+    return is_plain and not any(select.args.get(clause) for clause in ("distinct", "group", "order"))

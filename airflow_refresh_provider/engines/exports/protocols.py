@@ -1,0 +1,74 @@
+"""What a system implements so that it can stand behind a foreign catalog."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+import pyarrow as pa
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.exports.needs import Need
+from airflow_refresh_provider.engines.protocols import Dependencies, Name, Reader
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+
+BATCH_BYTES = 8 * 2**20
+
+
+class Column(NamedTuple):
+    """A column of a foreign table, as it travels."""
+
+    name: str
+    own_type: str
+    type: pa.DataType | None
+    """None if no type holds its values with their meaning."""
+    value: str
+    """What to select for it."""
+
+
+class Request(NamedTuple):
+    pipeline: Pipeline
+    needs: Mapping[Source, Need]
+    """For each of its sources that lies here."""
+    claimant: str
+    """The name under which the system keeps changes for it."""
+    cancellation: Cancellation
+
+
+class Export(Protocol):
+    """One snapshot of some tables. The names that its readers give are those of its own system."""
+
+    def reader(self, source: Source) -> Reader: ...
+
+    def columns(self, source: Source) -> list[Column]: ...
+
+    def batches(self, source: Source, rows: Name, columns: list[Column]) -> Iterator[pa.Table]:
+        """Of about ``BATCH_BYTES`` each. Rows that the source's ``Need`` rules out may be left out."""
+
+    def dependencies(self) -> Dependencies: ...
+
+    def acknowledge(self, *, has_committed: bool, followed: Collection[Source] | None) -> list[str]:
+        """Let go of the changes that the target now holds, and give any warnings. It may never be called."""
+
+
+class Exporter(Protocol):
+    def export(self, request: Request) -> AbstractContextManager[Export]:
+        """The target is opened inside, so that of two refreshes, the later one sees later rows."""
+
+    def columns(self, source: Source, need: Need) -> list[Column]: ...
+
+    def obstacle(self, source: Source) -> str | None:
+        """Why a source can't give its changes, as it follows the source's name."""
+
+    def move_claims(self, claimant: str, to: str | None) -> None:
+        """To another name, or with None, give them up."""
+
+
+def bad_value(source: Source, column: Column, error: Exception) -> SourceError:
+    return SourceError(
+        f"The column '{column.name}' of {source.name} is {column.own_type}, and has a value that can't arrive exactly as "
+        f"{column.type} ({error}). Mend the value, or read the column only as CAST({column.name} AS STRING)."
+    )

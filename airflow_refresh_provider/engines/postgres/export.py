@@ -1,0 +1,149 @@
+"""PostgreSQL behind a foreign catalog.
+
+The target commits first, with its positions, and the claims follow. So a claim may lag behind its position, and the
+rows since a position count as kept when the log has all the statements that its counters tell of.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+
+import pyarrow as pa
+
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.exports.needs import Need
+from airflow_refresh_provider.engines.exports.protocols import Column, Request
+from airflow_refresh_provider.engines.postgres import advice, copying, tracking
+from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, connect
+from airflow_refresh_provider.engines.postgres.consumer import Claim, ForeignConsumer, move_claims
+from airflow_refresh_provider.engines.postgres.database import Database, name
+from airflow_refresh_provider.engines.postgres.dependencies import dependencies_of_tables
+from airflow_refresh_provider.engines.postgres.position import LogPosition
+from airflow_refresh_provider.engines.postgres.reader import PostgresReader
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, resolve_one
+from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot, begin_snapshot
+from airflow_refresh_provider.engines.postgres.unread import is_unread
+from airflow_refresh_provider.engines.protocols import ChangeKind, Dependencies, Name
+from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.model.source import Source
+
+
+class PostgresExporter:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    @contextmanager
+    def export(self, request: Request) -> Iterator[PostgresExport]:
+        with connect(self._environment, request.cancellation) as database:
+            # It is idle while the lakehouse computes.
+            database.settings |= {
+                **copying.SETTINGS,
+                "idle_in_transaction_session_timeout": database.settings["statement_timeout"],
+            }
+            consumer = ForeignConsumer(
+                database,
+                request.claimant,
+                self._environment.max_captured_size,
+                is_signed=request.pipeline.takes_deletes,
+            )
+            compute = PostgresCompute(database, request.cancellation)
+            yield PostgresExport(begin_snapshot(compute, request.pipeline, consumer, request.needs), request)
+
+    def columns(self, source: Source, need: Need) -> list[Column]:
+        with Database(self._environment) as database:
+            return copying.columns_of(database, resolve_one(database, source).head.sql, need)
+
+    def obstacle(self, source: Source) -> str | None:
+        with Database(self._environment) as database:
+            return ForeignConsumer(database, "", "", is_signed=True).obstacle or advice.obstacle(database, source)
+
+    def move_claims(self, claimant: str, to: str | None) -> None:
+        with Database(self._environment, lock_timeout=tracking.LOCK_TIMEOUT) as database:
+            if not ForeignConsumer(database, claimant, "", is_signed=True).obstacle:
+                move_claims(database, claimant, to)
+
+
+class PostgresExport:
+    def __init__(self, sources: SourcesInSnapshot, request: Request) -> None:
+        self._sources, self._needs = replace(sources, exported=self._query), request.needs
+        self._database, self._is_vouched = sources.compute.database, bool(request.pipeline.options.sources)
+        self._columns = cache(
+            lambda source: copying.columns_of(self._database, self._table(source), self._needs[source])
+        )
+        self._readers: list[_ForeignReader] = []
+        started = self._database.value("SELECT extract(epoch FROM pg_postmaster_start_time())::text")
+        self._server = f"{self._database.conn_id}/{self._database.name}", started
+
+    def _table(self, source: Source) -> str:
+        return self._sources.resolved[source.key].head.sql
+
+    def _query(self) -> str:
+        found = (source for source in self._needs if source.key in self._sources.resolved)
+        return " UNION ALL ".join(
+            f"SELECT FROM (SELECT {', '.join(name(it.name) for it in self.columns(source) if self._needs[source].has(it.name))} "
+            f"FROM {self._table(source)}) AS _read"
+            for source in found
+        )
+
+    def reader(self, source: Source) -> PostgresReader:
+        self._readers.append(_ForeignReader(self._sources, source, self._server))
+        return self._readers[-1]
+
+    def columns(self, source: Source) -> list[Column]:
+        return self._columns(source)
+
+    def batches(self, source: Source, rows: Name, columns: list[Column]) -> Iterator[pa.Table]:
+        return copying.batches(self._database, source, name(*rows), columns, self._needs[source])
+
+    def dependencies(self) -> Dependencies:
+        return dependencies_of_tables(self._database, self._sources.resolved.values(), self._is_vouched)
+
+    def acknowledge(self, *, has_committed: bool, followed: Collection[Source] | None) -> list[str]:
+        sources, lagging = self._sources, [it.lagging for it in self._readers if it.lagging]
+        if sources.consumer.obstacle or not (has_committed or lagging):
+            return []
+        try:
+            if has_committed:
+                sources.move_claims(followed)
+            else:  # An earlier refresh was killed after its commit.
+                for table, snapshot in lagging:
+                    sources.consumer.advance([table], snapshot, None)
+            self._database.fetch("COMMIT")
+        except RefreshError as error:
+            return [
+                f"Couldn't tell '{self._database.conn_id}' which changes were read, which the next refresh does: {error}"
+            ]
+        return sources.trim_log()
+
+
+class _ForeignReader(PostgresReader):
+    lagging: tuple[int, str] | None = None
+    """The table and the snapshot of its stored position, if its claim isn't there yet."""
+
+    def __init__(self, sources: SourcesInSnapshot, source: Source, server: tuple[str, str]) -> None:
+        super().__init__(sources, source)
+        self._server: tuple[str, str] = server
+
+    def recognizes(self, position: str) -> bool:
+        """Servers that were set up alike give their tables the same OIDs."""
+        parsed = LogPosition.parse(position)
+        return super().recognizes(position) and bool(parsed and parsed.server and parsed.server[0] == self._server[0])
+
+    def _change(self, before: LogPosition | None, now: LogPosition) -> tuple[ChangeKind, str]:
+        table = self._resolved.head.oid
+        claim = self._sources.claims.get(table, Claim(None))
+        is_acknowledged = before and before.snapshot and before.snapshot == claim.snapshot
+        if before is None or is_acknowledged or before.members[0] != table:
+            return now.change_since(before, claim)
+        # The acknowledgement would show that the server still has all that was read from it.
+        if before.server and before.server[1] != self._server[1]:
+            return "lost", "is on a server that has been started again, and may have been restored, since it was read"
+        if before.snapshot and table in self._sources.followed and not claim.dropped_at:
+            captured = f"SELECT count(*) FROM {SCHEMA}.captured WHERE {is_unread(table, before.snapshot)} AND is_first"
+            is_whole = self._database.value(captured) == now.inserts - before.inserts
+            claim = Claim(before.snapshot if is_whole else None)
+            self.lagging = (table, before.snapshot) if is_whole else None
+        return now.change_since(before, claim)

@@ -1,0 +1,132 @@
+"""The change events that a target is made from, which are kept beside it so that a late one finds its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from sqlglot import exp
+
+from airflow_refresh_provider.engines.protocols import Append, Patch, Target, Write
+from airflow_refresh_provider.errors import FULL_REFRESH, OutOfStep, SourceError
+from airflow_refresh_provider.incremental.changes import difference
+from airflow_refresh_provider.incremental.keys import with_keys_of
+from airflow_refresh_provider.incremental.workbench import typed
+from airflow_refresh_provider.model.cdc import Cdc
+from airflow_refresh_provider.refresh.checkpoint import EventLayout
+from airflow_refresh_provider.refresh.flow_shaping import events_of
+from airflow_refresh_provider.refresh.plan import Refresh, Work
+from airflow_refresh_provider.refresh.shaping import Shaped, fit_to_target, misfit_of
+from airflow_refresh_provider.refresh.strategies.maintain import cancelled
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.trees import parse_type
+
+_EVENTS = "cdc000000000"
+_HORIZON = "cdc000000001"
+"""Has the sequence of the last TRUNCATE or snapshot. A state's name is twelve hexadecimal digits."""
+
+
+class EventStore:
+    """``batch`` has the new events, with their columns by name."""
+
+    def __init__(self, refresh: Refresh, cdc: Cdc, batch: str | None) -> None:
+        maintenance, previous = refresh.maintenance(), None if refresh.starts_over else refresh.previous
+        self._refresh, self._bench, self._states = refresh, maintenance.bench, maintenance.states
+        self._stored = fields = previous.events.fields if previous and previous.events else []
+        if batch:
+            target = Target(fields=lambda: self._stored, as_stored=refresh.target.as_stored, can_widen=self._can_widen)
+            batch, _ = fit_to_target(refresh.compute, refresh.pipeline, batch, target)
+            fields = self._bench.describe(batch)
+        self.layout = EventLayout(cdc.shape, fields)
+        self.events = events_of(refresh.pipeline, cdc, self._bench, fields)
+        self.arriving = self.events.arriving(batch) if batch else self._nothing(self.events.types)
+        self.events.check_complete(self.arriving)
+
+    def reason_to_rewrite(self) -> str | None:
+        """Why all rows must be made again from the events, and not only those of the keys that have new ones."""
+        refresh = self._refresh
+        if refresh.starts_over or refresh.previous is None:
+            return refresh.reason_to_rebuild()
+        if refresh.target.edited:
+            return "someone else changed the target, so it is made again from its events"
+        if not refresh.previous.is_of(refresh.pipeline):
+            return "the definition changed"
+        if self.layout.fields != self._stored:
+            return "its events have other columns"
+        return str(refresh.setback) if refresh.setback else None
+
+    def kept(self) -> str:
+        """A query for the events of earlier refreshes."""
+        return self._read(_EVENTS, self.events.types)
+
+    def horizon(self) -> str:
+        """A query for at most one sequence."""
+        return self._read(_HORIZON, self.events.sequence)
+
+    def move_horizon(self, sql: str) -> str:
+        """To the latest of a query's sequences, unless it is later already. Returns a query for where it is then."""
+        sequence = self.events.sequence
+        both = f"SELECT {', '.join(sequence)} FROM ({sql}) AS _new UNION ALL {self.horizon()}"
+        order = ", ".join(f"{it} DESC" for it in sequence)
+        latest = f"SELECT * FROM {self._bench.keep(f'SELECT * FROM ({both}) AS _both ORDER BY {order} LIMIT 1')}"
+        self._states.create(_HORIZON, latest, [])
+        return latest
+
+    def of_the_keys_in(self, sql: str) -> str:
+        """A query for the kept events of these keys, and perhaps of more."""
+        condition = with_keys_of(self._bench, {key: self.events.types[key] for key in self.events.keys}, sql)
+        return self._staged(f"SELECT * FROM ({self.kept()}) AS _kept WHERE {condition}")
+
+    def rewrite(self, all_events: str, violations: dict[str, int]) -> Work:
+        """The horizon must have been moved, since a ``Replace`` removes any state that isn't made anew."""
+        events, refresh = self.events, self._refresh
+        self._states.create(_EVENTS, events.worth_keeping(events.distinct(all_events)), events.keys)
+        rows = self._staged(events.rows(f"SELECT * FROM {self._states.read(_EVENTS, events.types)}"))
+        [(total,)] = self._bench.fetch(f"SELECT count(*) FROM ({rows}) AS _rows")
+        return Work("recompute", refresh.replace_with(Shaped(rows, total, violations)), violations)
+
+    def patch(self, old: str, new: str, violations: dict[str, int]) -> Work:
+        """``old`` has the kept events of the keys that have ``new`` ones."""
+        events = self.events
+        now = self._staged(events.worth_keeping(events.distinct(f"{old} UNION ALL {new}")))
+        if (changes := difference(self._bench, events.types, now, old)) is None:
+            return Work("incremental", None, violations)
+        self._states.patch(_EVENTS, events.types, events.keys, *changes.inserts_and_deletes(events.types))
+        (added, rows), (gone, deleted) = cancelled(self._refresh, events.rows(now), events.rows(old))
+        write: Write | None = Patch(added, rows, gone, deleted) if deleted else Append(added, rows) if rows else None
+        return Work("incremental", write, violations)
+
+    def _staged(self, sql: str) -> str:
+        return f"SELECT * FROM {self._bench.keep(sql)}"
+
+    def _nothing(self, columns: Iterable[str]) -> str:
+        outputs = (f"{typed('NULL', self.events.types[it])} AS {it}" for it in columns)
+        return f"SELECT {', '.join(outputs)} WHERE 1 = 0"
+
+    def _read(self, state: str, columns: Iterable[str]) -> str:
+        """In today's types, and with NULL in the columns that are new."""
+        if not self._stored:
+            return self._nothing(columns)
+        stored = {f"c{place}": field.type for place, field in enumerate(self._stored) if f"c{place}" in columns}
+        outputs = (f"{typed(it if it in stored else 'NULL', self.events.types[it])} AS {it}" for it in columns)
+        return f"SELECT {', '.join(outputs)} FROM {self._table(state, stored)} AS _state"
+
+    def _table(self, state: str, types: dict[str, str]) -> str:
+        with suppress(OutOfStep):
+            if state in self._states.names():
+                return self._states.read(state, types)
+        raise SourceError(
+            f"The change events that {self._refresh.pipeline.name} keeps beside it are gone. {FULL_REFRESH}."
+        )
+
+    def _can_widen(self, stored: Field, wider: Field) -> bool:
+        """If it has had no value yet, or its values stay the same and in the same order."""
+        types = {f"c{place}": field.type for place, field in enumerate(self._stored)}
+        compute, column = self._refresh.compute, f"c{self._stored.index(stored)}"
+        values = f"SELECT {column} FROM {self._table(_EVENTS, types)} AS _state WHERE {column} IS NOT NULL"
+        if not compute.fetch(f"{values} LIMIT 1"):
+            return True
+        old, new = (parse_type(it.type, compute.dialect) for it in (stored, wider))
+        kinds = (exp.DataType.NUMERIC_TYPES, exp.DataType.TEXT_TYPES, exp.DataType.NESTED_TYPES)
+        is_alike = any(old.is_type(*kind) and new.is_type(*kind) for kind in kinds)
+        return is_alike and misfit_of(compute, values, stored._replace(name=column), wider) is None

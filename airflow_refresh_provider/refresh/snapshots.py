@@ -1,0 +1,89 @@
+"""``AUTO CDC ... FROM SNAPSHOT``. The query is maintained like a view, and the view's changes become events."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from datetime import datetime, timezone
+
+from msgspec.structs import replace
+
+from airflow_refresh_provider.engines.protocols import Patch, Replace, Write
+from airflow_refresh_provider.errors import FULL_REFRESH, OutOfStep, SourceError
+from airflow_refresh_provider.model.cdc import Action, Cdc
+from airflow_refresh_provider.model.pipeline import Flow
+from airflow_refresh_provider.refresh.event_store import EventStore
+from airflow_refresh_provider.refresh.flow_shaping import EventColumns, as_events
+from airflow_refresh_provider.refresh.plan import Plan, Refresh, Work
+from airflow_refresh_provider.refresh.shaping import bind
+from airflow_refresh_provider.refresh.views import plan_view
+
+
+def plan_snapshot(refresh: Refresh, cdc: Cdc) -> Plan:
+    [flow], previous = refresh.pipeline.flows, None if refresh.starts_over else refresh.previous
+    version = _version(refresh, cdc, flow)
+    if version is None and previous:
+        unchanged = Plan("no_change", "its version is the one that was read last", previous.positions)
+        return unchanged._replace(dependencies=previous.dependencies, events=previous.events)
+    plan = plan_view(_as_a_view(refresh, flow))._replace(events=previous.events if previous else None)
+    if (write := plan.work.write) is None or version is None:
+        return plan
+    store = EventStore(refresh, cdc, _as_events(refresh, cdc, flow, write, version))
+    if (reason := store.reason_to_rewrite()) and not isinstance(write, Replace):
+        raise OutOfStep(reason)
+    store.move_horizon(f"SELECT {version} AS {store.events.sequence[0]}")
+    return plan._replace(work=_work(store, write, version, plan.work.violations), events=store.layout)
+
+
+def _as_a_view(refresh: Refresh, flow: Flow) -> Refresh:
+    """It is recomputed whenever the target has to be written whole."""
+    view = replace(refresh.pipeline.of_flow(flow), kind="materialized_view", columns=())
+    previous = refresh.previous
+    if previous and not refresh.starts_over:
+        fingerprint = view.fingerprint if previous.is_of(refresh.pipeline) else ""
+        previous = replace(previous, kind=view.kind, fingerprint=fingerprint)
+    elif previous:
+        previous = replace(previous, fingerprint="")
+    return dataclasses.replace(refresh, pipeline=view, previous=previous)
+
+
+def _version(refresh: Refresh, cdc: Cdc, flow: Flow) -> str | None:
+    """An expression for the snapshot's version. None if that is the last one's, and there is nothing else to do."""
+    compute, previous = refresh.compute, None if refresh.starts_over else refresh.previous
+    last = f"({EventStore(refresh, cdc, None).horizon()})" if previous else None
+    if flow.version is None:
+        now = f"CAST('{datetime.fromtimestamp(time.time(), timezone.utc)}' AS TIMESTAMP WITH TIME ZONE)"
+        # Another worker's clock may be ahead of this one's.
+        value = f"greatest({now}, {last} + INTERVAL '1 millisecond')" if last else now
+        return f"(SELECT * FROM {compute.stage(f'SELECT {value} AS _version')})"
+    rows = refresh.transaction.workspace.rows
+    staged = compute.stage(bind(compute, flow.version, refresh.pipeline.dialect, lambda it: rows(it.source)))
+    found, version = compute.fetch(f"SELECT * FROM {staged} LIMIT 2"), f"(SELECT * FROM {staged})"
+    if len(found) != 1 or len(found[0]) != 1 or found[0][0] is None:
+        raise SourceError("WITH VERSION must give one row with one value, which isn't NULL. Nothing was written.")
+    if last is None:
+        return version
+    [(is_later, is_same, text)] = compute.fetch(
+        f"SELECT {version} > {last}, {version} = {last}, CAST({last} AS VARCHAR)"
+    )
+    if not is_later and not is_same:
+        raise SourceError(
+            f"WITH VERSION gives {found[0][0]}, and a snapshot of the later version {text} has been read. "
+            f"Versions must rise. Mend that. Or: {FULL_REFRESH.lower()}."
+        )
+    return version if is_later else None
+
+
+def _as_events(refresh: Refresh, cdc: Cdc, flow: Flow, write: Write, version: str) -> str:
+    """An upsert for each row that the view gains, and a delete for each that it loses."""
+    sides = {Action.UPSERT: write.sql} | ({Action.DELETE: write.deleted_sql} if isinstance(write, Patch) else {})
+    events = " UNION ALL ".join(as_events(cdc, sql, version, action) for action, sql in sides.items())
+    pipeline = replace(refresh.pipeline, expectations=())  # The view has seen to them.
+    return EventColumns(refresh.compute, pipeline, flow, cdc, events).shaped().sql
+
+
+def _work(store: EventStore, write: Write, version: str, violations: dict[str, int]) -> Work:
+    events, is_whole = store.events, isinstance(write, Replace)
+    old = store.kept() if is_whole else store.of_the_keys_in(store.arriving)
+    new = events.of_a_snapshot(old, store.arriving, version, is_whole=is_whole)
+    return store.rewrite(f"{old} UNION ALL {new}", violations) if is_whole else store.patch(old, new, violations)
