@@ -133,14 +133,17 @@ class _CdcReader:
         is_struct = bool(sequence.accept("STRUCT", "ROW")) and sequence.at("(")
         inside = sequence.group() if sequence.at("(") else None
         parts = _split(inside if inside and sequence.done else whole)
-        names = []
+        names, sources = [], []
         for place, part in enumerate(parts, start=1):
             *before, last = part.tokens
             is_named = last.kind in ("word", "quoted") and (not before or before[-1].keyword in (".", "AS"))
             names.append(read_column_name(Cursor(part.text, part.dialect, [last])) if is_named else f"col{place}")
             if before and before[-1].keyword == "AS":
                 part.tokens = before[:-1] or part.tokens
+            is_column = len(part.tokens) == 1 and part.tokens[0].kind in ("word", "quoted")
+            sources.append(read_column_name(Cursor(part.text, part.dialect, part.tokens)) if is_column else "")
             self._sequence.append(_checked(part))
+        self._fields["sequence_sources"] = tuple(sources)
         if len(parts) > 1 or (is_struct and sequence.done):
             is_clear = len({name.lower() for name in names}) == len(names)
             self._fields["sequence_fields"] = tuple(names if is_clear else (f"col{n + 1}" for n in range(len(names))))

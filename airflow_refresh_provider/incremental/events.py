@@ -189,4 +189,6 @@ class Events:
         if fields := self._cdc.sequence_fields:
             struct = self._bench.idioms.struct(dict(zip(fields, parts, strict=True)))
             value = f"CASE WHEN {parts[0]} IS NOT NULL THEN {struct} END"
+        # A query must find it without quotes.
+        name = name.lower() if self._bench.idioms.folds_names else name
         return f"{value} AS {quote_name(name, dialect=self._bench.dialect)}"

@@ -19,6 +19,8 @@ class Idioms(Protocol):
 
     names_expressions: bool
     """Whether an output with no alias is named after the column, field or function that it ends in, as in PostgreSQL."""
+    folds_names: bool
+    """Whether a name without quotes finds only a column in lower case."""
 
     def spelling(self, column: str, type_: str) -> str | None:
         """Text that tells the column's values apart, where equality doesn't: 1.0 from 1.00, or 0.0 from -0.0."""

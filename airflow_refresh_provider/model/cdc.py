@@ -32,6 +32,8 @@ class Cdc(Struct, frozen=True, omit_defaults=True):
     from_snapshot: bool = False
     sequence_fields: tuple[str, ...] = ()
     """The names of the sequence's parts, if it is a struct."""
+    sequence_sources: tuple[str, ...] = ()
+    """For each part of the sequence, the column that it is, or nothing if it is another expression."""
     columns: Selection = Selection()
     keeps_history: bool = False
     """SCD type 2."""

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from sqlglot import exp
-
 from airflow_refresh_provider.engines.protocols import Append, Patch, Target, Write
 from airflow_refresh_provider.errors import FULL_REFRESH, OutOfStep, SourceError
 from airflow_refresh_provider.incremental.changes import difference
@@ -14,13 +12,14 @@ from airflow_refresh_provider.incremental.keys import with_keys_of
 from airflow_refresh_provider.incremental.workbench import typed
 from airflow_refresh_provider.model.cdc import Cdc
 from airflow_refresh_provider.refresh.checkpoint import EventLayout
-from airflow_refresh_provider.refresh.flow_shaping import events_of
+from airflow_refresh_provider.refresh.event_shaping import as_declared, check_same_order, events_of, family_of
+from airflow_refresh_provider.refresh.flow_shaping import common_fields, quoted
 from airflow_refresh_provider.refresh.plan import Refresh, Work
 from airflow_refresh_provider.refresh.shaping import Shaped, fit_to_target, misfit_of
 from airflow_refresh_provider.refresh.strategies.maintain import cancelled
 from airflow_refresh_provider.sql.fields import Field
-from airflow_refresh_provider.sql.trees import parse_type
 
+OTHER_SEQUENCE = f"Cast the new sequence to the type of the earlier ones. Or: {FULL_REFRESH.lower()}."
 _EVENTS = "cdc000000000"
 _HORIZON = "cdc000000001"
 """Has the sequence of the last TRUNCATE or snapshot. A state's name is twelve hexadecimal digits."""
@@ -32,10 +31,13 @@ class EventStore:
     def __init__(self, refresh: Refresh, cdc: Cdc, batch: str | None) -> None:
         maintenance, previous = refresh.maintenance(), None if refresh.starts_over else refresh.previous
         self._refresh, self._bench, self._states = refresh, maintenance.bench, maintenance.states
+        self._cdc = cdc
         self._stored = fields = previous.events.fields if previous and previous.events else []
         if batch:
-            target = Target(fields=lambda: self._stored, as_stored=refresh.target.as_stored, can_widen=self._can_widen)
-            batch, _ = fit_to_target(refresh.compute, refresh.pipeline, batch, target)
+            batch = refresh.target.as_stored(batch)
+            given = {field.name.lower(): field for field in self._bench.describe(batch)}
+            wider = [self._holding(it, given.get(it.name.lower(), it), batch) for it in self._stored]
+            batch, _ = fit_to_target(refresh.compute, refresh.pipeline, batch, Target(fields=lambda: wider))
             fields = self._bench.describe(batch)
         self.layout = EventLayout(cdc.shape, fields)
         self.events = events_of(refresh.pipeline, cdc, self._bench, fields)
@@ -81,7 +83,7 @@ class EventStore:
         """The horizon must have been moved, since a ``Replace`` removes any state that isn't made anew."""
         events, refresh = self.events, self._refresh
         self._states.create(_EVENTS, events.worth_keeping(events.distinct(all_events)), events.keys)
-        rows = self._staged(events.rows(f"SELECT * FROM {self._states.read(_EVENTS, events.types)}"))
+        rows = self._staged(self._rows(f"SELECT * FROM {self._states.read(_EVENTS, events.types)}"))
         [(total,)] = self._bench.fetch(f"SELECT count(*) FROM ({rows}) AS _rows")
         return Work("recompute", refresh.replace_with(Shaped(rows, total, violations)), violations)
 
@@ -92,7 +94,7 @@ class EventStore:
         if (changes := difference(self._bench, events.types, now, old)) is None:
             return Work("incremental", None, violations)
         self._states.patch(_EVENTS, events.types, events.keys, *changes.inserts_and_deletes(events.types))
-        (added, rows), (gone, deleted) = cancelled(self._refresh, events.rows(now), events.rows(old))
+        (added, rows), (gone, deleted) = cancelled(self._refresh, self._rows(now), self._rows(old))
         write: Write | None = Patch(added, rows, gone, deleted) if deleted else Append(added, rows) if rows else None
         return Work("incremental", write, violations)
 
@@ -119,14 +121,29 @@ class EventStore:
             f"The change events that {self._refresh.pipeline.name} keeps beside it are gone. {FULL_REFRESH}."
         )
 
-    def _can_widen(self, stored: Field, wider: Field) -> bool:
-        """If it has had no value yet, or its values stay the same and in the same order."""
-        types = {f"c{place}": field.type for place, field in enumerate(self._stored)}
-        compute, column = self._refresh.compute, f"c{self._stored.index(stored)}"
-        values = f"SELECT {column} FROM {self._table(_EVENTS, types)} AS _state WHERE {column} IS NOT NULL"
-        if not compute.fetch(f"{values} LIMIT 1"):
-            return True
-        old, new = (parse_type(it.type, compute.dialect) for it in (stored, wider))
-        kinds = (exp.DataType.NUMERIC_TYPES, exp.DataType.TEXT_TYPES, exp.DataType.NESTED_TYPES)
-        is_alike = any(old.is_type(*kind) and new.is_type(*kind) for kind in kinds)
-        return is_alike and misfit_of(compute, values, stored._replace(name=column), wider) is None
+    def _holding(self, stored: Field, given: Field, batch: str) -> Field:
+        """A kept column in a type for its new values too, if there is one in which the kept ones stay the same."""
+        if stored.type == given.type:
+            return stored
+        compute, place = self._refresh.compute, self._stored.index(stored)
+        types = {f"c{index}": field.type for index, field in enumerate(self._stored)}
+        kept = f"SELECT c{place} FROM {self._table(_EVENTS, types)} AS _state WHERE c{place} IS NOT NULL"
+        if not compute.fetch(
+            f"SELECT 1 FROM ({batch}) AS _new WHERE {quoted(compute, [given.name])} IS NOT NULL LIMIT 1"
+        ):
+            return stored
+        if not compute.fetch(f"{kept} LIMIT 1"):
+            return stored._replace(type=given.type)
+        if stored.name in self._cdc.sequence_columns:
+            check_same_order(stored.type, given.type, compute.dialect, OTHER_SEQUENCE)
+        old, new = (family_of(it.type, compute.dialect) for it in (stored, given))
+        [wider] = common_fields(compute, [[stored], [given]]) if old == new else [given if new == "text" else stored]
+        wider = stored._replace(type=wider.type)
+        return (
+            stored
+            if wider == stored or misfit_of(compute, kept, stored._replace(name=f"c{place}"), wider) is not None
+            else wider
+        )
+
+    def _rows(self, events: str) -> str:
+        return as_declared(self._refresh.compute, self._refresh.pipeline, self._cdc, self.events.rows(events))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +13,8 @@ from airflow_refresh_provider.errors import FULL_REFRESH, InvalidValue, NoFilesY
 from airflow_refresh_provider.model.pipeline import Flow
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Result
+from airflow_refresh_provider.refresh.flow_shaping import judged_columns, with_nulls_for
+from airflow_refresh_provider.refresh.handover import RAN_ONCE, hand_over
 from airflow_refresh_provider.refresh.plan import (
     NOTHING_NEW,
     Plan,
@@ -26,10 +28,7 @@ from airflow_refresh_provider.refresh.positions import match_positions
 from airflow_refresh_provider.refresh.shaping import bind
 from airflow_refresh_provider.refresh.strategies.append import checked_batch
 from airflow_refresh_provider.refresh.streams import compare_streams, with_skipped
-
-RAN_ONCE = "(once)"
-"""In place of the positions of a ``ONCE`` flow, with its query's fingerprint."""
-Positions = dict[str, str]
+from airflow_refresh_provider.sql.fields import Field
 
 
 class Feed(NamedTuple):
@@ -48,8 +47,12 @@ class Intake:
     def __init__(self, refresh: Refresh) -> None:
         self._refresh, previous = refresh, refresh.previous
         self._has_run = previous.positions_by_flow if previous else {}
-        # A flow that leaves the definition keeps its positions, or its rows would come twice when it returns.
-        self._positions = {} if refresh.starts_over else dict(self._has_run)
+        pipeline = refresh.pipeline
+        self._of_flow = {
+            it.name: dataclasses.replace(refresh, pipeline=pipeline.of_flow(it)) for it in pipeline.all_flows
+        }
+        self._positions, notes = hand_over(pipeline, {} if refresh.starts_over else self._has_run, self._recognizes)
+        refresh.transaction.warnings.extend(notes)
         self._changes: list[SourceChanges] = []
         self._reasons: list[str] = []
         self.feeds: list[Feed] = []
@@ -63,6 +66,7 @@ class Intake:
                 waiting = error
         if waiting and refresh.starts_over and not self.feeds:
             raise waiting
+        self._add_judged_columns()
 
     def plan(self, result: Result, work: Work | None, reason: str | None = None) -> Plan:
         flows = dict(self._positions)
@@ -73,10 +77,8 @@ class Intake:
         return with_skipped(self._refresh, changes, plan._replace(work=work or plan.work))
 
     def _take(self, flow: Flow) -> None:
-        whole = self._refresh
-        refresh = dataclasses.replace(whole, pipeline=whole.pipeline.of_flow(flow))
-        positions = self._positions.get(flow.name) or self._inherited(refresh, flow)
-        if positions is None or whole.previous is None:
+        refresh, positions = self._of_flow[flow.name], self._positions.get(flow.name)
+        if positions is None or refresh.previous is None:
             self._begin(refresh, flow)
         elif flow.once:
             self._positions[flow.name] = positions
@@ -86,7 +88,7 @@ class Intake:
                 f"Put ONCE back. Or, if they should come again, give it another name. Or: {FULL_REFRESH.lower()}."
             )
         else:
-            since, unclaimed = match_positions(refresh, replace(whole.previous, positions=positions))
+            since, unclaimed = match_positions(refresh, replace(refresh.previous, positions=positions))
             changes = self._compare(refresh, since, flow)
             if reason := describe_changes(changes):
                 batch = checked_batch(refresh, changes)
@@ -109,30 +111,16 @@ class Intake:
         self._changes.append(changes := compare_streams(refresh, since, flow.name))
         return changes
 
-    def _inherited(self, refresh: Refresh, flow: Flow) -> Positions | None:
-        """A flow that only got another name must not bring its rows again."""
-        pipeline = self._refresh.pipeline
-        if pipeline.options.moved_source == "new":
-            return None
-        for name in sorted(self._positions.keys() - {it.name for it in pipeline.all_flows}):
-            positions = self._positions[name]
-            tables = (reader for source, reader in refresh.readers.items() if not source.files)
-            if goes_on_from(flow, positions) or any(it.recognizes(at) for it in tables for at in positions.values()):
-                refresh.transaction.warnings.append(
-                    f"{_called(flow.name).capitalize()} goes on from where {_called(name)} was, which is gone and read "
-                    "the same."
-                )
-                return self._positions.pop(name)
-        return None
+    def _recognizes(self, flow: Flow, source: Source, position: str) -> bool:
+        """A reader of files takes any list of files for one that may be its own."""
+        return not source.files and self._of_flow[flow.name].readers[source].recognizes(position)
 
+    def _add_judged_columns(self) -> None:
+        refresh, compute = self._refresh, self._refresh.compute
 
-def goes_on_from(flow: Flow, positions: Positions) -> bool:
-    """Whether these were stored for the same query, or for a stream of the same name."""
-    if RAN_ONCE in positions:
-        return flow.once and positions[RAN_ONCE] == flow.query.fingerprint
-    streams = (reference.source for reference in flow.query.references if reference.stream)
-    return any(positions.keys() & {source.key, source.portable_key} for source in streams)
+        def known() -> Iterator[Field]:
+            yield from () if refresh.starts_over else refresh.target.fields()
+            yield from (field for feed in self.feeds for field in compute.describe(feed.sql))
 
-
-def _called(name: str) -> str:
-    return f"the flow {name}" if name else "the query with no name"
+        if judged := judged_columns(refresh.pipeline, known()):
+            self.feeds = [feed._replace(sql=with_nulls_for(compute, feed.sql, judged)) for feed in self.feeds]

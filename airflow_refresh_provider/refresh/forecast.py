@@ -12,7 +12,7 @@ from airflow_refresh_provider.engines.protocols import Engine, Keeper, Target
 from airflow_refresh_provider.errors import NoFilesYet, RefreshError, SourceMissing
 from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Flow, Pipeline, Reference
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
-from airflow_refresh_provider.refresh.flows import RAN_ONCE, goes_on_from
+from airflow_refresh_provider.refresh.handover import RAN_ONCE, hand_over
 from airflow_refresh_provider.refresh.history import check_same_feed, is_corrected_stream
 from airflow_refresh_provider.refresh.rehearsal import rehearse
 
@@ -88,9 +88,7 @@ def _for_flow(
 ) -> list[Forecast | None]:
     is_new = False
     if checkpoint:
-        stored, names = checkpoint.positions_by_flow, {it.name for it in pipeline.all_flows}
-        inherited = [it for name, it in stored.items() if name not in names and pipeline.options.moved_source != "new"]
-        positions = stored.get(flow.name) or next((it for it in inherited if goes_on_from(flow, it)), None)
+        positions = hand_over(pipeline, checkpoint.positions_by_flow, lambda *_: False).positions.get(flow.name)
         if positions and RAN_ONCE in positions and not flow.once:
             return [
                 Forecast("break", f"its flow at {flow.place} has run ONCE, and as a stream would bring its rows again")

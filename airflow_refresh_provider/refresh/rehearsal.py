@@ -13,7 +13,8 @@ from airflow_refresh_provider.errors import NoFilesYet, SourceError, SourceMissi
 from airflow_refresh_provider.incremental.rules.stage import stand_in
 from airflow_refresh_provider.model.cdc import Action
 from airflow_refresh_provider.model.pipeline import Flow, Pipeline, Reference
-from airflow_refresh_provider.refresh.flow_shaping import EventColumns, as_events, by_name, common_fields, events_of
+from airflow_refresh_provider.refresh.event_shaping import EventColumns, as_declared, as_events, events_of
+from airflow_refresh_provider.refresh.flow_shaping import by_name, common_fields, judged_columns, with_nulls_for
 from airflow_refresh_provider.refresh.shaping import bind, check_names, whole_definition, with_its_rules
 from airflow_refresh_provider.refresh.stages import stages_of
 from airflow_refresh_provider.refresh.views import check_policy
@@ -73,31 +74,40 @@ def _of_flows(
 ) -> list[Field]:
     if workspace.bench is None:
         raise SourceError("Its flows can't run: its system can't tell new rows apart safely. Use a materialized view.")
-    described, missing = [], None
+    queries, missing = [], None
     for flow in pipeline.flows:
         try:
-            described.append(_of_flow(pipeline, flow, compute, rows))
+            queries.append((flow, _rows_of(pipeline, flow, compute, rows)))
         except (SourceMissing, NoFilesYet) as error:  # The source of a backfill may be gone by now.
             if isinstance(missing := error, SourceMissing) and not flow.once:
                 raise
-    if missing and not described:
+    if missing and not queries:
         raise missing
-    fields = common_fields(compute, described)
+    judged = judged_columns(pipeline, (field for _, sql in queries for field in compute.describe(sql)))
+    fields = common_fields(
+        compute, (_of_flow(pipeline, flow, compute, with_nulls_for(compute, sql, judged)) for flow, sql in queries)
+    )
     if (cdc := pipeline.cdc) is None:
         return fields
     events = events_of(pipeline, cdc, workspace.bench, fields)
-    return compute.describe(events.rows(f"SELECT * FROM {stand_in(events.types)} AS _events"))
+    return compute.describe(
+        as_declared(compute, pipeline, cdc, events.rows(f"SELECT * FROM {stand_in(events.types)} AS _events"))
+    )
 
 
-def _of_flow(pipeline: Pipeline, flow: Flow, compute: Compute, rows: Callable[[Reference], Name]) -> list[Field]:
+def _rows_of(pipeline: Pipeline, flow: Flow, compute: Compute, rows: Callable[[Reference], Name]) -> str:
     sql, *version = (bind(compute, query, pipeline.dialect, rows) for query in flow.queries)
+    if flow.cdc and flow.cdc.from_snapshot:
+        return as_events(flow.cdc, sql, f"({version[0]})" if version else "now()", Action.UPSERT)
+    return sql
+
+
+def _of_flow(pipeline: Pipeline, flow: Flow, compute: Compute, sql: str) -> list[Field]:
     if flow.cdc is None:
         check_names(
             fields := compute.describe(with_its_rules(compute, pipeline, by_name(compute, pipeline, flow, sql)))
         )
         return fields
-    if flow.cdc.from_snapshot:
-        sql = as_events(flow.cdc, sql, f"({version[0]})" if version else "now()", Action.UPSERT)
     columns = EventColumns(compute, pipeline, flow, flow.cdc, sql)
     return compute.describe(columns.of(with_its_rules(compute, columns.pipeline, columns.sql)))
 

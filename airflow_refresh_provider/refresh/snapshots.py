@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from airflow_refresh_provider.engines.protocols import Patch, Replace, Write
 from airflow_refresh_provider.errors import FULL_REFRESH, OutOfStep, SourceError
 from airflow_refresh_provider.model.cdc import Action, Cdc
-from airflow_refresh_provider.model.pipeline import Flow
-from airflow_refresh_provider.refresh.event_store import EventStore
-from airflow_refresh_provider.refresh.flow_shaping import EventColumns, as_events
+from airflow_refresh_provider.model.pipeline import Flow, Query
+from airflow_refresh_provider.refresh.event_shaping import EventColumns, as_events, check_same_order
+from airflow_refresh_provider.refresh.event_store import OTHER_SEQUENCE, EventStore
 from airflow_refresh_provider.refresh.plan import Plan, Refresh, Work
 from airflow_refresh_provider.refresh.shaping import bind
 from airflow_refresh_provider.refresh.views import plan_view
@@ -26,12 +26,14 @@ def plan_snapshot(refresh: Refresh, cdc: Cdc) -> Plan:
         unchanged = Plan("no_change", "its version is the one that was read last", previous.positions)
         return unchanged._replace(dependencies=previous.dependencies, events=previous.events)
     plan = plan_view(_as_a_view(refresh, flow))._replace(events=previous.events if previous else None)
-    if (write := plan.work.write) is None or version is None:
+    if version is None or ((write := plan.work.write) is None and flow.version is None):
         return plan
-    store = EventStore(refresh, cdc, _as_events(refresh, cdc, flow, write, version))
+    store = EventStore(refresh, cdc, write and _as_events(refresh, cdc, flow, write, version))
     if (reason := store.reason_to_rewrite()) and not isinstance(write, Replace):
         raise OutOfStep(reason)
     store.move_horizon(f"SELECT {version} AS {store.events.sequence[0]}")
+    if write is None:  # The version is used up all the same.
+        return plan._replace(work=plan.work._replace(method="incremental"))
     return plan._replace(work=_work(store, write, version, plan.work.violations), events=store.layout)
 
 
@@ -51,27 +53,32 @@ def _version(refresh: Refresh, cdc: Cdc, flow: Flow) -> str | None:
     """An expression for the snapshot's version. None if that is the last one's, and there is nothing else to do."""
     compute, previous = refresh.compute, None if refresh.starts_over else refresh.previous
     last = f"({EventStore(refresh, cdc, None).horizon()})" if previous else None
-    if flow.version is None:
-        now = f"CAST('{datetime.fromtimestamp(time.time(), timezone.utc)}' AS TIMESTAMP WITH TIME ZONE)"
-        # Another worker's clock may be ahead of this one's.
-        value = f"greatest({now}, {last} + INTERVAL '1 millisecond')" if last else now
-        return f"(SELECT * FROM {compute.stage(f'SELECT {value} AS _version')})"
-    rows = refresh.transaction.workspace.rows
-    staged = compute.stage(bind(compute, flow.version, refresh.pipeline.dialect, lambda it: rows(it.source)))
-    found, version = compute.fetch(f"SELECT * FROM {staged} LIMIT 2"), f"(SELECT * FROM {staged})"
-    if len(found) != 1 or len(found[0]) != 1 or found[0][0] is None:
-        raise SourceError("WITH VERSION must give one row with one value, which isn't NULL. Nothing was written.")
+    now = f"CAST('{datetime.fromtimestamp(time.time(), timezone.utc)}' AS TIMESTAMP WITH TIME ZONE)"
+    version = _given_version(refresh, flow.version) if flow.version else now
     if last is None:
         return version
-    [(is_later, is_same, text)] = compute.fetch(
-        f"SELECT {version} > {last}, {version} = {last}, CAST({last} AS VARCHAR)"
-    )
+    types = (field.type for field in compute.describe(f"SELECT {last} AS _last, {version} AS _next"))
+    check_same_order(next(types), next(types), compute.dialect, f"Without WITH VERSION it is a time. {OTHER_SEQUENCE}")
+    if flow.version is None:  # Another worker's clock may be ahead of this one's.
+        later = f"SELECT greatest({now}, {last} + INTERVAL '1 millisecond') AS _version"
+        return f"(SELECT * FROM {compute.stage(later)})"
+    texts = f"CAST({version} AS VARCHAR), CAST({last} AS VARCHAR)"
+    [(is_later, is_same, given, read)] = compute.fetch(f"SELECT {version} > {last}, {version} = {last}, {texts}")
     if not is_later and not is_same:
         raise SourceError(
-            f"WITH VERSION gives {found[0][0]}, and a snapshot of the later version {text} has been read. "
+            f"WITH VERSION gives {given}, and a snapshot of the later version {read} has been read. "
             f"Versions must rise. Mend that. Or: {FULL_REFRESH.lower()}."
         )
     return version if is_later else None
+
+
+def _given_version(refresh: Refresh, query: Query) -> str:
+    compute, rows = refresh.compute, refresh.transaction.workspace.rows
+    staged = compute.stage(bind(compute, query, refresh.pipeline.dialect, lambda it: rows(it.source)))
+    found = compute.fetch(f"SELECT * FROM {staged} LIMIT 2")
+    if len(found) != 1 or len(found[0]) != 1 or found[0][0] is None:
+        raise SourceError("WITH VERSION must give one row with one value, which isn't NULL. Nothing was written.")
+    return f"(SELECT * FROM {staged})"
 
 
 def _as_events(refresh: Refresh, cdc: Cdc, flow: Flow, write: Write, version: str) -> str:

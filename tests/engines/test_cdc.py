@@ -198,6 +198,50 @@ def test_lost_events_are_never_taken_for_none(lake):
         lake.refresh(cdc())
 
 
+def test_numbers_that_arrive_as_text_never_sort_as_text_in_silence(home):
+    home.create("events", {"id": int, "op": str, "seq": str})
+    home.add("events", (1, "update", "9"), (1, "update", "10"))
+    assert "numbers as text" in home.refresh(cdc(columns="id, seq")).warnings[0]
+    home.add("events", (1, "update", "11"))
+    with pytest.raises(InvalidValue, match="which sort differently"):
+        home.refresh(declared := cdc(columns="id, seq", table="t (id INT, seq BIGINT)"))
+    home.refresh(declared, full=True)
+    assert home.rows("t") == [(1, 11)]
+
+
+def test_the_column_list_applies_to_whole_rows_and_to_old_ones(home):
+    table = (
+        "t (id INT, city VARCHAR(5), size {}, label VARCHAR(9) GENERATED ALWAYS AS (city || CAST(size AS VARCHAR(5))))"
+    )
+    home.create("events")
+    for event in [(1, "A", 1, "insert", 1), (1, None, 2, "update", 2)]:
+        home.add("events", event)
+        home.refresh(cdc(before="IGNORE NULL UPDATES", table=table.format("INT")))
+    assert home.rows("t") == [(1, "A", 2, "A2")]
+    home.refresh(cdc(before="IGNORE NULL UPDATES", table=table.format("VARCHAR(5)").replace("city ||", "'X' ||")))
+    assert home.rows("t") == [(1, "A", "2", "X2")]
+
+
+def test_a_snapshot_s_history_outlasts_wider_types(pg):
+    pg.sql("CREATE TABLE people (id int, zip int, born date); INSERT INTO people VALUES (1, 5, '2000-01-01')")
+    pg.refresh(sql := snapshot(version=""))
+    pg.sql("ALTER TABLE people ALTER id TYPE bigint, ALTER zip TYPE text, ALTER born TYPE timestamp")
+    pg.sql("INSERT INTO people VALUES (2 ^ 40, 'N1', '2000-01-01 10:00')")
+    pg.refresh(sql)
+    assert pg.sql("SELECT id, zip, born::text FROM t WHERE __END_AT IS NULL ORDER BY 1") == [
+        (1, "5", "2000-01-01 00:00:00"),
+        (2**40, "N1", "2000-01-01 10:00:00"),
+    ]
+    assert len(pg.rows("t")) == 2
+
+
+def test_a_snapshot_of_a_file_reads_an_unchanged_value_as_before(lake, tmp_path):
+    for text in ("id,code\n1,1.10\n2,N/A\n", "id,code\n1,1.10\n"):
+        (tmp_path / "people.csv").write_text(text)
+        lake.refresh(snapshot(query=f"SELECT * FROM read_files('{tmp_path}/people.csv')", version=""))
+    assert [row[:2] for row in lake.rows("t")] == [(1, "1.10"), (2, "N/A")]
+
+
 def test_two_feeds_and_a_backfill_share_one_order(home):
     flow = "CREATE FLOW {0} AS AUTO CDC {1} INTO t FROM {2} KEYS (id) SEQUENCE BY seq COLUMNS id, city;"
     sql = f"CREATE STREAMING TABLE t; {flow.format('a', '', 'STREAM(events)')} {flow.format('b', '', 'STREAM(more)')}"
@@ -293,13 +337,16 @@ def test_any_snapshots_give_the_model_s_history(home, load, query, seed):
 def test_a_snapshot_waits_for_its_version_to_rise(home, load):
     home.add("people", (1, "A", 0))
     load()
+    assert load().result == "no_change"
     home.add("people", (2, "B", 0))
     assert home.refresh(snapshot()).reason == "its version is the one that was read last"
     load()
-    assert home.rows("t") == [(1, "A", 0, 1, None), (2, "B", 0, 2, None)]
-    home.delete("loads", "n = 2")
-    with pytest.raises(SourceError, match="gives 1, and a snapshot of the later version 2 has been read"):
+    assert home.rows("t") == [(1, "A", 0, 1, None), (2, "B", 0, 3, None)]
+    home.delete("loads", "n = 3")
+    with pytest.raises(SourceError, match="gives 2, and a snapshot of the later version 3 has been read"):
         home.refresh(snapshot())
+    with pytest.raises(InvalidValue, match="Without WITH VERSION it is a time"):
+        home.refresh(snapshot(version=""))
 
 
 def test_without_a_version_the_time_rises_whatever_the_clock_says(home, load, monkeypatch):

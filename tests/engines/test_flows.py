@@ -51,7 +51,7 @@ def test_two_flows_read_one_source_each_at_its_own_pace(home):
     again = flow("again", "SELECT -id AS id FROM STREAM(east)")
     home.refresh(TABLE + EAST)
     home.add("east", (2, "B"))
-    home.refresh(TABLE + EAST + again)
+    assert "reads again the rows that the flow east has read" in home.refresh(TABLE + EAST + again).warnings[0]
     home.add("east", (3, "C"))
     home.refresh(TABLE + EAST + again)
     assert sorted(ids(home)) == [-3, -2, -1, 1, 2, 3]
@@ -64,6 +64,30 @@ def test_a_query_that_becomes_a_flow_or_gets_another_name_goes_on(home):
         [warning] = home.refresh(TABLE + sql).warnings
         assert "goes on from where" in warning
     assert ids(home) == [1, 2, 3]
+
+
+def test_flows_can_be_split_and_merged(home):
+    east, west = "SELECT id FROM STREAM(east)", "SELECT id FROM STREAM(west)"
+    halves = flow("a", f"{east} WHERE id % 2 = 0") + flow("b", f"{east} WHERE id % 2 = 1")
+    definitions = [
+        f"CREATE STREAMING TABLE t AS {east} UNION ALL {west}",
+        TABLE + flow("east", east) + flow("west", west),
+        TABLE + flow("east", f"{east} UNION ALL {west}"),
+        TABLE + flow("west", west) + flow("east", east),
+        TABLE + flow("west", west) + halves,
+    ]
+    for number, sql in enumerate(definitions, start=1):
+        home.add("east", (10 + number, "B"))
+        home.add("west", (0, 20 + number))
+        home.refresh(sql)
+    assert sorted(ids(home)) == [1, 2, *range(11, 16), *range(21, 26)]
+
+
+def test_an_expectation_finds_null_in_a_column_that_a_flow_lacks(home):
+    sql = f"CREATE STREAMING TABLE t (CONSTRAINT sized EXPECT (size > 0)); {EAST} {WEST}"
+    assert home.refresh(sql).violations == {"sized": 1}
+    home.add("east", (3, "B"))
+    assert home.refresh(sql).violations == {"sized": 1}
 
 
 def test_a_backfill_runs_once_and_its_source_may_go(home):

@@ -3,20 +3,22 @@
 import math
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date, datetime, timezone
 from decimal import Decimal
+from itertools import permutations
 
 import pytest
 
 from airflow_refresh_provider.engines.postgres import copying
 from airflow_refresh_provider.engines.postgres.export import PostgresExport
 from airflow_refresh_provider.engines.registry import open_engine, open_keeper, open_probe
-from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.errors import RefreshError, SourceError
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.refresh.forecast import forecast
 from tests.support.definitions import pipeline_of, project_of
-from tests.support.servers import Postgres
+from tests.support.servers import Postgres, until
 from tests.support.warehouse import Warehouse
 
 CATALOG = "CREATE FOREIGN CATALOG shop USING CONNECTION pg;"
@@ -96,6 +98,8 @@ def test_a_join_with_delta_reads_its_own_copy_of_the_table(lake, pg, travelled):
         ("SELECT a.id FROM {0} a LEFT JOIN {0} b ON a.id = b.id + 1 WHERE b.id IS NULL AND a.id = 1", "id", 3),
         ("SELECT a.id FROM {0} a JOIN {0} b ON a.id < b.id WHERE b.id = 3 AND a.id = 1", "id", 2),
         ("SELECT id FROM {0} a WHERE NOT EXISTS (SELECT * FROM {0} b WHERE b.id > a.id)", "id", 3),
+        ("SELECT id FROM {0} a LEFT ANTI JOIN {0} b ON a.id < b.id WHERE city = 'A'", "id city", 3),
+        ("SELECT CAST(total AS STRING) AS total FROM {}", "total", 3),
         ("SELECT id FROM {} WHERE city < 'a' OR id = 3", "id city", 3),
     ],
 )
@@ -151,23 +155,57 @@ def test_values_arrive_exactly(lake, pg, type_, values):
     [
         ("interval", "1 day"),
         ("numeric(50,0)", "1"),
-        ("numeric", "NaN"),
         ("numeric", "0.1234567890123456789"),
         ("numeric", "1" + "0" * 20),
         ("numeric", "1" + "0" * 50),
-        ("date", "infinity"),
-        ("timestamp", "0044-03-15 00:00:00 BC"),
-        ("integer[]", "{{1},{2}}"),
     ],
 )
 def test_what_cant_arrive_exactly_is_refused_by_name_and_has_two_ways_out(lake, pg, type_, text):
     pg.sql(f"CREATE TABLE things (id int, odd {type_}); INSERT INTO things VALUES (1, '{text}')")
-    with pytest.raises(SourceError, match=r"The column 'odd' of shop.public.things is .*CAST\(odd AS STRING\)"):
+    with pytest.raises(RefreshError, match=r"The column 'odd' of shop.public.things is .*CAST\(odd AS STRING\)"):
         lake.refresh(view("SELECT * FROM shop.public.things"))
-    lake.refresh(view("SELECT * EXCEPT (odd) FROM shop.public.things"))
+    lake.refresh(view("SELECT * EXCEPT (odd) FROM shop.public.things AS odd"))
     assert lake.rows("v") == [(1,)]
-    lake.refresh(view("SELECT * EXCEPT (odd), CAST(odd AS STRING) AS odd FROM shop.public.things"))
+    lake.refresh(
+        view("SELECT id, odd FROM (SELECT * EXCEPT (odd), CAST(odd AS STRING) AS odd FROM shop.public.things)")
+    )
     assert lake.rows("v") == [(1, text)]
+
+
+@pytest.mark.parametrize(
+    ("type_", "text"),
+    [("numeric", "NaN"), ("date", "infinity"), ("timestamp", "0044-03-15 BC"), ("int[]", "{{1},{2}}")],
+)
+def test_a_value_that_cant_arrive_holds_nothing_up_once_it_is_mended(lake, pg, type_, text):
+    pg.sql(f"ALTER TABLE orders ADD odd {type_}")
+    lake.refresh(COPY)
+    pg.sql(f"UPDATE orders SET odd = '{text}'")
+    with pytest.raises(RefreshError, match="The column 'odd' of shop"):
+        lake.refresh(COPY)
+    pg.sql("UPDATE orders SET odd = NULL, city = 'X'")
+    lake.refresh(COPY)
+    assert lake.rows("v") == pg.rows("orders")
+
+
+def test_a_stream_goes_on_under_other_names_for_its_catalog_and_its_connection(lake, pg):
+    lake.refresh(STREAM)
+    pg.sql("INSERT INTO orders VALUES (4)")
+    lake.connect(pg=pg.environment.connection, other=pg.environment.connection).refresh(
+        STREAM.replace("shop", "store").replace(" pg;", " other;")
+    )
+    assert (lake.rows("v"), readers(pg)) == (pg.rows("orders"), ["v"])
+
+
+def test_a_refresh_gives_way_to_a_migration_of_several_tables(lake, pg):
+    pg.sql("CREATE TABLE twins AS TABLE orders")
+    sql = view("SELECT id FROM shop.public.orders JOIN shop.public.twins USING (id)")
+    for first, second in permutations(["orders", "twins"]):
+        with ThreadPoolExecutor() as pool, pg.connect(autocommit=False) as migration:
+            migration.execute(f"LOCK {first}")
+            refreshed = pool.submit(lake.refresh, sql)
+            until(lambda: pg.sql("SELECT 1 FROM pg_locks WHERE NOT granted"), "the refresh to wait")
+            migration.execute(f"LOCK {second} NOWAIT")
+        assert refreshed.result().checkpoint.rows == 3
 
 
 def test_an_untracked_table_or_a_view_is_read_whole_when_it_has_changed(lake, pg):

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.errors import QueryError, SourceError
 from tests.support.cloud_systems import BigQuery, Databricks, MySQL, Snowflake, Trino, marked
 from tests.support.systems import MariaDB, SQLite
 
@@ -44,6 +44,7 @@ def test_mysql_s_values_arrive_exactly_or_are_refused_by_name(request, lake, kin
         "timestamp NULL": ("from_unixtime(86400)", datetime(1970, 1, 2, tzinfo=timezone.utc)),
         "varchar(5)": ("'it''s'", "it's"),
         "enum('a', 'b')": ("'b'", "b"),
+        "year": ("1999", 1999),
         "blob": ("x'00ff'", b"\0\xff"),
     }
     system = kind(request)
@@ -52,8 +53,8 @@ def test_mysql_s_values_arrive_exactly_or_are_refused_by_name(request, lake, kin
     refresh = viewer(system, lake)
     with pytest.raises(SourceError, match=r"The column 'odd' of .* is time"):
         refresh("SELECT * FROM {}.t")
-    refresh(query := "SELECT * EXCEPT (odd), CAST(odd AS STRING) AS odd FROM {}.t")
+    refresh(query := "SELECT * EXCEPT (odd), CAST(odd AS STRING) AS odd FROM {}.t WHERE c8 > 99")
     assert lake.rows("v") == [(*(value for _, value in values.values()), "100:00:00")]
     system.sql("UPDATE IGNORE t SET c3 = '0000-00-00'")
-    with pytest.raises(SourceError, match=r"The column 'c3' .*0000-00-00"):
+    with pytest.raises(QueryError, match=r"The column 'c3' .*0000-00-00"):
         refresh(query)

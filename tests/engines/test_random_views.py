@@ -6,17 +6,17 @@ import random
 import pytest
 
 from tests.support.grammar import Grammar
-from tests.support.tables import OnLakehouse, OnPostgres
+from tests.support.tables import FromPostgres, OnLakehouse, OnPostgres
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0 2").split()))
 VIEWS, STEPS = 4, 6
 
 
-@pytest.mark.parametrize(("kind", "home"), [(OnLakehouse, "lake"), (OnPostgres, "pg")])
+@pytest.mark.parametrize(("kind", "home"), [(OnLakehouse, "lake"), (OnPostgres, "pg"), (FromPostgres, "lake pg")])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_step_is_incremental_and_equals_a_plain_recompute(request, kind, home, seed):
     chance = random.Random(f"{home} {seed}")
-    tables = kind(request.getfixturevalue(home), chance)
+    tables = kind(*map(request.getfixturevalue, home.split()), chance)
     views = {f"v{n}": Grammar(chance, tables.dialect).query() for n in range(VIEWS)}
     for name, query in views.items():
         tables.refresh(query, name)

@@ -107,3 +107,25 @@ class OnPostgres(Tables):
 
     def update(self, table, column, value, condition):
         self.home.sql(f"UPDATE {table} SET {column} = {value} WHERE {condition}")
+
+
+class FromPostgres(Tables):
+    """The tables are in PostgreSQL, and the views in the lakehouse. The plain query reads whole copies of them."""
+
+    dialect = "databricks"
+
+    def __init__(self, lake, pg, chance):
+        self.home, self._pg = lake.connect(pg=pg.environment.connection), pg
+        source = OnPostgres(pg, chance)
+        pg.sql("ALTER TABLE c ALTER price TYPE numeric(10, 2)")
+        self.insert, self.delete, self.update = source.insert, source.delete, source.update
+
+    def refresh(self, query, name="v", header="REFRESH POLICY INCREMENTAL"):
+        catalog = "CREATE FOREIGN CATALOG far USING CONNECTION pg; USE CATALOG far; USE SCHEMA public;"
+        return self.home.refresh(f"{catalog} CREATE MATERIALIZED VIEW main.default.{name} {header} AS {query}")
+
+    def plain(self, query):
+        for table in "abc":
+            arrow = pa.Table.from_pylist([dict(zip(COLUMNS, row, strict=True)) for row in self._pg.rows(table)], SCHEMA)
+            self.home.write(table, "overwrite", **{name: arrow[name] for name in COLUMNS})
+        return select(self.home.environment, query, limit=10**6, cancellation=Cancellation(None)).rows

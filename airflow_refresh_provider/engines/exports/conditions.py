@@ -34,7 +34,8 @@ def conditions_on(table: exp.Table) -> list[Condition]:
     select = table.parent.parent if isinstance(table.parent, exp.From | exp.Join) else None
     if not isinstance(select, exp.Select) or not (where := select.args.get("where")):
         return []
-    if table.alias_column_names or select.find(exp.Pivot, exp.TableSample):
+    is_only_tested = isinstance(table.parent, exp.Join) and table.parent.kind in ("SEMI", "ANTI")
+    if is_only_tested or table.alias_column_names or select.find(exp.Pivot, exp.TableSample):
         return []
     joins = select.args.get("joins") or ()
     # A bare name is this table's if it has such a column, unless a join merges that with another's.

@@ -42,6 +42,7 @@ class Need(NamedTuple):
 
 def need_of(pipeline: Pipeline, source: Source) -> Need:
     named, as_text, stars, rows = set[str](), set[str](), list[Selection](), list[list[Condition]]()
+    replaced: list[set[str]] = []
     rules = [rule.condition for rule in pipeline.expectations] + [
         it.generated for it in pipeline.columns if it.generated
     ]
@@ -56,11 +57,12 @@ def need_of(pipeline: Pipeline, source: Source) -> Need:
             tables = [table for table in tree.find_all(exp.Table) if table.name == _STAND_IN]
             if not tables:
                 continue
-            for name in tree.find_all(exp.Identifier):
-                if not _is_left_out(name):
-                    (as_text if _is_cast_to_text(name) else named).add(name.name.lower())
+            named |= _names_in(tree, as_text=False)
+            as_text |= _names_in(tree, as_text=True)
+            replaced += map(_replaced_by_text, tables)
             stars += [star for table in tables for star in _taken(table, result)]
             rows += map(conditions_on, tables)
+    named -= set.intersection(*replaced) if replaced else set()
     return Need(frozenset(named), frozenset(as_text), tuple(stars), tuple(rows))
 
 
@@ -68,12 +70,28 @@ def _tree(query: Query, source: Source, dialect: str) -> exp.Expr:
     return parse_sql(query.render(lambda it: _STAND_IN if it.source == source else "_refresh_other"), dialect)
 
 
-def _is_left_out(name: exp.Identifier) -> bool:
-    """Whether it only names a column in ``* EXCEPT``, or an output."""
-    node = name.parent if isinstance(name.parent, exp.Column) and not name.parent.table else name
-    return (isinstance(node.parent, exp.Star) and node.arg_key == "except_") or (
-        isinstance(name.parent, exp.Alias) and name.arg_key == "alias"
+def _names_in(node: exp.Expr, *, as_text: bool) -> set[str]:
+    names = (name for name in node.find_all(exp.Identifier) if not _is_left_out(name))
+    return {name.name.lower() for name in names if _is_cast_to_text(name) == as_text}
+
+
+def _replaced_by_text(table: exp.Table) -> set[str]:
+    """The columns that leave the table's own SELECT only as text, whatever takes their names further out."""
+    select = table.parent.parent if isinstance(table.parent, exp.From | exp.Join) else None
+    if not isinstance(select, exp.Select) or _is_used_whole(table, select):
+        return set()
+    names = _names_in(select, as_text=True) - _names_in(select, as_text=False)
+    return names.intersection(
+        *({it.name.lower() for it in star.args.get("except_") or ()} for star in _stars_over(table, select))
     )
+
+
+def _is_left_out(name: exp.Identifier) -> bool:
+    """Whether it only names a table, an output, or a column in ``* EXCEPT``."""
+    node = name.parent if isinstance(name.parent, exp.Column) and not name.parent.table else name
+    if isinstance(name.parent, exp.Column) and name.arg_key == "table":  # No foreign column is a struct.
+        return True
+    return node.arg_key in ("except_", "alias") or isinstance(name.parent, exp.TableAlias)
 
 
 def _is_cast_to_text(name: exp.Identifier) -> bool:
@@ -109,7 +127,9 @@ def _taken_from(select: exp.Select, result: Selection) -> Iterator[Selection]:
 
 def _is_used_whole(relation: exp.Expr, select: exp.Select) -> bool:
     alias, joins = relation.alias_or_name.lower(), select.args.get("joins") or ()
-    is_a_value = any(not it.table and it.name.lower() == alias for it in select.find_all(exp.Column))
+    is_a_value = any(
+        not it.table and it.name.lower() == alias and it.arg_key != "except_" for it in select.find_all(exp.Column)
+    )
     is_reshaped = relation.alias_column_names or relation.args.get("joins") or select.find(exp.Pivot, exp.Columns)
     return bool(is_a_value or is_reshaped or any(join.method for join in joins))
 

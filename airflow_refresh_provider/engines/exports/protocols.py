@@ -11,7 +11,7 @@ import pyarrow as pa
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.exports.needs import Need
 from airflow_refresh_provider.engines.protocols import Dependencies, Name, Reader
-from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 
@@ -67,8 +67,10 @@ class Exporter(Protocol):
         """To another name, or with None, give them up."""
 
 
-def bad_value(source: Source, column: Column, error: Exception) -> SourceError:
-    return SourceError(
+def bad_value(source: Source, column: Column, error: Exception) -> QueryError:
+    as_text = f" Or read it only as CAST({column.name} AS STRING)." * (column.own_type == "numeric")
+    return QueryError(
         f"The column '{column.name}' of {source.name} is {column.own_type}, and has a value that can't arrive exactly as "
-        f"{column.type} ({error}). Mend the value, or read the column only as CAST({column.name} AS STRING)."
+        f"{column.type} ({error}). Leave out the column, or such rows with a WHERE that compares it with a constant. "
+        f"For a view or a snapshot, mending the value does too.{as_text}"
     )

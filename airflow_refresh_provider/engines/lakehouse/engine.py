@@ -64,7 +64,8 @@ class Lakehouse:
                     choice = pipeline.options.moved_source
                     file_readers.append(FileStream(snapshots.of_files(source), choice))
                 else:
-                    file_readers.append(snapshots.of_files(source))
+                    file_readers.append(files := snapshots.of_files(source))
+                    files.keeps_types = pipeline.cdc is not None
                 return file_readers[-1]
 
             def ledgers() -> dict[str, bytes]:

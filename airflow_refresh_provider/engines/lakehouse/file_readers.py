@@ -44,6 +44,8 @@ class FileSnapshot:
             listing = self.files.list()
         self.entries, self._unsettled = sorted(listing.settled.values()), listing.unsettled
         self.rescued = 0
+        self.keeps_types = False
+        """Whether a type that was inferred before still holds, so that a value that stays the same is read the same."""
         self._is_first_load = False
         self._loaded: tuple[Name, Types] | None = None
 
@@ -79,7 +81,9 @@ class FileSnapshot:
 
     def rows(self) -> Name:
         # Once the last file has gone, only the columns that it had make an empty result possible.
-        self._loaded = self._loaded or self.load(self._standing, {} if self._standing else self._stored().types)
+        self._loaded = self._loaded or self.load(
+            self._standing, {} if self._standing and not self.keeps_types else self._stored().types
+        )
         return self._loaded[0]
 
     def ledgers_to_store(self) -> dict[str, bytes]:

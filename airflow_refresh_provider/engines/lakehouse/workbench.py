@@ -13,7 +13,7 @@ _HAS_SPELLINGS = re.compile(r"\b(FLOAT|DOUBLE|INTERVAL)\b")
 
 
 class DuckIdioms:
-    merges_using_columns = names_expressions = False
+    merges_using_columns = names_expressions = folds_names = False
 
     def spelling(self, column: str, type_: str) -> str | None:
         return f"CAST({column} AS VARCHAR)" if _HAS_SPELLINGS.search(type_) else None

@@ -45,15 +45,10 @@ def columns_of(database: Database, table: str, need: Need) -> list[Column]:
         types = [_arrow_type(field.type, known) for field in fields]
     return [
         Column(field.name, field.type, _TEXT, f"{name(field.name)}::text")
-        if need.has_only_text_of(field.name) and _is_told_by_postgres(field.type, type_)
+        if need.has_only_text_of(field.name) and (type_ is None or field.type == "numeric")
         else Column(field.name, field.type, type_, _value(name(field.name), field.type, type_))
         for field, type_ in zip(fields, types, strict=True)
     ]
-
-
-def _is_told_by_postgres(own: str, type_: pa.DataType | None) -> bool:
-    """Whether a cast to text should be PostgreSQL's, since some of the type's values can't travel otherwise."""
-    return type_ is None or own.startswith(("numeric", "date", "timestamp")) or own.endswith("[]")
 
 
 def _arrow_type(own: str, known: dict[str, pa.DataType]) -> pa.DataType | None:

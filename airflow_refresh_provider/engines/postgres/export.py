@@ -75,7 +75,7 @@ class PostgresExport:
         )
         self._readers: list[_ForeignReader] = []
         started = self._database.value("SELECT extract(epoch FROM pg_postmaster_start_time())::text")
-        self._server = f"{self._database.conn_id}/{self._database.name}", started
+        self._server = self._database.name, started
 
     def _table(self, source: Source) -> str:
         return self._sources.resolved[source.key].head.sql
@@ -128,7 +128,7 @@ class _ForeignReader(PostgresReader):
         self._server: tuple[str, str] = server
 
     def recognizes(self, position: str) -> bool:
-        """Servers that were set up alike give their tables the same OIDs."""
+        """A database that was made from another has its OIDs."""
         parsed = LogPosition.parse(position)
         return super().recognizes(position) and bool(parsed and parsed.server and parsed.server[0] == self._server[0])
 
@@ -138,12 +138,16 @@ class _ForeignReader(PostgresReader):
         is_acknowledged = before and before.snapshot and before.snapshot == claim.snapshot
         if before is None or is_acknowledged or before.members[0] != table:
             return now.change_since(before, claim)
-        # The acknowledgement would show that the server still has all that was read from it.
-        if before.server and before.server[1] != self._server[1]:
-            return "lost", "is on a server that has been started again, and may have been restored, since it was read"
+        if before.server != self._server and not self._was_told_of(before):
+            return "lost", "is on another server, or on one that may have been restored since it was read"
         if before.snapshot and table in self._sources.followed and not claim.dropped_at:
             captured = f"SELECT count(*) FROM {SCHEMA}.captured WHERE {is_unread(table, before.snapshot)} AND is_first"
             is_whole = self._database.value(captured) == now.inserts - before.inserts
             claim = Claim(before.snapshot if is_whole else None)
             self.lagging = (table, before.snapshot) if is_whole else None
         return now.change_since(before, claim)
+
+    def _was_told_of(self, position: LogPosition) -> bool:
+        """Under any name. An acknowledgement shows that the server still has all that was read from it."""
+        query = f"SELECT true FROM {SCHEMA}.consumers WHERE relid = %s::oid AND snapshot::text = %s"
+        return bool(self._database.value(query, [position.members[0], position.snapshot]))

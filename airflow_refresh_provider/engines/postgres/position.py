@@ -27,7 +27,7 @@ class LogPosition(Stored):
     """By column number. With ``files``, it shows which captured values a migration has outdated."""
     files: dict[int, int] = {}
     server: tuple[str, str] | None = None
-    """For a target in another system: the connection with its database, and when that server started."""
+    """For a target in another system: the database, and when its server started."""
 
     @classmethod
     def of(

@@ -10,7 +10,7 @@ from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.consumer import Claim, Consumer
 from airflow_refresh_provider.engines.postgres.coverage import read_readers
-from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
 from airflow_refresh_provider.engines.postgres.locks import try_lock, wait_for_lock
 from airflow_refresh_provider.engines.postgres.log import log_format
 from airflow_refresh_provider.engines.postgres.neighbours import check_subscribers
@@ -121,13 +121,14 @@ def _take_snapshot(
     database, lockable = compute.database, find_lockable(compute.database, tables)
     while True:
         database.begin("ISOLATION LEVEL REPEATABLE READ")
-        # TRUNCATE and a rename swap would show our snapshot an empty table, so hold them off before taking it.
-        if lockable:
-            database.fetch(f"LOCK TABLE {', '.join(lockable.values())} IN ACCESS SHARE MODE")
-        if try_lock(database, consumer.target):
+        if _try_to_hold(database, lockable.values()) and try_lock(database, consumer.target):
             break
         # Waiting here would leave us with a snapshot from before the other refresh's commit.
         database.fetch("ROLLBACK")
+        compute.cancellation.check()
+        for table in lockable.values():
+            with database.transaction():
+                database.fetch(f"LOCK TABLE {table} IN ACCESS SHARE MODE")
         wait_for_lock(database, consumer.target)
     snapshot = database.value("SELECT pg_current_snapshot()::text")
     resolved = _resolve_all(database, pipeline, tables)
@@ -140,6 +141,19 @@ def _take_snapshot(
     return SourcesInSnapshot(
         compute, consumer, snapshot, resolved, logs, followed, consumer.claims(lock=True), pipeline
     )
+
+
+def _try_to_hold(database: Database, tables: Collection[str]) -> bool:
+    """Against TRUNCATE and a rename swap, which would show our snapshot an empty table.
+
+    Waiting for one table while holding another could make a migration fail with a deadlock.
+    """
+    try:
+        if tables:
+            database.fetch(f"LOCK TABLE {', '.join(tables)} IN ACCESS SHARE MODE NOWAIT")
+    except TooSlow:
+        return False
+    return True
 
 
 def _resolve_all(database: Database, pipeline: Pipeline, tables: list[Source]) -> dict[str, Resolved]:

@@ -49,7 +49,8 @@ class PostgresTarget(TargetTable):
 
     def misplaces_columns(self, sql: str) -> bool:
         """PostgreSQL can't move a column, and making the table again would lose its indexes and grants."""
-        return not self._pipeline.options.adopt and self.fields() != self._database.fields(sql)
+        may_be_dropped = not self._pipeline.options.adopt and not self._pipeline.cdc
+        return may_be_dropped and self.fields() != self._database.fields(sql)
 
     def replace(self, write: Replace) -> Counts | None:
         """Write only the difference. None if there was none, and the write asks to compare."""

@@ -30,7 +30,7 @@ def is_exact(type_: str) -> bool:
 
 
 class PostgresIdioms:
-    merges_using_columns = names_expressions = True
+    merges_using_columns = names_expressions = folds_names = True
 
     def __init__(self, database: Database) -> None:
         self._database = database

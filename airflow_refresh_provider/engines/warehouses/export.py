@@ -114,7 +114,7 @@ def _columns(adapter: Adapter, source: Source, need: Need) -> list[Column]:
     columns = []
     for field in adapter.declared_columns(table_parts(source, adapter.dialect)):
         type_, value = _arrow_type(parse_type(field.type, adapter.dialect)), adapter.name(field.name)
-        if need.has_only_text_of(field.name) and type_ != pa.string():
+        if need.has_only_text_of(field.name) and type_ is None:
             text = exp.DataType.build("text").sql(adapter.dialect)
             type_, value = (
                 pa.string(),

@@ -87,9 +87,11 @@ class MySQL(Adapter):
         return [Field(column["field"], column["type"]) for column in self._columns(table)]
 
     def exactly(self, column: str, type_: str) -> str:
-        """The driver would round a FLOAT, and give NULL for a zero date."""
+        """The driver would round a FLOAT, and give NULL for a zero date. A YEAR would be compared with 50 as with 2050."""
         if type_.startswith(("date", "timestamp")):
             return f"CAST({column} AS CHAR)"
+        if type_.startswith("year"):
+            return f"{column} + 0"
         return f"{column} + 0e0" if type_.startswith("float") else column
 
     def _streaming_cursor(self) -> Any:
