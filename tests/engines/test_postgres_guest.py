@@ -185,7 +185,7 @@ def test_a_key_that_was_widened_with_no_rows_unread_stops_no_stream(streamed):
 def test_track_heeds_subscribers_and_backup_roles_and_leaves_nothing_behind(pg, monkeypatch, capsys):
     def track(*flags):
         options = {flag: flag in flags for flag in ("status", "remove", "dry_run", "subscribers_ready")}
-        track_command(Namespace(tables=["t"], conn_id="db", output="table", **options))
+        track_command(Namespace(tables=["t"], conn_id="db", database="", forget=None, output="table", **options))
         return capsys.readouterr().err
 
     monkeypatch.setenv("AIRFLOW_CONN_DB", pg.server.url(pg.name))
