@@ -6,7 +6,7 @@ POSTGRES_VERSIONS ?= 13 15 18
 AIRFLOW ?= 'apache-airflow>=3.3'
 TEST_POSTGRES = CI=true $(BIN)/pytest --numprocesses 2 -m postgres $(ARGS)
 
-.PHONY: demo test test-slow test-postgres test-stand-ins test-warehouses test-full quick lint soak test-matrix spark-answers bench bytecode
+.PHONY: demo test test-slow test-postgres test-stand-ins test-warehouses test-spark test-full quick lint soak test-matrix spark-answers bench bytecode
 
 demo: $(VENV)/.lakehouse
 	$(BIN)/airflow refresh demo $(ARGS)
@@ -30,11 +30,16 @@ test-stand-ins: .venv-warehouses/.installed
 test-warehouses: .venv-warehouses/.installed .venv-mysql .venv-trino .venv-azurite .venv-dbt
 	CI=true .venv-warehouses/bin/pytest -m warehouses $(ARGS)
 
+# Real Spark, with two executors. It needs Java 17.
+test-spark: $(VENV)/.dev .venv-spark
+	CI=true SPARK_SERVER=spark $(BIN)/pytest -m spark $(ARGS)
+
 test-full:
 	$(MAKE) test
 	$(MAKE) test-slow
 	$(MAKE) test-postgres
 	$(MAKE) test-warehouses
+	$(MAKE) test-spark
 	$(MAKE) test-matrix
 
 quick: $(VENV)/.dev

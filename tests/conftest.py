@@ -50,7 +50,16 @@ def pg(postgres):
     warehouse.close()
 
 
-@pytest.fixture(params=["lake", "pg"], ids=["lakehouse", "postgres"])
+@pytest.fixture
+def lake_on_spark(request, lake):
+    """On Sail, unless ``SPARK_SERVER=spark`` asks for the real one."""
+    return lake.on(request.getfixturevalue(os.environ.get("SPARK_SERVER", "sail")))
+
+
+@pytest.fixture(
+    params=["lake", "pg", pytest.param("lake_on_spark", marks=[pytest.mark.slow, pytest.mark.spark])],
+    ids=["lakehouse", "postgres", "spark"],
+)
 def home(request):
     from tests.support.change_feeds import Home
 
@@ -69,6 +78,7 @@ def _server(name, kind):
 
 
 s3, mariadb, mysql = _server("s3", "S3"), _server("mariadb", "MariaDB"), _server("mysql", "MySQL")
+sail, spark = _server("sail", "Sail"), _server("spark", "Spark")
 trino, azurite = _server("trino", "Trino"), _server("azurite", "Azurite")
 
 

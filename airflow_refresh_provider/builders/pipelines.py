@@ -63,6 +63,7 @@ def load_dags(
     asset_uri_prefix: str | None = None,
     statement_timeout: timedelta | float | str | None = None,
     notifiers: Any = (),
+    compute: str | None = None,
     **dag_kwargs: Any,
 ) -> dict[str, DAG]:
     """Make a DAG of each materialized view and streaming table under ``path``, and return them by id.
@@ -70,6 +71,7 @@ def load_dags(
     :param path: a ``.sql`` file or a folder, relative to the calling file.
     :param conn_id: where the queries run. By default, the embedded lakehouse.
     :param dialect: what the queries are written in. Required with ``conn_id``.
+    :param compute: a ``spark_connect`` connection that runs the lakehouse's queries, in place of the worker.
     :param variables: values for ``${name}`` and ``:name``.
     :param default_schedule: for definitions with no schedule: a clause, a cron expression or a timedelta.
     :param customize: called with each pipeline and its DAG, to add tasks.
@@ -82,7 +84,9 @@ def load_dags(
     for argument in sorted(_FIXED_ARGUMENTS.keys() & dag_kwargs.keys()):
         if (argument, dag_kwargs.pop(argument)) not in (("max_active_runs", 1), ("catchup", False)):
             raise InvalidValue(f"load_dags doesn't take {argument}. {_FIXED_ARGUMENTS[argument]}")
-    parser = replace(make_parser(conn_id, dialect, variables), default_schedule=read_default_schedule(default_schedule))
+    parser = replace(
+        make_parser(conn_id, dialect, variables, compute), default_schedule=read_default_schedule(default_schedule)
+    )
     is_mine = _shard_test(shard)
     folder = DefinitionFolder(path, parser, dag_id_prefix, shard)
     builder = _Builder(

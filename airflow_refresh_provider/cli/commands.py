@@ -52,6 +52,7 @@ def get_cli_commands() -> list[object]:
         arg(("paths",), nargs="+", metavar="PATH", help="Definition files, or folders of them"),
         conn_id,
         arg(("--dialect",), help="What the queries are written in. Required with --conn-id"),
+        arg(("--compute",), help="A spark_connect connection that runs the lakehouse's queries"),
         arg(("--var",), action="append", default=[], metavar="KEY=VALUE", help="A value for ${KEY} or :KEY"),
         output,
     ]

@@ -46,7 +46,11 @@ def _job_files(paths: list[str]) -> list[str]:
 
 def load(args: Namespace, job_files: Sequence[str] = ()) -> Project:
     paths = [path for path in args.paths if path not in job_files]
-    project = load_project(paths, make_parser(args.conn_id, args.dialect, _variables(args))) if paths else Project()
+    project = (
+        load_project(paths, make_parser(args.conn_id, args.dialect, _variables(args), args.compute))
+        if paths
+        else Project()
+    )
     if not project.contents and not job_files:
         project.errors.append(Problem.at(args.paths[0], "There is no .sql file here. Check the path."))
     return project

@@ -42,6 +42,15 @@ def check_pipeline(pipeline: Pipeline) -> None:
         )
 
 
+def check_compute(conn_id: str | None, dialect: str, *, is_lakehouse: bool) -> None:
+    if conn_id and not is_lakehouse:
+        raise InvalidValue(
+            "A compute runs the lakehouse's queries, and with conn_id they run in that database. Keep one of the two."
+        )
+    if conn_id and dialect not in ("databricks", "spark"):
+        raise InvalidValue(f"Spark gets each query as it is written, and these are in {dialect}. Leave dialect out.")
+
+
 def why_unwatchable(pipeline: Pipeline) -> str | None:
     watched = [source for group in pipeline.trigger_groups.values() for source in group]
     if not watched and pipeline.flows and all(flow.once for flow in pipeline.flows):

@@ -24,6 +24,7 @@ class Parser(Struct, frozen=True):
     lakehouse: bool
     variables: VariableValues
     default_schedule: Schedule | None = None
+    compute: str | None = None
 
     def parse(self, file: str, text: str) -> ParsedFile:
         # sqlglot takes most of a second to import, and unchanged files don't need it.
@@ -69,7 +70,9 @@ def load_project(paths: Iterable[str | Path], parser: Parser, cache: Cache | Non
             current[file] = ("", ParsedFile(errors=[Problem(Place(file, error.line, error.column), str(error))]))
     if cache and current != known:
         cache.write("files", current)
-    project = assemble([parsed for _, parsed in current.values()], parser.dialect, parser.default_schedule)
+    project = assemble(
+        [parsed for _, parsed in current.values()], parser.dialect, parser.default_schedule, parser.compute
+    )
     project.contents = {file: content for file, (content, _) in current.items()}
     project.variables = {file: parsed.variables for file, (_, parsed) in current.items()}
     return project

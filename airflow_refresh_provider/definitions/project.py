@@ -94,8 +94,14 @@ def match_name(name: str, names: Iterable[str]) -> str:
     raise InvalidValue(f"No pipeline is named '{name}'.{did_you_mean(wanted, names) or did_you_mean(wanted, by_table)}")
 
 
-def assemble(files: Sequence[ParsedFile], dialect: str, default_schedule: Schedule | None = None) -> Project:
-    return _Assembler(files, dialect, default_schedule).project
+def assemble(
+    files: Sequence[ParsedFile], dialect: str, default_schedule: Schedule | None = None, compute: str | None = None
+) -> Project:
+    project = _Assembler(files, dialect, default_schedule).project
+    for name, pipeline in project.pipelines.items():
+        if compute and pipeline.options.compute is None:
+            project.pipelines[name] = replace(pipeline, options=replace(pipeline.options, compute=compute))
+    return project
 
 
 class _Assembler:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any, get_args
 
+from airflow_refresh_provider.definitions.checks import check_compute
 from airflow_refresh_provider.definitions.clauses import read_time_schedule
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 from airflow_refresh_provider.model.naming import Naming
@@ -37,6 +38,11 @@ def _events(text: str) -> tuple[str, ...]:
         if event not in get_args(Event):
             raise InvalidValue(f"'{event}' is not an event. Choose from start, success and failure, or write 'none'.")
     return events
+
+
+def _compute(text: str, naming: Naming) -> str:
+    check_compute(text, naming.dialect, is_lakehouse=naming.lakehouse)
+    return text.strip()
 
 
 def _moved_source(text: str) -> str:
@@ -97,6 +103,7 @@ def read_properties(
         "notify_email": _addresses,
         "performance_optimized": parse_flag,
         "adopt": parse_flag,
+        "compute": lambda text: _compute(text, naming),
         "moved_source": _moved_source,
         "skip": lambda text: tuple(filter(None, map(str.strip, text.split(",")))),
         "target_lag": _target_lag,

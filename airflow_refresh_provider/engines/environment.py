@@ -54,15 +54,18 @@ class Environment:
     retention: float = 7 * 86_400
     max_captured_size: str = "10GB"
     connections: Callable[[str], Connection] | None = None
-    """Finds those of foreign catalogs, by ``conn_id``."""
+    """Finds those of foreign catalogs and computes, by ``conn_id``."""
     database: str = ""
     """For a foreign catalog, the database to use in place of the connection's own."""
 
     def behind(self, catalog: Catalog) -> Environment:
         """That of a foreign catalog's own system."""
+        return replace(self, connection=self.connection_of(catalog.conn_id), database=catalog.database)
+
+    def connection_of(self, conn_id: str) -> Connection:
         if self.connections is None:
-            raise SourceError(f"The connection '{catalog.conn_id}' isn't known here.")
-        return replace(self, connection=self.connections(catalog.conn_id), database=catalog.database)
+            raise SourceError(f"The connection '{conn_id}' isn't known here.")
+        return self.connections(conn_id)
 
     def spelled_once(self, catalog: Catalog) -> Catalog:
         """The same for catalogs that differ only in whether they name the connection's own database."""

@@ -9,6 +9,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from typing import IO, Any, NamedTuple, cast
 
 from airflow_refresh_provider.engines.environment import Stores
@@ -110,6 +111,20 @@ class Folder:
             else:
                 shutil.rmtree(path)
 
+    def files_in(self, subfolder: str, skip: re.Pattern[str]) -> list[FileInfo]:
+        """Those below it, if there is such a folder."""
+        try:
+            return list(self._below(subfolder).walk(skip))
+        except FileNotFoundError:
+            return []
+
+    def _below(self, subfolder: str) -> Folder:
+        return Folder(f"{self.location}/{subfolder}")
+
+    def move(self, name: str, to: str) -> None:
+        os.makedirs(os.path.dirname(path := f"{self.location}/{to}"), exist_ok=True)
+        os.rename(f"{self.location}/{name}", path)
+
     def move_to(self, other: Folder) -> None:
         """To a folder of the same store that doesn't exist yet."""
         os.makedirs(os.path.dirname(other.location), exist_ok=True)
@@ -143,6 +158,11 @@ class RemoteFolder(Folder):
         super().__init__(without_connection(location))
         self.filesystem, path = stores.filesystem(location)
         self._path = path.rstrip("/")
+
+    def _below(self, subfolder: str) -> Folder:
+        below = copy(self)
+        below.location, below._path = f"{self.location}/{subfolder}", f"{self._path}/{subfolder}"
+        return below
 
     def _fresh(self) -> Any:
         self.filesystem.invalidate_cache()
@@ -180,6 +200,11 @@ class RemoteFolder(Folder):
     def remove_all(self, subfolder: str = "") -> None:
         for path in self._fresh().find(f"{self._path}/{subfolder}".rstrip("/")):
             self.filesystem.rm_file(path)
+
+    def move(self, name: str, to: str) -> None:
+        """The store copies it by itself."""
+        self._fresh().cp_file(f"{self._path}/{name}", f"{self._path}/{to}")
+        self.remove(name)
 
     def move_to(self, other: Folder) -> None:
         """A store can only copy. The log arrives last and leaves first, so neither folder is ever a table that lacks files."""

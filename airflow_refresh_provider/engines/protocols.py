@@ -238,6 +238,8 @@ class Workspace(NamedTuple):
     """Why a source can't give its changes, as it follows the source's name."""
     missing_index: Callable[[Source, list[str]], str | None] = lambda source, columns: None
     """The statement that would spare a scan when a source's rows are looked up by these columns."""
+    of: Callable[[Pipeline], Workspace] | None = None
+    """The one in which a pipeline's queries run, where that may be another."""
 
 
 class Dependencies(NamedTuple):

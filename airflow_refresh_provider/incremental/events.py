@@ -48,7 +48,7 @@ class Events:
 
     def example(self, sql: str, *more: str) -> tuple[str, ...] | None:
         """For a message: the key and the sequence of one of a query's events, and ``more`` about it."""
-        texts = [f"coalesce(CAST({it} AS VARCHAR), 'NULL')" for it in (*self.keys, *self.sequence)]
+        texts = [f"coalesce(CAST({it} AS VARCHAR(200)), 'NULL')" for it in (*self.keys, *self.sequence)]
         found = self._bench.fetch(f"SELECT {', '.join([*texts, *more])} FROM ({sql}) AS _found LIMIT 1")
         if not found:
             return None

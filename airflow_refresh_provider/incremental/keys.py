@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from airflow_refresh_provider.incremental.workbench import Types, Workbench
 
-_NESTED = re.compile(r"^(STRUCT|MAP|UNION)|\]$")
+_NESTED = re.compile(r"^(STRUCT|MAP|UNION|ARRAY)|\]$")
 
 
 def among(values: Sequence[str], query: str) -> str:

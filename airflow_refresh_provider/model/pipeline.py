@@ -122,6 +122,8 @@ class Options(Struct, frozen=True, omit_defaults=True):
     moved_source: MovedSource | None = None
     skip: tuple[str, ...] = ()
     """What a stream passes over: files by their paths, and a table's commits as ``name@mark``."""
+    compute: str | None = None
+    """The Spark connection that runs its queries. Empty for the worker itself, whatever its loader says."""
     target_lag: Seconds | Literal["downstream"] | None = None
     expect_change_within: Seconds | None = None
 
@@ -224,6 +226,8 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         fingerprint = digest(self._fingerprint(self.query.fingerprint, keys), conditions, self.dialect)
         if catalogs := [(it.catalog.conn_id, it.catalog.database) for it in sources if it.catalog]:
             fingerprint = digest(fingerprint, catalogs)
+        if self.options.compute:  # Neither engine can build on what the other keeps for a view.
+            fingerprint = digest(fingerprint, "spark")
         # A pipeline downstream can turn rescuing on, which adds a column.
         return digest(fingerprint, RESCUED_DATA) if self.rescued_columns else fingerprint
 

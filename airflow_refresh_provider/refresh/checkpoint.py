@@ -39,6 +39,8 @@ class EventLayout(Struct, frozen=True):
     shape: str
     """``Cdc.shape``."""
     fields: list[Field]
+    dialect: str
+    """Of their types."""
 
 
 class Checkpoint(Stored):

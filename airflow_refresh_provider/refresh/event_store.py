@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from airflow_refresh_provider.engines.protocols import Append, Patch, Target, Write
+from airflow_refresh_provider.engines.protocols import Append, Compute, Patch, Target, Write
 from airflow_refresh_provider.errors import FULL_REFRESH, OutOfStep, SourceError
 from airflow_refresh_provider.incremental.changes import difference
 from airflow_refresh_provider.incremental.keys import with_keys_of
@@ -18,11 +18,23 @@ from airflow_refresh_provider.refresh.plan import Refresh, Work
 from airflow_refresh_provider.refresh.shaping import Shaped, fit_to_target, misfit_of
 from airflow_refresh_provider.refresh.strategies.maintain import cancelled
 from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.spark.types import type_in
 
 OTHER_SEQUENCE = f"Cast the new sequence to the type of the earlier ones. Or: {FULL_REFRESH.lower()}."
 _EVENTS = "cdc000000000"
 _HORIZON = "cdc000000001"
 """Has the sequence of the last TRUNCATE or snapshot. A state's name is twelve hexadecimal digits."""
+
+
+def _in_its_types(compute: Compute, layout: EventLayout) -> list[Field]:
+    """A pipeline may have moved between the worker and Spark."""
+    if layout.dialect == compute.dialect:
+        return layout.fields
+    nulls = (
+        f"CAST(NULL AS {type_in(compute.dialect, it.type, layout.dialect)}) AS {quoted(compute, [it.name])}"
+        for it in layout.fields
+    )
+    return compute.describe(f"SELECT {', '.join(nulls)}")
 
 
 class EventStore:
@@ -32,14 +44,14 @@ class EventStore:
         maintenance, previous = refresh.maintenance(), None if refresh.starts_over else refresh.previous
         self._refresh, self._bench, self._states = refresh, maintenance.bench, maintenance.states
         self._cdc = cdc
-        self._stored = fields = previous.events.fields if previous and previous.events else []
+        self._stored = fields = _in_its_types(refresh.compute, previous.events) if previous and previous.events else []
         if batch:
             batch = refresh.target.as_stored(batch)
             given = {field.name.lower(): field for field in self._bench.describe(batch)}
             wider = [self._holding(it, given.get(it.name.lower(), it), batch) for it in self._stored]
             batch, _ = fit_to_target(refresh.compute, refresh.pipeline, batch, Target(fields=lambda: wider))
             fields = self._bench.describe(batch)
-        self.layout = EventLayout(cdc.shape, fields)
+        self.layout = EventLayout(cdc.shape, fields, refresh.compute.dialect)
         self.events = events_of(refresh.pipeline, cdc, self._bench, fields)
         self.arriving = self.events.arriving(batch) if batch else self._nothing(self.events.types)
         self.events.check_complete(self.arriving)

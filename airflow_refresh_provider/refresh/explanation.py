@@ -20,7 +20,8 @@ from airflow_refresh_provider.refresh.stages import stages_obstacle, stages_of
 def explain(pipeline: Pipeline, engine: Engine, cancellation: Cancellation) -> dict[str, Any]:
     if pipeline.kind != "materialized_view":
         raise InvalidValue(f"{pipeline.name} is a streaming table, which takes in only what is new to it.")
-    with cancellation.timing(), engine.workspace(cancellation) as workspace:
+    with cancellation.timing(), engine.workspace(cancellation) as any_workspace:
+        workspace = any_workspace.of(pipeline) if any_workspace.of else any_workspace
         view = stages_of(pipeline, workspace, engine.capabilities, lambda reference: workspace.rows(reference.source))
 
         def verdict(source: Source) -> dict[str, str | None]:

@@ -20,6 +20,7 @@ from airflow_refresh_provider.refresh.stages import stages_of
 from airflow_refresh_provider.refresh.views import check_policy
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.spark.types import type_in
 
 _PLACEHOLDER = re.compile(r"""(?:\bONLY\s+)?["`\[]?(_refresh_planned_\d+)["`\]]?""", re.IGNORECASE)
 # PostgreSQL samples only real tables, and a sample has the same columns.
@@ -49,12 +50,17 @@ def rehearse(
 def _columns(
     pipeline: Pipeline, planned: Mapping[str, list[Field]], engine: Engine, cancellation: Cancellation
 ) -> list[Field]:
-    with cancellation.timing(), engine.workspace(cancellation) as workspace:
-        compute = _WithPlannedTables(workspace.compute)
+    with cancellation.timing(), engine.workspace(cancellation) as any_workspace:
+        workspace = any_workspace.of(pipeline) if any_workspace.of else any_workspace
+        compute, usual = _WithPlannedTables(workspace.compute), any_workspace.compute.dialect
 
         def rows(reference: Reference) -> Name:
             fields = planned.get(reference.source.name)
-            return compute.stand_in_for(fields) if fields else workspace.rows(reference.source)
+            return (
+                compute.stand_in_for(_typed_for(compute.dialect, fields, usual))
+                if fields
+                else workspace.rows(reference.source)
+            )
 
         if pipeline.flows:
             fields = _of_flows(pipeline, compute, workspace, rows)
@@ -66,7 +72,11 @@ def _columns(
             bench = workspace.bench and workspace.bench._replace(describe=compute.describe)
             view = stages_of(pipeline, workspace._replace(compute=compute, bench=bench), engine.capabilities, rows)
             check_policy(pipeline, view, engine.capabilities, dict.fromkeys(pipeline.sources), None)
-        return fields
+        return _typed_for(usual, fields, compute.dialect)
+
+
+def _typed_for(dialect: str, fields: list[Field], written_in: str) -> list[Field]:
+    return [field._replace(type=type_in(dialect, field.type, written_in)) for field in fields]
 
 
 def _of_flows(

@@ -21,12 +21,14 @@ from airflow_refresh_provider.refresh.views import plan_view
 
 def plan_snapshot(refresh: Refresh, cdc: Cdc) -> Plan:
     [flow], previous = refresh.pipeline.flows, None if refresh.starts_over else refresh.previous
-    version = _version(refresh, cdc, flow)
-    if version is None and previous:
+    version = _version(refresh, cdc, flow) if flow.version else None
+    if flow.version and version is None and previous:
         unchanged = Plan("no_change", "its version is the one that was read last", previous.positions)
         return unchanged._replace(dependencies=previous.dependencies, events=previous.events)
     plan = plan_view(_as_a_view(refresh, flow))._replace(events=previous.events if previous else None)
-    if version is None or ((write := plan.work.write) is None and flow.version is None):
+    if write := plan.work.write:
+        version = version or _version(refresh, cdc, flow)
+    if version is None:
         return plan
     store = EventStore(refresh, cdc, write and _as_events(refresh, cdc, flow, write, version))
     if (reason := store.reason_to_rewrite()) and not isinstance(write, Replace):
@@ -53,7 +55,9 @@ def _version(refresh: Refresh, cdc: Cdc, flow: Flow) -> str | None:
     """An expression for the snapshot's version. None if that is the last one's, and there is nothing else to do."""
     compute, previous = refresh.compute, None if refresh.starts_over else refresh.previous
     last = f"({EventStore(refresh, cdc, None).horizon()})" if previous else None
-    now = f"CAST('{datetime.fromtimestamp(time.time(), timezone.utc)}' AS TIMESTAMP WITH TIME ZONE)"
+    now = compute.translate(
+        f"CAST('{datetime.fromtimestamp(time.time(), timezone.utc)}' AS TIMESTAMP)", "databricks", {"": []}
+    )
     version = _given_version(refresh, flow.version) if flow.version else now
     if last is None:
         return version
@@ -62,7 +66,7 @@ def _version(refresh: Refresh, cdc: Cdc, flow: Flow) -> str | None:
     if flow.version is None:  # Another worker's clock may be ahead of this one's.
         later = f"SELECT greatest({now}, {last} + INTERVAL '1 millisecond') AS _version"
         return f"(SELECT * FROM {compute.stage(later)})"
-    texts = f"CAST({version} AS VARCHAR), CAST({last} AS VARCHAR)"
+    texts = f"CAST({version} AS VARCHAR(200)) AS _given, CAST({last} AS VARCHAR(200)) AS _read"
     [(is_later, is_same, given, read)] = compute.fetch(f"SELECT {version} > {last}, {version} = {last}, {texts}")
     if not is_later and not is_same:
         raise SourceError(

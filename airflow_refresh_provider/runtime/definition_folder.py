@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from airflow_refresh_provider import settings
 from airflow_refresh_provider.definitions.cache import Cache
-from airflow_refresh_provider.definitions.checks import is_watched
+from airflow_refresh_provider.definitions.checks import check_compute, is_watched
 from airflow_refresh_provider.definitions.loading import Parser, content_hash, load_project
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.definitions.text import UnreadableFile, Variables, read_bytes
@@ -81,11 +81,14 @@ def calling_file() -> Path:
     return Path(frame.f_code.co_filename).absolute()
 
 
-def make_parser(conn_id: str | None, dialect: str | None, variables: Variables | None) -> Parser:
+def make_parser(
+    conn_id: str | None, dialect: str | None, variables: Variables | None, compute: str | None = None
+) -> Parser:
     for name, value in (variables or {}).items():
         if not isinstance(value, str | int | float):
             raise InvalidValue(f"variables['{name}'] must be a string, a number or a boolean, not {value!r}.")
-    return Parser(check_dialect(conn_id, dialect), conn_id is None, dict(sorted((variables or {}).items())))
+    check_compute(compute, dialect := check_dialect(conn_id, dialect), is_lakehouse=conn_id is None)
+    return Parser(dialect, conn_id is None, dict(sorted((variables or {}).items())), compute=compute)
 
 
 def blueprints(project: Project, names: Iterable[str]) -> list[Blueprint]:

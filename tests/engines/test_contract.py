@@ -34,6 +34,7 @@ from tests.support.systems import (
     Iceberg,
     Lakehouse,
     LakehouseOnS3,
+    LakehouseOnSpark,
     MariaDB,
     Postgres,
     SQLite,
@@ -44,6 +45,7 @@ VIEW = "CREATE MATERIALIZED VIEW v AS SELECT id FROM t"
 
 
 ENGINES = [Lakehouse, LakehouseOnS3, Postgres, TrackedPostgres, SQLite, MariaDB]
+ENGINES += [pytest.param(LakehouseOnSpark, marks=pytest.mark.spark)]
 ENGINES += marked(MySQL, Trino, Snowflake, Databricks, BigQuery, LakehouseOnGCS, LakehouseOnAzure)
 
 
@@ -326,7 +328,9 @@ def test_a_wrong_column_is_found_below_pipelines_that_are_not_built(engine):
     }
     sql = "".join(f"CREATE MATERIALIZED VIEW {name} AS SELECT {query};" for name, query in reads.items())
     _, b, c, _ = rehearse(
-        project_of(sql, dialect=engine.dialect, lakehouse=engine.conn_id is None), open_engine(engine.environment), 60
+        project_of(sql, dialect=engine.dialect, lakehouse=engine.conn_id is None, compute=engine.compute),
+        open_engine(engine.environment),
+        60,
     ).values()
     assert ([field.name.lower() for field in b], isinstance(c, RefreshError), "id" in str(c).lower()) == (
         ["m", "n"],

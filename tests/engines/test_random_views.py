@@ -9,10 +9,13 @@ from tests.support.grammar import Grammar
 from tests.support.tables import FromPostgres, OnLakehouse, OnPostgres
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0 2").split()))
+ON_SPARK = pytest.param(OnLakehouse, "lake_on_spark", marks=[pytest.mark.slow, pytest.mark.spark])
 VIEWS, STEPS = 4, 6
 
 
-@pytest.mark.parametrize(("kind", "home"), [(OnLakehouse, "lake"), (OnPostgres, "pg"), (FromPostgres, "lake pg")])
+@pytest.mark.parametrize(
+    ("kind", "home"), [(OnLakehouse, "lake"), (OnPostgres, "pg"), (FromPostgres, "lake pg"), ON_SPARK]
+)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_step_is_incremental_and_equals_a_plain_recompute(request, kind, home, seed):
     chance = random.Random(f"{home} {seed}")

@@ -6,9 +6,11 @@ from airflow_refresh_provider.definitions.loading import Parser
 from airflow_refresh_provider.definitions.project import assemble
 
 
-def project_of(*texts, dialect="databricks", lakehouse=None, folder="/defs", **variables):
+def project_of(*texts, dialect="databricks", lakehouse=None, folder="/defs", compute=None, **variables):
     parser = Parser(dialect, dialect == "databricks" if lakehouse is None else lakehouse, variables)
-    project = assemble([parser.parse(f"{folder}/{n}.sql", text) for n, text in enumerate(texts)], dialect)
+    project = assemble(
+        [parser.parse(f"{folder}/{n}.sql", text) for n, text in enumerate(texts)], dialect, compute=compute
+    )
     project.contents = {f"{folder}/{n}.sql": "" for n in range(len(texts))}
     project.variables = dict.fromkeys(project.contents, variables)
     return project

@@ -26,14 +26,19 @@ class Lake:
     """A lakehouse, as its users' own tools see it."""
 
     def __init__(self, root, **settings):
-        self.root = root
+        self.root, self.compute, self._connections = root, None, {}
         self.environment = Environment(lakehouse=str(root), **{"file_settle_time": 0, **settings})
 
     def connect(self, **connections):
-        """For foreign catalogs, by conn_id."""
-        named = {conn_id: replace(it, conn_id=conn_id) for conn_id, it in connections.items()}
-        self.environment = replace(self.environment, connections=named.__getitem__)
+        """For foreign catalogs and computes, by conn_id."""
+        self._connections |= {conn_id: replace(it, conn_id=conn_id) for conn_id, it in connections.items()}
+        self.environment = replace(self.environment, connections=self._connections.__getitem__)
         return self
+
+    def on(self, server):
+        """Its refreshes run on that Spark server."""
+        self.compute = "spark"
+        return self.connect(spark=server.connection)
 
     def path(self, name):
         return self.root.joinpath(*Naming().parse(name).parts)
@@ -57,4 +62,4 @@ class Lake:
         return Counter(self.rows(name))
 
     def refresh(self, sql, folder="/defs", **options):
-        return refresh(pipeline_of(sql, folder=folder), open_engine(self.environment), **options)
+        return refresh(pipeline_of(sql, folder=folder, compute=self.compute), open_engine(self.environment), **options)

@@ -12,10 +12,11 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 import pytest
 
@@ -274,3 +275,68 @@ class S3(Server):
             client.post("stop-recording")
             found = map(json.loads, client.get("download-recording").text.splitlines())
         requests += [request for request in found if "moto-api" not in request["url"]]
+
+
+class Sail(Server):
+    """A Spark Connect server that isn't Spark, and starts in a second."""
+
+    stop_signal = signal.SIGKILL
+
+    def set_up(self):
+        self.owner = {}
+
+    def command(self):
+        return [
+            Path(sys.executable).with_name("sail"),
+            "spark",
+            "server",
+            "--ip",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+        ]
+
+    @property
+    def connection(self):
+        return Connection("spark", "spark_connect", "127.0.0.1", self.port)
+
+
+class Spark(Sail):
+    """With two executors, each a process of its own."""
+
+    patience = 300
+
+    def command(self):
+        [home] = Path(tool("spark")).glob("lib/python*/site-packages/pyspark")
+        settings = {
+            "spark.connect.grpc.binding.address": "127.0.0.1",
+            "spark.connect.grpc.binding.port": self.port,
+            "spark.driver.bindAddress": "127.0.0.1",
+            "spark.driver.host": "127.0.0.1",
+            "spark.ui.enabled": "false",
+            "spark.master.rest.enabled": "false",
+            "spark.sql.shuffle.partitions": 2,
+            "spark.executor.memory": "1g",
+        }
+        variables = [
+            f"SPARK_HOME={home}",
+            "SPARK_SCALA_VERSION=2.13",
+            "SPARK_LOCAL_IP=127.0.0.1",
+            "SPARK_LOCAL_HOSTNAME=localhost",
+        ]
+        return [
+            *("env", *variables, f"SPARK_WORKER_DIR={self.folder}", f"PYSPARK_PYTHON={tool('spark/bin/python')}"),
+            *(home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]"),
+            *(f"--conf={key}={value}" for key, value in settings.items()),
+            *("--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"),
+        ]
+
+    def executors(self):
+        return [it for it in psutil.Process(self.process.pid).children(recursive=True) if it.status() != "zombie"]
+
+    def stop(self):
+        executors = self.executors()
+        super().stop()
+        for executor in executors:
+            with suppress(psutil.NoSuchProcess):
+                executor.kill()

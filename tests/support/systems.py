@@ -1,6 +1,7 @@
 """Each system as the contract suite uses it: through an Airflow connection, and as its users' own tools do."""
 
 import json
+import os
 import sqlite3
 import uuid
 from contextlib import closing
@@ -18,7 +19,7 @@ from tests.support.definitions import pipeline_of
 
 
 class System:
-    conn_id, dialect, has_new_rows = "under_test", None, True
+    conn_id, dialect, has_new_rows, compute = "under_test", None, True, None
 
     def __init__(self, request):
         self.request = request
@@ -48,7 +49,7 @@ class System:
 
     def refresh(self, sql, **options):
         return refresh(
-            pipeline_of(sql, dialect=self.dialect, lakehouse=self.conn_id is None),
+            pipeline_of(sql, dialect=self.dialect, lakehouse=self.conn_id is None, compute=self.compute),
             open_engine(self.environment),
             **options,
         )
@@ -86,6 +87,17 @@ class Lakehouse(System):
 
     def ids(self, table):
         return sorted(pa.table(self.table(table).scan())["id"].to_pylist())
+
+
+class LakehouseOnSpark(Lakehouse):
+    compute = "under_test"
+    endless = "SELECT max(hash(t.id + many.id)) AS id FROM t, range(10000000000000) AS many"
+
+    def set_up(self):
+        super().set_up()
+        self.define(
+            conn_type="spark_connect", host="127.0.0.1", port=self.fixture(os.environ.get("SPARK_SERVER", "sail")).port
+        )
 
 
 def new_bucket(system):

@@ -42,7 +42,9 @@ class Tables:
 
     def refresh(self, query, name="v", header="REFRESH POLICY INCREMENTAL", **options):
         sql = f"CREATE MATERIALIZED VIEW {name} {header} AS {query}"
-        pipeline = pipeline_of(sql, dialect=self.dialect, lakehouse=self.dialect != "postgres")
+        pipeline = pipeline_of(
+            sql, dialect=self.dialect, lakehouse=self.dialect != "postgres", compute=getattr(self.home, "compute", None)
+        )
         return refresh(pipeline, open_engine(self.home.environment), **options)
 
     def check(self, query, name="v", header="REFRESH POLICY INCREMENTAL"):

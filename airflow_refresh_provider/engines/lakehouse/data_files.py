@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -51,7 +52,7 @@ def write_files(duck: Duck, sql: str, folder: Folder, size: int) -> Iterator[Add
     for file in sorted(scratch.iterdir()):
         duck.cancellation.check()
         folder.write(name := f"part-{uuid.uuid4()}.snappy.parquet", file.read_bytes())
-        yield AddAction(name, file.stat().st_size, {}, int(time.time() * 1000), True, _statistics(file))
+        yield AddAction(name, file.stat().st_size, {}, int(time.time() * 1000), True, statistics(file))
         file.unlink()
 
 
@@ -66,7 +67,7 @@ def write_partitions(
             yield AddAction(path, add["size"], add["partitionValues"], add["modificationTime"], True, add["stats"])
 
 
-def _statistics(file: Path) -> str:
+def statistics(file: Path | IO[bytes]) -> str:
     """Bounds are given only for whole numbers, dates and times, which JSON holds exactly."""
     import pyarrow.parquet as pq  # Slow to import, and most refreshes are small.
 

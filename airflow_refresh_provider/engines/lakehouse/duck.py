@@ -76,7 +76,9 @@ class Duck:
         try:
             yield
         except duckdb.OutOfMemoryException as error:
-            raise QueryError(f"{str(error).splitlines()[0]} Raise [refresh] memory_limit.") from None
+            raise QueryError(
+                f"{str(error).splitlines()[0]} Raise [refresh] memory_limit, or run it on Spark with the property 'refresh.compute'."
+            ) from None
         except duckdb.Error as error:
             raise QueryError(_NOISE.sub("", str(error))) from None
 

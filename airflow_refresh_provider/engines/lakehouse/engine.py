@@ -14,6 +14,7 @@ from airflow_refresh_provider.engines.lakehouse.compute import DuckCompute
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, open_duck
 from airflow_refresh_provider.engines.lakehouse.file_readers import FileSnapshot, FileStream
 from airflow_refresh_provider.engines.lakehouse.foreign import ForeignTables, check_types, described
+from airflow_refresh_provider.engines.lakehouse.publishing import Publisher
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
 from airflow_refresh_provider.engines.lakehouse.states import DeltaStates
 from airflow_refresh_provider.engines.lakehouse.storable import check_storable
@@ -32,6 +33,7 @@ from airflow_refresh_provider.engines.protocols import (
     Workspace,
 )
 from airflow_refresh_provider.engines.registry import open_exporter
+from airflow_refresh_provider.engines.spark import engine as spark
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
@@ -71,31 +73,36 @@ class Lakehouse:
             def ledgers() -> dict[str, bytes]:
                 return {name: data for files in file_readers for name, data in files.ledgers_to_store().items()}
 
-            compute, states = DuckCompute(duck, warnings), DeltaStates(duck, target)
-            writer = DeltaWriter(duck, pipeline, target, ledgers, states, self._environment.retention, warnings)
-            workspace = Workspace(compute, rows, partial(_size, duck), bench=workbench(duck, compute))
-            yield Transaction(
-                workspace,
+            here = Transaction(
+                Workspace(
+                    compute := DuckCompute(duck, warnings), rows, partial(_size, duck), bench=workbench(duck, compute)
+                ),
                 reader,
-                writer,
+                writer := DeltaWriter(
+                    duck, pipeline, target, ledgers, self._environment.retention, warnings, DeltaStates(duck, target)
+                ),
                 warnings,
                 foreign.dependencies if foreign.catalogs else None,
                 rescued=snapshots.rescued,
                 released_compute=DuckCompute(duck, [], as_released=True),
-                states=states,
+                states=writer.states,
                 follow_only=foreign.follow_only,
             )
-            warnings += foreign.acknowledge(has_committed=writer.has_committed)
-            if writer.has_committed:
+            publisher: Publisher = writer
+            if pipeline.options.compute:
+                here, publisher = stack.enter_context(spark.transaction(here, writer, self._environment))
+            yield here
+            warnings += foreign.acknowledge(has_committed=publisher.has_committed)
+            if publisher.has_committed:
                 warnings += release(pipeline.target, set(claimed) - set(foreign.catalogs), self._environment)
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
-        with open_duck(self._environment, cancellation) as duck:
+        with open_duck(self._environment, cancellation) as duck, ExitStack() as stack:
             warnings: list[str] = []
             snapshots = _Snapshots(duck, self._environment, warnings, lambda name: None)
             compute = DuckCompute(duck, warnings)
-            yield Workspace(
+            here = Workspace(
                 compute,
                 snapshots.rows,
                 check_storable=self._check_storable,
@@ -103,6 +110,13 @@ class Lakehouse:
                 bench=workbench(duck, compute),
                 obstacle=snapshots.obstacle,
             )
+
+            def of(pipeline: Pipeline) -> Workspace:
+                if not pipeline.options.compute:
+                    return here
+                return stack.enter_context(spark.workspace(here, duck, pipeline, self._environment))
+
+            yield here._replace(of=of)
 
     def _check_storable(self, pipeline: Pipeline, fields: list[Field]) -> None:
         check_types(self._environment, pipeline)

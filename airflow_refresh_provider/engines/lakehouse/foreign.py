@@ -14,8 +14,9 @@ from airflow_refresh_provider.engines.exports.needs import Need, need_of
 from airflow_refresh_provider.engines.exports.protocols import Column, Export, Request
 from airflow_refresh_provider.engines.lakehouse.claims import claimant
 from airflow_refresh_provider.engines.lakehouse.duck import Duck, name, parquet_scan
-from airflow_refresh_provider.engines.protocols import Change, Dependencies, Name, Obstacle, Reader, SignedRows, Since
+from airflow_refresh_provider.engines.protocols import Dependencies, Name, Reader
 from airflow_refresh_provider.engines.registry import open_exporter
+from airflow_refresh_provider.engines.relaying import RelayedReader
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Catalog, Source
@@ -53,7 +54,7 @@ class ForeignTables:
     def reader(self, source: Source) -> Reader:
         if source not in self._readers:
             export = self._export(self._places[source])
-            self._readers[source] = _ForeignReader(export.reader(source), cache(partial(self._view, export, source)))
+            self._readers[source] = RelayedReader(export.reader(source), cache(partial(self._view, export, source)))
         return self._readers[source]
 
     def _view(self, export: Export, source: Source, rows: Name) -> Name:
@@ -74,26 +75,6 @@ class ForeignTables:
         """After the target's commit, so that a refresh that is killed in between has lost nothing."""
         done = (it.acknowledge(has_committed=has_committed, followed=self._followed) for it in self._exports.values())
         return [warning for warnings in done for warning in warnings]
-
-
-class _ForeignReader:
-    def __init__(self, reader: Reader, view: Callable[[Name], Name]) -> None:
-        self._reader, self._view = reader, view
-
-    def recognizes(self, position: str) -> bool:
-        return self._reader.recognizes(position)
-
-    def rows(self) -> Name:
-        return self._view(self._reader.rows())
-
-    def compare(self, since: Since) -> Change:
-        change = self._reader.compare(since)
-        if not isinstance(new_rows := change.new_rows, Obstacle):
-            change = change._replace(new_rows=lambda: self._view(new_rows()))
-        if isinstance(signed := change.signed_rows, SignedRows):
-            here = signed._replace(read=lambda: {sign: self._view(rows) for sign, rows in signed.read().items()})
-            change = change._replace(signed_rows=here)
-        return change
 
 
 def needed_columns(source: Source, columns: list[Column], need: Need) -> list[Column]:

@@ -115,6 +115,11 @@ class Snapshot:
         return duck.view(rows_elsewhere(rows, duck.register(gone)))
 
     @property
+    def masks_rows(self) -> bool:
+        """Whether its files have rows that deletion vectors take away."""
+        return "deletionVectors" in self._features and pa.table(self.table.deletion_vectors()).num_rows > 0
+
+    @property
     def files(self) -> pa.Table:
         return pa.table(self.table.get_add_actions())
 
@@ -136,11 +141,15 @@ class Snapshot:
             for uri, kept in zip(vectors["filepath"].to_pylist(), vectors["selection_vector"], strict=True)
         }
 
-    def rows_added_by(self, duck: Duck, commits: list[Commit]) -> str:
+    def files_added_by(self, commits: list[Commit]) -> list[dict[str, Any]]:
         """Commits that take rows away are passed over whole: their files hold old rows too."""
         added = [add for c in commits if not c.removes_rows and c.operation != "RESTORE" for add in c.added]
         if any(add.get("deletionVector") for add in added):
             raise SourceError(f"{self.log.name} got new files with deletion vectors. Run a full refresh.")
+        return added
+
+    def rows_added_by(self, duck: Duck, commits: list[Commit]) -> str:
+        added = self.files_added_by(commits)
         try:
             files = {self.fetched(duck, add["path"]): add.get("partitionValues") or {} for add in added}
         except FileNotFoundError:
@@ -183,7 +192,7 @@ class Snapshot:
         sql = f"SELECT {', '.join(columns)} FROM {scan} AS data"
         if partitions:
             rows = ", ".join(
-                f"({', '.join(map(literal, [path, *(_as_text(values.get(column)) for column in partitions)]))})"
+                f"({', '.join(map(literal, [path, *(partition_text(values.get(column)) for column in partitions)]))})"
                 for path, values in files.items()
             )
             names = ", ".join(f"p{index}" for index in range(len(partitions)))
@@ -209,6 +218,6 @@ def rows_elsewhere(rows: str, places: str) -> str:
     return f"SELECT * EXCLUDE ({FILE}, {ROW}) FROM {rows} ANTI JOIN {places} USING ({FILE}, {ROW})"
 
 
-def _as_text(value: object) -> str | None:
+def partition_text(value: object) -> str | None:
     """The protocol reads an empty partition value as NULL."""
     return None if value in (None, "") else str(value)

@@ -21,15 +21,38 @@ _GROUP_ROWS = 65_536
 _CHANGED_BY_PARQUET = re.compile(r"\b(U?HUGEINT|INTERVAL|BIT|BIGNUM|VARINT|UNION|TIME WITH TIME ZONE)\b")
 
 
-class DeltaStates:
-    def __init__(self, duck: Duck, target: DeltaTarget) -> None:
-        self._duck, self._target = duck, target
-        self._paths: dict[str, str] = {}
-        self._views: dict[str, str] = {}
+class AttachedStates:
+    """Each state is some of the target's attachments."""
+
+    def __init__(self, target: DeltaTarget) -> None:
+        self._target = target
         self._created: set[str] = set()
 
     def names(self) -> set[str]:
         return {purpose.split("-")[1] for purpose in self._target.attachments if purpose.startswith(PREFIX)}
+
+    def drop_others(self) -> None:
+        """Those that this transaction hasn't created."""
+        for name in self.names() - self._created:
+            self._drop(name)
+
+    def _drop(self, name: str) -> None:
+        for purpose in self._purposes(name):
+            del self._target.attachments[purpose]
+
+    def _purposes(self, name: str) -> list[str]:
+        return [purpose for purpose in self._target.attachments if purpose.startswith(f"{PREFIX}{name}-")]
+
+    def _new_purpose(self, name: str) -> str:
+        return f"{PREFIX}{name}-{uuid.uuid4().hex[:12]}.parquet"
+
+
+class DeltaStates(AttachedStates):
+    def __init__(self, duck: Duck, target: DeltaTarget) -> None:
+        super().__init__(target)
+        self._duck = duck
+        self._paths: dict[str, str] = {}
+        self._views: dict[str, str] = {}
 
     def read(self, name: str, types: Types) -> str:
         if name not in self._views:
@@ -56,18 +79,6 @@ class DeltaStates:
         for path in rewritten:
             del self._target.attachments[files[path]]
 
-    def drop_others(self) -> None:
-        """Those that this transaction hasn't created."""
-        for name in self.names() - self._created:
-            self._drop(name)
-
-    def _drop(self, name: str) -> None:
-        for purpose in self._purposes(name):
-            del self._target.attachments[purpose]
-
-    def _purposes(self, name: str) -> list[str]:
-        return [purpose for purpose in self._target.attachments if purpose.startswith(f"{PREFIX}{name}-")]
-
     def _files(self, name: str) -> dict[str, str]:
         """Their purposes, by their paths on this machine."""
         snapshot = self._target.snapshot
@@ -89,7 +100,7 @@ class DeltaStates:
         options = f"FORMAT parquet, ROW_GROUP_SIZE {_GROUP_ROWS}, FILE_SIZE_BYTES {_FILE_BYTES}"
         [(rows,)] = duck.fetch(f"COPY (SELECT {columns} FROM ({sql}){order}) TO {literal(str(scratch))} ({options})")
         for file in scratch.iterdir():
-            self._target.attach(purpose := f"{PREFIX}{name}-{uuid.uuid4().hex[:12]}.parquet", file.read_bytes())
+            self._target.attach(purpose := self._new_purpose(name), file.read_bytes())
             self._paths[purpose] = str(file)
         self._views.pop(name, None)
         return int(rows)

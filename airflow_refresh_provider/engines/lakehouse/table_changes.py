@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -22,7 +23,7 @@ from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.errors import HistoryLost
 
 SIGN = "_refresh_sign"
-_FEED_SIGN = "CASE WHEN _change_type IN ('insert', 'update_postimage') THEN 1 ELSE -1 END"
+FEED_SIGN = "CASE WHEN _change_type IN ('insert', 'update_postimage') THEN 1 ELSE -1 END"
 
 
 class _File(NamedTuple):
@@ -50,17 +51,22 @@ class TableChanges:
 
     def _has_whole_feed(self, commit: Commit) -> bool:
         """Where an update by delta-rs gives one row the values that another had, its feed leaves out both."""
-        try:
-            paths = [self._snapshot.fetched(self._duck, action["path"]) for action in commit.feed]
-        except FileNotFoundError:
+        if not all(self._is_there(action["path"]) for action in commit.feed):
             return False
         if (
             commit.operation != "UPDATE"
             or "delta-rs" not in f"{commit.info.get('engineInfo')}{commit.info.get('clientVersion')}"
         ):
             return True
-        [(rows,)] = self._duck.fetch(f"SELECT count(*) FROM {parquet_scan(paths)}")
+        rows = self._rows_in([action["path"] for action in commit.feed])
         return bool(rows == 2 * int((commit.info.get("operationMetrics") or {}).get("num_updated_rows", -1)))
+
+    def _is_there(self, path: str) -> bool:
+        return self._snapshot.log.folder.entry(unquote(path)) is not None
+
+    def _rows_in(self, paths: list[str]) -> int:
+        scan = parquet_scan([self._snapshot.fetched(self._duck, path) for path in paths])
+        return int(self._duck.fetch(f"SELECT count(*) FROM {scan}")[0][0])
 
     def estimate(self) -> tuple[float, float]:
         """The rows to read, going by the files' sizes, and the table's rows."""
@@ -94,7 +100,7 @@ class TableChanges:
             yield f"SELECT {columns}, {SIGN} FROM {parquet_scan([snapshot.fetched(duck, it) for it in self._own])}"
         if self._feed:
             feed = snapshot.rows_in(duck, self._fetched(self._feed), "_change_type")
-            yield f"SELECT {columns}, {_FEED_SIGN} AS {SIGN} FROM ({feed})"
+            yield f"SELECT {columns}, {FEED_SIGN} AS {SIGN} FROM ({feed})"
         if masked := [it for it in self._files if it.action["path"] in self._masked_paths]:
             yield f"SELECT {columns}, {SIGN} FROM ({self._masked(masked)})"
 
@@ -104,10 +110,14 @@ class TableChanges:
         ]:
             yield self._snapshot.rows_in(self._duck, self._fetched(files))
 
-    def _fetched(self, actions: list[dict[str, Any]]) -> Files:
+    def _with_partitions(self, actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if self._snapshot.metadata.partition_columns and not all(it.get("partitionValues") for it in actions):
             raise HistoryLost(f"{self._snapshot.log.name} removed files without saying their partitions")
-        return {self._snapshot.fetched(self._duck, it["path"]): it.get("partitionValues") or {} for it in actions}
+        return actions
+
+    def _fetched(self, actions: list[dict[str, Any]]) -> Files:
+        fetched = partial(self._snapshot.fetched, self._duck)
+        return {fetched(it["path"]): it.get("partitionValues") or {} for it in self._with_partitions(actions)}
 
     def _masked(self, files: list[_File]) -> str:
         """Each row has its file's sign, unless a deletion vector takes that back."""

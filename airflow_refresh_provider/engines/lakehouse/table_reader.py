@@ -45,9 +45,7 @@ class DeltaReader:
             kept = self._as_they_bear_on_rows([it for it in commits if str(it.version) not in since.skip])
             kind, reason = _summarize(kept)
             blocking = tuple(str(commit.version) for commit in kept if _rewrites(commit))
-            change = Change(
-                kind, position, reason, lambda: (snapshot.rows_added_by(self._duck, kept),), tuple(skipped), blocking
-            )
+            change = Change(kind, position, reason, lambda: self._added_by(kept), tuple(skipped), blocking)
             if kind in ("appended", "rewritten") and not snapshot.maps_columns:
                 change = change._replace(signed_rows=self._signed_rows(kept, reason))
         if snapshot.maps_columns:
@@ -56,12 +54,18 @@ class DeltaReader:
             )
         return change
 
+    def _added_by(self, commits: list[Commit]) -> Name:
+        return (self._snapshot.rows_added_by(self._duck, commits),)
+
+    def _changes(self, commits: list[Commit]) -> TableChanges:
+        return TableChanges(self._duck, self._snapshot, commits)
+
     def _signed_rows(self, commits: list[Commit], reason: str) -> SignedRows | Obstacle:
         if any(commit.alters for commit in commits):
             return Obstacle(f"{reason}, and changed its columns")
         if SIGN in map(str.lower, self._snapshot.schema.names):
             return Obstacle(f"{reason}, and has a column named {SIGN}")
-        changes = cache(lambda: TableChanges(self._duck, self._snapshot, commits))
+        changes = cache(lambda: self._changes(commits))
         return SignedRows(lambda: changes().read(), lambda: changes().estimate())
 
     def _as_they_bear_on_rows(self, commits: list[Commit]) -> list[Commit]:

@@ -16,7 +16,7 @@ import msgspec
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction, write_deltalake
 from deltalake.exceptions import DeltaError
-from deltalake.transaction import RemoveAction, create_table_with_add_actions
+from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.lakehouse.data_files import file_bytes, write_files, write_partitions
@@ -41,6 +41,8 @@ class NewRows(NamedTuple):
     is_large: bool = False
     removed: Sequence[RemoveAction] = ()
     """Files that an append takes the place of."""
+    written: Sequence[AddAction] | None = None
+    """The rows' files, if they lie in the table's folder already. ``sql`` then gives only their columns."""
 
 
 class Record(Stored):
@@ -120,13 +122,21 @@ class DeltaTarget(StoredTarget):
         except (KeyError, FileNotFoundError):
             return None
 
+    def side_path(self, purpose: str) -> str:
+        """For a file of this refresh."""
+        return f"{SIDE_FOLDER}/{self._id}.{purpose}"
+
     def attach(self, purpose: str, data: bytes) -> None:
+        self.log.folder.write(self.name_attachment(purpose), data)
+
+    def name_attachment(self, purpose: str) -> str:
+        """Returns the path where it must be by the commit."""
         self.attachments[purpose] = f"{self._id}.{purpose}"
-        self.log.folder.write(f"{SIDE_FOLDER}/{self.attachments[purpose]}", data)
+        return self.side_path(purpose)
 
     def leave_changes(self, data: bytes) -> str:
         """Store the rows that the next commit inserts and deletes, for views downstream. Returns the file's path."""
-        self.log.folder.write(path := f"{SIDE_FOLDER}/{self._id}.changes.parquet", data)
+        self.log.folder.write(path := self.side_path("changes.parquet"), data)
         return path
 
     def commit(
@@ -144,7 +154,11 @@ class DeltaTarget(StoredTarget):
         }
         size = file_bytes(self._pipeline, total_rows)
         try:
-            if rows.removed or (rows.sql and rows.is_large and self._takes_files(rows, self._schema_of(duck, rows))):
+            if (
+                rows.removed
+                or rows.written is not None
+                or (rows.sql and rows.is_large and self._takes_files(rows, self._schema_of(duck, rows)))
+            ):
                 self._commit_files(duck, rows, size, settings)
             else:
                 self._write(duck, rows, {**settings, "target_file_size": size})
@@ -197,9 +211,16 @@ class DeltaTarget(StoredTarget):
         """Only deltalake's writer lays out partitions, checks constraints, and adds the features that a type needs."""
         if self.snapshot is None:
             return not rows.partition_by
-        features = self.snapshot.table.protocol().writer_features or ()
-        lacks_a_feature = "timestamp_ntz" in Schema.from_arrow(schema).to_json() and "timestampNtz" not in features
-        return self.is_plain and not (lacks_a_feature or rows.partition_by or self.snapshot.metadata.partition_columns)
+        is_partitioned = rows.partition_by or self.snapshot.metadata.partition_columns
+        return self.is_plain and not (is_partitioned or self.lacks_feature_for(schema))
+
+    def lacks_feature_for(self, schema: pa.Schema) -> bool:
+        features = self.snapshot.table.protocol().writer_features or () if self.snapshot else ["timestampNtz"]
+        return "timestamp_ntz" in Schema.from_arrow(schema).to_json() and "timestampNtz" not in features
+
+    def has_moved_on(self) -> bool:
+        """Whether there is a commit that this refresh hasn't read or made."""
+        return self.log.identity(self.snapshot.table.version() + 1 if self.snapshot else 0) is not None
 
     @property
     def is_plain(self) -> bool:
@@ -213,7 +234,9 @@ class DeltaTarget(StoredTarget):
 
     def _commit_files(self, duck: Duck, rows: NewRows, size: int, settings: dict[str, Any]) -> None:
         schema, folder = self._schema_of(duck, rows), self.log.folder
-        if rows.partition_by:
+        if rows.written is not None:
+            files = list(rows.written)
+        elif rows.partition_by:
             files = list(
                 write_partitions(
                     duck.batches(rows.sql), rows.partition_by, duck.scratch / duck.new_name(), folder, size
@@ -221,13 +244,22 @@ class DeltaTarget(StoredTarget):
             )
         else:
             files = list(write_files(duck, rows.sql, folder, size))
-        if self.snapshot is None:
-            settings = {**settings, "description": self._pipeline.comment, "storage_options": self._options}
-            create_table_with_add_actions(folder.location, Schema.from_arrow(schema), files, **settings)
+        # A write transaction would keep the old partition columns, and leave a table that nothing can open.
+        if self.snapshot is None or self.snapshot.metadata.partition_columns != rows.partition_by:
+            settings = {
+                **settings,
+                "mode": "overwrite" if self.snapshot else "error",
+                "description": self._pipeline.comment,
+                "storage_options": self._options,
+            }
+            create_table_with_add_actions(
+                folder.location, Schema.from_arrow(schema), files, partition_by=rows.partition_by or None, **settings
+            )
         else:
             self.snapshot.table.create_write_transaction(
                 [*files, *rows.removed], rows.mode, schema, rows.partition_by, **settings
             )
+        if self.snapshot:
             self.snapshot.table.update_incremental()
 
     def _schema_mode(self, mode: str, schema: pa.Schema) -> str | None:

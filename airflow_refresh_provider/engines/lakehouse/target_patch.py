@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -23,18 +24,20 @@ class Rewrite(NamedTuple):
 
 
 def files_without(duck: Duck, snapshot: Snapshot, unwanted: str) -> Rewrite:
-    files = {snapshot.fetched(duck, it["path"]): it for it in _may_hold(duck, snapshot, unwanted)}
+    files = {snapshot.fetched(duck, it["path"]): it for it in may_hold(snapshot, unwanted, duck.fetch, name)}
 
     def rows(paths: list[str]) -> str:
         return snapshot.rows_in(duck, {path: files[path].get("partition", {}) for path in paths}, with_places=True)
 
-    size, now = sum(file["size_bytes"] for file in files.values()), int(time.time() * 1000)
+    size = sum(file["size_bytes"] for file in files.values())
     places, paths = patching.locate(duck, f"({rows(list(files))})", unwanted, size)
-    removed = [
-        RemoveAction(unquote(files[path]["path"]), True, now, files[path]["size_bytes"], _partition_values(files[path]))
-        for path in paths
-    ]
-    return Rewrite(removed, rows_elsewhere(f"({rows(paths)})", places))
+    return Rewrite([removal(files[path]) for path in paths], rows_elsewhere(f"({rows(paths)})", places))
+
+
+def removal(file: dict[str, Any]) -> RemoveAction:
+    return RemoveAction(
+        unquote(file["path"]), True, int(time.time() * 1000), file["size_bytes"], _partition_values(file)
+    )
 
 
 def _partition_values(file: dict[str, Any]) -> dict[str, str | None]:
@@ -43,20 +46,26 @@ def _partition_values(file: dict[str, Any]) -> dict[str, str | None]:
     return {column: None if value == NULL_PARTITION else value for column, _, value in pairs}
 
 
-def _may_hold(duck: Duck, snapshot: Snapshot, unwanted: str) -> list[dict[str, Any]]:
+def may_hold(
+    snapshot: Snapshot, unwanted: str, fetch: Callable[[str], list[tuple[Any, ...]]], quoted: Callable[[str], str]
+) -> list[dict[str, Any]]:
     """The files that the log doesn't rule out, by the bounds of whole numbers, which are exact."""
     logged = snapshot.files
-    wanted = {"path", "size_bytes", "partition", "min", "max"}.intersection(logged.column_names)
+    wanted = {"path", "size_bytes", "num_records", "partition", "min", "max"}.intersection(logged.column_names)
     files: list[dict[str, Any]] = logged.select(sorted(wanted)).to_pylist()
     columns = [field.name for field in snapshot.schema if pa.types.is_integer(field.type)]
     if not columns or len(files) == 1:
         return files
-    bounds = (f"CASE WHEN count({it}) = count(*) THEN [min({it}), max({it})] END" for it in map(name, columns))
-    [found] = duck.fetch(f"SELECT {', '.join(bounds)} FROM ({unwanted})")
+    bounds = (
+        f"CASE WHEN count({it}) = count(*) THEN {bound}({it}) END AS _{bound}_{place}"
+        for place, it in enumerate(map(quoted, columns))
+        for bound in ("min", "max")
+    )
+    [found] = fetch(f"SELECT {', '.join(bounds)} FROM ({unwanted}) AS _unwanted")
 
     def misses(file: dict[str, Any], column: str, low: int, high: int) -> bool:
         least, most = ((file.get(bound) or {}).get(column) for bound in ("min", "max"))
         return least is not None and most is not None and (most < low or high < least)
 
-    ranges = [(column, *bound) for column, bound in zip(columns, found, strict=True) if bound]
+    ranges = [it for it in zip(columns, found[::2], found[1::2], strict=True) if it[1] is not None]
     return [file for file in files if not any(misses(file, *it) for it in ranges)]

@@ -16,6 +16,8 @@ from airflow_refresh_provider.model.pipeline import Pipeline
 
 ROUND = 20
 """Commits between two rounds of compaction and checkpointing."""
+SCRATCH = "scratch"
+"""The purpose of a folder in which Spark stages results."""
 _CLEANING_ROUND = 10 * ROUND
 _MANY_FILES = 16
 _LOG_RETENTION = 30 * 86_400
@@ -89,4 +91,5 @@ def _remove_old_side_files(target: DeltaTarget) -> None:
     horizon = min(target.last_id or 0, time.time_ns() - _SIDE_FILE_GRACE * 10**9)
     for name in target.log.folder.names(SIDE_FOLDER):
         if (id_ := name.partition(".")[0]).isdigit() and int(id_) < horizon and name not in keep:
-            target.log.folder.remove(f"{SIDE_FOLDER}/{name}")
+            remove = target.log.folder.remove_all if name.endswith(SCRATCH) else target.log.folder.remove
+            remove(f"{SIDE_FOLDER}/{name}")

@@ -2,44 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
 
-from airflow_refresh_provider.engines.lakehouse import data_files, upkeep
-from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name
+from airflow_refresh_provider.engines.lakehouse import data_files
+from airflow_refresh_provider.engines.lakehouse.duck import literal, name
 from airflow_refresh_provider.engines.lakehouse.log import CHANGES, WIDENED
-from airflow_refresh_provider.engines.lakehouse.states import PREFIX, DeltaStates
+from airflow_refresh_provider.engines.lakehouse.publishing import MERGED_STATE, Publisher
+from airflow_refresh_provider.engines.lakehouse.states import DeltaStates
 from airflow_refresh_provider.engines.lakehouse.storable import partition_columns, stored_type
 from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN
-from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget, NewRows
+from airflow_refresh_provider.engines.lakehouse.target import NewRows
 from airflow_refresh_provider.engines.lakehouse.target_patch import NULL_PARTITION, files_without
 from airflow_refresh_provider.engines.lakehouse.widening import can_widen, widened
 from airflow_refresh_provider.engines.lakehouse.workbench import DuckIdioms
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
-from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError
+from airflow_refresh_provider.errors import OutOfStep, QueryError
 from airflow_refresh_provider.incremental.changes import without
-from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
-
-_STATE = "state.arrow"
 
 
 @dataclass
-class DeltaWriter:
-    duck: Duck
-    pipeline: Pipeline
-    target: DeltaTarget
-    ledgers: Callable[[], dict[str, bytes]]
-    """The readers' lists of files, which are too large for the checkpoint and are stored beside it."""
+class DeltaWriter(Publisher):
     states: DeltaStates
-    retention: float
-    warnings: list[str]
-    has_committed: bool = False
 
     def inspect(self) -> Target:
         return self._found._replace(
@@ -67,12 +55,8 @@ class DeltaWriter:
         if is_large and len(duck.fields(write.sql)) > len(snapshot.schema):  # Adding files adds no columns.
             self.target = self.target.prepare(duck, NewRows(f"FROM ({write.sql}) LIMIT 0", "append", partitions))
 
-    @cached_property
-    def _found(self) -> Target:
-        return self.target.describe()
-
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
-        counts, is_large, is_edited, marks = None, False, self._found.edited, None
+        counts, is_large, marks = None, False, None
         if write:
             write = write._replace(sql=self._storable(write.sql))
             self._check_partitions(write.sql)
@@ -83,7 +67,7 @@ class DeltaWriter:
         if isinstance(write, Replace):
             self._keep_state(write.state)
             self.states.drop_others()
-        total = target.record.rows if target.record and not is_edited else target.count_rows()
+        total = self._rows_before()
         if isinstance(write, Patch):
             write = write._replace(deleted_sql=self._storable(write.deleted_sql))
             rows, marks = self._patched(write), {CHANGES: target.leave_changes(self._changes_file(write))}
@@ -92,21 +76,9 @@ class DeltaWriter:
             mode: Literal["append", "overwrite"] = "append" if isinstance(write, Append) else "overwrite"
             rows = NewRows(write.sql, mode, self._partition_columns(write.sql), is_large)
             total = write.rows + (total if mode == "append" else 0)
-        elif target.snapshot:  # An empty append commits the checkpoint alone.
-            rows = NewRows("", "append", target.snapshot.metadata.partition_columns)
         else:
-            raise QueryError(f"Nothing was written to {self.pipeline.name}, so it can't take a checkpoint.")
-        self._keep_ledgers(text := checkpoint(counts))
-        table = target.commit(self.duck, rows, total, text, marks)
-        self.has_committed = True
-        try:
-            upkeep.describe_table(table, self.pipeline)
-            upkeep.remove_old_states(target)
-            upkeep.keep_up(
-                table, target, self.pipeline, self.retention, appended=rows.mode == "append" and not rows.removed
-            )
-        except Exception as error:  # The refresh is committed, and the next round does the same work.
-            self.warnings.append(f"Upkeep of {self.pipeline.name} failed: {error}")
+            rows = self._no_rows()
+        self._publish(rows, total, checkpoint(counts), marks)
 
     def _patched(self, write: Patch) -> NewRows:
         snapshot, partitions = self.target.snapshot, self._partition_columns(write.sql)
@@ -133,32 +105,18 @@ class DeltaWriter:
         self.duck.fetch(f"COPY ({rows}) TO {literal(str(file))} (FORMAT parquet)")
         return file.read_bytes()
 
-    def _stored_fields(self) -> list[Field]:
-        snapshot = self.target.snapshot
-        return self.duck.fields(f"FROM {self.duck.register(snapshot.schema.empty_table())}") if snapshot else []
-
     def _stored_state(self) -> str | None:
-        data = self.target.attachment(_STATE)
+        data = self.target.attachment(MERGED_STATE)
         return self.duck.register(pa.ipc.open_stream(data).read_all()) if data else None
 
     def _keep_state(self, staged: str | None) -> None:
         if staged is None:
-            self.target.attachments.pop(_STATE, None)
+            self.target.attachments.pop(MERGED_STATE, None)
             return
         rows, sink = self.duck.arrow(f"FROM {staged}"), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
             writer.write_table(rows)
-        self.target.attach(_STATE, sink.getvalue().to_pybytes())
-
-    def _keep_ledgers(self, checkpoint: str) -> None:
-        """A stored ledger stays for as long as a position names it."""
-        ledgers = self.ledgers()
-        for purpose in [
-            it for it in self.target.attachments if it != _STATE and not it.startswith(PREFIX) and it not in checkpoint
-        ]:
-            del self.target.attachments[purpose]
-        for purpose, data in ledgers.items():
-            self.target.attach(purpose, data)
+        self.target.attach(MERGED_STATE, sink.getvalue().to_pybytes())
 
     def _storable(self, sql: str) -> str:
         """The query, with each column cast to a type that Delta has."""
@@ -176,12 +134,7 @@ class DeltaWriter:
             lost = (
                 f"SELECT {name(field.name)} FROM ({sql}) WHERE {name(field.name)} IN ('', '{NULL_PARTITION}') LIMIT 1"
             )
-            if is_text and (found := self.duck.fetch(lost)):
-                [(value,)] = found
-                raise QueryError(
-                    f"The partition column '{field.name}' has {value or 'an empty string'}, which Delta would read back as NULL. "
-                    f"Write nullif({field.name}, '{value}'), or another value in its place."
-                )
+            self._refuse_as_null(field.name, self.duck.fetch(lost) if is_text else [])
 
     def _count(self, write: Write) -> Counts | None:
         """How the write would change the target. None if not at all."""
@@ -191,10 +144,7 @@ class DeltaWriter:
         if isinstance(write, Patch):
             return Counts(write.rows, write.deleted_rows)
         if isinstance(write, Append):
-            if snapshot.metadata.partition_columns != partitions:
-                raise InvalidValue(
-                    f"PARTITIONED BY of {self.pipeline.name} changed. Run a full refresh to lay it out anew."
-                )
+            self._check_layout(partitions)
             return Counts(write.rows, 0)
         if write.compare and (fields := self.duck.fields(write.sql)) == self._stored_fields():
             with suppress(QueryError):  # Old files that can't be read are no reason not to replace them.

@@ -123,7 +123,7 @@ def _refusal(cause: Exception, as_released: Exception) -> QueryError:
         hint = did_you_mean(name, known) if name.isidentifier() and name not in known else ""
         return QueryError(
             f"The query uses {cause}, which the lakehouse doesn't support.{hint} "
-            "Write it another way, or run the query in a warehouse, with conn_id."
+            "Write it another way, or run it on Spark with the property 'refresh.compute'."
         )
     if isinstance(cause, RecursionError):
         return QueryError("The query is too long a chain of operators or unions. Split it into CTEs or views.")

@@ -99,6 +99,14 @@ class Type(NamedTuple):
             return f"STRUCT({', '.join(fields)})"
         return _IN_DUCKDB.get(self.kind, self.kind.upper())
 
+    @property
+    def ddl(self) -> str:
+        """As Spark reads it."""
+        if self.kind == "struct":
+            fields = (f"{quote_name(name, dialect='databricks')}: {type_.ddl}" for name, type_ in self.fields)
+            return f"STRUCT<{', '.join(fields)}>"
+        return f"{self.kind.upper()}<{', '.join(it.ddl for it in self.parts)}>" if self.parts else str(self).upper()
+
     def __str__(self) -> str:
         if self.kind == "decimal":
             return f"decimal({self.precision},{self.scale})"
@@ -202,6 +210,13 @@ def from_ddl(text: str) -> Type:
         except (InvalidValue, Unchecked):
             continue
     raise Invalid(f"'{text}' is no type or schema. Write one such as 'ARRAY<INT>' or 'id BIGINT, name STRING'.")
+
+
+def type_in(dialect: str, type_: str, written_in: str) -> str:
+    """One of DuckDB's types as Spark's, or the other way."""
+    if dialect == written_in:
+        return type_
+    return from_duckdb(type_).ddl if written_in == "duckdb" else from_ddl(type_).sql
 
 
 def declared_in(schema: str | None) -> dict[tuple[str, ...], Type]:

@@ -1,0 +1,90 @@
+"""A session on a Spark Connect server, which is opened by the first statement."""
+
+from __future__ import annotations
+
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import quote
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Connection
+from airflow_refresh_provider.errors import InvalidValue, MissingExtra, QueryError, RefreshError, SourceError
+
+# The first two are what the same query means on the worker.
+_SETTINGS = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+}
+_NOISE = re.compile(r"\n+JVM stacktrace:.*|;( line \d+ pos \d+;)?\n.*|\n== SQL.*", re.DOTALL)
+_LOST = re.compile(r"StatusCode.UNAVAILABLE|RETRIES_EXCEEDED|INVALID_HANDLE|UNAUTHENTICATED|PERMISSION_DENIED")
+
+
+def url_of(connection: Connection) -> str:
+    """As the hook of Airflow's Spark provider makes it, which then needn't be installed."""
+    if connection.conn_type.replace("-", "_") != "spark_connect" or not connection.host:
+        raise InvalidValue(
+            f"The compute '{connection.conn_id}' must be a connection of the type spark_connect, with a host."
+        )
+    given = {"user_id": connection.login, "token": connection.password, "use_ssl": connection.extra.get("use_ssl")}
+    parameters = "".join(f";{key}={quote(str(value))}" for key, value in given.items() if value)
+    return (
+        f"sc://{connection.host.removeprefix('sc://')}{f':{connection.port}' if connection.port else ''}/{parameters}"
+    )
+
+
+class Client:
+    def __init__(self, connection: Connection, cancellation: Cancellation) -> None:
+        self.conn_id, self._url, self._cancellation = connection.conn_id, url_of(connection), cancellation
+        self._session: Any = None
+
+    @contextmanager
+    def running(self) -> Iterator[Any]:
+        """Gives the ``SparkSession``, and turns its errors into ours."""
+        self._cancellation.check()
+        try:
+            yield self._session or self._open()
+        except RefreshError:
+            raise
+        except Exception as error:
+            if _LOST.search(message := _NOISE.sub("", str(error))):
+                cause = found[1] if (found := re.search(r'details = "(.*)"', str(error))) else message
+                raise SourceError(
+                    f"Lost or can't reach the Spark server '{self.conn_id}': {cause}. Check it and the connection."
+                ) from None
+            raise QueryError(message) from None
+
+    def _open(self) -> Any:
+        # In a program with no file, pyspark takes itself to be under its own tests, and exits.
+        vars(sys.modules["__main__"]).setdefault("__file__", "-c")
+        try:
+            with warnings.catch_warnings():  # Of its other users' pandas.
+                warnings.simplefilter("ignore", FutureWarning)
+                from pyspark.sql.connect.client.retries import DefaultPolicy
+                from pyspark.sql.connect.session import SparkSession
+
+                session = SparkSession(self._url)
+        except ImportError:
+            raise MissingExtra("Spark", "spark") from None
+        session.client.set_retry_policies([DefaultPolicy(max_retries=4)])  # By default it would try for ten minutes.
+        self._session = session
+        for setting, value in _SETTINGS.items():
+            session.conf.set(setting, value)
+        return session
+
+    def interrupt(self) -> None:
+        if self._session:
+            self._session.interruptAll()
+
+    def close(self) -> None:
+        if self._session:
+            with suppress(Exception):  # A server that is gone has ended the session too.
+                self._session.client.set_retry_policies([])
+                self._session.client.release_session()
+            self._session.client.close()

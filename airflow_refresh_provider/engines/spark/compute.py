@@ -1,0 +1,156 @@
+"""Running queries on Spark, with results staged as Parquet files in the target's folder."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+from airflow_refresh_provider.engines.folders import Folder, is_remote
+from airflow_refresh_provider.engines.protocols import KnownColumns
+from airflow_refresh_provider.engines.spark.client import Client
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.spark import types
+
+DIALECT = "databricks"
+FILE_NAME = "_refresh_file"
+METADATA = "_metadata"
+_VIEW = re.compile(r"_refresh_\d+")
+_IS_ASKED_FOR = re.compile(rf"\b{METADATA}`?\s*(,|FROM\b)", re.IGNORECASE)
+_NOT_DATA = re.compile(r"^[_.]")
+_KINDS = {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "bigint"}
+
+
+def name(identifier: str) -> str:
+    return quote_name(identifier, dialect=DIALECT)
+
+
+def nothing(fields: Sequence[Field]) -> str:
+    """A query for no rows of these columns."""
+    return f"SELECT {', '.join(f'CAST(NULL AS {it.type}) AS {name(it.name)}' for it in fields)} WHERE 1 = 0"
+
+
+def for_spark(location: str) -> str:
+    """Hadoop has a scheme of its own for S3."""
+    return re.sub(r"^s3://", "s3a://", location) if is_remote(location) else os.path.abspath(location)
+
+
+class SparkCompute:
+    """``scratch`` is a subfolder of ``folder``, which Spark and the worker both see."""
+
+    dialect = DIALECT
+
+    def __init__(self, client: Client, folder: Folder, scratch: str) -> None:
+        self.folder, self._client, self._scratch = folder, client, scratch
+        self.staged: dict[str, list[str]] = {}
+        """By view, its files in the folder."""
+        self.row_counts: dict[str, Callable[[], int | None]] = {}
+        """By view, what counts its rows from a table's log."""
+        self.has_files_metadata = False
+        self._numbers = count()
+        self._fields: dict[str, list[Field]] = {}
+        self._undefined: dict[str, Sequence[Field]] = {}
+        self._unread: dict[str, Callable[[], str]] = {}
+
+    def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
+        """As it is, but that the ``_metadata`` of files is an ordinary column here, which ``*`` must not give."""
+        if known or not self.has_files_metadata or _IS_ASKED_FOR.search(sql):
+            return sql
+        names = [field.name for field in self.describe(sql)]
+        others = ", ".join(name(it) for it in names if it != METADATA)
+        return f"SELECT {others} FROM ({sql}) AS _query" if METADATA in names else sql
+
+    def describe(self, sql: str) -> list[Field]:
+        if sql not in self._fields:
+            for view in _VIEW.findall(sql):
+                if fields := self._undefined.pop(view, None):
+                    self._define(view, nothing(fields))
+            with self._client.running() as spark:
+                found = spark.sql(sql).schema.jsonValue()["fields"]
+            self._fields[sql] = [Field(it["name"], _type_of(it["type"]).ddl) for it in found]
+        return list(self._fields[sql])
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        self._get_ready(sql)
+        with self._client.running() as spark:
+            return [tuple(row) for row in spark.sql(sql).collect()]
+
+    def stage(self, sql: str) -> str:
+        fields = self.describe(sql)
+        stored = [field for field in fields if field.type != "VOID"]  # Parquet has no such type.
+        files = self.write(
+            sql
+            if stored == fields
+            else f"SELECT {', '.join([*(name(it.name) for it in stored), '1 AS _row'])} FROM ({sql})"
+        )
+        view = self.lazy_view(fields, lambda: self.rows_of([f"{self.folder.location}/{it}" for it in files], fields))
+        self.staged[view] = files
+        return view
+
+    def write(self, sql: str, partition_by: Sequence[str] = (), *, in_one_file: bool = False) -> list[str]:
+        """Gives the paths in the folder of the files that hold a query's rows."""
+        self._get_ready(sql)
+        subfolder = self.new_subfolder()
+        with self._client.running() as spark:
+            rows = spark.sql(sql)
+            rows = rows.repartition(1) if in_one_file else rows.repartition(*partition_by) if partition_by else rows
+            rows.write.partitionBy(*partition_by).parquet(for_spark(f"{self.folder.location}/{subfolder}"))
+        files = sorted(f"{subfolder}/{file.path}" for file in self.folder.files_in(subfolder, _NOT_DATA))
+        if not files and self.fetch(f"SELECT 1 FROM ({sql}) AS _rows LIMIT 1"):
+            raise SourceError(
+                f"What '{self._client.conn_id}' wrote to {self.folder.location} can't be seen from this worker. "
+                "Keep the lakehouse where both reach it under the same path."
+            )
+        return files
+
+    def new_subfolder(self) -> str:
+        return f"{self._scratch}/{next(self._numbers)}"
+
+    def lazy_view(self, fields: Sequence[Field], make: Callable[[], str]) -> str:
+        """Spark hears of it when a statement names it, and its query is made only when one reads it."""
+        view = f"_refresh_{next(self._numbers)}"
+        self._undefined[view], self._unread[view] = fields, make
+        return view
+
+    def rows_of(self, paths: Sequence[str], fields: Sequence[Field], given: Mapping[str, str] | None = None) -> str:
+        """A query for the rows of Parquet files. ``given`` has the values of the columns that aren't in them."""
+        if not paths:
+            return nothing(fields)
+        values = {**{it.name: "NULL" for it in fields if it.type == "VOID"}, **(given or {})}
+        schema = ", ".join(f"{name(it.name)} {it.type}" for it in fields if it.name not in values) or "_row INT"
+        outputs = [
+            f"CAST({values[it.name]} AS {it.type}) AS {name(it.name)}" if it.name in values else name(it.name)
+            for it in fields
+        ]
+        patterns = [re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", for_spark(path)) for path in paths]
+        view = f"_refresh_{next(self._numbers)}"
+        with self._client.running() as spark:
+            spark.read.schema(schema).parquet(*patterns).selectExpr(*outputs).createTempView(view)
+        return f"SELECT * FROM {view}"
+
+    def _define(self, view: str, sql: str) -> None:
+        with self._client.running() as spark:
+            spark.sql(sql).createOrReplaceTempView(view)
+
+    def _get_ready(self, sql: str) -> None:
+        for view in _VIEW.findall(sql):
+            if view in self._unread:
+                self._get_ready(query := self._unread[view]())
+                self._define(view, query)
+                del self._unread[view]
+                self._undefined.pop(view, None)
+
+
+def _type_of(found: Any) -> types.Type:
+    """From Spark's JSON."""
+    if isinstance(found, str):
+        is_text = found.startswith(("char", "varchar"))
+        return types.STRING if is_text else types.Type(_KINDS.get(found, found))
+    if found["type"] == "struct":
+        return types.struct((field["name"], _type_of(field["type"])) for field in found["fields"])
+    parts = (_type_of(found[part]) for part in ("elementType", "keyType", "valueType") if part in found)
+    return types.Type(found["type"], parts=tuple(parts))

@@ -1,0 +1,156 @@
+"""A lakehouse's transaction and workspace, with Spark in the roles that touch rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache, partial
+
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal
+from airflow_refresh_provider.engines.lakehouse.duck import name as duck_name
+from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, DeltaLog
+from airflow_refresh_provider.engines.lakehouse.publishing import Publisher
+from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
+from airflow_refresh_provider.engines.lakehouse.storable import stored_type
+from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
+from airflow_refresh_provider.engines.lakehouse.upkeep import SCRATCH
+from airflow_refresh_provider.engines.protocols import Name, Reader, Size, Transaction, Workspace
+from airflow_refresh_provider.engines.relaying import RelayedReader
+from airflow_refresh_provider.engines.spark.client import Client
+from airflow_refresh_provider.engines.spark.compute import METADATA, SparkCompute
+from airflow_refresh_provider.engines.spark.states import SparkStates
+from airflow_refresh_provider.engines.spark.tables import SparkReader, as_duckdb_s, as_spark_s
+from airflow_refresh_provider.engines.spark.workbench import workbench
+from airflow_refresh_provider.engines.spark.writer import SparkWriter, stored_field
+from airflow_refresh_provider.errors import Conflict, OutOfStep, QueryError
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.fields import Field
+
+_FILE_BYTES = 64 * 2**20
+
+
+@contextmanager
+def transaction(
+    here: Transaction, local: Publisher, environment: Environment
+) -> Iterator[tuple[Transaction, SparkWriter]]:
+    """``here`` is the worker's own, which still reads files and foreign tables."""
+    duck, pipeline, target = local.duck, local.pipeline, local.target
+    with _compute(duck, pipeline, environment, target.side_path(SCRATCH)) as compute:
+        sources, states = (
+            _Sources(compute, duck, pipeline, environment, here.workspace.rows),
+            SparkStates(compute, duck, target),
+        )
+        writer = SparkWriter(duck, pipeline, target, local.ledgers, local.retention, local.warnings, compute, states)
+
+        def reader(source: Source) -> Reader:
+            return (
+                RelayedReader(here.reader(source), sources.handed_over)
+                if _is_read_here(source)
+                else sources.of_table(source)
+            )
+
+        workspace = Workspace(compute, sources.rows, partial(_size, compute), bench=workbench(compute))
+        try:
+            yield (
+                here._replace(workspace=workspace, reader=reader, writer=writer, states=states, released_compute=None),
+                writer,
+            )
+        except (QueryError, OutOfStep, FileNotFoundError):
+            if writer.target.has_moved_on():  # That refresh has removed our staged files.
+                raise Conflict(f"Another writer committed to {pipeline.name} first.") from None
+            raise
+        finally:
+            _remove_scratch(target, of_others=writer.has_committed)
+
+
+@contextmanager
+def workspace(here: Workspace, duck: Duck, pipeline: Pipeline, environment: Environment) -> Iterator[Workspace]:
+    """For describing queries only."""
+
+    def check_storable(pipeline: Pipeline, fields: list[Field]) -> None:
+        if here.check_storable:
+            here.check_storable(pipeline, as_duckdb_s(map(stored_field, fields)))
+
+    with _compute(duck, pipeline, environment, "") as compute:
+        rows = _Sources(compute, duck, pipeline, environment, here.rows).rows
+        yield here._replace(compute=compute, rows=rows, check_storable=check_storable, bench=workbench(compute))
+
+
+@contextmanager
+def _compute(duck: Duck, pipeline: Pipeline, environment: Environment, scratch: str) -> Iterator[SparkCompute]:
+    client = Client(environment.connection_of(pipeline.options.compute or ""), duck.cancellation)
+    with closing(client), duck.cancellation.interrupting(client.interrupt):
+        yield SparkCompute(client, DeltaLog(pipeline.target, environment).folder, scratch)
+
+
+def _is_read_here(source: Source) -> bool:
+    """Spark would read files by other rules, and has no way into a foreign snapshot."""
+    return bool(source.files or source.catalog)
+
+
+class _Sources:
+    def __init__(
+        self,
+        compute: SparkCompute,
+        duck: Duck,
+        pipeline: Pipeline,
+        environment: Environment,
+        rows_here: Callable[[Source], Name],
+    ) -> None:
+        self._compute, self._duck, self._rows_here = compute, duck, rows_here
+        self._reads_metadata = any(isinstance(it, str) and METADATA in it.lower() for it in pipeline.query.pieces)
+        self.of_table = cache(lambda source: SparkReader(compute, duck, Snapshot(source, environment)))
+        self.handed_over = cache(self._handed_over)
+
+    def rows(self, source: Source) -> Name:
+        return self.handed_over(self._rows_here(source)) if _is_read_here(source) else self.of_table(source).rows()
+
+    def _handed_over(self, rows: Name) -> Name:
+        """DuckDB's rows, by way of the target's folder."""
+        compute, duck, [view] = self._compute, self._duck, rows
+        hidden = duck.hidden_columns.get(view, set())
+        compute.has_files_metadata |= bool(hidden) and self._reads_metadata
+        fields = [
+            it._replace(type=stored_type(it))
+            for it in duck.fields(f"FROM {view}")
+            if self._reads_metadata or it.name not in hidden
+        ]
+
+        def copied() -> str:
+            local, subfolder, paths = duck.scratch / duck.new_name(), compute.new_subfolder(), []
+            columns = ", ".join(f"CAST({duck_name(it.name)} AS {it.type}) AS {duck_name(it.name)}" for it in fields)
+            duck.fetch(
+                f"COPY (SELECT {columns} FROM {view}) TO {literal(str(local))} (FORMAT parquet, FILE_SIZE_BYTES {_FILE_BYTES})"
+            )
+            for file in local.iterdir():
+                compute.folder.write(f"{subfolder}/{file.name}", file.read_bytes())
+                paths.append(f"{compute.folder.location}/{subfolder}/{file.name}")
+                file.unlink()
+            return compute.rows_of(paths, as_spark_s(fields))
+
+        handed = compute.lazy_view(as_spark_s(fields), copied)
+        compute.row_counts[handed] = lambda: (
+            None if duck.is_pending(view) else duck.fetch(f"SELECT count(*) FROM {view}")[0][0]
+        )
+        return (handed,)
+
+
+def _size(compute: SparkCompute, name: Name) -> Size | None:
+    [view] = name
+    rows = (
+        compute.row_counts[view]()
+        if view in compute.row_counts
+        else compute.fetch(f"SELECT count(*) FROM {view}")[0][0]
+    )
+    return None if rows is None else Size(rows)
+
+
+def _remove_scratch(target: DeltaTarget, *, of_others: bool) -> None:
+    """After a commit, no refresh that began earlier can commit any more, be it alive or killed."""
+    folder, own = target.log.folder, target.side_path(SCRATCH)
+    with suppress(OSError):  # The next commit tries again.
+        for path in [f"{SIDE_FOLDER}/{it}" for it in folder.names(SIDE_FOLDER) if it.endswith(SCRATCH)]:
+            if path == own or (of_others and path < own):
+                folder.remove_all(path)

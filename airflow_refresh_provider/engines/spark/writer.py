@@ -1,0 +1,212 @@
+"""Committing the files that Spark has written, with the checkpoint, as one Delta commit."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+import uuid
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote, unquote
+
+from deltalake import CommitProperties, TableFeatures
+from deltalake.exceptions import DeltaError
+from deltalake.transaction import AddAction
+
+from airflow_refresh_provider.engines.lakehouse.data_files import statistics
+from airflow_refresh_provider.engines.lakehouse.log import CHANGES
+from airflow_refresh_provider.engines.lakehouse.publishing import MERGED_STATE, Publisher
+from airflow_refresh_provider.engines.lakehouse.storable import partition_columns
+from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN
+from airflow_refresh_provider.engines.lakehouse.target import NewRows
+from airflow_refresh_provider.engines.lakehouse.target_patch import NULL_PARTITION, may_hold, removal
+from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
+from airflow_refresh_provider.engines.spark.compute import FILE_NAME, SparkCompute, name
+from airflow_refresh_provider.engines.spark.states import SparkStates
+from airflow_refresh_provider.engines.spark.tables import TableFiles, as_duckdb_s, as_spark_s, like
+from airflow_refresh_provider.engines.spark.workbench import (
+    WITH_FILE_NAME,
+    SparkIdioms,
+    by_place,
+    holders,
+    rows_without,
+)
+from airflow_refresh_provider.errors import Conflict, InvalidValue, OutOfStep, QueryError
+from airflow_refresh_provider.incremental.changes import netted, signed
+from airflow_refresh_provider.sql.fields import Field
+
+_STAGED_WHOLE = re.compile(r"SELECT \* FROM (\w+)( WHERE 1 = 1)?")
+_UNSTORABLE = re.compile(r"(?:^|[<,:] ?)(INTERVAL|TIME(?=\()|UDT|GEOMETRY|GEOGRAPHY)")
+
+
+def stored_field(field: Field) -> Field:
+    if unfit := _UNSTORABLE.search(field.type):
+        raise QueryError(
+            f"Delta has no {unfit[1]} type for the column '{field.name}'. Cast it to a string or a number."
+        )
+    return field._replace(type=re.sub(r"\b(VOID|VARIANT)(?=$|[,>])", "STRING", field.type))
+
+
+@dataclass
+class SparkWriter(Publisher):
+    compute: SparkCompute
+    states: SparkStates
+
+    def inspect(self) -> Target:
+        if not self.target.is_plain:
+            raise InvalidValue(
+                f"{self.pipeline.name} has constraints or Delta features that files from Spark could break. "
+                "Remove them, or refresh it without 'refresh.compute'."
+            )
+        return self._found._replace(fields=lambda: as_spark_s(self._stored_fields()), as_stored=self._storable)
+
+    def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
+        counts, marks, total = None, None, self._rows_before()
+        if write:
+            counts = self._count(write := write._replace(sql=self._storable(write.sql)))
+        if isinstance(write, Replace):
+            self.target.attachments.pop(MERGED_STATE, None)
+            self.states.drop_others()
+        if write is None or counts is None:
+            rows = self._no_rows()
+        elif isinstance(write, Patch):
+            write = write._replace(deleted_sql=self._storable(write.deleted_sql))
+            rows, marks, total = (
+                self._patched(write),
+                self._left_changes(write),
+                total + write.rows - write.deleted_rows,
+            )
+        else:
+            rows, total = self._written(write.sql, write.rows), write.rows + total * isinstance(write, Append)
+            self._prepare_for(rows := rows._replace(mode="append" if isinstance(write, Append) else "overwrite"))
+        self._publish(rows, total, checkpoint(counts), marks)
+
+    def _storable(self, sql: str) -> str:
+        fields = self.compute.describe(sql)
+        if (stored := list(map(stored_field, fields))) == fields:
+            return sql
+        outputs = (
+            f"{f'to_json({name(it.name)})' if it.type == 'VARIANT' else f'CAST({name(it.name)} AS {kept.type})'} AS {name(it.name)}"
+            for it, kept in zip(fields, stored, strict=True)
+        )
+        return f"SELECT {', '.join(outputs)} FROM ({sql}) AS _result"
+
+    def _partition_columns(self, sql: str) -> list[str]:
+        return (
+            partition_columns(self.pipeline, as_duckdb_s(self.compute.describe(sql)))
+            if self.pipeline.partitioned_by
+            else []
+        )
+
+    def _count(self, write: Write) -> Counts | None:
+        """How the write would change the target. None if not at all."""
+        snapshot, partitions = self.target.snapshot, self._partition_columns(write.sql)
+        if snapshot is None or not isinstance(write, Replace):
+            self._check_layout(partitions)
+            return Counts(write.rows, write.deleted_rows if isinstance(write, Patch) else 0)
+        table = TableFiles(self.compute, self.duck, snapshot)
+        if not write.compare or self.compute.describe(write.sql) != table.fields:
+            return Counts(write.rows, snapshot.row_count() or 0)
+        types, (new, old) = by_place(table.fields, write.sql, f"SELECT * FROM {table.all_rows()}")
+        net = netted(SparkIdioms(), types, signed(types, new, 1), signed(types, old, -1))
+        [counts] = self.compute.fetch(
+            f"SELECT count_if(_sign = 1) AS gained, count_if(_sign = -1) AS lost FROM ({net}) AS _net"
+        )
+        return Counts(*counts) if any(counts) or not self.target.has_layout(partitions) else None
+
+    def _written(self, sql: str, expected: int) -> NewRows:
+        """Has Spark write the rows, unless they are staged as they are, and moves the files into the table."""
+        compute, fields, partitions = self.compute, self.compute.describe(sql), self._partition_columns(sql)
+        if partitions:
+            files = self._in_partitions(sql, fields, partitions)
+        elif (staged := _STAGED_WHOLE.fullmatch(sql)) and staged[1] in compute.staged:
+            files = compute.staged[staged[1]]
+        else:
+            files = compute.write(sql)
+        added = [action for file in files if (action := self._moved_in(file, partitions))]
+        if (found := sum(map(_rows_of, added))) != expected:
+            raise OutOfStep(f"Spark's files have {found:,} rows where {expected:,} were expected")
+        return NewRows(like(fields), "append", partitions, written=added)
+
+    def _in_partitions(self, sql: str, fields: list[Field], partitions: list[str]) -> list[str]:
+        for column in (it.name for it in fields if it.name in partitions and it.type == "STRING"):
+            self._refuse_as_null(
+                column,
+                self.compute.fetch(
+                    f"SELECT {name(column)} FROM ({sql}) AS _rows WHERE {name(column)} IN ('', '{NULL_PARTITION}') LIMIT 1"
+                ),
+            )
+        texts = {f"refresh_partition_{place}": f"CAST({name(it)} AS STRING)" for place, it in enumerate(partitions)}
+        outputs = [
+            *(name(it.name) for it in fields if it.name not in partitions),
+            *(f"{it} AS {key}" for key, it in texts.items()),
+        ]
+        return self.compute.write(f"SELECT {', '.join(outputs)} FROM ({sql}) AS _rows", list(texts))
+
+    def _moved_in(self, file: str, partitions: list[str]) -> AddAction | None:
+        """None for a file with no rows."""
+        folder, texts = self.target.log.folder, (unquote(it.partition("=")[2]) for it in file.split("/") if "=" in it)
+        values = {
+            column: None if text in ("", NULL_PARTITION) else text
+            for column, text in zip(partitions, texts, strict=True)
+        }
+        folders = (
+            f"{quote(column, safe='')}={quote(value or NULL_PARTITION, safe='')}/" for column, value in values.items()
+        )
+        with folder.open(file) as opened:
+            found, size = statistics(opened), opened.seek(0, os.SEEK_END)
+        action = AddAction(
+            f"{''.join(folders)}part-{uuid.uuid4()}.parquet", size, values, int(time.time() * 1000), True, found
+        )
+        if not _rows_of(action):
+            return None
+        folder.move(file, action.path)
+        return action
+
+    def _prepare_for(self, rows: NewRows) -> None:
+        """Committing files adds no column to a table, and no feature."""
+        if (snapshot := self.target.snapshot) is None:
+            return
+        schema = self.duck.arrow(rows.sql).schema
+        if rows.mode == "append" and len(schema) > len(snapshot.schema):
+            self.target = self.target.prepare(self.duck, rows._replace(written=None))
+        elif self.target.lacks_feature_for(schema):
+            try:
+                once = CommitProperties(max_commit_retries=0)
+                snapshot.table.alter.add_feature(TableFeatures.TimestampWithoutTimezone, True, commit_properties=once)
+            except DeltaError as error:
+                raise Conflict(
+                    f"Couldn't give {self.pipeline.name} the feature that TIMESTAMP_NTZ needs: {error}"
+                ) from None
+
+    def _patched(self, write: Patch) -> NewRows:
+        compute, snapshot = self.compute, self.target.snapshot
+        if (
+            snapshot is None
+            or compute.describe(write.sql) != (table := TableFiles(compute, self.duck, snapshot)).fields
+        ):
+            raise OutOfStep("its columns aren't those that the query gives")
+        files = {it["path"]: it for it in may_hold(snapshot, write.deleted_sql, compute.fetch, name)}
+        read = partial(table.rows_in, files.values(), [Field(FILE_NAME, "STRING")], WITH_FILE_NAME)
+        removed = [files[path] for path in holders(compute, list(files), table.fields, write.deleted_sql, read)]
+        sql = f"{rows_without(table.fields, table.rows_in(removed), write.deleted_sql)} UNION ALL {write.sql}"
+        expected = sum(file["num_records"] for file in removed) + write.rows - write.deleted_rows
+        return self._written(sql, expected)._replace(removed=list(map(removal, removed)))
+
+    def _left_changes(self, write: Patch) -> dict[str, str] | None:
+        """For views downstream, which can also tell them from the files."""
+        sides = (
+            f"SELECT *, {sign} AS {SIGN} FROM ({sql}) AS _rows"
+            for sign, sql in ((1, write.sql), (-1, write.deleted_sql))
+        )
+        file, *more = self.compute.write(" UNION ALL ".join(sides), in_one_file=True)
+        if more:
+            return None
+        self.target.log.folder.move(file, path := self.target.side_path("changes.parquet"))
+        return {CHANGES: path}
+
+
+def _rows_of(action: AddAction) -> int:
+    return int(json.loads(action.stats)["numRecords"])
