@@ -61,7 +61,7 @@ test-matrix: $(BIN)/uv
 spark-answers: .venv-spark
 	.venv-spark/bin/python -m tests.spark.ask_spark
 
-bench: $(VENV)/.dev .venv-dagster/bin/dagster-daemon bytecode
+bench: $(VENV)/.dev .venv-dagster/bin/dagster-daemon .venv-spark bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # As pip does on installing. Under PYTHONDONTWRITEBYTECODE, each task and command would compile the package again.

@@ -17,6 +17,7 @@ SUITES = (
     "files",
     "copies",
     "maintenance",
+    "spark",
     "upkeep",
     "status",
 )

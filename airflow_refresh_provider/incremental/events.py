@@ -10,8 +10,6 @@ from airflow_refresh_provider.model.cdc import ACTION, END_AT, START_AT, Action,
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
 
-_SO_FAR = "ROWS UNBOUNDED PRECEDING"
-
 
 class Events:
     """SQL over events whose columns are named by their places in ``fields``. The target has those in ``shown``."""
@@ -73,7 +71,7 @@ class Events:
         cases = " ".join(f"WHEN {self._differs(it)} THEN {place}" for place, it in enumerate(compared))
         table = self._bench.keep(
             f"SELECT *, row_number() OVER _w AS _copy, CASE {cases} END AS _differing FROM ({sql}) AS _events "
-            f"WINDOW _w AS (PARTITION BY {self._key}, {', '.join(self.sequence)})"
+            f"WINDOW _w AS (PARTITION BY {self._key}, {', '.join(self.sequence)} ORDER BY {self._action})"
         )
         if found := self.example(f"SELECT * FROM {table} WHERE _copy > 1 AND _differing >= 0", "_differing"):
             key, sequence, place = found
@@ -136,7 +134,7 @@ class Events:
         order = ", ".join(f"{it} DESC" for it in self.sequence)
         return (
             f"SELECT {self._all} FROM (SELECT *, {condition} AS _is_wanted FROM ({sql}) AS _events "
-            f"WINDOW _w AS (PARTITION BY {self._key} ORDER BY {order} {_SO_FAR})) AS _marked WHERE _is_wanted"
+            f"WINDOW _w AS (PARTITION BY {self._key} ORDER BY {order})) AS _marked WHERE _is_wanted"
         )
 
     def rows(self, sql: str) -> str:
@@ -180,8 +178,7 @@ class Events:
         return self.with_their_names(last, self.shown, self._bound("_start", START_AT), self._bound("_end", END_AT))
 
     def _along_each_key(self, sql: str, outputs: str) -> str:
-        window = f"PARTITION BY {self._key} {self._in_order} {_SO_FAR}"
-        return f"SELECT *, {outputs} FROM ({sql}) AS _events WINDOW _w AS ({window})"
+        return f"SELECT *, {outputs} FROM ({sql}) AS _events WINDOW _w AS (PARTITION BY {self._key} {self._in_order})"
 
     def _bound(self, prefix: str, name: str) -> str:
         parts = [f"{prefix}_{it}" for it in self.sequence]

@@ -14,8 +14,10 @@ from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.engines.spark import compute
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError, SourceError
 from airflow_refresh_provider.refresh.rehearsal import rehearse
+from tests.spark.cases import plain
+from tests.spark.compare import same_rows
 from tests.support import servers
-from tests.support.definitions import project_of
+from tests.support.definitions import project_of, shared_file
 
 pytestmark = pytest.mark.spark
 real_spark = pytest.mark.skipif(os.environ.get("SPARK_SERVER") != "spark", reason="`make test-spark` runs it")
@@ -193,3 +195,23 @@ def test_a_server_that_is_lost_midway_leaves_the_old_rows(lake):
         with pytest.raises(SourceError, match="Lost or can't reach"):
             lake.refresh(ENDLESS)
     assert (lake.rows("v"), scratch_of(lake)) == ([(1,)], [])
+
+
+@real_spark
+@pytest.mark.timeout(3600)
+def test_the_examples_reach_delta_with_spark_s_values(lake):
+    differing, refused = {}, 0
+    vectors = list(map(json.loads, shared_file("vectors/spark.jsonl").read_text().splitlines()))
+    for number, vector in enumerate(vectors):
+        # Examples may give two columns one name.
+        columns = ", ".join(f"c{place}" for place in range(len(vector.get("types") or ())))
+        try:
+            lake.refresh(f"CREATE MATERIALIZED VIEW v{number} {f'({columns})' * bool(columns)} AS {vector['sql']}")
+            found = plain(lake.rows(f"v{number}"))
+        except (RefreshError, AssertionError) as error:
+            refused += (is_unstorable := "Delta has no" in str(error))
+            found = vector["rows"] if is_unstorable else None if vector["rows"] is None else repr(error)
+        if found != vector["rows"] and not (isinstance(found, list) and same_rows(found, vector["rows"] or ())):
+            differing[vector["sql"]] = found, vector["rows"]
+    assert differing == {}
+    assert refused < len(vectors) / 20

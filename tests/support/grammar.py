@@ -173,6 +173,8 @@ class Grammar:
         if self.chance.random() < 0.6:
             return f"SELECT {ALL} FROM (SELECT *, {number} AS n FROM {table} AS s) AS ranked WHERE {self.pick(['n = 1', 'n <= 2'])}"
         if self.dialect == "postgres":
+            if "LIMIT" in "".join([table, *self.ctes]):  # DISTINCT ON is refused over sorted rows.
+                return f"SELECT {ALL} FROM (SELECT *, {number} AS n FROM {table} AS s) AS ranked WHERE n = 1"
             return f"SELECT DISTINCT ON ({key}) * FROM {table} AS s ORDER BY {key}, x DESC, {ALL}"
         return f"SELECT * FROM {table} AS s QUALIFY {number} = 1"
 
