@@ -34,3 +34,5 @@ def on_starting(component: Any) -> None:
         # Importing these starts only their allocators' threads, which a fork does without. DuckDB 1 also opens a database.
         if all(map(find_spec, ("deltalake", "duckdb", "pyarrow"))) and not version("duckdb").startswith("1."):
             import_module("airflow_refresh_provider.engines.lakehouse.engine")
+            if find_spec("pandas"):  # Arrow imports it wherever it is installed.
+                import_module("pandas")

@@ -14,12 +14,7 @@ SEEDS = range(*map(int, os.environ.get("SEEDS", "0 2").split()))
 VIEWS, STEPS = 4, 6
 
 
-@pytest.mark.parametrize(("kind", "home"), [(OnLakehouse, "lake"), (OnPostgres, "pg"), (FromPostgres, "lake pg")])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_each_step_is_incremental_and_equals_a_plain_recompute(request, kind, home, seed):
-    chance = random.Random(f"{home} {seed}")
-    tables = kind(*map(request.getfixturevalue, home.split()), chance)
-    views = {f"v{n}": Grammar(chance, tables.dialect).query() for n in range(VIEWS)}
+def change_and_check(tables, views, chance):
     for name, query in views.items():
         tables.refresh(query, name)
     for _ in range(STEPS):
@@ -27,6 +22,15 @@ def test_each_step_is_incremental_and_equals_a_plain_recompute(request, kind, ho
             tables.change(chance)
         for name, query in views.items():
             tables.check(query, name)
+
+
+@pytest.mark.parametrize(("kind", "home"), [(OnLakehouse, "lake"), (OnPostgres, "pg"), (FromPostgres, "lake pg")])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_step_is_incremental_and_equals_a_plain_recompute(request, kind, home, seed):
+    chance = random.Random(f"{home} {seed}")
+    tables = kind(*map(request.getfixturevalue, home.split()), chance)
+    views = {f"v{n}": Grammar(chance, tables.dialect).query() for n in range(VIEWS)}
+    change_and_check(tables, views, chance)
 
 
 @pytest.mark.slow
@@ -38,10 +42,4 @@ def test_on_spark_each_step_equals_a_recompute_on_the_worker(lake_on_spark, seed
         with suppress(QueryError):  # Each server fails on some queries, even as they are written.
             tables.refresh(query := Grammar(chance, tables.dialect).query(), "plain", "REFRESH POLICY FULL")
             views[f"v{len(views)}"] = query
-    for name, query in views.items():
-        tables.refresh(query, name)
-    for _ in range(STEPS):
-        for _ in range(chance.randint(1, 5)):
-            tables.change(chance)
-        for name, query in views.items():
-            tables.check(query, name)
+    change_and_check(tables, views, chance)

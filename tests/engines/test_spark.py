@@ -1,5 +1,6 @@
 """Lakehouse pipelines whose queries run on Spark, beyond the contract of every engine."""
 
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
