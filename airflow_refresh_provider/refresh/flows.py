@@ -94,7 +94,7 @@ class Intake:
                 batch = checked_batch(refresh, changes)
                 self.feeds.append(Feed(flow, refresh, batch.added_rows(), batch.written))
                 self._reasons.append(reason)
-            # So does a source that leaves the query.
+            # A source that leaves the query keeps its position, or its rows would come twice when it returns.
             self._positions[flow.name] = unclaimed | positions_of(changes)
 
     def _begin(self, refresh: Refresh, flow: Flow) -> None:

@@ -52,7 +52,7 @@ def _as_a_view(refresh: Refresh, flow: Flow) -> Refresh:
 
 
 def _version(refresh: Refresh, cdc: Cdc, flow: Flow) -> str | None:
-    """An expression for the snapshot's version. None if that is the last one's, and there is nothing else to do."""
+    """An expression for the snapshot's version. None if it is the one that was read last."""
     compute, previous = refresh.compute, None if refresh.starts_over else refresh.previous
     last = f"({EventStore(refresh, cdc, None).horizon()})" if previous else None
     now = compute.translate(

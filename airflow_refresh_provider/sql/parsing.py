@@ -52,6 +52,12 @@ def tokens_of(text: str, dialect: str) -> list[Token]:
         # It is also the name of the column that Spark's window() gives.
         if token.token_type == TokenType.WINDOW and [it.text.upper() for it in tokens[index + 2 : index + 3]] != ["AS"]:
             token.token_type = TokenType.VAR
+    # Spark allows a space in X'1F'.
+    for index in reversed(range(1, len(tokens))) if dialect in ("databricks", "spark") else ():
+        mark, digits = tokens[index - 1 : index + 1]
+        if (mark.token_type, mark.text.upper(), digits.token_type) == (TokenType.VAR, "X", TokenType.STRING):
+            digits.token_type = TokenType.HEX_STRING
+            del tokens[index - 1]
     return tokens
 
 

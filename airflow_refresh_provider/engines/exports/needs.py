@@ -43,17 +43,14 @@ class Need(NamedTuple):
 def need_of(pipeline: Pipeline, source: Source) -> Need:
     named, as_text, stars, rows = set[str](), set[str](), list[Selection](), list[list[Condition]]()
     replaced: list[set[str]] = []
-    rules = [rule.condition for rule in pipeline.expectations] + [
-        it.generated for it in pipeline.columns if it.generated
-    ]
+    rules = [rule.condition for rule in pipeline.expectations]
+    rules += [column.generated for column in pipeline.columns if column.generated]
     for rule in rules:
         named |= {it.name.lower() for it in parse_sql(rule, pipeline.dialect).find_all(exp.Identifier)}
     for flow in pipeline.all_flows:
         for query in flow.queries:
-            tree, result = (
-                _tree(query, source, pipeline.dialect),
-                flow.cdc.columns if flow.cdc and query is flow.query else _ALL,
-            )
+            tree = _tree(query, source, pipeline.dialect)
+            result = flow.cdc.columns if flow.cdc and query is flow.query else _ALL
             tables = [table for table in tree.find_all(exp.Table) if table.name == _STAND_IN]
             if not tables:
                 continue

@@ -73,19 +73,17 @@ class Lakehouse:
             def ledgers() -> dict[str, bytes]:
                 return {name: data for files in file_readers for name, data in files.ledgers_to_store().items()}
 
+            compute, states = DuckCompute(duck, warnings), DeltaStates(duck, target)
+            writer = DeltaWriter(duck, pipeline, target, ledgers, self._environment.retention, warnings, states)
             here = Transaction(
-                Workspace(
-                    compute := DuckCompute(duck, warnings), rows, partial(_size, duck), bench=workbench(duck, compute)
-                ),
+                Workspace(compute, rows, partial(_size, duck), bench=workbench(duck, compute)),
                 reader,
-                writer := DeltaWriter(
-                    duck, pipeline, target, ledgers, self._environment.retention, warnings, DeltaStates(duck, target)
-                ),
+                writer,
                 warnings,
                 foreign.dependencies if foreign.catalogs else None,
                 rescued=snapshots.rescued,
                 released_compute=DuckCompute(duck, [], as_released=True),
-                states=writer.states,
+                states=states,
                 follow_only=foreign.follow_only,
             )
             publisher: Publisher = writer

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from airflow_refresh_provider.engines.lakehouse import upkeep
-from airflow_refresh_provider.engines.lakehouse.duck import Duck
+from airflow_refresh_provider.engines.lakehouse import data_files, upkeep
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
+from airflow_refresh_provider.engines.lakehouse.log import WIDENED
 from airflow_refresh_provider.engines.lakehouse.states import PREFIX
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget, NewRows
+from airflow_refresh_provider.engines.lakehouse.widening import can_widen, widened
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -37,6 +39,23 @@ class Publisher:
     def _stored_fields(self) -> list[Field]:
         snapshot = self.target.snapshot
         return self.duck.fields(f"FROM {self.duck.register(snapshot.schema.empty_table())}") if snapshot else []
+
+    def _can_widen(self, stored: Field, wider: Field) -> bool:
+        snapshot = self.target.snapshot
+        return snapshot is not None and can_widen(self.duck, self.pipeline, snapshot.all_rows(self.duck), stored, wider)
+
+    def _widen(self, fields: Sequence[Field]) -> None:
+        if not fields or (snapshot := self.target.snapshot) is None:
+            return
+        duck, stored = self.duck, {field.name: field for field in self._stored_fields()}
+        changes = ", ".join(f"{widened(stored[it.name], it)} AS {name(it.name)}" for it in fields)
+        sql = f"FROM {duck.table(f'SELECT * REPLACE ({changes}) FROM {snapshot.all_rows(duck)}')}"
+        is_large = data_files.is_large(duck, sql, self.target.count_rows())
+        rows = NewRows(sql, "overwrite", snapshot.metadata.partition_columns, is_large)
+        self.target = self.target.prepare(duck, rows, {WIDENED: "true"})
+        self.warnings += [
+            f"The column '{it.name}' has widened from {stored[it.name].type} to {it.type}." for it in fields
+        ]
 
     def _rows_before(self) -> int:
         return self.target.record.rows if self.target.record and not self._found.edited else self.target.count_rows()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -220,4 +221,4 @@ def rows_elsewhere(rows: str, places: str) -> str:
 
 def partition_text(value: object) -> str | None:
     """The protocol reads an empty partition value as NULL."""
-    return None if value in (None, "") else str(value)
+    return None if value in (None, "") else f"{value:f}" if isinstance(value, Decimal) else str(value)

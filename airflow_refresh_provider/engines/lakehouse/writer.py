@@ -10,14 +10,13 @@ import pyarrow as pa
 
 from airflow_refresh_provider.engines.lakehouse import data_files
 from airflow_refresh_provider.engines.lakehouse.duck import literal, name
-from airflow_refresh_provider.engines.lakehouse.log import CHANGES, WIDENED
+from airflow_refresh_provider.engines.lakehouse.log import CHANGES
 from airflow_refresh_provider.engines.lakehouse.publishing import MERGED_STATE, Publisher
 from airflow_refresh_provider.engines.lakehouse.states import DeltaStates
 from airflow_refresh_provider.engines.lakehouse.storable import partition_columns, stored_type
 from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN
 from airflow_refresh_provider.engines.lakehouse.target import NewRows
 from airflow_refresh_provider.engines.lakehouse.target_patch import NULL_PARTITION, files_without
-from airflow_refresh_provider.engines.lakehouse.widening import can_widen, widened
 from airflow_refresh_provider.engines.lakehouse.workbench import DuckIdioms
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
 from airflow_refresh_provider.errors import OutOfStep, QueryError
@@ -34,26 +33,15 @@ class DeltaWriter(Publisher):
             fields=self._stored_fields, state=self._stored_state, as_stored=self._storable, can_widen=self._can_widen
         )
 
-    def _can_widen(self, stored: Field, wider: Field) -> bool:
-        snapshot = self.target.snapshot
-        return snapshot is not None and can_widen(self.duck, self.pipeline, snapshot.all_rows(self.duck), stored, wider)
-
     def _prepare_columns(self, write: Append, *, is_large: bool) -> None:
         """In a commit of its own, which changes no value, so that streams downstream can pass it by."""
-        if (snapshot := self.target.snapshot) is None:
-            return
-        duck, partitions = self.duck, snapshot.metadata.partition_columns
-        if write.widened:
-            stored = {field.name: field for field in self._stored_fields()}
-            changes = ", ".join(f"{widened(stored[it.name], it)} AS {name(it.name)}" for it in write.widened)
-            sql = f"FROM {duck.table(f'SELECT * REPLACE ({changes}) FROM {snapshot.all_rows(duck)}')}"
-            rows = NewRows(sql, "overwrite", partitions, data_files.is_large(duck, sql, self.target.count_rows()))
-            self.target = self.target.prepare(duck, rows, {WIDENED: "true"})
-            self.warnings += [
-                f"The column '{it.name}' has widened from {stored[it.name].type} to {it.type}." for it in write.widened
-            ]
-        if is_large and len(duck.fields(write.sql)) > len(snapshot.schema):  # Adding files adds no columns.
-            self.target = self.target.prepare(duck, NewRows(f"FROM ({write.sql}) LIMIT 0", "append", partitions))
+        self._widen(write.widened)
+        snapshot = self.target.snapshot
+        if (
+            snapshot and is_large and len(self.duck.fields(write.sql)) > len(snapshot.schema)
+        ):  # Adding files adds no columns.
+            no_rows = NewRows(f"FROM ({write.sql}) LIMIT 0", "append", snapshot.metadata.partition_columns)
+            self.target = self.target.prepare(self.duck, no_rows)
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         counts, is_large, marks = None, False, None

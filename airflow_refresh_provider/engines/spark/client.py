@@ -34,9 +34,7 @@ def url_of(connection: Connection) -> str:
         )
     given = {"user_id": connection.login, "token": connection.password, "use_ssl": connection.extra.get("use_ssl")}
     parameters = "".join(f";{key}={quote(str(value))}" for key, value in given.items() if value)
-    return (
-        f"sc://{connection.host.removeprefix('sc://')}{f':{connection.port}' if connection.port else ''}/{parameters}"
-    )
+    return f"sc://{connection.host.removeprefix('sc://').rstrip('/')}{f':{connection.port}' if connection.port else ''}/{parameters}"
 
 
 class Client:

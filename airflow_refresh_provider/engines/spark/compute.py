@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from itertools import count
 from typing import Any
 
@@ -118,18 +119,18 @@ class SparkCompute:
 
     def rows_of(self, paths: Sequence[str], fields: Sequence[Field], given: Mapping[str, str] | None = None) -> str:
         """A query for the rows of Parquet files. ``given`` has the values of the columns that aren't in them."""
-        if not paths:
+        return self.rows_of_groups([(paths, given or {})] if paths else [], fields)
+
+    def rows_of_groups(self, groups: Sequence[tuple[Sequence[str], Mapping[str, str]]], fields: Sequence[Field]) -> str:
+        if not groups:
             return nothing(fields)
-        values = {**{it.name: "NULL" for it in fields if it.type == "VOID"}, **(given or {})}
-        schema = ", ".join(f"{name(it.name)} {it.type}" for it in fields if it.name not in values) or "_row INT"
-        outputs = [
-            f"CAST({values[it.name]} AS {it.type}) AS {name(it.name)}" if it.name in values else name(it.name)
-            for it in fields
-        ]
-        patterns = [re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", for_spark(path)) for path in paths]
-        view = f"_refresh_{next(self._numbers)}"
         with self._client.running() as spark:
-            spark.read.schema(schema).parquet(*patterns).selectExpr(*outputs).createTempView(view)
+            frames = [_frame(spark, paths, fields, given) for paths, given in groups]
+            while len(frames) > 1:  # In pairs, since a long chain of unions overflows a server's stack.
+                frames = [
+                    reduce(lambda one, other: one.union(other), frames[at : at + 2]) for at in range(0, len(frames), 2)
+                ]
+            frames[0].createTempView(view := f"_refresh_{next(self._numbers)}")
         return f"SELECT * FROM {view}"
 
     def _define(self, view: str, sql: str) -> None:
@@ -143,6 +144,17 @@ class SparkCompute:
                 self._define(view, query)
                 del self._unread[view]
                 self._undefined.pop(view, None)
+
+
+def _frame(spark: Any, paths: Sequence[str], fields: Sequence[Field], given: Mapping[str, str]) -> Any:
+    values = {**{it.name: "NULL" for it in fields if it.type == "VOID"}, **given}
+    schema = ", ".join(f"{name(it.name)} {it.type}" for it in fields if it.name not in values) or "_row INT"
+    outputs = [
+        f"CAST({values[it.name]} AS {it.type}) AS {name(it.name)}" if it.name in values else name(it.name)
+        for it in fields
+    ]
+    patterns = [re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", for_spark(path)) for path in paths]
+    return spark.read.schema(schema).parquet(*patterns).selectExpr(*outputs)
 
 
 def _type_of(found: Any) -> types.Type:

@@ -18,7 +18,7 @@ from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, partit
 from airflow_refresh_provider.engines.lakehouse.table_changes import FEED_SIGN, SIGN, TableChanges
 from airflow_refresh_provider.engines.lakehouse.table_reader import DeltaReader
 from airflow_refresh_provider.engines.protocols import Name
-from airflow_refresh_provider.engines.spark.compute import DIALECT, SparkCompute, name, nothing
+from airflow_refresh_provider.engines.spark.compute import DIALECT, SparkCompute, name
 from airflow_refresh_provider.errors import HistoryLost, SourceError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name, quote_string
@@ -71,13 +71,11 @@ class TableFiles:
         for file in files:
             values = file.get("partitionValues") or file.get("partition") or {}
             by_partition[tuple(partition_text(values.get(it)) for it in columns)].append(self._location(file["path"]))
-        parts = (
-            self.compute.rows_of(
-                paths, fields, {**dict(zip(columns, map(_literal, values), strict=True)), **(given or {})}
-            )
+        groups = [
+            (paths, {**dict(zip(columns, map(_literal, values), strict=True)), **(given or {})})
             for values, paths in by_partition.items()
-        )
-        return " UNION ALL ".join(parts) or nothing(fields)
+        ]
+        return self.compute.rows_of_groups(groups, fields)
 
     def check_kept(self, files: Iterable[File]) -> None:
         """Before Spark reads those that may have left the table."""

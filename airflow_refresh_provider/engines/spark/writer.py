@@ -57,15 +57,23 @@ class SparkWriter(Publisher):
     def inspect(self) -> Target:
         if not self.target.is_plain:
             raise InvalidValue(
-                f"{self.pipeline.name} has constraints or Delta features that files from Spark could break. "
-                "Remove them, or refresh it without 'refresh.compute'."
+                f"{self.pipeline.name} has had constraints, a change data feed or another Delta feature that files from Spark "
+                "could break. Refresh it without 'refresh.compute', or drop it first."
             )
-        return self._found._replace(fields=lambda: as_spark_s(self._stored_fields()), as_stored=self._storable)
+        return self._found._replace(
+            fields=lambda: as_spark_s(self._stored_fields()),
+            as_stored=self._storable,
+            can_widen=lambda *fields: self._can_widen(
+                *self.duck.fields(like(fields[:1])), *self.duck.fields(like(fields[1:]))
+            ),
+        )
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         counts, marks, total = None, None, self._rows_before()
         if write:
             counts = self._count(write := write._replace(sql=self._storable(write.sql)))
+        if isinstance(write, Append) and write.widened:
+            self._widen(self.duck.fields(like(write.widened)))
         if isinstance(write, Replace):
             self.target.attachments.pop(MERGED_STATE, None)
             self.states.drop_others()

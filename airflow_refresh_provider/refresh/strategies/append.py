@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from airflow_refresh_provider.engines.protocols import Append, Name, Obstacle
 from airflow_refresh_provider.errors import FULL_REFRESH, HistoryLost, InvalidValue, SourceError
 from airflow_refresh_provider.incremental.appends.analysis import NotBatchable, refuse_stream
@@ -33,7 +35,8 @@ def append_shaped(refresh: Refresh, rows: Shaped) -> Work:
 def _may_widen(refresh: Refresh) -> bool:
     """A type that comes with the data may, and one that is declared. One that an edit of the query brings may be a slip."""
     pipeline, previous = refresh.pipeline, refresh.previous
-    is_unedited = previous is not None and previous.is_of(pipeline)
+    on_either = (replace(pipeline, options=replace(pipeline.options, compute=it)) for it in (None, "spark"))
+    is_unedited = previous is not None and any(map(previous.is_of, on_either))
     return is_unedited or any(column.type for column in pipeline.columns) or any(it.files for it in pipeline.streams)
 
 
