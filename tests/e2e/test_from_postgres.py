@@ -5,12 +5,15 @@ import subprocess
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
+
 from tests.support.servers import program
 
 EXAMPLE = Path(__file__).parents[2] / "dags/from_postgres/orders.sql"
 CHAIN = ("lake.bronze.orders", "lake.silver.order_history", "lake.gold.revenue")
 
 
+@pytest.mark.slow
 def test_an_update_by_psql_reaches_a_gold_table_on_the_lakehouse(airflow, pg):
     pg.sql("CREATE TABLE orders (id int PRIMARY KEY, status text, total numeric(10, 2))")
     pg.sql("INSERT INTO orders VALUES (1, 'paid', 10), (2, 'paid', 20)")

@@ -24,7 +24,10 @@ def change_and_check(tables, views, chance):
             tables.check(query, name)
 
 
-@pytest.mark.parametrize(("kind", "home"), [(OnLakehouse, "lake"), (OnPostgres, "pg"), (FromPostgres, "lake pg")])
+@pytest.mark.parametrize(
+    ("kind", "home"),
+    [(OnLakehouse, "lake"), (OnPostgres, "pg"), pytest.param(FromPostgres, "lake pg", marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_step_is_incremental_and_equals_a_plain_recompute(request, kind, home, seed):
     chance = random.Random(f"{home} {seed}")

@@ -71,6 +71,7 @@ def test_a_refresh_with_nothing_to_do_never_contacts_the_server(lake, sql):
     assert lake.refresh(sql).method == "none"
 
 
+@pytest.mark.slow
 def test_a_server_that_cant_be_reached_is_named_and_changes_nothing(lake):
     lake.write("t", id=[1])
     lake.refresh(VIEW)
