@@ -20,18 +20,18 @@ _PRICES = {"coffee": Decimal("3.50"), "tea": Decimal("2.80"), "cake": Decimal("4
 
 def commit_orders(table: str) -> None:
     products = random.choices(list(_PRICES), k=ORDERS_PER_COMMIT)
-    first = max(_ids(table), default=0) + 1
+    first = _count_commits(table) * ORDERS_PER_COMMIT + 1
     orders = {
         "order_id": list(range(first, first + ORDERS_PER_COMMIT)),
         "order_date": [date.today() - timedelta(days=index % 3) for index in range(ORDERS_PER_COMMIT)],
         "product": products,
         "amount": pa.array([_PRICES[product] for product in products], pa.decimal128(10, 2)),
     }
-    write_deltalake(table, pa.table(orders), mode="append")
+    write_deltalake(table, pa.table(orders), mode="append", schema_mode="merge")
 
 
-def _ids(table: str) -> list[int]:
-    return pa.table(DeltaTable(table).scan())["order_id"].to_pylist() if DeltaTable.is_deltatable(table) else []
+def _count_commits(table: str) -> int:
+    return DeltaTable(table).version() + 1 if DeltaTable.is_deltatable(table) else 0
 
 
 def change_orders(table: str, *, doubled: int, cancelled: int) -> None:

@@ -11,11 +11,13 @@ from itertools import permutations
 
 import pytest
 
+from airflow_refresh_provider.assets import source_uri
 from airflow_refresh_provider.engines.postgres import copying
 from airflow_refresh_provider.engines.postgres.export import PostgresExport
 from airflow_refresh_provider.engines.registry import open_engine, open_keeper, open_probe
 from airflow_refresh_provider.errors import RefreshError, SourceError
 from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.operators.lineage import Findings, operator_lineage
 from airflow_refresh_provider.refresh.forecast import forecast
 from tests.support.definitions import pipeline_of, project_of
 from tests.support.servers import Postgres, until
@@ -349,3 +351,11 @@ def test_it_is_watched_and_planned_where_it_lies(lake, pg):
     assert [found[it].action for it in "vhcabd"] == ["create"] * 3 + ["break"] * 3
     assert "airflow refresh track" in found["a"].why
     assert "'odd'" in found["b"].why
+
+
+def test_lineage_and_assets_name_a_foreign_table_as_its_own_system_does(lake, pg, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_PG", pg.server.url(pg.name))
+    [source] = (pipeline := pipeline_of(COPY)).sources
+    [dataset] = operator_lineage(pipeline, None, Findings()).inputs
+    assert (dataset.namespace.rpartition(":")[0], dataset.name) == ("postgres://127.0.0.1", f"{pg.name}.public.orders")
+    assert source_uri(source, None) == "x-refresh://pg/public.orders"
