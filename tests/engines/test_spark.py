@@ -178,7 +178,7 @@ def test_what_cant_be_done_there_is_refused_by_name(lake):
         lake.refresh("CREATE MATERIALIZED VIEW v AS SELECT INTERVAL 1 DAY AS wait")
     lake.refresh(VIEW)
     lake.table("v").alter.add_constraint({"some": "id > 0"})
-    with pytest.raises(InvalidValue, match="has constraints"):
+    with pytest.raises(InvalidValue, match="has had constraints"):
         lake.refresh(VIEW, full=True)
 
 
