@@ -287,7 +287,7 @@ def test_a_postgres_server_that_is_put_back_from_a_backup_is_read_again(lake, tm
 def test_databases_that_were_set_up_alike_are_told_apart(lake, pg, postgres):
     pg.close()
     with postgres.connect("postgres") as admin:
-        admin.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{pg.name}'")
+        admin.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{pg.name}'")
         admin.execute(f"CREATE DATABASE {pg.name}_twin TEMPLATE {pg.name} OWNER {pg.name}")
     twin = f"CREATE FOREIGN CATALOG twin USING CONNECTION pg OPTIONS (database '{pg.name}_twin');"
     lake.refresh(STREAM)

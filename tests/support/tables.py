@@ -52,8 +52,9 @@ class Tables:
         before = comparable(self.home.rows(name))
         outcome, after = self.refresh(query, name, header), comparable(self.home.rows(name))
         assert after == comparable(self.plain(query)), query
-        # Spark's optimizer fails on some correlated subqueries over changes, and the view is then recomputed.
-        assert outcome.method != "recompute" or "key not found" in outcome.reason, (query, outcome.reason)
+        # Spark's and Sail's optimizers fail on some correlated subqueries over changes, and the view is then recomputed.
+        gave_up = getattr(self.home, "compute", None) and "computing its changes failed" in outcome.reason
+        assert outcome.method != "recompute" or gave_up, (query, outcome.reason)
         assert outcome.checkpoint.rows == after.total(), query
         assert outcome.rows_inserted - outcome.rows_deleted == after.total() - before.total(), query
         return outcome
