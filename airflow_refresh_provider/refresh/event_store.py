@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from airflow_refresh_provider.engines.protocols import Append, Compute, Patch, Target, Write
+from airflow_refresh_provider.engines.protocols import Compute, Target
 from airflow_refresh_provider.errors import FULL_REFRESH, OutOfStep, SourceError
 from airflow_refresh_provider.incremental.changes import difference
 from airflow_refresh_provider.incremental.keys import with_keys_of
@@ -16,7 +16,7 @@ from airflow_refresh_provider.refresh.event_shaping import as_declared, check_sa
 from airflow_refresh_provider.refresh.flow_shaping import common_fields, quoted
 from airflow_refresh_provider.refresh.plan import Refresh, Work
 from airflow_refresh_provider.refresh.shaping import Shaped, fit_to_target, misfit_of
-from airflow_refresh_provider.refresh.strategies.maintain import cancelled
+from airflow_refresh_provider.refresh.strategies.maintain import cancelled, write_of
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.spark.types import type_in
 
@@ -107,8 +107,7 @@ class EventStore:
             return Work("incremental", None, violations)
         self._states.patch(_EVENTS, events.types, events.keys, *changes.inserts_and_deletes(events.types))
         (added, rows), (gone, deleted) = cancelled(self._refresh, self._rows(now), self._rows(old))
-        write: Write | None = Patch(added, rows, gone, deleted) if deleted else Append(added, rows) if rows else None
-        return Work("incremental", write, violations)
+        return Work("incremental", write_of(added, rows, gone, deleted), violations)
 
     def _staged(self, sql: str) -> str:
         return f"SELECT * FROM {self._bench.keep(sql)}"

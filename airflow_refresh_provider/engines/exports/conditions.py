@@ -30,9 +30,14 @@ class Condition(NamedTuple):
     """It holds if it does for any of them."""
 
 
+def select_over(relation: exp.Expr) -> exp.Select | None:
+    """The one that has it in its FROM, or joins it."""
+    select = relation.parent.parent if isinstance(relation.parent, exp.From | exp.Join) else None
+    return select if isinstance(select, exp.Select) else None
+
+
 def conditions_on(table: exp.Table) -> list[Condition]:
-    select = table.parent.parent if isinstance(table.parent, exp.From | exp.Join) else None
-    if not isinstance(select, exp.Select) or not (where := select.args.get("where")):
+    if (select := select_over(table)) is None or not (where := select.args.get("where")):
         return []
     is_only_tested = isinstance(table.parent, exp.Join) and table.parent.kind in ("SEMI", "ANTI")
     if is_only_tested or table.alias_column_names or select.find(exp.Pivot, exp.TableSample):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from airflow_refresh_provider.engines.exports.conditions import Condition, conditions_on
+from airflow_refresh_provider.engines.exports.conditions import Condition, conditions_on, select_over
 from airflow_refresh_provider.model.cdc import Selection
 from airflow_refresh_provider.model.pipeline import Pipeline, Query
 from airflow_refresh_provider.model.source import Source
@@ -74,8 +74,7 @@ def _names_in(node: exp.Expr, *, as_text: bool) -> set[str]:
 
 def _replaced_by_text(table: exp.Table) -> set[str]:
     """The columns that leave the table's own SELECT only as text, whatever takes their names further out."""
-    select = table.parent.parent if isinstance(table.parent, exp.From | exp.Join) else None
-    if not isinstance(select, exp.Select) or _is_used_whole(table, select):
+    if (select := select_over(table)) is None or _is_used_whole(table, select):
         return set()
     names = _names_in(select, as_text=True) - _names_in(select, as_text=False)
     return names.intersection(
@@ -98,8 +97,7 @@ def _is_cast_to_text(name: exp.Identifier) -> bool:
 
 def _taken(relation: exp.Expr, result: Selection) -> Iterator[Selection]:
     """The columns of a table or a subquery that count although nothing names them. ``result`` has those of the query's."""
-    select = relation.parent.parent if isinstance(relation.parent, exp.From | exp.Join) else None
-    if not isinstance(select, exp.Select) or _is_used_whole(relation, select):
+    if (select := select_over(relation)) is None or _is_used_whole(relation, select):
         yield _ALL
         return
     for star in _stars_over(relation, select):

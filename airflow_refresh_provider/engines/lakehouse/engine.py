@@ -33,7 +33,6 @@ from airflow_refresh_provider.engines.protocols import (
     Workspace,
 )
 from airflow_refresh_provider.engines.registry import open_exporter
-from airflow_refresh_provider.engines.spark import engine as spark
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
@@ -88,6 +87,8 @@ class Lakehouse:
             )
             publisher: Publisher = writer
             if pipeline.options.compute:
+                from airflow_refresh_provider.engines.spark import engine as spark
+
                 here, publisher = stack.enter_context(spark.transaction(here, writer, self._environment))
             yield here
             warnings += foreign.acknowledge(has_committed=publisher.has_committed)
@@ -112,6 +113,8 @@ class Lakehouse:
             def of(pipeline: Pipeline) -> Workspace:
                 if not pipeline.options.compute:
                     return here
+                from airflow_refresh_provider.engines.spark import engine as spark
+
                 return stack.enter_context(spark.workspace(here, duck, pipeline, self._environment))
 
             yield here._replace(of=of)

@@ -35,8 +35,6 @@ class Claim(NamedTuple):
 
 
 class Consumer:
-    is_elsewhere = False
-    """Whether its target is in another system, and so doesn't commit together with its claims."""
     obstacle: str | None = None
     """Why it can claim nothing, as it follows a source's name."""
     _TARGET_OID = "target::regclass"
@@ -139,7 +137,8 @@ class Consumer:
 
 
 class ForeignConsumer(Consumer):
-    is_elsewhere = True
+    """For a target in another system, which doesn't commit together with its claims."""
+
     _TARGET_OID = "relid"
     """A claim lasts as long as that relation."""
 

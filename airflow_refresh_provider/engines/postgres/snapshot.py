@@ -175,9 +175,7 @@ def _wanted(pipeline: Pipeline, consumer: Consumer, tables: list[Source]) -> lis
         return []
     if not pipeline.takes_deletes or consumer.log_format == 1:
         return [source for source in followed_sources(pipeline) if source in tables]
-    return [
-        source for source in tables if source in pipeline.lasting_sources and not policy_obstacle(pipeline, [source])
-    ]
+    return [it for it in pipeline.lasting_sources if it in tables and not policy_obstacle(pipeline, [it])]
 
 
 def _followed(

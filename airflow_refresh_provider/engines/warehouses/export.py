@@ -70,7 +70,7 @@ class WarehouseExporter:
 class WarehouseExport:
     def __init__(self, adapter: Adapter, environment: Environment, request: Request) -> None:
         self._adapter, self._request = adapter, request
-        lasting = [source for source in request.needs if source in request.pipeline.lasting_sources]
+        lasting = [source for source in request.pipeline.lasting_sources if source in request.needs]
         # Versions come first, so that rows are never older than theirs.
         self._versions = versions_of(adapter, environment, lasting)
         adapter.begin_reading()

@@ -74,8 +74,11 @@ def _written(refresh: Refresh, view: View, changes: Changes) -> Work:
         (new, rows, violations), (gone, deleted_rows, _) = shape(compute, pipeline, new), shape(compute, pipeline, gone)
         if rows and deleted_rows:  # Rows that differed may no longer, once they are cast or have lost a column.
             (new, rows), (gone, deleted_rows) = cancelled(refresh, new, gone)
-    write: Write | None = Patch(new, rows, gone, deleted_rows) if deleted_rows else Append(new, rows) if rows else None
-    return Work("incremental", write, violations)
+    return Work("incremental", write_of(new, rows, gone, deleted_rows), violations)
+
+
+def write_of(new: str, rows: int, gone: str, deleted_rows: int) -> Write | None:
+    return Patch(new, rows, gone, deleted_rows) if deleted_rows else Append(new, rows) if rows else None
 
 
 def cancelled(refresh: Refresh, new: str, gone: str) -> tuple[tuple[str, int], tuple[str, int]]:
