@@ -17,6 +17,7 @@ from airflow_refresh_provider.refresh.flow_shaping import common_fields, quoted
 from airflow_refresh_provider.refresh.plan import Refresh, Work
 from airflow_refresh_provider.refresh.shaping import Shaped, fit_to_target, misfit_of
 from airflow_refresh_provider.refresh.strategies.maintain import cancelled, write_of
+from airflow_refresh_provider.sql.converting import converted
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.spark.types import type_in
 
@@ -121,7 +122,11 @@ class EventStore:
         if not self._stored:
             return self._nothing(columns)
         stored = {f"c{place}": field.type for place, field in enumerate(self._stored) if f"c{place}" in columns}
-        outputs = (f"{typed(it if it in stored else 'NULL', self.events.types[it])} AS {it}" for it in columns)
+        types, dialect = self.events.types, self._refresh.compute.dialect
+        kept = {
+            it: converted(it, type_, types[it], dialect) if type_ != types[it] else it for it, type_ in stored.items()
+        }
+        outputs = (f"{typed(kept.get(it, 'NULL'), types[it])} AS {it}" for it in columns)
         return f"SELECT {', '.join(outputs)} FROM {self._table(state, stored)} AS _state"
 
     def _table(self, state: str, types: dict[str, str]) -> str:

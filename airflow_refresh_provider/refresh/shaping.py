@@ -12,8 +12,8 @@ from airflow_refresh_provider.engines.protocols import Compute, Name, Target
 from airflow_refresh_provider.errors import FULL_REFRESH, BrokenExpectation, InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Expectation, Pipeline, Query, Reference
 from airflow_refresh_provider.sql import translation
+from airflow_refresh_provider.sql.converting import converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field
-from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.quoting import quote_name, with_columns_named
 from airflow_refresh_provider.sql.trees import parse_type
 
@@ -139,7 +139,7 @@ def fit_to_target(compute: Compute, pipeline: Pipeline, sql: str, target: Target
                     f"{field.type}{misfit}. Cast it in the query{declare}. Or: {FULL_REFRESH.lower()}."
                 )
         if field is None or field.type != stored.type:
-            value = f"CAST({value} AS {stored.type})"
+            value = converted(value, (field or stored).type, stored.type, compute.dialect)
         outputs.append(f"{value} AS {quote_name(stored.name, dialect=compute.dialect)}")
     outputs += [quote_name(field.name, dialect=compute.dialect) for field in given.values()]
     return f"SELECT {', '.join(outputs)} FROM ({sql}) AS _new", widened
@@ -149,21 +149,13 @@ def misfit_of(compute: Compute, sql: str, field: Field, stored: Field) -> str | 
     """None if every value survives a cast to the stored type, and otherwise what to add to a message about it."""
     if _has_struct(field, compute.dialect) and not _has_struct(stored, compute.dialect):  # It would pass, as its text.
         return ""
-    if compute.dialect in SPARK_DIALECTS and _field_names(field, compute.dialect) != _field_names(
-        stored, compute.dialect
-    ):
-        return " (Spark would match the fields by their places, so give them by name with named_struct)"
     value = quote_name(field.name, dialect=compute.dialect)
-    differs = f"CAST(CAST({value} AS {stored.type}) AS {field.type}) IS DISTINCT FROM {value}"
+    differs = is_changed_by(value, field.type, stored.type, compute.dialect)
     try:
         lost = compute.fetch(f"SELECT {value} FROM ({sql}) AS _new WHERE {differs} LIMIT 1")
     except QueryError as error:
         return f" ({error})"
     return f", such as {lost[0][0]}" if lost else None
-
-
-def _field_names(field: Field, dialect: str) -> list[str]:
-    return [part.name.lower() for part in parse_type(field.type, dialect).find_all(exp.ColumnDef, bfs=False)]
 
 
 def _has_struct(field: Field, dialect: str) -> bool:

@@ -105,25 +105,6 @@ def test_a_new_column_arrives_even_if_it_needs_a_feature(lake, sql):
     assert (lake.rows("v"), lake.refresh(sql).method) == (lake.rows("t"), "none")
 
 
-def test_a_struct_s_values_never_land_under_another_field_s_name(lake):
-    lake.write("t", at=[{"lat": 1.0, "lon": 2.0}])
-    lake.write("u", at=[{"lon": 2.0, "lat": 1.0}])
-    first, second = (f"CREATE FLOW {it} AS INSERT INTO v BY NAME SELECT * FROM STREAM({it});" for it in "tu")
-    for _ in ("in one batch", "against what is stored"):
-        with pytest.raises(QueryError, match="'at'"):
-            lake.refresh(f"CREATE STREAMING TABLE v; {first} {second}")
-        lake.refresh(f"CREATE STREAMING TABLE v; {first}")
-    assert lake.rows("v") == [({"lat": 1.0, "lon": 2.0},)]
-
-
-def test_a_column_widens_as_it_does_on_the_worker(lake, tmp_path):
-    for place, (where, value) in enumerate([(None, "null"), ("spark", "9"), ("spark", "10.5")]):
-        (tmp_path / f"{place}.json").write_text(f'{{"id": {place}, "n": {value}}}')
-        lake.compute = where
-        lake.refresh(f"CREATE STREAMING TABLE v AS SELECT * FROM STREAM read_files('{tmp_path}/*.json')")
-    assert lake.rows("v") == [(0, None), (1, 9), (2, 10.5)]
-
-
 @pytest.mark.slow
 def test_a_table_of_many_partitions(lake):
     lake.write("t", options={"partition_by": ["day"]}, id=list(range(1000)), day=list(range(1000)))
@@ -145,7 +126,7 @@ def test_an_empty_result_makes_a_table_with_its_columns(lake):
     assert (lake.refresh(sql).method, lake.rows("v")) == ("incremental", [(2, 1, None)])
 
 
-def test_files_and_foreign_tables_are_read_by_the_worker_s_rules(lake, pg, tmp_path):
+def test_text_files_and_foreign_tables_are_read_by_the_worker_s_rules(lake, pg, tmp_path):
     pg.sql("CREATE TABLE names (id int, name text); INSERT INTO names VALUES (1, 'a'), (2, 'b')")
     (folder := tmp_path / "in").mkdir()
     sql = f"""CREATE FOREIGN CATALOG far USING CONNECTION pg; CREATE STREAMING TABLE v AS

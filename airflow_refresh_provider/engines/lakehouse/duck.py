@@ -10,7 +10,7 @@ from functools import cache
 from inspect import Parameter, Signature
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -24,6 +24,9 @@ from airflow_refresh_provider.sql.quoting import quote_name, quote_string
 from airflow_refresh_provider.sql.spark.values import PythonFunction
 
 DIALECT = "duckdb"
+METADATA = "_metadata"
+"""The hidden column that tells of a row's file."""
+URL = "_refresh_url"
 _BATCH_ROWS = 2048
 """Few, since a row may be large."""
 _VIEW = re.compile(r"_refresh_\d+")
@@ -45,6 +48,15 @@ def parquet_scan(paths: list[str], *options: str) -> str:
     return f"read_parquet([{listed}], {', '.join((*usual, *options))})"
 
 
+class InPlace(NamedTuple):
+    """Parquet files that another engine can read as they are."""
+
+    by_file: str
+    """A view with a row for each: its ``URL``, and the values that its rows get from its place, such as a folder's."""
+    rows: int
+    size: int
+
+
 class Duck:
     def __init__(self, started: Future[duckdb.DuckDBPyConnection], scratch: Path, cancellation: Cancellation) -> None:
         self.scratch = scratch
@@ -53,6 +65,8 @@ class Duck:
         """By view over files, the columns that ``*`` must leave out."""
         self.spooled: set[str] = set()
         """The views over rows in the scratch folder, which nobody else can change."""
+        self.left_in_place: dict[str, InPlace] = {}
+        """By view, its files, which are read here only if it is."""
         self.row_counts: dict[str, Callable[[], int | None]] = {}
         """By view, what counts its rows from a table's log."""
         self._started = started

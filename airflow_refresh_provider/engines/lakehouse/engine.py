@@ -50,7 +50,7 @@ class Lakehouse:
             foreign = ForeignTables(duck, self._environment, pipeline, stack)
             target, warnings = DeltaTarget(pipeline, self._environment), list[str]()
             claimed, target.catalogs = target.catalogs, foreign.catalogs
-            snapshots = _Snapshots(duck, self._environment, warnings, target.attachment)
+            snapshots = _Snapshots(duck, self._environment, warnings, target.attachment, bool(pipeline.options.compute))
             file_readers: list[FileStream | FileSnapshot] = []
 
             def rows(source: Source) -> Name:
@@ -137,10 +137,17 @@ class _Snapshots:
     """Opens each source once, so that all of a query's references to it see the same rows."""
 
     def __init__(
-        self, duck: Duck, environment: Environment, warnings: list[str], stored: Callable[[str], bytes | None]
+        self,
+        duck: Duck,
+        environment: Environment,
+        warnings: list[str],
+        stored: Callable[[str], bytes | None],
+        are_for_spark: bool = False,
     ) -> None:
         self.of_table = cache(lambda source: DeltaReader(duck, Snapshot(source, environment)))
-        self._open_files = partial(FileSnapshot, duck, environment=environment, stored=stored, warnings=warnings)
+        self._open_files = partial(
+            FileSnapshot, duck, environment=environment, stored=stored, warnings=warnings, is_for_spark=are_for_spark
+        )
         self._files: dict[Source, FileSnapshot] = {}
         self._environment, self._described = environment, cache(partial(described, duck, environment))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.files.ledger import Intake, Ledger, Types
@@ -35,9 +35,10 @@ class FileSnapshot:
         environment: Environment,
         stored: Callable[[str], bytes | None],
         warnings: list[str],
+        is_for_spark: bool,
     ) -> None:
         self.source, self.stored, self.warnings, self.files = source, stored, warnings, FileSet(source, environment)
-        self._duck = duck
+        self._duck, self._is_for_spark = duck, is_for_spark
         listing = self.files.list()
         if any(entry.size for entry in listing.unsettled):  # Likely whole already, and a moment's wait shows it.
             time.sleep(self.files.settle_time)
@@ -97,9 +98,10 @@ class FileSnapshot:
 
     def load(self, entries: list[FileInfo], known_types: Types) -> tuple[Name, Types]:
         # Slow to import, and most refreshes read no files.
-        from airflow_refresh_provider.engines.lakehouse.ingest.rows import load_files
+        from airflow_refresh_provider.engines.lakehouse.ingest.rows import Loader
 
-        rows = load_files(self._duck, self.files, entries, known_types)
+        loader = partial(Loader, self._duck, self.files, entries, known_types)
+        rows = (loader().leave_in_place() if self._is_for_spark else None) or loader().load()
         if not rows.types:
             raise NoFilesYet(f"{self.files.name} has no files with columns yet. Add one, or give read_files a schema.")
         self.warnings += rows.warnings

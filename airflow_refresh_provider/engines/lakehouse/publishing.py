@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from airflow_refresh_provider.engines.lakehouse import data_files, upkeep
-from airflow_refresh_provider.engines.lakehouse.duck import Duck, name
+from deltalake import DeltaTable
+
+from airflow_refresh_provider.engines.lakehouse import upkeep
+from airflow_refresh_provider.engines.lakehouse.duck import Duck
 from airflow_refresh_provider.engines.lakehouse.log import WIDENED
 from airflow_refresh_provider.engines.lakehouse.states import PREFIX
-from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget, NewRows
-from airflow_refresh_provider.engines.lakehouse.widening import can_widen, widened
+from airflow_refresh_provider.engines.lakehouse.target import NO_HOOKS, DeltaTarget, NewRows
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -40,22 +41,13 @@ class Publisher:
         snapshot = self.target.snapshot
         return self.duck.fields(f"FROM {self.duck.register(snapshot.schema.empty_table())}") if snapshot else []
 
-    def _can_widen(self, stored: Field, wider: Field) -> bool:
-        snapshot = self.target.snapshot
-        return snapshot is not None and can_widen(self.duck, self.pipeline, snapshot.all_rows(self.duck), stored, wider)
+    def _commit_widened(self, rows: NewRows, stored: Sequence[Field], wider: Sequence[Field]) -> None:
+        self.target, types = self.target.prepare(self.duck, rows, {WIDENED: "true"}), dict(stored)
+        self.warnings += [f"The column '{it.name}' has widened from {types[it.name]} to {it.type}." for it in wider]
 
-    def _widen(self, fields: Sequence[Field]) -> None:
-        if not fields or (snapshot := self.target.snapshot) is None:
-            return
-        duck, stored = self.duck, {field.name: field for field in self._stored_fields()}
-        changes = ", ".join(f"{widened(stored[it.name], it)} AS {name(it.name)}" for it in fields)
-        sql = f"FROM {duck.table(f'SELECT * REPLACE ({changes}) FROM {snapshot.all_rows(duck)}')}"
-        is_large = data_files.is_large(duck, sql, self.target.count_rows())
-        rows = NewRows(sql, "overwrite", snapshot.metadata.partition_columns, is_large)
-        self.target = self.target.prepare(duck, rows, {WIDENED: "true"})
-        self.warnings += [
-            f"The column '{it.name}' has widened from {stored[it.name].type} to {it.type}." for it in fields
-        ]
+    def _compact(self, table: DeltaTable, size: int) -> None:
+        """Joins small files into ones of about that size."""
+        table.optimize.compact(target_size=size, post_commithook_properties=NO_HOOKS)
 
     def _rows_before(self) -> int:
         return self.target.record.rows if self.target.record and not self._found.edited else self.target.count_rows()
@@ -88,9 +80,8 @@ class Publisher:
         try:
             upkeep.describe_table(table, self.pipeline)
             upkeep.remove_old_states(target)
-            upkeep.keep_up(
-                table, target, self.pipeline, self.retention, appended=rows.mode == "append" and not rows.removed
-            )
+            appended = rows.mode == "append" and not rows.removed
+            upkeep.keep_up(table, target, self.pipeline, self.retention, self._compact, appended=appended)
         except Exception as error:  # The refresh is committed, and the next round does the same work.
             self.warnings.append(f"Upkeep of {self.pipeline.name} failed: {error}")
 

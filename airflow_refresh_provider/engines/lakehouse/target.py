@@ -30,6 +30,7 @@ from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.stored import Stored
 
 APP_ID = "airflow-refresh"
+NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 _PLAIN_FEATURES = {"timestampNtz", "invariants", "appendOnly"}
 
 
@@ -150,7 +151,7 @@ class DeltaTarget(StoredTarget):
             "commit_properties": CommitProperties(
                 custom_metadata=marks, max_commit_retries=0, app_transactions=[Transaction(APP_ID, self._id)]
             ),
-            "post_commithook_properties": PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False),
+            "post_commithook_properties": NO_HOOKS,
         }
         size = file_bytes(self._pipeline, total_rows)
         try:
@@ -173,10 +174,13 @@ class DeltaTarget(StoredTarget):
     def prepare(self, duck: Duck, rows: NewRows, marks: dict[str, str] | None = None) -> DeltaTarget:
         """Commit a change of columns with the checkpoint that there is, and give the target as it is then."""
         self.commit(duck, rows, self.count_rows(), json.dumps(self.record.checkpoint if self.record else {}), marks)
-        after = DeltaTarget(self._pipeline, self._environment)
+        after = self.reopened()
         if after.last_id != self._id or after.describe().edited:
             raise Conflict(f"Another writer committed to {self._pipeline.name} first.")
         return after
+
+    def reopened(self) -> DeltaTarget:
+        return DeltaTarget(self._pipeline, self._environment)
 
     def _write(self, duck: Duck, rows: NewRows, settings: dict[str, Any]) -> None:
         given = (

@@ -34,9 +34,9 @@ def files_without(duck: Duck, snapshot: Snapshot, unwanted: str) -> Rewrite:
     return Rewrite([removal(files[path]) for path in paths], rows_elsewhere(f"({rows(paths)})", places))
 
 
-def removal(file: dict[str, Any]) -> RemoveAction:
+def removal(file: dict[str, Any], *, changes_data: bool = True) -> RemoveAction:
     return RemoveAction(
-        unquote(file["path"]), True, int(time.time() * 1000), file["size_bytes"], _partition_values(file)
+        unquote(file["path"]), changes_data, int(time.time() * 1000), file["size_bytes"], _partition_values(file)
     )
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 import pyarrow as pa
-from deltalake import DeltaTable, PostCommitHookProperties
+from deltalake import DeltaTable
 
 from airflow_refresh_provider.engines.lakehouse.data_files import file_bytes
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER
 from airflow_refresh_provider.engines.lakehouse.states import PREFIX
-from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
+from airflow_refresh_provider.engines.lakehouse.target import NO_HOOKS, DeltaTarget
 from airflow_refresh_provider.model.pipeline import Pipeline
 
 ROUND = 20
@@ -22,19 +23,18 @@ _CLEANING_ROUND = 10 * ROUND
 _MANY_FILES = 16
 _LOG_RETENTION = 30 * 86_400
 _SIDE_FILE_GRACE = 3_600
-_NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 
 
 def describe_table(table: DeltaTable, pipeline: Pipeline) -> None:
     """An overwrite leaves the comment and properties as they were, so they take commits of their own."""
     metadata = table.metadata()
     if (metadata.description or "") != (pipeline.comment or ""):
-        table.alter.set_table_description(pipeline.comment or "", post_commithook_properties=_NO_HOOKS)
+        table.alter.set_table_description(pipeline.comment or "", post_commithook_properties=NO_HOOKS)
     declared = {column.name: column.comment or "" for column in pipeline.columns}
     for field in table.schema().fields if declared else ():
         if field.metadata.get("comment", "") != declared.get(field.name, field.metadata.get("comment", "")):
             table.alter.set_column_metadata(
-                field.name, {"comment": declared[field.name]}, post_commithook_properties=_NO_HOOKS
+                field.name, {"comment": declared[field.name]}, post_commithook_properties=NO_HOOKS
             )
     properties = {
         key: value
@@ -45,35 +45,41 @@ def describe_table(table: DeltaTable, pipeline: Pipeline) -> None:
         table.alter.set_table_properties(properties, raise_if_not_exists=False)
 
 
-def keep_up(table: DeltaTable, target: DeltaTarget, pipeline: Pipeline, retention: float, *, appended: bool) -> None:
+def keep_up(
+    table: DeltaTable,
+    target: DeltaTarget,
+    pipeline: Pipeline,
+    retention: float,
+    compact: Callable[[DeltaTable, int], None],
+    *,
+    appended: bool,
+) -> None:
     # Other commits fall in between ours, so look for a round's end anywhere since our last one.
     previous, version = target.record.version if target.record else 0, table.version()
     if version // ROUND == previous // ROUND:
         return
-    _compact(table, file_bytes(pipeline, target.record.rows if target.record else 0))
+    if size := _size_to_compact_to(table, file_bytes(pipeline, target.record.rows if target.record else 0)):
+        compact(table, size)
     table.create_checkpoint()
     if version // _CLEANING_ROUND > previous // _CLEANING_ROUND:
         # A stream downstream reads appended files by name, so they stay as long as the log that names them.
         hours = int(max(retention, _LOG_RETENTION if appended else 0) // 3_600)
         table.vacuum(
-            hours, dry_run=False, enforce_retention_duration=False, full=True, post_commithook_properties=_NO_HOOKS
+            hours, dry_run=False, enforce_retention_duration=False, full=True, post_commithook_properties=NO_HOOKS
         )
         table.cleanup_metadata()
         _remove_old_side_files(target)
 
 
-def _compact(table: DeltaTable, aim: int) -> None:
+def _size_to_compact_to(table: DeltaTable, aim: int) -> int | None:
     added = pa.table(table.get_add_actions())
     by_partition: dict[str, list[int]] = defaultdict(list)
     for path, size in zip(added.column("path").to_pylist(), added.column("size_bytes").to_pylist(), strict=True):
         if size < aim / 2:
             by_partition[path.rpartition("/")[0]].append(size)
     crowded = max(map(sorted, by_partition.values()), key=len, default=[])
-    if len(crowded) >= _MANY_FILES:
-        # Aim at the size of the smallest files together. Larger ones are left alone, so no row is rewritten often.
-        table.optimize.compact(
-            target_size=min(sum(crowded[:_MANY_FILES]) * 2, 2 * aim), post_commithook_properties=_NO_HOOKS
-        )
+    # Aim at the size of the smallest files together. Larger ones are left alone, so no row is rewritten often.
+    return min(sum(crowded[:_MANY_FILES]) * 2, 2 * aim) if len(crowded) >= _MANY_FILES else None
 
 
 def remove_old_states(target: DeltaTarget) -> None:

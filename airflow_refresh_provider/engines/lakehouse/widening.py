@@ -20,10 +20,14 @@ def widened(stored: Field, wider: Field) -> str:
     return f"CAST({f'to_json({value})' if old.is_nested and new == STRING else value} AS {wider.type})"
 
 
-def can_widen(duck: Duck, pipeline: Pipeline, rows: str, stored: Field, wider: Field) -> bool:
+def may_widen(pipeline: Pipeline, stored: Field, wider: Field) -> bool:
+    """By their types alone, which are DuckDB's."""
+    is_declared = stored.name.lower() in _declared(pipeline)
+    return _is_wider(from_duckdb(stored.type), from_duckdb(wider.type), is_declared=is_declared)
+
+
+def keeps_values(duck: Duck, rows: str, stored: Field, wider: Field) -> bool:
     old, new = from_duckdb(stored.type), from_duckdb(wider.type)
-    if not _is_wider(old, new, is_declared=stored.name.lower() in _declared(pipeline)):
-        return False
     if new == STRING:
         return True
     back = "NULL" if old == STRING else f"CAST({widened(stored, wider)} AS {stored.type})"

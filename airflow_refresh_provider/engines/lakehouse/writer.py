@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +18,7 @@ from airflow_refresh_provider.engines.lakehouse.storable import partition_column
 from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN
 from airflow_refresh_provider.engines.lakehouse.target import NewRows
 from airflow_refresh_provider.engines.lakehouse.target_patch import NULL_PARTITION, files_without
+from airflow_refresh_provider.engines.lakehouse.widening import keeps_values, may_widen, widened
 from airflow_refresh_provider.engines.lakehouse.workbench import DuckIdioms
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
 from airflow_refresh_provider.errors import OutOfStep, QueryError
@@ -32,6 +34,21 @@ class DeltaWriter(Publisher):
         return self._found._replace(
             fields=self._stored_fields, state=self._stored_state, as_stored=self._storable, can_widen=self._can_widen
         )
+
+    def _can_widen(self, stored: Field, wider: Field) -> bool:
+        if (snapshot := self.target.snapshot) is None or not may_widen(self.pipeline, stored, wider):
+            return False
+        return keeps_values(self.duck, snapshot.all_rows(self.duck), stored, wider)
+
+    def _widen(self, fields: Sequence[Field]) -> None:
+        if not fields or (snapshot := self.target.snapshot) is None:
+            return
+        duck, stored = self.duck, {field.name: field for field in self._stored_fields()}
+        changes = ", ".join(f"{widened(stored[it.name], it)} AS {name(it.name)}" for it in fields)
+        sql = f"FROM {duck.table(f'SELECT * REPLACE ({changes}) FROM {snapshot.all_rows(duck)}')}"
+        is_large = data_files.is_large(duck, sql, self.target.count_rows())
+        rows = NewRows(sql, "overwrite", snapshot.metadata.partition_columns, is_large)
+        self._commit_widened(rows, list(stored.values()), fields)
 
     def _prepare_columns(self, write: Append, *, is_large: bool) -> None:
         """In a commit of its own, which changes no value, so that streams downstream can pass it by."""

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 
 from airflow_refresh_provider.engines.folders import Folder, is_remote
+from airflow_refresh_provider.engines.lakehouse.duck import METADATA
 from airflow_refresh_provider.engines.protocols import KnownColumns
 from airflow_refresh_provider.engines.spark.client import Client
 from airflow_refresh_provider.errors import SourceError
@@ -19,7 +20,6 @@ from airflow_refresh_provider.sql.spark import types
 
 DIALECT = "databricks"
 FILE_NAME = "_refresh_file"
-METADATA = "_metadata"
 _VIEW = re.compile(r"_refresh_\d+")
 _IS_ASKED_FOR = re.compile(rf"\b{METADATA}`?\s*(,|FROM\b)", re.IGNORECASE)
 _NOT_DATA = re.compile(r"^[_.]")
@@ -92,13 +92,16 @@ class SparkCompute:
         self.staged[view] = files
         return view
 
-    def write(self, sql: str, partition_by: Sequence[str] = (), *, in_one_file: bool = False) -> list[str]:
+    def write(self, sql: str, partition_by: Sequence[str] = (), *, file_count: int | None = None) -> list[str]:
         """Gives the paths in the folder of the files that hold a query's rows."""
         self._get_ready(sql)
         subfolder = self.new_subfolder()
         with self._client.running() as spark:
             rows = spark.sql(sql)
-            rows = rows.repartition(1) if in_one_file else rows.repartition(*partition_by) if partition_by else rows
+            if file_count:
+                rows = rows.repartition(file_count)
+            elif partition_by:
+                rows = rows.repartition(*partition_by)
             rows.write.partitionBy(*partition_by).parquet(for_spark(f"{self.folder.location}/{subfolder}"))
         files = sorted(f"{subfolder}/{file.path}" for file in self.folder.files_in(subfolder, _NOT_DATA))
         if not files and self.fetch(f"SELECT 1 FROM ({sql}) AS _rows LIMIT 1"):

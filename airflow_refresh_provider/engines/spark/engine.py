@@ -7,20 +7,19 @@ from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
 
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal
-from airflow_refresh_provider.engines.lakehouse.duck import name as duck_name
+from airflow_refresh_provider.engines.lakehouse.duck import METADATA, Duck
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, DeltaLog
 from airflow_refresh_provider.engines.lakehouse.publishing import Publisher
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
-from airflow_refresh_provider.engines.lakehouse.storable import stored_type
 from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
 from airflow_refresh_provider.engines.lakehouse.upkeep import SCRATCH
 from airflow_refresh_provider.engines.protocols import Name, Reader, Size, Transaction, Workspace
 from airflow_refresh_provider.engines.relaying import RelayedReader
 from airflow_refresh_provider.engines.spark.client import Client
-from airflow_refresh_provider.engines.spark.compute import METADATA, SparkCompute
+from airflow_refresh_provider.engines.spark.compute import SparkCompute
+from airflow_refresh_provider.engines.spark.handover import Handover
 from airflow_refresh_provider.engines.spark.states import SparkStates
-from airflow_refresh_provider.engines.spark.tables import SparkReader, as_duckdb_s, as_spark_s
+from airflow_refresh_provider.engines.spark.tables import SparkReader, as_duckdb_s
 from airflow_refresh_provider.engines.spark.workbench import workbench
 from airflow_refresh_provider.engines.spark.writer import SparkWriter, stored_field
 from airflow_refresh_provider.errors import Conflict, OutOfStep, QueryError
@@ -28,26 +27,22 @@ from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
 
-_FILE_BYTES = 64 * 2**20
-
 
 @contextmanager
 def transaction(
     here: Transaction, local: Publisher, environment: Environment
 ) -> Iterator[tuple[Transaction, SparkWriter]]:
-    """``here`` is the worker's own, which still reads files and foreign tables."""
+    """``here`` is the worker's own, which still opens files and foreign tables."""
     duck, pipeline, target = local.duck, local.pipeline, local.target
     with _compute(duck, pipeline, environment, target.side_path(SCRATCH)) as compute:
-        sources, states = (
-            _Sources(compute, duck, pipeline, environment, here.workspace.rows),
-            SparkStates(compute, duck, target),
-        )
+        sources = _Sources(compute, duck, pipeline, environment, here.workspace.rows, local.warnings)
+        states = SparkStates(compute, duck, target)
         writer = SparkWriter(duck, pipeline, target, local.ledgers, local.retention, local.warnings, compute, states)
 
         def reader(source: Source) -> Reader:
             return (
                 RelayedReader(here.reader(source), sources.handed_over)
-                if _is_read_here(source)
+                if _is_opened_here(source)
                 else sources.of_table(source)
             )
 
@@ -74,7 +69,7 @@ def workspace(here: Workspace, duck: Duck, pipeline: Pipeline, environment: Envi
             here.check_storable(pipeline, as_duckdb_s(map(stored_field, fields)))
 
     with _compute(duck, pipeline, environment, "") as compute:
-        rows = _Sources(compute, duck, pipeline, environment, here.rows).rows
+        rows = _Sources(compute, duck, pipeline, environment, here.rows, []).rows
         yield here._replace(compute=compute, rows=rows, check_storable=check_storable, bench=workbench(compute))
 
 
@@ -85,7 +80,7 @@ def _compute(duck: Duck, pipeline: Pipeline, environment: Environment, scratch: 
         yield SparkCompute(client, DeltaLog(pipeline.target, environment).folder, scratch)
 
 
-def _is_read_here(source: Source) -> bool:
+def _is_opened_here(source: Source) -> bool:
     """Spark would read files by other rules, and has no way into a foreign snapshot."""
     return bool(source.files or source.catalog)
 
@@ -98,43 +93,15 @@ class _Sources:
         pipeline: Pipeline,
         environment: Environment,
         rows_here: Callable[[Source], Name],
+        warnings: list[str],
     ) -> None:
-        self._compute, self._duck, self._rows_here = compute, duck, rows_here
-        self._reads_metadata = any(isinstance(it, str) and METADATA in it.lower() for it in pipeline.query.pieces)
+        self._rows_here = rows_here
+        reads_metadata = any(isinstance(it, str) and METADATA in it.lower() for it in pipeline.query.pieces)
         self.of_table = cache(lambda source: SparkReader(compute, duck, Snapshot(source, environment)))
-        self.handed_over = cache(self._handed_over)
+        self.handed_over = cache(Handover(compute, duck, reads_metadata, warnings).view_of)
 
     def rows(self, source: Source) -> Name:
-        return self.handed_over(self._rows_here(source)) if _is_read_here(source) else self.of_table(source).rows()
-
-    def _handed_over(self, rows: Name) -> Name:
-        """DuckDB's rows, by way of the target's folder."""
-        compute, duck, [view] = self._compute, self._duck, rows
-        hidden = duck.hidden_columns.get(view, set())
-        compute.has_files_metadata |= bool(hidden) and self._reads_metadata
-        fields = [
-            it._replace(type=stored_type(it))
-            for it in duck.fields(f"FROM {view}")
-            if self._reads_metadata or it.name not in hidden
-        ]
-
-        def copied() -> str:
-            local, subfolder, paths = duck.scratch / duck.new_name(), compute.new_subfolder(), []
-            columns = ", ".join(f"CAST({duck_name(it.name)} AS {it.type}) AS {duck_name(it.name)}" for it in fields)
-            duck.fetch(
-                f"COPY (SELECT {columns} FROM {view}) TO {literal(str(local))} (FORMAT parquet, FILE_SIZE_BYTES {_FILE_BYTES})"
-            )
-            for file in local.iterdir():
-                compute.folder.write(f"{subfolder}/{file.name}", file.read_bytes())
-                paths.append(f"{compute.folder.location}/{subfolder}/{file.name}")
-                file.unlink()
-            return compute.rows_of(paths, as_spark_s(fields))
-
-        handed = compute.lazy_view(as_spark_s(fields), copied)
-        compute.row_counts[handed] = lambda: (
-            None if duck.is_pending(view) else duck.fetch(f"SELECT count(*) FROM {view}")[0][0]
-        )
-        return (handed,)
+        return self.handed_over(self._rows_here(source)) if _is_opened_here(source) else self.of_table(source).rows()
 
 
 def _size(compute: SparkCompute, name: Name) -> Size | None:

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import json
-import os
+import math
 import re
-import time
-import uuid
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from urllib.parse import quote, unquote
 
-from deltalake import CommitProperties, TableFeatures
+from deltalake import CommitProperties, DeltaTable, TableFeatures
 from deltalake.exceptions import DeltaError
-from deltalake.transaction import AddAction
+from deltalake.transaction import AddAction, RemoveAction
 
-from airflow_refresh_provider.engines.lakehouse.data_files import statistics
 from airflow_refresh_provider.engines.lakehouse.log import CHANGES
 from airflow_refresh_provider.engines.lakehouse.publishing import MERGED_STATE, Publisher
 from airflow_refresh_provider.engines.lakehouse.storable import partition_columns
 from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN
-from airflow_refresh_provider.engines.lakehouse.target import NewRows
+from airflow_refresh_provider.engines.lakehouse.target import NO_HOOKS, NewRows
 from airflow_refresh_provider.engines.lakehouse.target_patch import NULL_PARTITION, may_hold, removal
+from airflow_refresh_provider.engines.lakehouse.widening import may_widen
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
-from airflow_refresh_provider.engines.spark.compute import FILE_NAME, SparkCompute, name
+from airflow_refresh_provider.engines.spark.compute import DIALECT, FILE_NAME, SparkCompute, name
+from airflow_refresh_provider.engines.spark.new_files import moved_in, write_in_partitions
 from airflow_refresh_provider.engines.spark.states import SparkStates
 from airflow_refresh_provider.engines.spark.tables import TableFiles, as_duckdb_s, as_spark_s, like
 from airflow_refresh_provider.engines.spark.workbench import (
@@ -35,8 +34,10 @@ from airflow_refresh_provider.engines.spark.workbench import (
 )
 from airflow_refresh_provider.errors import Conflict, InvalidValue, OutOfStep, QueryError
 from airflow_refresh_provider.incremental.changes import netted, signed
+from airflow_refresh_provider.sql.converting import converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field
 
+_ONCE = CommitProperties(max_commit_retries=0)
 _STAGED_WHOLE = re.compile(r"SELECT \* FROM (\w+)( WHERE 1 = 1)?")
 _UNSTORABLE = re.compile(r"(?:^|[<,:] ?)(INTERVAL|TIME(?=\()|UDT|GEOMETRY|GEOGRAPHY)")
 
@@ -63,9 +64,7 @@ class SparkWriter(Publisher):
         return self._found._replace(
             fields=lambda: as_spark_s(self._stored_fields()),
             as_stored=self._storable,
-            can_widen=lambda *fields: self._can_widen(
-                *self.duck.fields(like(fields[:1])), *self.duck.fields(like(fields[1:]))
-            ),
+            can_widen=self._can_widen,
         )
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
@@ -73,7 +72,7 @@ class SparkWriter(Publisher):
         if write:
             counts = self._count(write := write._replace(sql=self._storable(write.sql)))
         if isinstance(write, Append) and write.widened:
-            self._widen(self.duck.fields(like(write.widened)))
+            self._widen(write.widened)
         if isinstance(write, Replace):
             self.target.attachments.pop(MERGED_STATE, None)
             self.states.drop_others()
@@ -90,6 +89,57 @@ class SparkWriter(Publisher):
             rows, total = self._written(write.sql, write.rows), write.rows + total * isinstance(write, Append)
             self._prepare_for(rows := rows._replace(mode="append" if isinstance(write, Append) else "overwrite"))
         self._publish(rows, total, checkpoint(counts), marks)
+
+    def _can_widen(self, stored: Field, wider: Field) -> bool:
+        if (snapshot := self.target.snapshot) is None or not may_widen(self.pipeline, *as_duckdb_s([stored, wider])):
+            return False
+        if wider.type == "STRING":
+            return True
+        value, rows = name(stored.name), TableFiles(self.compute, self.duck, snapshot).all_rows()
+        is_changed = (
+            f"{value} IS NOT NULL"
+            if stored.type == "STRING"
+            else is_changed_by(value, stored.type, wider.type, DIALECT)
+        )
+        try:
+            return not self.compute.fetch(f"SELECT 1 FROM {rows} WHERE {is_changed} LIMIT 1")
+        except QueryError:
+            return False
+
+    def _widen(self, fields: Sequence[Field]) -> None:
+        if (snapshot := self.target.snapshot) is None:
+            return
+        table, wider = TableFiles(self.compute, self.duck, snapshot), dict(fields)
+        outputs = (
+            f"{converted(name(it.name), it.type, wider.get(it.name, it.type), DIALECT)} AS {name(it.name)}"
+            for it in table.fields
+        )
+        rows = self._written(f"SELECT {', '.join(outputs)} FROM {table.all_rows()}", self.target.count_rows())
+        self._prepare_for(rows := rows._replace(mode="overwrite"))
+        self._commit_widened(rows, table.fields, fields)
+
+    def _compact(self, table: DeltaTable, size: int) -> None:
+        if (snapshot := self.target.reopened().snapshot) is None:
+            return
+        by_partition = defaultdict(list)
+        for file in snapshot.files.to_pylist():
+            if file["size_bytes"] < size / 2:
+                by_partition[str(file.get("partition"))].append(file)
+        small = [file for files in by_partition.values() if len(files) > 1 for file in files]
+        sql = TableFiles(self.compute, self.duck, snapshot).rows_in(small)
+        file_count = math.ceil(sum(file["size_bytes"] for file in small) / size)
+        rows = self._written(sql, sum(file["num_records"] for file in small), file_count)
+        added = (replace(it, data_change=False) for it in rows.written or ())
+        actions: list[AddAction | RemoveAction] = [*added, *(removal(it, changes_data=False) for it in small)]
+        snapshot.table.create_write_transaction(
+            actions,
+            "append",
+            snapshot.schema,
+            rows.partition_by,
+            commit_properties=_ONCE,
+            post_commithook_properties=NO_HOOKS,
+        )
+        table.update_incremental()
 
     def _storable(self, sql: str) -> str:
         fields = self.compute.describe(sql)
@@ -124,54 +174,24 @@ class SparkWriter(Publisher):
         )
         return Counts(*counts) if any(counts) or not self.target.has_layout(partitions) else None
 
-    def _written(self, sql: str, expected: int) -> NewRows:
+    def _written(self, sql: str, expected: int, file_count: int | None = None) -> NewRows:
         """Has Spark write the rows, unless they are staged as they are, and moves the files into the table."""
         compute, fields, partitions = self.compute, self.compute.describe(sql), self._partition_columns(sql)
         if partitions:
-            files = self._in_partitions(sql, fields, partitions)
+            for column in (it.name for it in fields if it.name in partitions and it.type == "STRING"):
+                self._check_partition_values(sql, column)
+            files = write_in_partitions(compute, sql, partitions)
         elif (staged := _STAGED_WHOLE.fullmatch(sql)) and staged[1] in compute.staged:
             files = compute.staged[staged[1]]
         else:
-            files = compute.write(sql)
-        added = [action for file in files if (action := self._moved_in(file, partitions))]
-        if (found := sum(map(_rows_of, added))) != expected:
-            raise OutOfStep(f"Spark's files have {found:,} rows where {expected:,} were expected")
+            files = compute.write(sql, file_count=file_count)
+        added = moved_in(self.target.log.folder, files, partitions, expected)
         return NewRows(like(fields), "append", partitions, written=added)
 
-    def _in_partitions(self, sql: str, fields: list[Field], partitions: list[str]) -> list[str]:
-        for column in (it.name for it in fields if it.name in partitions and it.type == "STRING"):
-            self._refuse_as_null(
-                column,
-                self.compute.fetch(
-                    f"SELECT {name(column)} FROM ({sql}) AS _rows WHERE {name(column)} IN ('', '{NULL_PARTITION}') LIMIT 1"
-                ),
-            )
-        texts = {f"refresh_partition_{place}": f"CAST({name(it)} AS STRING)" for place, it in enumerate(partitions)}
-        outputs = [
-            *(name(it.name) for it in fields if it.name not in partitions),
-            *(f"{it} AS {key}" for key, it in texts.items()),
-        ]
-        return self.compute.write(f"SELECT {', '.join(outputs)} FROM ({sql}) AS _rows", list(texts))
-
-    def _moved_in(self, file: str, partitions: list[str]) -> AddAction | None:
-        """None for a file with no rows."""
-        folder, texts = self.target.log.folder, (unquote(it.partition("=")[2]) for it in file.split("/") if "=" in it)
-        values = {
-            column: None if text in ("", NULL_PARTITION) else text
-            for column, text in zip(partitions, texts, strict=True)
-        }
-        folders = (
-            f"{quote(column, safe='')}={quote(value or NULL_PARTITION, safe='')}/" for column, value in values.items()
-        )
-        with folder.open(file) as opened:
-            found, size = statistics(opened), opened.seek(0, os.SEEK_END)
-        action = AddAction(
-            f"{''.join(folders)}part-{uuid.uuid4()}.parquet", size, values, int(time.time() * 1000), True, found
-        )
-        if not _rows_of(action):
-            return None
-        folder.move(file, action.path)
-        return action
+    def _check_partition_values(self, sql: str, column: str) -> None:
+        is_like_null = f"{name(column)} IN ('', '{NULL_PARTITION}')"
+        found = self.compute.fetch(f"SELECT {name(column)} FROM ({sql}) AS _rows WHERE {is_like_null} LIMIT 1")
+        self._refuse_as_null(column, found)
 
     def _prepare_for(self, rows: NewRows) -> None:
         """Committing files adds no column to a table, and no feature."""
@@ -182,8 +202,7 @@ class SparkWriter(Publisher):
             self.target = self.target.prepare(self.duck, rows._replace(written=None))
         elif self.target.lacks_feature_for(schema):
             try:
-                once = CommitProperties(max_commit_retries=0)
-                snapshot.table.alter.add_feature(TableFeatures.TimestampWithoutTimezone, True, commit_properties=once)
+                snapshot.table.alter.add_feature(TableFeatures.TimestampWithoutTimezone, True, commit_properties=_ONCE)
             except DeltaError as error:
                 raise Conflict(
                     f"Couldn't give {self.pipeline.name} the feature that TIMESTAMP_NTZ needs: {error}"
@@ -209,12 +228,8 @@ class SparkWriter(Publisher):
             f"SELECT *, {sign} AS {SIGN} FROM ({sql}) AS _rows"
             for sign, sql in ((1, write.sql), (-1, write.deleted_sql))
         )
-        file, *more = self.compute.write(" UNION ALL ".join(sides), in_one_file=True)
+        file, *more = self.compute.write(" UNION ALL ".join(sides), file_count=1)
         if more:
             return None
         self.target.log.folder.move(file, path := self.target.side_path("changes.parquet"))
         return {CHANGES: path}
-
-
-def _rows_of(action: AddAction) -> int:
-    return int(json.loads(action.stats)["numRecords"])

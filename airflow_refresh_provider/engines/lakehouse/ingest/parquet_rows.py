@@ -54,7 +54,7 @@ class ParquetRows:
             except (OSError, pa.ArrowException) as error:
                 raise BadFile(entry, f"Can't read {self._files.url(entry)}: {error} Mend or remove the file.") from None
         groups = [(group, self._duck.fields(f"FROM {parquet_scan(group[:1])}")) for group in layouts.values()]
-        self._learn([field for _, fields in groups for field in fields])
+        self.learn([field for _, fields in groups for field in fields])
         numbers = self._duck.register(
             about.append_column("copy", [paths]).append_column("number", [pa.arange(0, len(paths))])
         )
@@ -71,7 +71,7 @@ class ParquetRows:
             shutil.copyfileobj(source, sink)
         return str(copy)
 
-    def _learn(self, fields: list[Field]) -> None:
+    def learn(self, fields: list[Field]) -> None:
         spellings, given = {column.lower(): column for column in self.types}, defaultdict(list)
         for field in fields:
             if self._is_open or field.name.lower() in (*spellings, *self._hinted):

@@ -12,15 +12,15 @@ import pyarrow as pa
 from airflow_refresh_provider.engines.files.ledger import Types
 from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.folders import FileInfo
-from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal, name
+from airflow_refresh_provider.engines.lakehouse.duck import METADATA, URL, Duck, InPlace, literal, name
 from airflow_refresh_provider.engines.lakehouse.ingest.batches import BadFile
 from airflow_refresh_provider.engines.lakehouse.ingest.columns import physical
+from airflow_refresh_provider.engines.lakehouse.ingest.parquet_footers import plain_footers
 from airflow_refresh_provider.engines.lakehouse.ingest.parquet_rows import ParquetRows
 from airflow_refresh_provider.engines.lakehouse.ingest.text_rows import RESCUED, TextRows
 from airflow_refresh_provider.sql.spark import types
 from airflow_refresh_provider.sql.spark.types import Type
 
-METADATA = "_metadata"
 _METADATA_VALUE = """struct_pack(file_path := data.url, file_name := parse_filename(data.url), file_size := data.size,
     file_modification_time := to_timestamp(data.changed))"""
 _MOST_WARNINGS = 10
@@ -34,56 +34,91 @@ class FileRows(NamedTuple):
     warnings: list[str]
 
 
-def load_files(duck: Duck, files: FileSet, entries: list[FileInfo], remembered: Types) -> FileRows:
-    options = files.options
-    declared = types.declared_in(options.schema) | types.declared_in(options.hints)
-    by_path = {tuple(part.lower() for part in path): type_ for path, type_ in declared.items()}
-    named = {path[0]: type_ for path, type_ in declared.items() if len(path) == 1}
-    about, partitions = _about_files(files, entries)
-    settled = {column: _recalled(type_) for column, type_ in remembered.items()}
-    rows = (ParquetRows if options.format == "parquet" else TextRows)(
-        duck, files, entries, settled, by_path, list(named)
-    )
-    source, warnings = rows.load(about), list(rows.warnings.values())[:_MOST_WARNINGS]
-    if rows.dropped:
-        warnings.append(f"DROPMALFORMED left out {rows.dropped:,} rows of {files.name}.")
-    known = {column: _to_remember(type_) for column, type_ in rows.types.items()}
-    shown = {column: physical(type_).sql for column, type_ in rows.types.items()}
-    values = {column: f"data.c{index}" if source else "NULL" for index, column in enumerate(shown)}
-    for column, value in partitions.items():
-        if (column := _spelled(column, shown)) in shown:
-            _check_folders(duck, files, entries, about, column, value, shown[column])
-            values[column] = f"coalesce({values[column]}, CAST({value} AS {shown[column]}))"
-        elif not options.schema:
-            values[column], known[column], shown[column] = value, "VARCHAR", "VARCHAR"
-    for column, type_ in named.items():  # A hint may name a column that no file has yet, or a folder's.
-        shown[column := _spelled(column, shown)] = physical(type_).sql
-        values.setdefault(column, "NULL")
-    outputs = {column: f"CAST({values[column]} AS {type_})" for column, type_ in shown.items()}
-    if options.rescued_column:
-        own = outputs.pop(_spelled(options.rescued_column, outputs), None)
-        outputs[options.rescued_column] = _rescued(own, options.rescued_column)
-    has_own_metadata = _spelled(METADATA, outputs) in outputs
-    outputs |= {} if has_own_metadata else {METADATA: _METADATA_VALUE}
-    source = source or f"(SELECT *, '' AS {RESCUED} FROM {duck.register(about)} LIMIT 0)"
-    listed = ", ".join(f"{value} AS {name(column)}" for column, value in outputs.items())
-    view = duck.view(f"SELECT {listed} FROM {source} AS data")
-    duck.hidden_columns[view] = set() if has_own_metadata else {METADATA}
-    if isinstance(rows, TextRows):
-        duck.spooled.add(view)
-    return FileRows(view, known, rows.rescued, warnings)
+class _Columns(NamedTuple):
+    listed: str
+    """What to select from a reader's rows, as ``data``."""
+    types: Types
+    hidden: set[str]
 
 
-def _check_folders(
-    duck: Duck, files: FileSet, entries: list[FileInfo], about: pa.Table, column: str, value: str, type_: str
-) -> None:
-    numbered = duck.register(about.append_column("number", [pa.arange(0, len(entries))]))
-    unfit = f"{value} IS NOT NULL AND TRY_CAST({value} AS {type_}) IS NULL"
-    for index, found in duck.fetch(f"SELECT number, {value} FROM {numbered} AS data WHERE {unfit} LIMIT 1"):
-        cause = f"is in a folder that gives '{found}' for the column '{column}', which is {type_}"
-        raise BadFile(
-            entries[index], f"{files.url(entries[index])} {cause}. Rename it, or change that type in schemaHints."
+class Loader:
+    def __init__(self, duck: Duck, files: FileSet, entries: list[FileInfo], remembered: Types) -> None:
+        self._duck, self._files, self._entries, self._options = duck, files, entries, files.options
+        declared = types.declared_in(files.options.schema) | types.declared_in(files.options.hints)
+        by_path = {tuple(part.lower() for part in path): type_ for path, type_ in declared.items()}
+        self._named = {path[0]: type_ for path, type_ in declared.items() if len(path) == 1}
+        self._about, self._partitions = _about_files(files, entries)
+        settled = {column: _recalled(type_) for column, type_ in remembered.items()}
+        reader = ParquetRows if files.options.format == "parquet" else TextRows
+        self._rows = reader(duck, files, entries, settled, by_path, list(self._named))
+
+    def load(self) -> FileRows:
+        duck, rows = self._duck, self._rows
+        source, warnings = rows.load(self._about), list(rows.warnings.values())[:_MOST_WARNINGS]
+        if rows.dropped:
+            warnings.append(f"DROPMALFORMED left out {rows.dropped:,} rows of {self._files.name}.")
+        columns = self._columns()
+        view = duck.view(
+            f"SELECT {columns.listed} FROM {source or f'(FROM {self._row_for_each_file()} LIMIT 0)'} AS data"
         )
+        duck.hidden_columns[view] = columns.hidden
+        if isinstance(rows, TextRows):
+            duck.spooled.add(view)
+        return FileRows(view, columns.types, rows.rescued, warnings)
+
+    def leave_in_place(self) -> FileRows | None:
+        """From Parquet footers alone. None if any value would have to be converted or judged."""
+        duck, rows, entries = self._duck, self._rows, self._entries
+        if not (entries and isinstance(rows, ParquetRows) and (footers := plain_footers(duck, self._files, entries))):
+            return None
+        rows.learn(footers.fields)
+        columns = self._columns()
+        by_file = f"SELECT {columns.listed}, data.url AS {URL} FROM {self._row_for_each_file()} AS data"
+        shown = {field.name.lower(): field for field in duck.fields(by_file)}
+        minds_others = self._options.rescued_column or self._options.evolution == "failOnNewColumns"
+        for field in footers.fields:
+            is_left_out = field.name.lower() not in shown and not minds_others
+            if not is_left_out and (field.name not in rows.types or field != shown.get(field.name.lower())):
+                return None
+        view = duck.lazy_view(f"SELECT * EXCLUDE ({URL}) FROM ({by_file}) LIMIT 0", lambda: f"FROM {self.load().view}")
+        duck.hidden_columns[view] = columns.hidden
+        duck.left_in_place[view] = InPlace(duck.view(by_file), footers.rows, sum(entry.size for entry in entries))
+        return FileRows(view, columns.types, 0, [])
+
+    def _row_for_each_file(self) -> str:
+        """Like a reader's rows, with NULL for all that is in the files."""
+        nulls = "".join(f", CAST(NULL AS {physical(it).sql}) AS c{n}" for n, it in enumerate(self._rows.types.values()))
+        return f"(SELECT *, CAST(NULL AS VARCHAR) AS {RESCUED}{nulls} FROM {self._duck.register(self._about)})"
+
+    def _columns(self) -> _Columns:
+        options = self._options
+        known = {column: _to_remember(type_) for column, type_ in self._rows.types.items()}
+        shown = {column: physical(type_).sql for column, type_ in self._rows.types.items()}
+        values = {column: f"data.c{index}" for index, column in enumerate(shown)}
+        for column, value in self._partitions.items():
+            if (column := _spelled(column, shown)) in shown:
+                self._check_folders(column, value, shown[column])
+                values[column] = f"coalesce({values[column]}, CAST({value} AS {shown[column]}))"
+            elif not options.schema:
+                values[column], known[column], shown[column] = value, "VARCHAR", "VARCHAR"
+        for column, type_ in self._named.items():  # A hint may name a column that no file has yet, or a folder's.
+            shown[column := _spelled(column, shown)] = physical(type_).sql
+            values.setdefault(column, "NULL")
+        outputs = {column: f"CAST({values[column]} AS {type_})" for column, type_ in shown.items()}
+        if options.rescued_column:
+            own = outputs.pop(_spelled(options.rescued_column, outputs), None)
+            outputs[options.rescued_column] = _rescued(own, options.rescued_column)
+        hidden = {} if _spelled(METADATA, outputs) in outputs else {METADATA: _METADATA_VALUE}
+        listed = ", ".join(f"{value} AS {name(column)}" for column, value in (outputs | hidden).items())
+        return _Columns(listed, known, set(hidden))
+
+    def _check_folders(self, column: str, value: str, type_: str) -> None:
+        numbered = self._duck.register(self._about.append_column("number", [pa.arange(0, len(self._entries))]))
+        unfit = f"{value} IS NOT NULL AND TRY_CAST({value} AS {type_}) IS NULL"
+        for index, found in self._duck.fetch(f"SELECT number, {value} FROM {numbered} AS data WHERE {unfit} LIMIT 1"):
+            entry = self._entries[index]
+            cause = f"is in a folder that gives '{found}' for the column '{column}', which is {type_}"
+            raise BadFile(entry, f"{self._files.url(entry)} {cause}. Rename it, or change that type in schemaHints.")
 
 
 def _rescued(own: str | None, column: str) -> str:

@@ -1,0 +1,67 @@
+"""Whether Parquet files can be left for Spark to read, as far as their footers show."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from airflow_refresh_provider.engines.files.listing import FileSet
+from airflow_refresh_provider.engines.folders import FileInfo
+from airflow_refresh_provider.engines.lakehouse.duck import Duck, parquet_scan
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.spark.types import MOST_DIGITS
+
+
+class Footers(NamedTuple):
+    fields: list[Field]
+    """Of each layout in turn."""
+    rows: int
+
+
+def plain_footers(duck: Duck, files: FileSet, entries: list[FileInfo]) -> Footers | None:
+    """None unless DuckDB and Spark would read the same values."""
+    layouts: dict[pa.Schema, pq.FileMetaData] = {}
+    rows = 0
+    for entry in entries:
+        duck.cancellation.check()
+        try:
+            with files.folder.open(entry.path) as file:
+                footer = pq.read_metadata(file)
+        except (OSError, pa.ArrowException):  # Reading its rows will name the file.
+            return None
+        if footer.num_row_groups and footer.row_group(0).column(0).compression == "BROTLI":  # Spark lacks it.
+            return None
+        layouts.setdefault(footer.schema.to_arrow_schema().remove_metadata(), footer)
+        rows += footer.num_rows
+    fields = []
+    for layout, footer in layouts.items():
+        if not (_has_distinct_names(pa.struct(layout)) and all(map(_is_plain, footer.schema))):
+            return None
+        footer.write_metadata_file(copy := str(duck.scratch / f"{duck.new_name()}.parquet"))
+        fields += duck.fields(f"FROM {parquet_scan([copy])}")
+    return Footers(fields, rows)
+
+
+def _is_plain(column: pq.ColumnSchema) -> bool:
+    logical = json.loads(column.logical_type.to_json())
+    match column.logical_type.type:
+        case "NONE":
+            return bool(column.physical_type != "FIXED_LEN_BYTE_ARRAY")
+        case "INT":
+            return bool(logical["isSigned"])
+        case "TIMESTAMP":
+            return bool(logical["timeUnit"] != "nanoseconds")
+        case "DECIMAL":
+            return bool(column.precision <= MOST_DIGITS)
+        case kind:
+            return kind in ("STRING", "DATE")
+
+
+def _has_distinct_names(type_: pa.DataType) -> bool:
+    """DuckDB makes up names for those that are empty or differ only in case."""
+    fields = [type_.field(index) for index in range(type_.num_fields)]
+    is_distinct = len({field.name.lower() for field in fields} - {""}) == len(fields)
+    return is_distinct and all(_has_distinct_names(field.type) for field in fields)
