@@ -12,8 +12,9 @@ from airflow_refresh_provider.engines.protocols import Compute, Name, Target
 from airflow_refresh_provider.errors import FULL_REFRESH, BrokenExpectation, InvalidValue, QueryError
 from airflow_refresh_provider.model.pipeline import Expectation, Pipeline, Query, Reference
 from airflow_refresh_provider.sql import translation
-from airflow_refresh_provider.sql.converting import converted, is_changed_by
+from airflow_refresh_provider.sql.converting import arranged, converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.quoting import quote_name, with_columns_named
 from airflow_refresh_provider.sql.trees import parse_type
 
@@ -106,8 +107,11 @@ def with_declared_columns(compute: Compute, pipeline: Pipeline, sql: str) -> str
     if pipeline.kind == "streaming_table" and by_name.keys() == {name.lower() for name in names}:
         given = [by_name[name.lower()] for name in names]
     outputs, known = [], {"": [field._replace(name=it.name) for it, field in zip(given, fields, strict=True)]}
+    types = dict(known[""])
     for column in pipeline.columns:
         value = column.generated or quote_name(column.name, dialect=pipeline.dialect)
+        if column.type and not column.generated and pipeline.dialect in SPARK_DIALECTS:
+            value = arranged(value, types[column.name], column.type, compute.dialect)
         value = compute.translate(
             translation.cast(value, column.type, pipeline.dialect) if column.type else value, pipeline.dialect, known
         )
@@ -126,10 +130,7 @@ def fit_to_target(compute: Compute, pipeline: Pipeline, sql: str, target: Target
         value = quote_name(field.name, dialect=compute.dialect) if field else "NULL"
         if field and field.type != stored.type:
             misfit = misfit_of(compute, sql, field, stored)
-            # Anything fits text, but a column that has had no value yet should take its first ones' type.
-            is_worth_widening = misfit is not None or parse_type(stored.type, compute.dialect).is_type(
-                *exp.DataType.TEXT_TYPES
-            )
+            is_worth_widening = misfit is not None or _may_await_type(stored, field, compute.dialect)
             if is_worth_widening and target.can_widen and target.can_widen(stored, field):
                 widened.append(stored := stored._replace(type=field.type))
             elif misfit is not None:
@@ -156,6 +157,15 @@ def misfit_of(compute: Compute, sql: str, field: Field, stored: Field) -> str | 
     except QueryError as error:
         return f" ({error})"
     return f", such as {lost[0][0]}" if lost else None
+
+
+def _may_await_type(stored: Field, field: Field, dialect: str) -> bool:
+    """Anything fits text, but a column or a field that has had no value yet should take its first ones' type."""
+    old, new = (
+        [part.is_type(*exp.DataType.TEXT_TYPES) for part in parse_type(it.type, dialect).find_all(exp.DataType)]
+        for it in (stored, field)
+    )
+    return old[0] or sum(old) > sum(new)
 
 
 def _has_struct(field: Field, dialect: str) -> bool:

@@ -1,5 +1,6 @@
 """Files as they come: options, nested values, rescued data and types that widen."""
 
+import io
 import json
 import os
 import random
@@ -334,6 +335,18 @@ def test_the_hint_that_an_error_suggests_works(inbox, options, first, second, hi
 def test_a_column_that_has_had_no_value_takes_the_type_of_its_first(inbox, options, first, second):
     ingest(inbox, options, first, second)
     assert inbox.lake.rows("s") == [(1, None), (2, 10)]
+
+
+@pytest.mark.parametrize("format_", ["json", "parquet"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [([], [1]), ([], ["x"]), ({"x": None, "y": 1}, {"x": 5, "y": 1}), ({"x": None}, {"x": {"z": 1}})],
+)
+def test_so_does_a_list_or_a_field(inbox, format_, first, second):
+    for row in ({"i": 1, "a": first}, {"i": 2, "a": second}):
+        pq.write_table(pa.Table.from_pylist([row]), parquet := io.BytesIO())
+        ingest(inbox, f"format => '{format_}'", json.dumps(row) if format_ == "json" else parquet.getvalue())
+    assert inbox.lake.rows("s") == [(1, first), (2, second)]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Rows that stay on Spark, and come out as they would on the worker: Parquet files, widening and compaction."""
 
+import json
 import os
 from datetime import date, datetime, timezone
 from decimal import Decimal
@@ -16,6 +17,7 @@ from airflow_refresh_provider.errors import QueryError
 
 pytestmark = pytest.mark.spark
 IS_REAL = os.environ.get("SPARK_SERVER") == "spark"
+real_only = pytest.mark.skipif(not IS_REAL, reason="Sail fails on EXCEPT, and on a lambda in WHERE")
 MOMENT = datetime(2027, 1, 2, 3, 4, 5, 678901)
 PLAIN = {
     "small": pa.array([1, None], pa.int8()),
@@ -93,7 +95,8 @@ def test_options_that_change_no_value_leave_the_files_to_spark(put, on_both, opt
         ({"at": pa.array([1001], pa.timestamp("ns"))}, {}, ""),
         ({"at": [MOMENT]}, {"use_deprecated_int96_timestamps": True}, ""),
         ({"nothing": pa.nulls(1)}, {}, ""),
-        ({"id": [2]}, {"compression": "brotli"}, ""),
+        ({"id": [2], "s": ["x"]}, {"compression": {"s": "brotli"}}, ""),
+        ({"at": [datetime(1, 1, 1), datetime(9999, 12, 31)]}, {"use_deprecated_int96_timestamps": True}, ""),
         ({"id": [2], "more": ["x"]}, {}, ", schema => 'id BIGINT', mode => 'PERMISSIVE'"),
     ],
 )
@@ -101,6 +104,63 @@ def test_parquet_that_spark_would_read_otherwise_gives_the_worker_s_rows(put, on
     put("1.parquet", {"id": [1]})
     put("2.parquet", second, **written)
     on_both(options=options)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT DISTINCT * /* no _metadata */ FROM {0} WHERE order_metadata > 0",
+        "SELECT DISTINCT * FROM {0} WHERE _metadata.file_size > 0",
+        "SELECT * FROM {0} WHERE _METADATA.file_size > 0 UNION SELECT * FROM {0}",
+        "SELECT count(*) AS n FROM (SELECT DISTINCT F.* FROM {0} AS f JOIN {0} AS g ON g._metadata.file_size > 0)",
+        "SELECT DISTINCT to_json(struct(*)) AS whole, _metadata.file_size FROM {0}",
+        pytest.param("SELECT DISTINCT * EXCEPT (id) FROM {0} WHERE _metadata.file_size > 0", marks=real_only),
+        pytest.param("SELECT DISTINCT f.* EXCEPT (id) FROM {0} f WHERE _metadata.file_size > 0", marks=real_only),
+        pytest.param(
+            "SELECT DISTINCT * FROM {0} f JOIN {0} g USING (id, order_metadata) WHERE f._metadata.file_size > 0",
+            marks=real_only,
+        ),
+    ],
+)
+def test_a_star_leaves_out_a_file_s_metadata(lake, put, tmp_path, query):
+    for name in "12":
+        put(f"{name}.parquet", {"id": [1], "order_metadata": [2]})
+    query = query.format(f"parquet.`{tmp_path}/in`")
+    lake.refresh(f"CREATE MATERIALIZED VIEW v AS {query}")
+    lake.refresh(f"CREATE MATERIALIZED VIEW w TBLPROPERTIES ('refresh.compute' = '') AS {query}")
+    assert (lake.arrow("v").to_pylist(), len(lake.rows("v"))) == (lake.arrow("w").to_pylist(), 1)
+
+
+@pytest.mark.parametrize("rest", ["NATURAL JOIN t", "PIVOT (max(_metadata.file_name) FOR id IN (1))"])
+def test_a_file_s_metadata_never_becomes_a_key(lake, put, tmp_path, rest):
+    put("1.parquet", {"id": [1]})
+    lake.write("t", id=[1])
+    with pytest.raises(QueryError, match="Select their columns in a subquery first"):
+        lake.refresh(f"CREATE MATERIALIZED VIEW v AS SELECT _metadata FROM parquet.`{tmp_path}/in` {rest}")
+
+
+def test_a_geometry_is_binary(lake, on_both, tmp_path):
+    point = bytes.fromhex("0101000000000000000000f03f000000000000f03f")
+    about = {"version": "1.0.0", "primary_column": "g", "columns": {"g": {"encoding": "WKB", "geometry_types": []}}}
+    (tmp_path / "in").mkdir()
+    pq.write_table(pa.table({"g": [point]}, metadata={"geo": json.dumps(about)}), tmp_path / "in/1.parquet")
+    assert (on_both(), lake.rows("v")) == (False, [(point,)])
+
+
+@pytest.mark.parametrize("where", [None, "spark"])
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ("named_struct('LON', 2, 'lat', 1)", {"lat": 1.0, "lon": 2.0}),
+        ("named_struct('lon', 2, 'high', 3)", {"lat": None, "lon": 2.0}),
+        ("struct(1, 2)", {"lat": 1.0, "lon": 2.0}),
+    ],
+)
+def test_a_declared_struct_takes_fields_by_name_if_it_knows_any(lake, where, given, wanted):
+    lake.compute, type_ = where, "STRUCT<lat: DOUBLE, lon: DOUBLE>"
+    lake.write("t", id=[1])
+    lake.refresh(f"CREATE MATERIALIZED VIEW v (a {type_}, b ARRAY<{type_}>) AS SELECT {given}, array({given}) FROM t")
+    assert lake.rows("v") == [(wanted, [wanted])]
 
 
 @pytest.mark.parametrize("name", ["_1.parquet", "000000_0", "a [1].parquet", "12:30.parquet", "50%25 #?.parquet"])
@@ -115,12 +175,12 @@ def test_no_file_is_passed_over_for_its_name(lake, put, on_both, name):
     [
         (pa.array([1, None], pa.int32()), [2**40]),
         ([7], [1.5]),
+        (pa.nulls(1), [{"a": 1}]),
+        (pa.nulls(1), [[1]]),
+        ([{"a": None, "b": 1}], [{"a": 5, "b": 1}]),
         ([{"a": 1, "b": "x"}, None], [{"c": [1], "b": "y", "a": 1.5}]),
-        pytest.param(
-            [[{"a": 1}, None], None],
-            [[{"z": 2, "a": 3}]],
-            marks=pytest.mark.skipif(not IS_REAL, reason="Sail fails on a lambda in WHERE"),
-        ),
+        pytest.param([[]], [[1]], marks=real_only),
+        pytest.param([[{"a": 1}, None], None], [[{"z": 2, "a": 3}]], marks=real_only),
     ],
 )
 def test_a_column_widens_as_it_does_on_the_worker(lake, put, on_both, first, second):
@@ -144,12 +204,12 @@ def test_a_column_does_not_widen_if_a_value_would_change(lake, tmp_path, stored)
     sql = f"CREATE STREAMING TABLE v AS SELECT * FROM STREAM read_files('{tmp_path}/*.json'%s)"
     (tmp_path / "1.json").write_text(f'{{"n": {stored}, "s": {{"a": null, "b": 1}}, "late": null}}')
     lake.refresh(sql % "")
-    (tmp_path / "2.json").write_text('{"n": 1.5, "late": 5}')
+    (tmp_path / "2.json").write_text('{"n": 1.5, "s": "x", "late": 5}')
     with pytest.raises(QueryError, match="is BIGINT, and the new rows bring DOUBLE"):
-        lake.refresh(sql % "")
+        lake.refresh(sql % ", schemaHints => 's STRING'")
     lake.refresh(sql % ", schemaHints => 'n STRING, s STRING'")
     text = '{"a":null,"b":1}' if IS_REAL else '{"b":1}'  # Sail's to_json always leaves NULL out.
-    assert lake.rows("v") == [("1.5", None, 5), (str(stored), text, None)]
+    assert lake.rows("v") == [("1.5", "x", 5), (str(stored), text, None)]
 
 
 @pytest.mark.parametrize("is_together", [True, False])

@@ -200,4 +200,5 @@ def _connect(environment: Environment, scratch: Path) -> duckdb.DuckDBPyConnecti
     # It would answer max() from a file's statistics, which can_have_nan has set to NaN.
     connection.execute("SET disabled_optimizers = 'statistics_propagation'")
     connection.execute("SET parquet_metadata_cache = true")  # Each statement would read each footer again.
+    connection.execute("SET enable_geoparquet_conversion = false")  # Delta has no type for geometry but binary.
     return connection

@@ -10,9 +10,9 @@ from itertools import count
 from typing import Any
 
 from airflow_refresh_provider.engines.folders import Folder, is_remote
-from airflow_refresh_provider.engines.lakehouse.duck import METADATA
 from airflow_refresh_provider.engines.protocols import KnownColumns
 from airflow_refresh_provider.engines.spark.client import Client
+from airflow_refresh_provider.engines.spark.stars import with_metadata_hidden
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -21,7 +21,6 @@ from airflow_refresh_provider.sql.spark import types
 DIALECT = "databricks"
 FILE_NAME = "_refresh_file"
 _VIEW = re.compile(r"_refresh_\d+")
-_IS_ASKED_FOR = re.compile(rf"\b{METADATA}`?\s*(,|FROM\b)", re.IGNORECASE)
 _NOT_DATA = re.compile(r"^[_.]")
 _KINDS = {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "bigint"}
 
@@ -51,19 +50,15 @@ class SparkCompute:
         """By view, its files in the folder."""
         self.row_counts: dict[str, Callable[[], int | None]] = {}
         """By view, what counts its rows from a table's log."""
-        self.has_files_metadata = False
+        self.with_metadata: dict[str, list[str]] = {}
+        """By view over files that has that column, its others."""
         self._numbers = count()
         self._fields: dict[str, list[Field]] = {}
         self._undefined: dict[str, Sequence[Field]] = {}
         self._unread: dict[str, Callable[[], str]] = {}
 
     def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
-        """As it is, but that the ``_metadata`` of files is an ordinary column here, which ``*`` must not give."""
-        if known or not self.has_files_metadata or _IS_ASKED_FOR.search(sql):
-            return sql
-        names = [field.name for field in self.describe(sql)]
-        others = ", ".join(name(it) for it in names if it != METADATA)
-        return f"SELECT {others} FROM ({sql}) AS _query" if METADATA in names else sql
+        return sql if known else with_metadata_hidden(sql, dialect, self.with_metadata)
 
     def describe(self, sql: str) -> list[Field]:
         if sql not in self._fields:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
 
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.duck import METADATA, Duck
+from airflow_refresh_provider.engines.lakehouse.duck import Duck
 from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, DeltaLog
 from airflow_refresh_provider.engines.lakehouse.publishing import Publisher
 from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
@@ -18,6 +18,7 @@ from airflow_refresh_provider.engines.relaying import RelayedReader
 from airflow_refresh_provider.engines.spark.client import Client
 from airflow_refresh_provider.engines.spark.compute import SparkCompute
 from airflow_refresh_provider.engines.spark.handover import Handover
+from airflow_refresh_provider.engines.spark.stars import names_metadata
 from airflow_refresh_provider.engines.spark.states import SparkStates
 from airflow_refresh_provider.engines.spark.tables import SparkReader, as_duckdb_s
 from airflow_refresh_provider.engines.spark.workbench import workbench
@@ -96,9 +97,8 @@ class _Sources:
         warnings: list[str],
     ) -> None:
         self._rows_here = rows_here
-        reads_metadata = any(isinstance(it, str) and METADATA in it.lower() for it in pipeline.query.pieces)
         self.of_table = cache(lambda source: SparkReader(compute, duck, Snapshot(source, environment)))
-        self.handed_over = cache(Handover(compute, duck, reads_metadata, warnings).view_of)
+        self.handed_over = cache(Handover(compute, duck, names_metadata(pipeline), warnings).view_of)
 
     def rows(self, source: Source) -> Name:
         return self.handed_over(self._rows_here(source)) if _is_opened_here(source) else self.of_table(source).rows()

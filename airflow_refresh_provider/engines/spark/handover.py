@@ -31,7 +31,6 @@ class Handover:
         """Spark's for one of DuckDB's."""
         compute, duck, [view] = self.compute, self.duck, rows
         hidden, files = duck.hidden_columns.get(view, set()), duck.left_in_place.get(view)
-        compute.has_files_metadata |= bool(hidden) and self.reads_metadata
         fields = [
             it._replace(type=stored_type(it))
             for it in duck.fields(f"FROM {view}")
@@ -47,6 +46,8 @@ class Handover:
             return int(duck.fetch(f"SELECT count(*) FROM {view}")[0][0])
 
         compute.row_counts[handed := compute.lazy_view(as_spark_s(fields), query)] = row_count
+        if hidden and self.reads_metadata:
+            compute.with_metadata[handed] = [it.name for it in fields if it.name not in hidden]
         return (handed,)
 
     def _copied(self, view: str, fields: list[Field]) -> str:

@@ -196,7 +196,7 @@ def from_duckdb(text: str) -> Type:
     if text == '"NULL"':
         return VOID
     try:
-        return from_tree(parse_type(text, "duckdb"))
+        return from_tree(parse_type(re.sub(r'"NULL"(?=[\[,)])', "NULL", text), "duckdb"))
     except Unchecked:
         return Type(text)
 

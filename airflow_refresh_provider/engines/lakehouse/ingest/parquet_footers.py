@@ -32,7 +32,8 @@ def plain_footers(duck: Duck, files: FileSet, entries: list[FileInfo]) -> Footer
                 footer = pq.read_metadata(file)
         except (OSError, pa.ArrowException):  # Reading its rows will name the file.
             return None
-        if footer.num_row_groups and footer.row_group(0).column(0).compression == "BROTLI":  # Spark lacks it.
+        columns = map(footer.row_group(0).column, range(footer.num_columns)) if footer.num_row_groups else ()
+        if any(column.compression == "BROTLI" for column in columns):  # Spark lacks it.
             return None
         layouts.setdefault(footer.schema.to_arrow_schema().remove_metadata(), footer)
         rows += footer.num_rows
