@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 POSTGRES_VERSIONS ?= 13 15 18
 # Left to itself, the resolver takes an older Airflow for the sake of a newer FastAPI.
 AIRFLOW ?= 'apache-airflow>=3.3'
-TEST_POSTGRES = CI=true $(BIN)/pytest --numprocesses 2 -m postgres $(ARGS)
+TEST_POSTGRES = CI=true $(BIN)/pytest --numprocesses 2 -m "postgres and not warehouses" $(ARGS)
 
 .PHONY: demo test test-slow test-postgres test-stand-ins test-warehouses test-spark test-full quick lint soak test-matrix spark-answers bench bytecode
 
