@@ -9,7 +9,11 @@ from tests.support.definitions import pipeline_of
 
 SHOP = """
 CREATE TYPE mood AS ENUM ('sad', 'glad');
-CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+DO $$ BEGIN
+    CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+EXCEPTION WHEN feature_not_supported THEN  -- conda-forge's older builds have no ICU.
+    CREATE COLLATION any_case FROM "C";
+END $$;
 CREATE AGGREGATE product(numeric) (sfunc = numeric_mul, stype = numeric, initcond = 1);
 CREATE FUNCTION "twiceOf"(bigint) RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT $1 * 2';
 CREATE TABLE "Customers" (id int PRIMARY KEY, "Full Name" text, boss int, mood mood, email text COLLATE any_case);
