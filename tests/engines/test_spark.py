@@ -130,7 +130,7 @@ def test_text_files_and_foreign_tables_are_read_by_the_worker_s_rules(lake, pg, 
     pg.sql("CREATE TABLE names (id int, name text); INSERT INTO names VALUES (1, 'a'), (2, 'b')")
     (folder := tmp_path / "in").mkdir()
     sql = f"""CREATE FOREIGN CATALOG far USING CONNECTION pg; CREATE STREAMING TABLE v AS
-        SELECT f.*, name, _metadata.file_name FROM STREAM read_files('{folder}/*.csv') f JOIN far.public.names USING (id)"""
+        SELECT f.*, name, _metadata.file_name FROM STREAM read_files('{folder}/*.csv') f JOIN far.public.names AS n ON n.id = f.id"""
     lake.connect(pg=pg.environment.connection)
     for id_, text in enumerate(["id;n\n1;5\n", "n;id\n6;2\n"], start=1):
         (folder / f"{id_}.csv").write_text(text)
