@@ -12,7 +12,7 @@ import pytest
 from airflow_refresh_provider.demo.local_airflow import free_port
 from airflow_refresh_provider.engines.environment import Connection
 from airflow_refresh_provider.engines.registry import open_engine
-from airflow_refresh_provider.engines.spark import compute
+from airflow_refresh_provider.engines.spark import compute, writer
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError, SourceError
 from airflow_refresh_provider.refresh.rehearsal import rehearse
 from tests.spark.cases import plain
@@ -136,6 +136,22 @@ def test_text_files_and_foreign_tables_are_read_by_the_worker_s_rules(lake, pg, 
         (folder / f"{id_}.csv").write_text(text)
         lake.refresh(sql)
     assert lake.rows("v") == [(1, 5, "a", "1.csv"), (2, 6, "b", "2.csv")]
+
+
+def test_new_partitions_do_not_overwrite_a_commit_that_came_meanwhile(lake, monkeypatch):
+    lake.write("t", id=[1], n=[1])
+    lake.refresh(VIEW)
+
+    def after_another(*given, real=writer.moved_in):
+        monkeypatch.setattr(writer, "moved_in", real)
+        added = real(*given)
+        lake.write("t", id=[2], n=[2])
+        lake.refresh(VIEW)
+        return added
+
+    monkeypatch.setattr(writer, "moved_in", after_another)
+    lake.refresh(VIEW.replace(" AS ", " PARTITIONED BY (n) AS "))
+    assert (lake.rows("v"), lake.table("v").metadata().partition_columns) == ([(1, 1), (2, 2)], ["n"])
 
 
 def test_what_a_killed_refresh_left_goes_with_the_next_commit(lake):

@@ -176,7 +176,7 @@ class DeltaTarget(StoredTarget):
         self.commit(duck, rows, self.count_rows(), json.dumps(self.record.checkpoint if self.record else {}), marks)
         after = self.reopened()
         if after.last_id != self._id or after.describe().edited:
-            raise Conflict(f"Another writer committed to {self._pipeline.name} first.")
+            raise self.lost_race()
         return after
 
     def reopened(self) -> DeltaTarget:
@@ -222,6 +222,9 @@ class DeltaTarget(StoredTarget):
         features = self.snapshot.table.protocol().writer_features or () if self.snapshot else ["timestampNtz"]
         return "timestamp_ntz" in Schema.from_arrow(schema).to_json() and "timestampNtz" not in features
 
+    def lost_race(self) -> Conflict:
+        return Conflict(f"Another writer committed to {self._pipeline.name} first.")
+
     def has_moved_on(self) -> bool:
         """Whether there is a commit that this refresh hasn't read or made."""
         return self.log.identity(self.snapshot.table.version() + 1 if self.snapshot else 0) is not None
@@ -250,6 +253,8 @@ class DeltaTarget(StoredTarget):
             files = list(write_files(duck, rows.sql, folder, size))
         # A write transaction would keep the old partition columns, and leave a table that nothing can open.
         if self.snapshot is None or self.snapshot.metadata.partition_columns != rows.partition_by:
+            if self.has_moved_on():  # This way of committing can't be pinned to a version.
+                raise self.lost_race()
             settings = {
                 **settings,
                 "mode": "overwrite" if self.snapshot else "error",
@@ -275,7 +280,7 @@ class DeltaTarget(StoredTarget):
 
     def _explain(self, error: Exception, version: int) -> RefreshError:
         if self.log.identity(version) is not None:
-            return Conflict(f"Another writer committed to {self._pipeline.name} first.")
+            return self.lost_race()
         return QueryError(f"Can't write {self._pipeline.name} at {self.log.location}: {error}")
 
     def _with_comments(self, schema: pa.Schema, *, keeps_stored: bool) -> pa.Schema:

@@ -23,7 +23,7 @@ from airflow_refresh_provider.engines.spark.states import SparkStates
 from airflow_refresh_provider.engines.spark.tables import SparkReader, as_duckdb_s
 from airflow_refresh_provider.engines.spark.workbench import workbench
 from airflow_refresh_provider.engines.spark.writer import SparkWriter, stored_field
-from airflow_refresh_provider.errors import Conflict, OutOfStep, QueryError
+from airflow_refresh_provider.errors import OutOfStep, QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
@@ -55,7 +55,7 @@ def transaction(
             )
         except (QueryError, OutOfStep, FileNotFoundError):
             if writer.target.has_moved_on():  # That refresh has removed our staged files.
-                raise Conflict(f"Another writer committed to {pipeline.name} first.") from None
+                raise target.lost_race() from None
             raise
         finally:
             _remove_scratch(target, of_others=writer.has_committed)
