@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -50,21 +51,25 @@ class Cancellation:
 
     @contextmanager
     def timing(self) -> Iterator[None]:
-        finished = threading.Event()
+        """Inside, the timeout counts. An interrupt that falls between two statements does nothing, so it is repeated."""
+        finished, began = threading.Event(), time.monotonic()
 
-        def expire(timeout: float) -> None:
-            error = TimedOut(
-                f"The refresh timed out after {describe_duration(timeout)}. The target keeps its old contents. "
-                "Raise STATEMENT_TIMEOUT, or make the query cheaper."
-            )
-            # An interrupt that falls between two statements does nothing, so repeat it.
-            while not finished.wait(timeout):
-                self.cancel(error)
-                timeout = _REPEAT_SECONDS
+        def watch() -> None:
+            while not finished.wait(_REPEAT_SECONDS):
+                if self._error:
+                    self.cancel()
+                elif self.timeout and time.monotonic() - began >= self.timeout:
+                    self.cancel(_timed_out(self.timeout))
 
-        if self.timeout:
-            threading.Thread(target=expire, args=(self.timeout,), name="refresh-timeout", daemon=True).start()
+        threading.Thread(target=watch, name="refresh-cancellation", daemon=True).start()
         try:
             yield
         finally:
             finished.set()
+
+
+def _timed_out(timeout: float) -> TimedOut:
+    return TimedOut(
+        f"The refresh timed out after {describe_duration(timeout)}. The target keeps its old contents. "
+        "Raise STATEMENT_TIMEOUT, or make the query cheaper."
+    )
