@@ -123,10 +123,13 @@ class EventStore:
             return self._nothing(columns)
         stored = {f"c{place}": field.type for place, field in enumerate(self._stored) if f"c{place}" in columns}
         types, dialect = self.events.types, self._refresh.compute.dialect
-        kept = {
-            it: converted(it, type_, types[it], dialect) if type_ != types[it] else it for it, type_ in stored.items()
-        }
-        outputs = (f"{typed(kept.get(it, 'NULL'), types[it])} AS {it}" for it in columns)
+
+        def value(column: str) -> str:
+            if column in stored and stored[column] != types[column]:
+                return converted(column, stored[column], types[column], dialect)
+            return typed(column if column in stored else "NULL", types[column])
+
+        outputs = (f"{value(it)} AS {it}" for it in columns)
         return f"SELECT {', '.join(outputs)} FROM {self._table(state, stored)} AS _state"
 
     def _table(self, state: str, types: dict[str, str]) -> str:

@@ -101,7 +101,9 @@ class FileSnapshot:
         from airflow_refresh_provider.engines.lakehouse.ingest.rows import Loader
 
         loader = partial(Loader, self._duck, self.files, entries, known_types)
-        rows = (loader().leave_in_place() if self._is_for_spark else None) or loader().load()
+        may_stay = self._is_for_spark and self.files.options.format == "parquet"
+        # A loader that gives up has learnt types from the footers, so the rows are loaded by a new one.
+        rows = (loader().leave_in_place() if may_stay else None) or loader().load()
         if not rows.types:
             raise NoFilesYet(f"{self.files.name} has no files with columns yet. Add one, or give read_files a schema.")
         self.warnings += rows.warnings

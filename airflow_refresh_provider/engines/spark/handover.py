@@ -66,7 +66,7 @@ class Handover:
 
     def _in_place(self, files: InPlace, fields: list[Field], hidden: set[str]) -> str | None:
         """Files are read in groups that get the same values from their places. None where a copy is better."""
-        duck, compute = self.duck, self.compute
+        duck = self.duck
         [counts] = duck.fetch(
             f"SELECT {', '.join(f'count({duck_name(it.name)})' for it in fields)} FROM {files.by_file}"
         )
@@ -78,25 +78,28 @@ class Handover:
         if len(found) > max(_FEW_GROUPS, files.size / _GROUP_BYTES):
             return None
         stored = [field for field in fields if field.name not in hidden]
-        with suppress(QueryError):
-            sql = compute.rows_of_groups(
-                [(urls, {_GROUP.name: str(it)}) for urls, it in found], [*as_spark_s(stored), _GROUP]
+        if (sql := self._opened(found, stored, files.rows)) is None:
+            self.warnings.append(
+                f"Spark can't open all of the files beside {found[0][0][0]}, so their rows went through the worker. "
+                "To spare it that, keep them where both reach them under the same path."
             )
+            return None
+
+        def output(field: Field) -> str:
+            given = (
+                f"{side}.{name(field.name)}" for side, own in (("_files", stored), ("_places", placed)) if field in own
+            )
+            return f"coalesce({', '.join(given)}) AS {name(field.name)}"
+
+        places = f" JOIN ({self._copied(groups, [*placed, _GROUP])}) AS _places USING ({_GROUP.name})" if placed else ""
+        return f"SELECT {', '.join(map(output, fields))} FROM ({sql}) AS _files{places}"
+
+    def _opened(self, groups: list[tuple[list[str], int]], fields: list[Field], rows: int) -> str | None:
+        """The files' rows with their groups' numbers, if Spark finds them all."""
+        with suppress(QueryError):
+            numbered = [(urls, {_GROUP.name: str(number)}) for urls, number in groups]
+            sql = self.compute.rows_of_groups(numbered, [*as_spark_s(fields), _GROUP])
             # Spark passes over some names without a word, such as those that start with _.
-            if compute.fetch(f"SELECT count(*) FROM ({sql}) AS _files") == [(files.rows,)]:
-                values = {
-                    it: [f"_files.{name(it.name)}"] * (it in stored) + [f"_places.{name(it.name)}"] * (it in placed)
-                    for it in fields
-                }
-                outputs = ", ".join(f"coalesce({', '.join(given)}) AS {name(it.name)}" for it, given in values.items())
-                places = (
-                    f" JOIN ({self._copied(groups, [*placed, _GROUP])}) AS _places USING ({_GROUP.name})"
-                    if placed
-                    else ""
-                )
-                return f"SELECT {outputs} FROM ({sql}) AS _files{places}"
-        self.warnings.append(
-            f"Spark can't open all of the files beside {found[0][0][0]}, so their rows went through the worker. "
-            "To spare it that, keep them where both reach them under the same path."
-        )
+            if self.compute.fetch(f"SELECT count(*) FROM ({sql}) AS _files") == [(rows,)]:
+                return sql
         return None
