@@ -139,6 +139,16 @@ def test_a_file_s_metadata_never_becomes_a_key(lake, put, tmp_path, rest):
         lake.refresh(f"CREATE MATERIALIZED VIEW v AS SELECT _metadata FROM parquet.`{tmp_path}/in` {rest}")
 
 
+@pytest.mark.skipif(not IS_REAL, reason="Sail knows one calendar")
+@pytest.mark.parametrize(("where", "day"), [(None, date(1500, 1, 10)), ("spark", date(1500, 1, 1))])
+def test_only_spark_corrects_the_calendar_of_spark_2(lake, tmp_path, where, day):
+    julian_new_year = pa.table({"day": [date(1500, 1, 10)]}, metadata={"org.apache.spark.version": "2.4.8"})
+    pq.write_table(julian_new_year, tmp_path / "old.parquet")
+    lake.compute = where
+    lake.refresh(f"CREATE MATERIALIZED VIEW v AS SELECT day FROM read_files('{tmp_path}/old.parquet')")
+    assert lake.rows("v") == [(day,)]
+
+
 def test_a_geometry_is_binary(lake, on_both, tmp_path):
     point = bytes.fromhex("0101000000000000000000f03f000000000000f03f")
     about = {"version": "1.0.0", "primary_column": "g", "columns": {"g": {"encoding": "WKB", "geometry_types": []}}}
