@@ -2,8 +2,9 @@
 
 Triggered views on 2,000 Delta tables, in 20 shards, with `capacity` at 3,000 and `min_file_process_interval` at 600 s.
 Airflow has PostgreSQL as its database and 4 LocalExecutor slots. Watcher state is written beforehand in place of 2,000
-first loads. Then 40 commits go to distinct tables, one every 2 s. 200 of the views also read one shared table, which
-gets a commit last. Memory and CPU are those of the triggerer's process that runs triggers, against the same with none.
+first loads. Then 40 commits go to distinct tables, about 2 s apart, and spread evenly over the second between two
+polls. 200 of the views also read one shared table, which gets a commit last. Memory and CPU are those of the
+triggerer's process that runs triggers, against the same with none.
 
 Airflow bounds the restart and the fan-out. A start takes two requests for each watcher, and asking for a run takes four.
 The triggerer answers one at a time, and between two it goes through all of its triggers in the database. The
@@ -104,7 +105,7 @@ def measure(folder):
 
         committed, began = {}, time.time()
         for n in range(COMMITS):
-            time.sleep(max(began + 2 * n - time.time(), 0))
+            time.sleep(max(began + (2 + 1 / COMMITS) * n - time.time(), 0))
             lake.write(f"b.s.t{n}", id=[2])
             committed[f"b.s.v{n}"] = time.time()
         starts = "SELECT dag_id, date_part('epoch', start_date) FROM task_instance WHERE state = 'success'"
