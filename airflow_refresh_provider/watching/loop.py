@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 _COUNT_WHILE_WAITING = 30
 """A manual or scheduled run can deal with a change that is still waiting."""
 _COUNT_CLOSELY = 3
+_FIRST_COUNT = 2
+"""Airflow takes up to a second to pick up a signal, and as long again to start its run. A count before that is wasted."""
 _SAVE_SPACING = 3
 
 
@@ -138,7 +140,8 @@ class Watcher:
         watch = self._watch
         if watch.signal or watch.busy:  # Often at first, and less as a run goes on.
             longest = 10 if self._idle_at else 2
-            return self._counted_at + min(max((self._counted_at - self._idle_at) / 10, 1), longest)
+            pause = min(max((self._counted_at - self._idle_at) / 10, 1), longest)
+            return max(self._counted_at + pause, watch.signal.at + _FIRST_COUNT if watch.signal else 0)
         has_just_stopped = watch.stopped and self._counted_at < (watch.last_end or 0) + _COUNT_WHILE_WAITING
         pause = _COUNT_CLOSELY if has_just_stopped or self._spec.listed_task else _COUNT_WHILE_WAITING
         return self._counted_at + pause if watch.pending else inf

@@ -26,6 +26,15 @@ def test_a_commit_is_one_run_and_a_quiet_watcher_asks_nothing():
     assert airflow.advance(100) == {"v": [0.25]}
 
 
+def test_runs_are_not_counted_before_airflow_can_have_started_one():
+    airflow = settled(Simulation().add("v", ["t"]))
+    airflow.commit("t")
+    airflow.advance(1.75)
+    assert airflow.requests["count"] == 1
+    airflow.advance(0.5)
+    assert airflow.requests["count"] == 2
+
+
 def test_a_commit_during_a_run_is_a_second_run():
     airflow = settled(Simulation().add("v", ["t"]))
     airflow.durations["v"] = 20
