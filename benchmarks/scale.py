@@ -2,9 +2,10 @@
 
 Triggered views on 2,000 Delta tables, in 20 shards, with `capacity` at 3,000 and `min_file_process_interval` at 600 s.
 Airflow has PostgreSQL as its database and 4 LocalExecutor slots. Watcher state is written beforehand in place of 2,000
-first loads. Then 40 commits go to distinct tables, about 2 s apart, and spread evenly over the second between two
-polls. 200 of the views also read one shared table, which gets a commit last. Memory and CPU are those of the
-triggerer's process that runs triggers, against the same with none.
+first loads, of which only four run, since Airflow's first tasks take it several seconds longer. Then 40 commits go to
+distinct tables, about 2 s apart, and spread evenly over the second between two polls. 200 of the views also read one
+shared table, which gets a commit last. Memory and CPU are those of the triggerer's process that runs triggers, against
+the same with none.
 
 Airflow bounds the restart and the fan-out. A start takes two requests for each watcher, and asking for a run takes four.
 The triggerer answers one at a time, and between two it goes through all of its triggers in the database. The
@@ -24,7 +25,7 @@ from benchmarks.tools import airflow_on_postgres, cpu_seconds, percentile
 from tests.support.definitions import pipeline_of
 from tests.support.lake import Lake
 
-PIPELINES, SHARDS, FAN_OUT, COMMITS = 2000, 20, 200, 40
+PIPELINES, SHARDS, FAN_OUT, COMMITS, SLOTS = 2000, 20, 200, 40, 4
 SETTINGS = {
     "triggerer.capacity": "3000",
     "triggerer.max_trigger_to_select_per_loop": "1000",
@@ -103,21 +104,25 @@ def measure(folder):
             "Memory for each pipeline", (process.memory_info().rss - bare_memory) / PIPELINES / 1000, "kB", at_most=100
         )
 
+        starts = "SELECT dag_id, date_part('epoch', start_date) FROM task_instance WHERE state = 'success'"
+        for n in range(SLOTS):
+            lake.write(f"b.s.t{COMMITS + n}", id=[2])
+        airflow.wait_for("the first loads", lambda: len(sql(starts)) >= SLOTS)
+
         committed, began = {}, time.time()
         for n in range(COMMITS):
             time.sleep(max(began + (2 + 1 / COMMITS) * n - time.time(), 0))
             lake.write(f"b.s.t{n}", id=[2])
             committed[f"b.s.v{n}"] = time.time()
-        starts = "SELECT dag_id, date_part('epoch', start_date) FROM task_instance WHERE state = 'success'"
-        airflow.wait_for("the refreshes", lambda: len(sql(starts)) >= COMMITS, 600)
-        delays = [start - committed[dag_id] for dag_id, start in sql(starts)]
+        airflow.wait_for("the refreshes", lambda: len(sql(starts)) >= SLOTS + COMMITS, 600)
+        delays = [start - committed[dag_id] for dag_id, start in sql(starts) if dag_id in committed]
         yield figure("Commit to task start, median", percentile(delays, 0.5), "s")
         yield figure("Commit to task start, 95th percentile", percentile(delays, 0.95), "s", at_most=5)
 
         lake.write("b.s.shared", id=[2])
         began, all_cpu = time.time(), cpu_seconds(whole)
         for what, count in FAN_OUT_STEPS.items():
-            airflow.wait_for(what, lambda count=count: sql(count)[0][0] >= COMMITS + FAN_OUT, 900)
+            airflow.wait_for(what, lambda count=count: sql(count)[0][0] >= SLOTS + COMMITS + FAN_OUT, 900)
             yield figure(f"One table under 200 pipelines: until each has {what}", time.time() - began, "s")
         share = 100 * (cpu_seconds(whole) - all_cpu) / (time.time() - began)
         yield figure("The whole triggerer meanwhile", share, "% of a core")
