@@ -3,6 +3,7 @@
 Medians of 5 imports of a DAG file, inside one process. The files hold one triggered view each, and haven't changed
 since the last parse. "By hand" builds the same DAGs, with their watchers, assets, parameters and docs, from values
 that are already in memory. The last row is the difference of `airflow version` with the provider visible and hidden.
+That can move by 0.1 s between runs, which is more than the provider adds, so it may come out negative.
 """
 
 import os
