@@ -10,7 +10,7 @@ from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.names import fold, read_name
 from airflow_refresh_provider.sql.quoting import quote_name
 from airflow_refresh_provider.sql.tokens import SyntaxProblem
-from airflow_refresh_provider.timing.cron import is_unix_cron, parse_cron
+from airflow_refresh_provider.timing.cron import is_unix_cron
 from airflow_refresh_provider.timing.durations import parse_duration
 from airflow_refresh_provider.timing.schedules import (
     MIN_SPACING,
@@ -19,6 +19,7 @@ from airflow_refresh_provider.timing.schedules import (
     OnUpdate,
     Schedule,
     TimeSchedule,
+    cron_schedule,
 )
 from airflow_refresh_provider.timing.zones import parse_zone
 
@@ -89,7 +90,7 @@ def read_time_schedule(cursor: Cursor) -> TimeSchedule:
             raise SyntaxProblem("EVERY needs an interval above 0. Write, for example, EVERY 1 HOUR.", start)
         return EverySchedule(seconds)
     with cursor.blaming_next():
-        expression = parse_cron(cursor.string("a cron expression")).expression
+        expression = cron_schedule(cursor.string("a cron expression"), "UTC").expression
     if not cursor.at("AT"):
         return CronSchedule(expression)
     cursor.expect("AT TIME ZONE")

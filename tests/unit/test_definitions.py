@@ -207,6 +207,7 @@ def test_only_a_changed_query_changes_the_fingerprint():
         (view("SCHEDULE EVERY 0 HOURS"), "0 HOURS", "above 0"),
         (view("SCHEDUEL EVERY 1 DAY"), "SCHEDUEL", "Did you mean 'SCHEDULE'"),
         (view("SCHEDULE CRON '0 5 * * * *'"), "'0 5", "Unix cron"),
+        (view("SCHEDULE CRON '0 0 6 ? * 2-FRI'"), "'0 0", "two names or two numbers"),
         (view("SCHEDULE CRON '0 0 * * * ?' AT TIME ZONE 'Mars'"), "'Mars", "Unknown time zone"),
         (view("TRIGGER ON UPDATE AT MOST EVERY 5 MINUTES"), "5 MIN", "Expected INTERVAL"),
         (view("SCHEDULE EVERY 1 DAY TRIGGER ON UPDATE"), "TRIGGER", "refresh.backup_schedule"),
