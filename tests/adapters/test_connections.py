@@ -1,11 +1,14 @@
 """Airflow's connections, with the real hooks."""
 
 import json
+import re
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.spark.client import url_of
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.runtime import connections
 
@@ -52,3 +55,10 @@ def test_iam_sign_in_gets_its_password_from_the_hook(define, monkeypatch, pg):
     assert "X-Amz-Signature=" in environment.connection.sign_in().password
     with Database(environment) as database:
         assert database.value("SELECT current_user") == pg.name
+
+
+def test_the_manual_s_spark_connection_is_one(monkeypatch):
+    """By a URI, since ``--conn-type`` turns a type that no provider registers into ``generic``."""
+    [uri] = re.findall(r"--conn-uri (\S+)", (Path(__file__).parents[2] / "docs/spark.md").read_text())
+    monkeypatch.setenv("AIRFLOW_CONN_BIG", uri)
+    assert url_of(connections.Connections().get("big")) == "sc://spark.internal:15002/"

@@ -30,7 +30,8 @@ def url_of(connection: Connection) -> str:
     """As the hook of Airflow's Spark provider makes it, which then needn't be installed."""
     if connection.conn_type.replace("-", "_") != "spark_connect" or not connection.host:
         raise InvalidValue(
-            f"The compute '{connection.conn_id}' must be a connection of the type spark_connect, with a host."
+            f"The compute '{connection.conn_id}' must be a connection of the type spark_connect, with a host. "
+            "Add it with --conn-uri spark-connect://HOST:15002."
         )
     given = {"user_id": connection.login, "token": connection.password, "use_ssl": connection.extra.get("use_ssl")}
     parameters = "".join(f";{key}={quote(str(value))}" for key, value in given.items() if value)
