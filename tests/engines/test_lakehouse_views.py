@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import threading
 from datetime import date, datetime, timezone
 from decimal import Decimal
@@ -10,7 +11,7 @@ import pytest
 from deltalake import DeltaTable, Field, TableFeatures
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.errors import Cancelled, RefreshError, TimedOut
+from airflow_refresh_provider.errors import Cancelled, MissingExtra, RefreshError, TimedOut
 from tests.support.lake import deletion_vector
 
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT DISTINCT id FROM t"
@@ -258,3 +259,10 @@ def test_without_the_extra_the_error_gives_the_command(lake, monkeypatch):
     monkeypatch.setattr("airflow_refresh_provider.engines.lakehouse.find_spec", lambda name: None)
     with pytest.raises(RefreshError, match=r"pip install 'airflow-refresh-provider\[lakehouse\]'"):
         lake.refresh(VIEW)
+
+
+@pytest.mark.parametrize("package", ["deltalake", "duckdb", "numpy", "pyarrow", "xxhash"])
+def test_a_missing_package_is_told_with_the_extra_that_brings_it(lake, monkeypatch, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(MissingExtra, match=r"pip install .*\[lakehouse\]"):
+        lake.refresh("CREATE MATERIALIZED VIEW v AS SELECT 1 AS one")

@@ -12,7 +12,7 @@ from airflow_refresh_provider.errors import MissingExtra
 
 
 def require_extra() -> None:
-    if not all(map(find_spec, ("deltalake", "duckdb", "pyarrow"))):
+    if not all(map(find_spec, ("deltalake", "duckdb", "numpy", "pyarrow", "xxhash"))):
         raise MissingExtra("The embedded lakehouse", "lakehouse")
 
 
