@@ -45,7 +45,7 @@ def get_provider_info() -> dict[str, Any]:
     options = {
         name: {
             "description": description,
-            "version_added": "0.1.0",
+            "version_added": None,
             "type": "string",
             "example": None,
             "default": default,
