@@ -124,7 +124,8 @@ def find(name: str) -> Status:
     dags = (inventory := Inventory()).dags
     if not dags:
         raise InvalidValue(
-            f"No pipeline is named '{name}': Airflow has none yet. See `airflow dags list-import-errors`."
+            f"No pipeline is named '{name}': Airflow has none yet. It can take 5 minutes to find a new DAG file. "
+            "After that, see `airflow dags list-import-errors`."
         )
     by_target = [dag_id for dag_id, dag in dags.items() if dag.tags and name in map(name_in, dag.outlets)]
     dag_id = by_target[0] if len(by_target) == 1 and name not in dags else match_name(name, dags)
