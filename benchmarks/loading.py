@@ -2,11 +2,12 @@
 
 Medians of 5 imports of a DAG file, inside one process. The files hold one triggered view each, and haven't changed
 since the last parse. "By hand" builds the same DAGs, with their watchers, assets, parameters and docs, from values
-that are already in memory. The last row is the difference of `airflow version` with the provider visible and hidden.
-That can move by 0.1 s between runs, which is more than the provider adds, so it may come out negative.
+that are already in memory. The last row times the modules that `airflow version` imports only while the provider is
+visible, and the listing of its settings and commands, in a process that has run that command with the provider hidden.
 """
 
 import os
+import statistics
 import subprocess
 import sys
 from unittest.mock import patch
@@ -18,14 +19,30 @@ from airflow_refresh_provider.triggers.watcher import UpdateWatcher
 from benchmarks.report import figure
 from benchmarks.tools import in_turns, median_seconds, seconds
 
-TIME_AIRFLOW_VERSION = """
-import importlib.metadata as metadata, sys
-if sys.argv.pop() == "hidden":
-    everything = metadata.Distribution.entry_points.fget
-    others = lambda package: metadata.EntryPoints(e for e in everything(package) if "airflow_refresh" not in e.value)
-    metadata.Distribution.entry_points = property(others)
+# Airflow finds providers through either library, by the version of Python.
+HIDE_PROVIDER = """
+import importlib.metadata, importlib_metadata
+for library in importlib.metadata, importlib_metadata:
+    def others(package, library=library, everything=library.Distribution.entry_points.fget):
+        return library.EntryPoints(it for it in everything(package) if "airflow_refresh" not in it.value)
+    library.Distribution.entry_points = property(others)
+"""
+AIRFLOW_VERSION = """
+import sys
 from airflow.__main__ import main
-main()"""
+main()
+"""
+TIME_PROVIDER = """
+import time
+assert "airflow_refresh_provider" not in sys.modules
+added = [module for module in {modules} if module not in sys.modules]
+started = time.perf_counter()
+for module in added:
+    importlib.import_module(module)
+sys.modules["airflow_refresh_provider.provider"].get_provider_info()
+sys.modules["airflow_refresh_provider.cli.commands"].get_cli_commands()
+print(time.perf_counter() - started)
+"""
 
 
 def write_views(folder, count, header="TRIGGER ON UPDATE"):
@@ -48,6 +65,17 @@ def by_hand(values):
         yield dag
 
 
+def last_line(script):
+    return subprocess.check_output([sys.executable, "-c", script, "version"], text=True).splitlines()[-1]
+
+
+def added_to_start_up():
+    """Timed by itself, since a whole command varies by more than the provider adds."""
+    modules = last_line(AIRFLOW_VERSION + "print(list(sys.modules))")
+    script = HIDE_PROVIDER + AIRFLOW_VERSION + TIME_PROVIDER.format(modules=modules)
+    return statistics.median(float(last_line(script)) for _ in range(5))
+
+
 def measure(folder):
     many, few = write_views(folder / "many", 1000), write_views(folder / "few", 10)
     yield figure("1,000 new files", seconds(lambda: load_dags(many)), "s")
@@ -66,13 +94,4 @@ def measure(folder):
             yield figure(
                 f"In a task, among {count} pipelines", 1000 * median_seconds(lambda path=path: load_dags(path)), "ms"
             )
-
-    def version(mode):
-        return seconds(
-            lambda: subprocess.run(
-                [sys.executable, "-c", TIME_AIRFLOW_VERSION, "version", mode], check=True, capture_output=True
-            )
-        )
-
-    visible, hidden = map(min, zip(*((version("visible"), version("hidden")) for _ in range(7)), strict=True))
-    yield figure("Added to `airflow version` (fastest of 7 each)", 1000 * (visible - hidden), "ms", at_most=50)
+    yield figure("Added to `airflow version`", 1000 * added_to_start_up(), "ms", at_most=50)

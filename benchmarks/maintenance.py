@@ -9,12 +9,13 @@ rival is `REFRESH MATERIALIZED VIEW`. On the lakehouse they are the latest, and 
 The floor is the least that any such refresh could take: connecting and decoding the changed line items, or starting
 DuckDB, opening the source, adding up its last feed and committing that.
 
-`AUTO` is timed once at each of 0.1%, 1%, 5%, 20% and 50% of change all over the tables, for the grouped sum and for a
-grouped join, against a full refresh of the same view, and without trimming the log. The writer inserts, updates or
-deletes 200,000 line items in one statement, with and without a view that wants them.
+`AUTO` is timed at each of 0.1%, 1%, 5%, 20% and 50% of change all over the tables, for the grouped sum and for a
+grouped join, against a full refresh of the same view, and without trimming the log. Each ratio is the median over five
+copies of the view. The writer inserts, updates or deletes 200,000 line items in one statement, with and without a view that wants them.
 """
 
 import os
+import statistics
 import time
 from functools import partial
 
@@ -111,19 +112,22 @@ def leads(system, data, rival, floor, targets):
 
 
 def worst_choice(system, data):
+    def over_a_recompute(view):
+        auto, full = (seconds(partial(home.refresh, view, full=full)) for full in (False, True))
+        return auto / full
+
     home, ratios = data.home, []
-    views = [
-        f"CREATE MATERIALIZED VIEW {name} AS {query}" for name, query in (("by_flag", GROUPED), ("by_mode", JOINED))
-    ]
+    grouped, joined = (
+        [f"CREATE MATERIALIZED VIEW {name}_{copy} AS {query}" for copy in range(5)]
+        for name, query in (("by_flag", GROUPED), ("by_mode", JOINED))
+    )
     holder = f"CREATE MATERIALIZED VIEW holder AS {JOINED}"  # Never refreshed again, so that the log stays.
-    for view in (*views, holder):
+    for view in (*grouped, *joined, holder):
         home.refresh(view)
     for share in (0.001, 0.01, 0.05, 0.2, 0.5):
         data.churn(share, is_recent=False)
         settle(home)
-        for view in views:
-            auto, full = (seconds(partial(home.refresh, view, full=full)) for full in (False, True))
-            ratios.append(auto / full)
+        ratios += [statistics.median(map(over_a_recompute, copies)) for copies in (grouped, joined)]
     yield figure(f"{system}: AUTO over a recompute, at its worst", max(ratios), "times", at_most=1.2)
 
 
