@@ -255,14 +255,8 @@ def test_an_unknown_feature_is_an_error(lake):
     assert not DeltaTable.is_deltatable(lake.path("v"))
 
 
-def test_without_the_extra_the_error_gives_the_command(lake, monkeypatch):
-    monkeypatch.setattr("airflow_refresh_provider.engines.lakehouse.find_spec", lambda name: None)
-    with pytest.raises(RefreshError, match=r"pip install 'airflow-refresh-provider\[lakehouse\]'"):
-        lake.refresh(VIEW)
-
-
 @pytest.mark.parametrize("package", ["deltalake", "duckdb", "numpy", "pyarrow", "xxhash"])
-def test_a_missing_package_is_told_with_the_extra_that_brings_it(lake, monkeypatch, package):
+def test_without_the_extra_the_error_gives_the_command(lake, monkeypatch, package):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(MissingExtra, match=r"pip install .*\[lakehouse\]"):
-        lake.refresh("CREATE MATERIALIZED VIEW v AS SELECT 1 AS one")
+    with pytest.raises(MissingExtra, match=r"pip install 'airflow-refresh-provider\[lakehouse\]'"):
+        lake.refresh(VIEW)
