@@ -71,9 +71,10 @@ def explain(
     if last and last.state == "success" and answer.state == "retry" and not last.report:
         return answer._replace(why=f"{answer.why} (it is green, but its refresh didn't run)")
     has_failed = last is not None and "failed" in (last.state, last.report.get("outcome"))
-    if last and has_failed and answer.state in ("retry", "parked", "scheduled", "manual"):
+    if last and has_failed and answer.state != "fault":  # Such a run only reports the fault.
+        failure = "" if answer.state in ("retry", "parked") else "; the last run failed"
         cause = f" ({last.cause.splitlines()[0]})" if last.cause else ""
-        return answer._replace(why=answer.why + ("" if dag.is_watched else "; the last run failed") + cause)
+        return answer._replace(why=answer.why + failure + cause)
     return answer
 
 

@@ -1,12 +1,15 @@
 """The answers of ``why`` that pass too quickly to catch in a running Airflow. The rest are end-to-end tests."""
 
+import re
 from datetime import datetime, timezone
 
 import pytest
 
 from airflow_refresh_provider.compat.metadata import Dag, Services
 from airflow_refresh_provider.compat.runs import Run
+from airflow_refresh_provider.refresh.outcome import failure_report
 from airflow_refresh_provider.status.why import explain
+from airflow_refresh_provider.timing.pacing import Pacing
 from airflow_refresh_provider.watching.spec import WatcherState, WatchSpec
 from airflow_refresh_provider.watching.watch import Pending, Rule, Signal, Watch
 
@@ -32,3 +35,27 @@ CHANGED = {"seen": {"t": "2"}, "accepted": {"t": "1"}, "pending": {"t": Pending(
 def test_passing_states(dag, active, watch, answer):
     state = None if watch is None else WatcherState(WatchSpec("d", [Rule("tables", {"t": ["t"]})], {}), watch)
     assert explain(dag, active, None, state, Services(True, {1}, 1, 1000), now=62).why.startswith(answer)
+
+
+@pytest.mark.parametrize(
+    ("pacing", "watch", "answer"),
+    [
+        (
+            Pacing(),
+            Watch(**CHANGED, failures=1, last_start=50, last_end=61),
+            r"the last run failed; trying again at [^;]+ \(nope\)",
+        ),
+        (
+            Pacing(cooldown=300),
+            Watch(**CHANGED, failures=1, last_start=50, last_end=61),
+            r"cooling down until .+; the last run failed \(nope\)",
+        ),
+        (Pacing(), Watch(seen={"t": "1"}, accepted={"t": "1"}), r"last successful run; the last run failed \(nope\)"),
+    ],
+)
+def test_a_failed_run_is_told_whatever_the_pipeline_waits_for(pacing, watch, answer):
+    state = WatcherState(WatchSpec("d", [Rule("tables", {"t": ["t"]}, pacing=pacing)], {}), watch)
+    failed = QUEUED._replace(state="failed", report=failure_report("nope\nand more"))
+    why = explain(DAG, None, failed, state, Services(True, {1}, 1, 1000), now=62).why
+    assert re.search(f"{answer}$", why)
+    assert why.count("failed") == 1
