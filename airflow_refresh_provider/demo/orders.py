@@ -1,13 +1,10 @@
-"""The shop's till: a process that commits orders, and knows nothing of Airflow.
-
-Usage: ``python -m airflow_refresh_provider.demo.orders TABLE_FOLDER [COMMITS]``
-"""
+"""The shop's till: a process that commits orders, and knows nothing of Airflow."""
 
 from __future__ import annotations
 
 import random
-import sys
 import time
+from argparse import ArgumentParser
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -44,6 +41,10 @@ def change_orders(table: str, *, doubled: int, cancelled: int) -> None:
 
 
 if __name__ == "__main__":
-    for _ in range(int(sys.argv[2]) if len(sys.argv) > 2 else 1):
-        commit_orders(sys.argv[1])
+    parser = ArgumentParser("python -m airflow_refresh_provider.demo.orders", description=__doc__)
+    parser.add_argument("table", help="the Delta table's folder, which is made if it isn't there")
+    parser.add_argument("commits", type=int, nargs="?", default=1, help=f"how many, of {ORDERS_PER_COMMIT} orders each")
+    arguments = parser.parse_args()
+    for _ in range(arguments.commits):
+        commit_orders(arguments.table)
         time.sleep(0.4)
