@@ -65,7 +65,7 @@ class EventStore:
         if refresh.target.edited:
             return "someone else changed the target, so it is made again from its events"
         if not refresh.previous.is_of(refresh.pipeline):
-            return "the definition changed"
+            return refresh.move or "the definition changed"
         if self.layout.fields != self._stored:
             return "its events have other columns"
         return str(refresh.setback) if refresh.setback else None

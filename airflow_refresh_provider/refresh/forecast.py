@@ -14,6 +14,7 @@ from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Flow, Pipelin
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.refresh.handover import RAN_ONCE, hand_over
 from airflow_refresh_provider.refresh.history import check_same_feed, is_corrected_stream
+from airflow_refresh_provider.refresh.moving import move_since
 from airflow_refresh_provider.refresh.rehearsal import rehearse
 
 Action = Literal["create", "rebuild", "follow", "continue", "keep", "orphan", "break"]
@@ -74,13 +75,19 @@ def _forecast(pipeline: Pipeline, keeper: Keeper, parents: Mapping[str, Action])
     if worst := min(filter(None, streams), key=lambda it: it.action != "break", default=None):
         return worst
     if pipeline.cdc and (target.edited or not checkpoint.is_of(pipeline)):
-        cause = "someone else changed its target" if target.edited else "its definition changed"
+        cause = "someone else changed its target" if target.edited else _difference(pipeline, checkpoint)
         return Forecast("follow", f"{cause}, so its rows are made again from the events that it keeps")
     if checkpoint.is_of(pipeline):
         return _KEEP
+    if move := move_since(checkpoint, pipeline):
+        return Forecast("continue", f"{move}, and its {checkpoint.rows:,} rows stay as they are")
     return Forecast(
         "continue", f"its {checkpoint.rows:,} rows stay as they are, and the new definition applies to new rows"
     )
+
+
+def _difference(pipeline: Pipeline, checkpoint: Checkpoint) -> str:
+    return move_since(checkpoint, pipeline) or "its definition changed"
 
 
 def _for_flow(
@@ -131,7 +138,9 @@ def _from_the_start(pipeline: Pipeline, target: Target, checkpoint: Checkpoint |
 
 def _for_view(pipeline: Pipeline, checkpoint: Checkpoint, parents: Mapping[str, Action]) -> Forecast:
     if not checkpoint.is_of(pipeline):
-        return Forecast("rebuild", f"its definition changed, so its {checkpoint.rows:,} rows are computed again")
+        return Forecast(
+            "rebuild", f"{_difference(pipeline, checkpoint)}, so its {checkpoint.rows:,} rows are computed again"
+        )
     if changing := [name for name, action in parents.items() if action in (*_REWRITES, "create")]:
         return Forecast("follow", f"it is computed again if the rows of {', '.join(changing)} come out different")
     return _KEEP

@@ -27,6 +27,7 @@ from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, EventLayout, Result
 from airflow_refresh_provider.refresh.costs import Choice
 from airflow_refresh_provider.refresh.journal import Journal
+from airflow_refresh_provider.refresh.moving import move_since
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.shaping import Shaped
 from airflow_refresh_provider.refresh.stages import stages_of
@@ -109,6 +110,10 @@ class Refresh:
     def starts_over(self) -> bool:
         """Whether a streaming table has nothing to go on from."""
         return self.full or self.previous is None or self.previous.kind != self.pipeline.kind
+
+    @property
+    def move(self) -> str | None:
+        return move_since(self.previous, self.pipeline) if self.previous else None
 
     def reason_to_rebuild(self) -> str | None:
         if self.full:

@@ -16,6 +16,7 @@ from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Costs
 from airflow_refresh_provider.refresh.costs import Choice
 from airflow_refresh_provider.refresh.history import check_reset, dropped_rows, is_corrected_stream
 from airflow_refresh_provider.refresh.journal import Journal
+from airflow_refresh_provider.refresh.moving import changed_types
 from airflow_refresh_provider.refresh.outcome import Outcome
 from airflow_refresh_provider.refresh.plan import Plan, Refresh
 from airflow_refresh_provider.refresh.streaming_tables import plan_stream
@@ -110,6 +111,8 @@ def _carry_out(refresh: Refresh) -> Outcome:
         return Outcome("no_change", plan.reason, previous, warnings=warnings)
     if previous and previous.kind == "streaming_table" and refresh.starts_over and plan.work.write:
         warnings.append(dropped_rows(refresh.pipeline, previous, plan.work.write.rows))
+    if isinstance(plan.work.write, Replace) and refresh.move:
+        warnings += changed_types(refresh.pipeline, refresh.target, refresh.compute, plan.work.write)
     outcomes = []
 
     def make_checkpoint(counts: Counts | None) -> str:

@@ -47,9 +47,8 @@ def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
         if pipeline.must_be_maintainable:
             obstacles = {it: source_obstacle(it, change) for it, change in changes.items()}
             check_policy(pipeline, refresh.view, refresh.capabilities, obstacles, dependencies.unsteady)
-        return Plan(
-            "recomputed", reason or "the definition changed", positions_of(changes), recompute(refresh, changes)
-        )
+        reason = reason or refresh.move or "the definition changed"
+        return Plan("recomputed", reason, positions_of(changes), recompute(refresh, changes))
 
     changes = _compare(refresh, previous)
     positions = positions_of(changes)

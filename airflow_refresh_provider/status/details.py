@@ -79,6 +79,7 @@ def describe(status: Status, definition: Published | None) -> dict[str, Any]:
         "schedule": describe_schedule(pipeline.schedule),
         "timeout_seconds": pipeline.timeout,
         "conn_id": definition.conn_id,
+        "compute": pipeline.options.compute or None,
         "comment": pipeline.comment,
         "expectations": [
             {

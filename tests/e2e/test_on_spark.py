@@ -1,5 +1,7 @@
 """A loader whose pipelines run on Spark, in a real Airflow."""
 
+import json
+
 import pytest
 
 
@@ -15,3 +17,4 @@ def test_a_commit_is_refreshed_on_the_loader_s_compute(airflow, sail):
     airflow.holds("k.s.v", [1])
     airflow.lake.write("k.s.t", id=[5])
     airflow.holds("k.s.v", [2])
+    assert json.loads(airflow.command("describe", "k.s.v", "--output", "json").stdout)["compute"] == "big"

@@ -5,15 +5,17 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timezone
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
 from airflow_refresh_provider.demo.local_airflow import free_port
 from airflow_refresh_provider.engines.environment import Connection
-from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.engines.registry import open_engine, open_keeper
 from airflow_refresh_provider.engines.spark import compute, writer
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError, SourceError
+from airflow_refresh_provider.refresh.forecast import forecast
 from airflow_refresh_provider.refresh.rehearsal import rehearse
 from tests.spark.cases import plain
 from tests.spark.compare import same_rows
@@ -49,11 +51,43 @@ def test_a_pipeline_moves_between_the_worker_and_spark(lake, sql):
     for id_, where in enumerate([None, "spark", "spark", None, None, "spark"]):
         lake.write("t", id=[id_], at=[datetime(2020, 1, 9 - id_, tzinfo=timezone.utc)], more=[{"a b": [1.5]}])
         lake.compute = where
-        lake.refresh(sql)
+        assert lake.refresh(sql).warnings == []
     lake.compute = None
     lake.refresh(sql.replace(" v ", " w "))
     assert (lake.rows("v"), lake.arrow("v").schema) == (lake.rows("w"), lake.arrow("w").schema)
     assert scratch_of(lake) == []
+
+
+@pytest.mark.parametrize(
+    "sql", [VIEW, "CREATE STREAMING TABLE v FLOW AUTO CDC FROM STREAM(t) KEYS (id) SEQUENCE BY id"]
+)
+def test_a_move_is_told_apart_from_an_edit(lake, sql):
+    lake.write("t", id=[1])
+    lake.refresh(sql)
+    for lake.compute, move in [(None, "it moved to the worker"), ("spark", "it moved to the Spark server 'spark'")]:
+        project = project_of(sql, compute=lake.compute)
+        with open_keeper(lake.environment) as keeper:
+            [foreseen] = forecast(project, open_engine(lake.environment), keeper, 60).values()
+        assert move in foreseen.why
+        assert move in lake.refresh(sql).reason
+    lake.compute = None
+    assert "the definition changed" in lake.refresh(sql.replace(" v ", " v COMMENT 'edited' ")).reason
+
+
+def test_a_move_that_changes_a_type_says_so(lake, sail):
+    lake.write("t", amount=pa.array([Decimal("1.00")], pa.decimal128(10, 2)))
+    sql = "CREATE MATERIALIZED VIEW v AS SELECT sum(amount) / count(*) AS mean, count(*) AS n FROM t"
+    lake.compute = None
+    lake.refresh(sql)
+    [warning] = lake.on(sail).refresh(sql).warnings
+    assert "'mean' of main.default.v from DECIMAL(38,20) to DECIMAL(24,6)" in warning
+
+
+def test_a_server_that_refuses_a_session_is_named(lake, tmp_path, monkeypatch):
+    (tmp_path / "pyspark.py").write_text("__version__ = '99.0.0'")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with servers.Sail() as server, pytest.raises(SourceError, match=r"'spark' refuses a session: .*99\.0\.0"):
+        lake.on(server).refresh("CREATE MATERIALIZED VIEW v AS SELECT 1 AS id")
 
 
 @pytest.mark.parametrize(

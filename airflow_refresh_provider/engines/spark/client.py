@@ -42,13 +42,16 @@ class Client:
     def __init__(self, connection: Connection, cancellation: Cancellation) -> None:
         self.conn_id, self._url, self._cancellation = connection.conn_id, url_of(connection), cancellation
         self._session: Any = None
+        self._is_set_up = False
 
     @contextmanager
     def running(self) -> Iterator[Any]:
         """Gives the ``SparkSession``, and turns its errors into ours."""
         self._cancellation.check()
         try:
-            yield self._session or self._open()
+            if not self._is_set_up:
+                self._set_up(self._session or self._open())
+            yield self._session
         except RefreshError:
             raise
         except Exception as error:
@@ -56,6 +59,11 @@ class Client:
                 cause = found[1] if (found := re.search(r'details = "(.*)"', str(error))) else message
                 raise SourceError(
                     f"Lost or can't reach the Spark server '{self.conn_id}': {cause}. Check it and the connection."
+                ) from None
+            if not self._is_set_up:
+                raise SourceError(
+                    f"The Spark server '{self.conn_id}' refuses a session: {message.rstrip('.')}. "
+                    "No query was sent, so look at the server's setup and log."
                 ) from None
             raise QueryError(message) from None
 
@@ -73,9 +81,12 @@ class Client:
             raise MissingExtra("Spark", "spark") from None
         session.client.set_retry_policies([DefaultPolicy(max_retries=4)])  # By default it would try for ten minutes.
         self._session = session
+        return session
+
+    def _set_up(self, session: Any) -> None:
         for setting, value in _SETTINGS.items():
             session.conf.set(setting, value)
-        return session
+        self._is_set_up = True
 
     def interrupt(self) -> None:
         if self._session:

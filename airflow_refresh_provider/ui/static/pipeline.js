@@ -72,6 +72,7 @@ export function pipelineView(name, back) {
       figure("Last outcome", badge(pipeline.last_outcome) ?? muted("none")),
       isSql && figure("Rows", count(pipeline.rows) ?? muted("none")),
       figure("Next run", when(pipeline.next_run, "not planned")),
+      pipeline.compute && figure("Compute", pipeline.compute),
     );
     draw(parts.chart, runsChart(name, pipeline.runs, minutes() / 60));
     return { isActive, isSql };
