@@ -221,3 +221,17 @@ def test_distinct_on_picks_before_a_function_multiplies_the_row(shop):
         view(query := "SELECT DISTINCT ON (customer) customer, unnest(tags) FROM orders ORDER BY customer, id")
     )
     assert as_text(shop, "TABLE v") == as_text(shop, query)
+
+
+@pytest.mark.parametrize("total", ["count(*)", "max(id)"])
+def test_a_delete_from_a_group_that_never_counted_the_row_recomputes(pg, total):
+    pg.sql("CREATE TABLE t AS SELECT generate_series(1, 3) AS id")
+    pg.track("t")
+    sql = f"CREATE MATERIALIZED VIEW v REFRESH POLICY INCREMENTAL AS SELECT id / 10 AS tens, {total} AS n FROM t GROUP BY 1"
+    pg.refresh(sql)
+    [(state,)] = pg.sql("SELECT tablename FROM pg_tables WHERE tablename LIKE '%state%' AND schemaname = 'public'")
+    [(group,)] = pg.sql(f"SELECT attname FROM pg_attribute WHERE attrelid = '{state}'::regclass AND attnum = 1")
+    # As if an earlier version of the server had divided differently.
+    pg.sql(f"UPDATE {state} SET {group} = 7; DELETE FROM t WHERE id = 3")
+    assert "weren't counted in the groups" in pg.refresh(sql).reason
+    assert pg.sql("SELECT * FROM v") == [(0, 2)]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sqlglot import exp
 
+from airflow_refresh_provider.errors import OutOfStep
 from airflow_refresh_provider.incremental.changes import Changes, net_changes, signed
 from airflow_refresh_provider.incremental.keys import with_keys_of
 from airflow_refresh_provider.incremental.rules.join import Join
@@ -93,11 +94,17 @@ class Partials(Stage):
         old = f"SELECT * FROM {run.rows(self)} AS _old WHERE {with_keys_of(bench, keys, totals)}"
         old = f"SELECT * FROM {bench.keep(old)}"
         merged = self._merged(f"{signed(types, old, 1)} UNION ALL {signed(types, totals, '_sign')}")
-        if not (changes.deleted and self._staleness()):
-            return net_changes(bench, types, signed(types, merged, 1), signed(types, old, -1))
-        merged = f"SELECT * FROM {bench.keep(merged)}"
+        if may_be_stale := bool(changes.deleted and self._staleness()):
+            merged = f"SELECT * FROM {bench.keep(merged)}"
+        # As after an upgrade that changes what a function gives.
+        if (
+            changes.deleted
+            and self._groups
+            and bench.fetch(f"SELECT 1 FROM ({merged}) AS _new WHERE {ROWS} < 0 LIMIT 1")
+        ):
+            raise OutOfStep("some of the deleted rows weren't counted in the groups that they fall in now")
         parts = [signed(types, merged, 1), signed(types, old, -1)]
-        if bench.fetch(f"{merged} WHERE _is_stale LIMIT 1"):
+        if may_be_stale and bench.fetch(f"{merged} WHERE _is_stale LIMIT 1"):
             stale = with_keys_of(bench, keys, f"{merged} WHERE _is_stale")
             again = self.sql_over({self._alias: f"(SELECT * FROM {run.rows(self._source)} AS _all WHERE {stale})"})
             parts += [signed(types, f"{merged} WHERE {stale}", -1), signed(types, again, 1)]
@@ -107,7 +114,7 @@ class Partials(Stage):
         """Each group's totals, from signed ones. Only a query without GROUP BY has a group of no rows."""
         outputs = [f"CAST({_merge(it, part)} AS {self.types[it]}) AS {it}" for it, part in self._parts.items()]
         is_stale = f"coalesce({' OR '.join(self._staleness()) or 'FALSE'}, FALSE) AS _is_stale"
-        having = f" HAVING sum(_totals._sign * _totals.{ROWS}) > 0" * bool(self._groups)
+        having = f" HAVING sum(_totals._sign * _totals.{ROWS}) <> 0" * bool(self._groups)
         return f"SELECT {', '.join([*self._groups, *outputs, is_stale])} FROM ({totals}) AS _totals{_group_by(len(self._groups))}{having}"
 
     def _staleness(self) -> list[str]:
