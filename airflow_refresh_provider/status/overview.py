@@ -31,6 +31,7 @@ from airflow_refresh_provider.watching.spec import WatcherState
 
 _MOST_RUNS_SEARCHED = 100
 _TROUBLED = ("error", "blocked", "fault", "retry", "parked", "missing", "orphaned", "silent")
+_WAITING = ("scheduled", "manual", "cooldown", "debounce", "tick", "target_lag", "partial", "unneeded", "upstream")
 
 
 def iso(moment: datetime | None) -> str | None:
@@ -83,9 +84,7 @@ class Status:
         target_lag = self.state.spec.target_lag if self.state and not self.dag.is_paused else None
         is_late = bool(self.alarms) or (self.lag_seconds or 0) > (target_lag or inf)
         has_failed = self.last is not None and outcome_of(self.last) == "failed"
-        return (
-            self.answer.state in _TROUBLED or is_late or (has_failed and self.answer.state in ("scheduled", "manual"))
-        )
+        return self.answer.state in _TROUBLED or is_late or (has_failed and self.answer.state in _WAITING)
 
     @property
     def next_run(self) -> datetime | None:

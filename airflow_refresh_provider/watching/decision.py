@@ -97,7 +97,10 @@ def _decide_rule(rule: Rule, watch: Watch, now: float, show_time: ShowTime) -> D
     names = [name for name, keys in rule.groups.items() if any(key in changes for key in keys)]
     what = f"{', '.join(names) or 'the definition'} changed at {show_time(last)}"
     if watch.parked is not None and all(watch.parked.get(key) == watch.seen[key] for key in changes):
-        return Decision("parked", "the last run timed out, was stopped or may not be retried; waiting for a new change")
+        return Decision(
+            "parked",
+            "the last run timed out, was stopped or may not be retried; waiting for a new change, or for you to run it",
+        )
     if watch.accepted is None:
         return _after_timers(rule, watch, now, show_time, "no run has succeeded yet", _cooldown_only(rule, watch))
     if DEFINITION not in changes and (awaited := still_awaited(rule.pacing.condition, rule.groups, changes)):

@@ -21,6 +21,7 @@ CREATE MATERIALIZED VIEW settling TRIGGER ON UPDATE TBLPROPERTIES ('refresh.wait
 CREATE MATERIALIZED VIEW ticking SCHEDULE CRON '0 0 0 1 1 ?' TBLPROPERTIES ('refresh.only_if_changed' = 'true') AS SELECT * FROM orders;
 CREATE MATERIALIZED VIEW quiet TRIGGER ON UPDATE AS SELECT * FROM customers;
 CREATE MATERIALIZED VIEW failing TRIGGER ON UPDATE AS SELECT nope FROM customers;
+CREATE MATERIALIZED VIEW hopeless TRIGGER ON UPDATE AT MOST EVERY INTERVAL 1 HOUR AS SELECT nope FROM customers;
 CREATE MATERIALIZED VIEW daily SCHEDULE EVERY 1 DAY AS SELECT * FROM customers;
 CREATE MATERIALIZED VIEW by_hand (id BIGINT COMMENT '{HOSTILE}', note STRING, CONSTRAINT big EXPECT (id > 5))
   AS SELECT id, '{HOSTILE}' FROM customers;
@@ -67,7 +68,7 @@ def pipelines(airflow, warehouse):
     airflow.add_sql("operated", DEFINITIONS)
     airflow.add_sql("operated_pg", POSTGRES, "conn_id='ops', dialect='postgres'")
     airflow.add("legacy.py", LEGACY)
-    for name in ("cooling", "both_", "settling", "ticking", "quiet", "failing", "daily"):
+    for name in ("cooling", "both_", "settling", "ticking", "quiet", "failing", "hopeless", "daily"):
         airflow.finished(f"o.s.{name}")
     airflow.lake.write("o.s.orders", id=[2])
 
@@ -124,6 +125,11 @@ TIME = r"(\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d"
 )
 def test_why(says, name, answer):
     assert says(name, answer)
+
+
+def test_a_failure_shows_through_a_cooldown(airflow):
+    assert airflow.status("o.s.hopeless", "cooldown", "the last run failed")["needs_attention"]
+    assert not airflow.status("o.s.cooling", "cooldown")["needs_attention"]
 
 
 @pytest.mark.slow
