@@ -70,7 +70,7 @@ def field_of(value: Value, name: str) -> Value:
     if value.type.kind == "map":
         return fill("map_extract_value($0, $1)", value.type.parts[1], value, text(name))
     if value.type.kind != "struct":
-        hint = " A column of files that has had only NULLs is a string, unless schemaHints gives its type."
+        hint = " A column of files is a string if it has had only NULLs, or values of several kinds, unless schemaHints gives its type."
         raise Invalid(
             f"'{name}' is asked of a value of the type {value.type}, which has no fields.{hint * (value.type.kind == 'string')}"
         )
