@@ -268,6 +268,8 @@ class Transaction(NamedTuple):
     """A ``Replace`` removes those that this transaction hasn't created."""
     follow_only: Callable[[Collection[Source]], object] = lambda sources: None
     """Says whose changes a view will want from now on, so that the system needn't keep the others'."""
+    server: Callable[[], str] = str
+    """Asks a Spark server for its version. Unlike ``dependencies``, it is called only when there is work to do."""
 
 
 class Engine(Protocol):

@@ -61,6 +61,8 @@ class Checkpoint(Stored):
     violations: dict[str, int] = {}
     dependencies: str = ""
     """``Dependencies.version``."""
+    server: str = ""
+    """``Transaction.server``, when a view's rows were last computed."""
     skipped: list[str] = []
     """What a stream has passed over on the user's word, as ``refresh.skip`` names it."""
     costs: Costs = Costs()

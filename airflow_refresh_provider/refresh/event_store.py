@@ -14,7 +14,7 @@ from airflow_refresh_provider.model.cdc import Cdc
 from airflow_refresh_provider.refresh.checkpoint import EventLayout
 from airflow_refresh_provider.refresh.event_shaping import as_declared, check_same_order, events_of, family_of
 from airflow_refresh_provider.refresh.flow_shaping import common_fields, quoted
-from airflow_refresh_provider.refresh.plan import Refresh, Work
+from airflow_refresh_provider.refresh.plan import EDITED, Refresh, Work
 from airflow_refresh_provider.refresh.shaping import Shaped, fit_to_target, misfit_of
 from airflow_refresh_provider.refresh.strategies.maintain import cancelled, write_of
 from airflow_refresh_provider.sql.converting import converted
@@ -65,7 +65,7 @@ class EventStore:
         if refresh.target.edited:
             return "someone else changed the target, so it is made again from its events"
         if not refresh.previous.is_of(refresh.pipeline):
-            return refresh.move or "the definition changed"
+            return EDITED
         if self.layout.fields != self._stored:
             return "its events have other columns"
         return str(refresh.setback) if refresh.setback else None

@@ -27,12 +27,12 @@ from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, EventLayout, Result
 from airflow_refresh_provider.refresh.costs import Choice
 from airflow_refresh_provider.refresh.journal import Journal
-from airflow_refresh_provider.refresh.moving import move_since
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.shaping import Shaped
 from airflow_refresh_provider.refresh.stages import stages_of
 
 NOTHING_NEW = "no source changed"
+EDITED = "the definition changed"
 NO_STATE = "its state wasn't kept"
 SourceChanges = Mapping[Source, Change]
 
@@ -57,6 +57,7 @@ class Plan(NamedTuple):
     """What it passes over on the user's word, and no earlier refresh has."""
     flows: dict[str, dict[str, str]] = {}
     events: EventLayout | None = None
+    server: str = ""
 
 
 @dataclass
@@ -111,10 +112,6 @@ class Refresh:
         """Whether a streaming table has nothing to go on from."""
         return self.full or self.previous is None or self.previous.kind != self.pipeline.kind
 
-    @property
-    def move(self) -> str | None:
-        return move_since(self.previous, self.pipeline) if self.previous else None
-
     def reason_to_rebuild(self) -> str | None:
         if self.full:
             return "a full refresh was asked for"
@@ -122,7 +119,7 @@ class Refresh:
             return "someone else changed the target"
         if self.previous is None:
             return "first load"
-        return None if self.previous.kind == self.pipeline.kind else "the definition changed"
+        return None if self.previous.kind == self.pipeline.kind else EDITED
 
     def replace_with(self, rows: Shaped, state: str | None = None) -> Replace:
         """The target's rows are worth comparing with only if they are those of our own last refresh."""

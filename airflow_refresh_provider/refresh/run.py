@@ -16,7 +16,7 @@ from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Costs
 from airflow_refresh_provider.refresh.costs import Choice
 from airflow_refresh_provider.refresh.history import check_reset, dropped_rows, is_corrected_stream
 from airflow_refresh_provider.refresh.journal import Journal
-from airflow_refresh_provider.refresh.moving import changed_types
+from airflow_refresh_provider.refresh.moving import with_any_move
 from airflow_refresh_provider.refresh.outcome import Outcome
 from airflow_refresh_provider.refresh.plan import Plan, Refresh
 from airflow_refresh_provider.refresh.streaming_tables import plan_stream
@@ -106,13 +106,12 @@ def _carry_out(refresh: Refresh) -> Outcome:
         return Outcome("no_change", str(error), None)
     if plan.work.method != "none":
         plan = plan._replace(work=plan.work._replace(violations=refresh.transaction.rescued() | plan.work.violations))
+        plan = with_any_move(refresh, plan)
     refresh.journal.computed(plan.work.method, plan.reason, refresh.transaction.workspace)
     if plan.work.method == "none" and previous and not refresh.is_corrected and not _is_outdated(previous, plan):
         return Outcome("no_change", plan.reason, previous, warnings=warnings)
     if previous and previous.kind == "streaming_table" and refresh.starts_over and plan.work.write:
         warnings.append(dropped_rows(refresh.pipeline, previous, plan.work.write.rows))
-    if isinstance(plan.work.write, Replace) and refresh.move:
-        warnings += changed_types(refresh.pipeline, refresh.target, refresh.compute, plan.work.write)
     outcomes = []
 
     def make_checkpoint(counts: Counts | None) -> str:
@@ -151,6 +150,7 @@ def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoi
         flows=plan.flows,
         events=plan.events,
         dependencies=plan.dependencies,
+        server=plan.server,
         life_id=previous.life_id if previous else uuid.uuid4().hex,
         data_id=previous.data_id if previous and counts is None else uuid.uuid4().hex,
         rows=work.write.rows if isinstance(work.write, Replace) else rows_before + written - deleted,

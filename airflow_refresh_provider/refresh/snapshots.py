@@ -24,7 +24,7 @@ def plan_snapshot(refresh: Refresh, cdc: Cdc) -> Plan:
     version = _version(refresh, cdc, flow) if flow.version else None
     if flow.version and version is None and previous:
         unchanged = Plan("no_change", "its version is the one that was read last", previous.positions)
-        return unchanged._replace(dependencies=previous.dependencies, events=previous.events)
+        return unchanged._replace(dependencies=previous.dependencies, events=previous.events, server=previous.server)
     plan = plan_view(_as_a_view(refresh, flow))._replace(events=previous.events if previous else None)
     if write := plan.work.write:
         version = version or _version(refresh, cdc, flow)

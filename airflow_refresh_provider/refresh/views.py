@@ -11,6 +11,7 @@ from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.refresh.plan import (
+    EDITED,
     NOTHING_NEW,
     Plan,
     Refresh,
@@ -34,7 +35,9 @@ def plan_view(refresh: Refresh) -> Plan:
     dependencies = Dependencies()
     if examine := refresh.transaction.dependencies:
         dependencies = examine(whole_definition(refresh.compute, refresh.pipeline, refresh.all_rows))
-    return _plan(refresh, dependencies)._replace(dependencies=dependencies.version)
+    plan, previous = _plan(refresh, dependencies), refresh.previous
+    server = previous.server if previous and plan.work.method == "none" else refresh.transaction.server()
+    return plan._replace(dependencies=dependencies.version, server=server)
 
 
 def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
@@ -47,8 +50,7 @@ def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
         if pipeline.must_be_maintainable:
             obstacles = {it: source_obstacle(it, change) for it, change in changes.items()}
             check_policy(pipeline, refresh.view, refresh.capabilities, obstacles, dependencies.unsteady)
-        reason = reason or refresh.move or "the definition changed"
-        return Plan("recomputed", reason, positions_of(changes), recompute(refresh, changes))
+        return Plan("recomputed", reason or EDITED, positions_of(changes), recompute(refresh, changes))
 
     changes = _compare(refresh, previous)
     positions = positions_of(changes)
@@ -56,7 +58,7 @@ def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
     if not outdated and all(change.kind == "none" for change in changes.values()):
         return Plan("no_change", NOTHING_NEW, positions)
     maintained = outdated or _incrementally(
-        refresh, {it: change for it, change in changes.items() if change.kind != "none"}
+        refresh, previous, {it: change for it, change in changes.items() if change.kind != "none"}
     )
     if isinstance(maintained, Work):
         reason = "; ".join(filter(None, [describe_changes(changes), refresh.choice.why_incremental]))
@@ -69,9 +71,11 @@ def _plan(refresh: Refresh, dependencies: Dependencies) -> Plan:
     return Plan("recomputed", maintained.why, positions, recompute(refresh, changes))
 
 
-def _incrementally(refresh: Refresh, changed: SourceChanges) -> Work | Obstacle:
+def _incrementally(refresh: Refresh, previous: Checkpoint, changed: SourceChanges) -> Work | Obstacle:
     if refresh.setback:
         return Obstacle(str(refresh.setback))
+    if (server := refresh.transaction.server()) != previous.server:  # It may compute other values from the same rows.
+        return Obstacle(f"its Spark server is now of version {server}, and was of {previous.server}")
     if (states := refresh.transaction.states) is None:
         return merge(refresh, changed)
     # Merging would leave the stages' states behind.

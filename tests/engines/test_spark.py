@@ -59,19 +59,29 @@ def test_a_pipeline_moves_between_the_worker_and_spark(lake, sql):
 
 
 @pytest.mark.parametrize(
-    "sql", [VIEW, "CREATE STREAMING TABLE v FLOW AUTO CDC FROM STREAM(t) KEYS (id) SEQUENCE BY id"]
+    "sql",
+    [
+        VIEW,
+        STREAM,
+        "CREATE STREAMING TABLE v FLOW AUTO CDC FROM STREAM(t) KEYS (id) SEQUENCE BY id",
+        "CREATE STREAMING TABLE v FLOW AUTO CDC FROM SNAPSHOT (SELECT * FROM t) KEYS (id)",
+    ],
 )
 def test_a_move_is_told_apart_from_an_edit(lake, sql):
     lake.write("t", id=[1])
     lake.refresh(sql)
     for lake.compute, move in [(None, "it moved to the worker"), ("spark", "it moved to the Spark server 'spark'")]:
+        lake.write("t", id=[len(move)])
         project = project_of(sql, compute=lake.compute)
         with open_keeper(lake.environment) as keeper:
             [foreseen] = forecast(project, open_engine(lake.environment), keeper, 60).values()
         assert move in foreseen.why
-        assert move in lake.refresh(sql).reason
+        reason = lake.refresh(sql).reason
+        assert move in reason
+        assert "definition" not in reason
     lake.compute = None
-    assert "the definition changed" in lake.refresh(sql.replace(" v ", " v COMMENT 'edited' ")).reason
+    lake.write("t", id=[2])
+    assert "moved" not in lake.refresh(sql.replace(" v ", " v COMMENT 'edited' ")).reason
 
 
 def test_a_move_that_changes_a_type_says_so(lake, sail):
@@ -80,7 +90,39 @@ def test_a_move_that_changes_a_type_says_so(lake, sail):
     lake.compute = None
     lake.refresh(sql)
     [warning] = lake.on(sail).refresh(sql).warnings
-    assert "'mean' of main.default.v from DECIMAL(38,20) to DECIMAL(24,6)" in warning
+    assert "'mean' of main.default.v changes from DECIMAL(38,20) to DECIMAL(24,6)" in warning
+
+
+QUOTIENTS = [
+    "CREATE MATERIALIZED VIEW v AS SELECT amount / 3 AS third, count(*) AS n FROM t GROUP BY 1",
+    "CREATE STREAMING TABLE v FLOW AUTO CDC FROM SNAPSHOT (SELECT id, amount / 3 AS third FROM t) KEYS (id)",
+]
+
+
+def add_amount(lake, id_):
+    lake.write("t", id=[id_], amount=pa.array([Decimal("1.25")], pa.decimal128(10, 2)))
+
+
+@pytest.mark.parametrize("sql", QUOTIENTS)
+def test_a_server_of_another_version_recomputes_once(lake, sql, monkeypatch):
+    add_amount(lake, 1)
+    lake.refresh(sql)
+    monkeypatch.setattr(compute.SparkCompute, "version", lambda _: "9.0.0")
+    assert lake.refresh(sql).method == "none"
+    add_amount(lake, 2)
+    assert "is now of version 9.0.0" in lake.refresh(sql).reason
+    add_amount(lake, 3)
+    assert lake.refresh(sql).method == "incremental"
+
+
+@real_spark
+@pytest.mark.parametrize("sql", QUOTIENTS)
+def test_spark_doesnt_build_on_sail_s_values(lake, sail, spark, sql):
+    add_amount(lake, 1)
+    lake.on(sail).refresh(sql)
+    add_amount(lake, 2)
+    lake.on(spark).refresh(sql)
+    assert set(lake.arrow("v")["third"].to_pylist()) == {Decimal("0.416667")}
 
 
 def test_a_server_that_refuses_a_session_is_named(lake, tmp_path, monkeypatch):

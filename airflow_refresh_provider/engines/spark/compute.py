@@ -75,6 +75,11 @@ class SparkCompute:
         with self._client.running() as spark:
             return [tuple(row) for row in spark.sql(sql).collect()]
 
+    def version(self) -> str:
+        """The session's own ``version`` is no use, since Sail gives Spark's there."""
+        [(version,)] = self.fetch("SELECT version()")
+        return str(version).partition(" ")[0]
+
     def stage(self, sql: str) -> str:
         fields = self.describe(sql)
         stored = [field for field in fields if field.type != "VOID"]  # Parquet has no such type.

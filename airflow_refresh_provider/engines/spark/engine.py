@@ -48,11 +48,9 @@ def transaction(
             )
 
         workspace = Workspace(compute, sources.rows, partial(_size, compute), bench=workbench(compute))
+        there = here._replace(workspace=workspace, reader=reader, writer=writer, states=states, released_compute=None)
         try:
-            yield (
-                here._replace(workspace=workspace, reader=reader, writer=writer, states=states, released_compute=None),
-                writer,
-            )
+            yield there._replace(server=cache(compute.version)), writer
         except (QueryError, OutOfStep, FileNotFoundError):
             if writer.target.has_moved_on():  # That refresh has removed our staged files.
                 raise target.lost_race() from None
