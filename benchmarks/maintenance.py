@@ -5,6 +5,7 @@ The data is TPC-H's, at scale 0.3 on PostgreSQL, with its primary keys and index
 their items change: a third each are inserted, updated and deleted. On PostgreSQL those lie all over the tables, and the
 rival is `REFRESH MATERIALIZED VIEW`. On the lakehouse they are the latest, and the rival is our own refresh with
 `REFRESH POLICY FULL`, which keeps no state. Times are medians of 3 after one round of warming up, inside one process.
+First loads are timed once.
 
 The floor is the least that any such refresh could take: connecting and decoding the changed line items, or starting
 DuckDB, opening the source, adding up its last feed and committing that.
@@ -93,6 +94,8 @@ def leads(system, data, rival, floor, targets):
         "a wide join": {"wide": WIDE},
         "the 19 TPC-H queries that read orders": vectors,
     }
+    recomputed(home, "warming", GROUPED)  # Or the first of the first loads would pay for the process's imports.
+    settle(home)
     for (shape, views), target in zip(shapes.items(), targets, strict=True):
         if not views:
             continue
