@@ -211,7 +211,7 @@ def test_check_connect(airflow, command):
     report = command("check", "dags/operated_pg", "--connect", "--conn-id", "ops", "--dialect", "postgres", code=1)
     assert [error["message"].partition(".")[0] for error in report["errors"]] == ["no SELECT on secret"]
     report = command("check", "dags/operated/definitions.sql", "--connect", code=1)
-    assert [(error["line"], "nope" in error["message"]) for error in report["errors"]] == [(9, True)]
+    assert [(error["line"], "nope" in error["message"]) for error in report["errors"]] == [(9, True), (10, True)]
 
 
 @pytest.mark.usefixtures("runs_by_hand")
