@@ -12,7 +12,7 @@ from deltalake import DeltaTable, Field, TableFeatures
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.errors import Cancelled, MissingExtra, RefreshError, TimedOut
-from tests.support.lake import deletion_vector
+from tests.support.lake import Lake, deletion_vector
 
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT DISTINCT id FROM t"
 ENDLESS = "CREATE MATERIALIZED VIEW v AS SELECT sum(hash(a.id + r.range)) > 0 AS id FROM t a, range(100000000000) r"
@@ -145,6 +145,15 @@ def test_a_stop_does_too(loaded):
 def test_a_failure_says_why_and_keeps_the_old_rows(loaded, query, message):
     with pytest.raises(RefreshError, match=message):
         loaded.refresh(f"CREATE MATERIALIZED VIEW v AS {query}")
+    assert loaded.column("v", "id") == [1, 2, 3]
+
+
+def test_running_out_of_memory_names_both_remedies_and_keeps_the_old_rows(loaded):
+    small = Lake(loaded.root, memory_limit="64MB")
+    with pytest.raises(RefreshError, match=r"Out of Memory.*\[refresh\] memory_limit.*'refresh\.compute'"):
+        small.refresh(
+            "CREATE MATERIALIZED VIEW v AS SELECT size(collect_list(repeat(string(id), 50))) AS id FROM range(20000000)"
+        )
     assert loaded.column("v", "id") == [1, 2, 3]
 
 
