@@ -59,7 +59,7 @@ def summary(airflow, name):
 
 def backfill(airflow, dag_id, first, last):
     dates = {"from_date": f"{first}-01-01T00:00:00Z", "to_date": f"{last}-01-01T00:00:00Z"}
-    return airflow.api("backfills", "POST", {"dag_id": dag_id, **dates, "max_active_runs": 1})["id"]
+    return airflow.backfill(dag_id, **dates, max_active_runs=1)["id"]
 
 
 def runs_of(airflow, dag_id, *, backfills):

@@ -46,6 +46,23 @@ class Cluster(LocalAirflow):
                 raise
         return super().api(path, method, body, **query)
 
+    def backfill(self, dag_id, **options):
+        """On SQLite, Airflow 3.1 can save a backfill, find the database locked, and leave it open with no runs."""
+        api = super().api
+
+        def started():
+            try:
+                for earlier in api("backfills", dag_id=dag_id)["backfills"]:
+                    if not earlier["completed_at"]:
+                        api(f"backfills/{earlier['id']}/cancel", "PUT")
+                return api("backfills", "POST", {"dag_id": dag_id, **options})
+            except httpx.HTTPStatusError as error:
+                if error.response.status_code != 500:
+                    raise
+                return None
+
+        return self.wait_for(f"a backfill of {dag_id} to start", started, 60)
+
     def add(self, name, text):
         path = self.dags / name
         path.parent.mkdir(parents=True, exist_ok=True)
