@@ -70,6 +70,13 @@ def skip_remedy(entries: str, what: str) -> str:
     return f"To pass over {what} and go on, add '{entries}' to the table property 'refresh.skip'."
 
 
+def type_set_by_hand(table: str, column: str, type_: str, wanted: str) -> InvalidValue:
+    return InvalidValue(
+        f"{table} is left alone: someone has given its column {column} the type {type_}, and a refresh would change that "
+        f"to the query's {wanted}. Cast the column in the query, or alter it to the query's type."
+    )
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no choice is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)

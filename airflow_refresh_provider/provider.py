@@ -29,6 +29,7 @@ SETTINGS = {
         "10GB",
         "The most unread rows of one tracked table that PostgreSQL keeps for one pipeline. 0 is no limit.",
     ),
+    "secret_key": ("", "Signs the hashes in a warehouse's checkpoints. Empty is Airflow's [api] secret_key."),
     "connections": ("", "Options for single connections, as JSON by conn_id."),
     "notify_email": ("", "Who is told of failures when a DAG has no address of its own."),
     "smtp_conn_id": ("smtp_default", "The connection that email is sent through."),
@@ -56,6 +57,7 @@ def get_provider_info() -> dict[str, Any]:
             "type": "string",
             "example": None,
             "default": default,
+            "sensitive": name == "secret_key",
         }
         for name, (default, description) in SETTINGS.items()
     }

@@ -49,6 +49,10 @@ def number(name: str) -> int:
         raise InvalidValue(f"Bad setting [refresh] {name}: '{text(name)}' is not a whole number.") from None
 
 
+def secret_key() -> str:
+    return text("secret_key") or compat.api_secret_key()
+
+
 def airflow_home() -> Path:
     return Path(os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))).expanduser().absolute()
 

@@ -36,6 +36,13 @@ def configuration() -> Any:
     return _first_found("conf", "airflow.sdk", "airflow.configuration")
 
 
+def api_secret_key() -> str:
+    """From the core's configuration, since the SDK's gives a placeholder where no key is set."""
+    from airflow.configuration import conf
+
+    return str(conf.get("api", "secret_key"))
+
+
 def exception(name: str) -> type[Exception]:
     """``AirflowSkipException`` and its like."""
     found: type[Exception] = _first_found(name, "airflow.sdk.exceptions", "airflow.exceptions")

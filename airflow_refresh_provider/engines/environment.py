@@ -53,6 +53,7 @@ class Environment:
     exact_check_interval: float = 300
     retention: float = 7 * 86_400
     max_captured_size: str = "10GB"
+    secret_key: Callable[[], str] = str
     connections: Callable[[str], Connection] | None = None
     """Finds those of foreign catalogs and computes, by ``conn_id``."""
     database: str = ""

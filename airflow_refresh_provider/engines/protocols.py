@@ -164,6 +164,10 @@ class Target(NamedTuple):
     """A query with its columns in the types that a first load would give them."""
     can_widen: Callable[[Field, Field], bool] | None = None
     """Whether a stored column can take another's type in an ``Append``, with none of its values changed."""
+    doubt: str | None = None
+    """Why it can't be told whether someone else has changed its rows."""
+    has_old_seal: bool = False
+    """Whether its checkpoint should be stored again even if nothing changed, since today's form shows less."""
 
 
 class Replace(NamedTuple):

@@ -119,6 +119,8 @@ class Refresh:
             return "someone else changed the target"
         if self.previous is None:
             return "first load"
+        if self.target.doubt:
+            return self.target.doubt
         return None if self.previous.kind == self.pipeline.kind else EDITED
 
     def replace_with(self, rows: Shaped, state: str | None = None) -> Replace:

@@ -108,7 +108,8 @@ def _carry_out(refresh: Refresh) -> Outcome:
         plan = plan._replace(work=plan.work._replace(violations=refresh.transaction.rescued() | plan.work.violations))
         plan = with_any_move(refresh, plan)
     refresh.journal.computed(plan.work.method, plan.reason, refresh.transaction.workspace)
-    if plan.work.method == "none" and previous and not refresh.is_corrected and not _is_outdated(previous, plan):
+    must_be_stored = refresh.is_corrected or refresh.target.has_old_seal
+    if plan.work.method == "none" and previous and not must_be_stored and not _is_outdated(previous, plan):
         return Outcome("no_change", plan.reason, previous, warnings=warnings)
     if previous and previous.kind == "streaming_table" and refresh.starts_over and plan.work.write:
         warnings.append(dropped_rows(refresh.pipeline, previous, plan.work.write.rows))

@@ -42,6 +42,7 @@ def environment(conn_id: str | None, *, threads: int | None = None, known: Conne
         exact_check_interval=settings.seconds("exact_check_interval"),
         retention=settings.seconds("retention"),
         max_captured_size=settings.text("max_captured_size"),
+        secret_key=settings.secret_key,
         connections=known.get,
     )
 

@@ -69,6 +69,45 @@ def test_a_trigger_that_cascades_needs_a_key_to_pair_rows_by(pg, dim):
     assert_refused(pg, dim, "would fire the trigger forget", "notes")
 
 
+def test_a_trigger_that_cascades_through_a_function_stops_only_a_change_of_rows(pg, dim):
+    pg.sql("""CREATE TABLE notes AS SELECT id FROM t;
+        CREATE FUNCTION forget(int) RETURNS void LANGUAGE sql AS 'DELETE FROM notes WHERE id = $1';
+        CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM forget(old.id); RETURN old; END';
+        CREATE TRIGGER tidy AFTER DELETE ON dim FOR EACH ROW EXECUTE FUNCTION tidy()""")
+    for change in ("INSERT INTO t VALUES (3)", "DELETE FROM t WHERE id = 2"):
+        pg.sql(change)
+        dim()
+    assert pg.rows("notes") == [(1,)]
+    pg.sql("UPDATE t SET name = 'Anne'")
+    assert_refused(pg, dim, "would fire the trigger tidy", "notes")
+
+
+@pytest.mark.parametrize(
+    "column",
+    ["serial", "int GENERATED ALWAYS AS IDENTITY", "text DEFAULT 'new'; UPDATE dim SET own = 'seen' WHERE id = 1"],
+)
+def test_a_user_s_column_is_not_filled_anew_for_a_changed_row(pg, dim, column):
+    pg.sql(f"ALTER TABLE dim ADD own {column}; INSERT INTO t VALUES (3)")
+    dim()
+    pg.sql("UPDATE t SET name = 'Anne' WHERE id = 1")
+    assert_refused(pg, dim, "lose its value in the column 'own'")
+
+
+def test_a_constant_default_and_a_time_of_writing_need_no_key(pg, dim):
+    pg.sql("""ALTER TABLE dim ADD origin varchar(9) DEFAULT 'shop', ADD at timestamptz DEFAULT now();
+        UPDATE t SET name = 'Anne' WHERE id = 1""")
+    dim()
+    assert pg.sql("SELECT name, origin FROM dim ORDER BY at") == [("Bo", "shop"), ("Anne", "shop")]
+
+
+def test_a_type_set_by_hand_is_not_undone(pg, dim):
+    pg.sql("ALTER TABLE dim ALTER id TYPE bigint")
+    assert_refused(pg, dim, "someone has given its column id the type bigint")
+    for columns in ("id::bigint, name, code", COLUMNS):
+        dim(columns)
+    assert pg.sql("SELECT DISTINCT pg_typeof(id)::text FROM dim") == [("integer",)]
+
+
 def test_a_key_that_leaves_does_what_its_foreign_key_says(pg, dim):
     pg.sql(NOTES.format(action="CASCADE"))
     pg.sql("DELETE FROM t WHERE id = 2; UPDATE t SET name = 'Anne'")
@@ -171,6 +210,7 @@ def test_a_column_that_bears_an_attachment_is_the_user_s_to_drop(pg, dim, attach
 def test_columns_of_the_user_s_keep_their_values_by_a_key(pg, dim):
     pg.sql("""ALTER TABLE dim ADD remark text, ADD own int GENERATED ALWAYS AS IDENTITY,
         ADD loud text GENERATED ALWAYS AS (upper(name)) STORED; UPDATE dim SET remark = 'checked'""")
+    pg.sql("UPDATE t SET name = 'Anna' WHERE id = 1")
     assert_refused(pg, dim, "lose its value in the column 'remark'")
     pg.sql("ALTER TABLE dim ADD PRIMARY KEY (id)")
     for step, columns in enumerate([COLUMNS, COLUMNS, COLUMNS, "id, name, 1 AS more"]):

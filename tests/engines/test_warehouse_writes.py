@@ -1,13 +1,16 @@
 """A warehouse's write harms nothing of the user's, shows nothing to others, and is checked."""
 
+import json
 import re
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from airflow_refresh_provider.engines.registry import open_keeper
 from airflow_refresh_provider.engines.warehouses import swapped_target
 from airflow_refresh_provider.engines.warehouses.adapters.base import MOST_COMPARED
 from airflow_refresh_provider.engines.warehouses.attachments import TableDefinition
@@ -94,6 +97,10 @@ def test_a_write_that_fails_after_the_columns_changed_loses_no_old_value(system,
         system.sql("COMMENT ON COLUMN v.n IS 'The highest'")
     else:
         system.attach("v")
+    if system.dialect == "bigquery":  # It may drop no column of a table with a row policy.
+        with pytest.raises(RefreshError, match="would lose the row access policy"):
+            system.refresh(view_of("id, id AS n"))
+        del system.table("v").attached["row_policy", None]
     kind, sql = type(open_adapter(system.environment)), view_of("id, id AS n, 7 AS more")
     run = kind.run
 
@@ -134,6 +141,102 @@ def test_a_delete_trigger_fires_only_for_a_row_whose_key_is_gone(system, trigger
     system.sql("CREATE UNIQUE INDEX by_code ON v (code)")
     system.refresh(sql)
     assert (system.rows("v"), system.ids("notes")) == ([(1, -1, 3), (3, -3, 3)], [1])
+
+
+@pytest.mark.parametrize(
+    ("system", "statements"),
+    [
+        (
+            SQLite,
+            [
+                "CREATE TRIGGER passing AFTER INSERT ON gone BEGIN DELETE FROM notes WHERE id = new.id; END",
+                "CREATE TRIGGER tidy AFTER DELETE ON v BEGIN INSERT INTO gone VALUES (old.id); END",
+            ],
+        ),
+        (
+            MariaDB,
+            [
+                "CREATE PROCEDURE forget(which int) DELETE n FROM notes AS n WHERE id = which",
+                "CREATE TRIGGER tidy AFTER DELETE ON v FOR EACH ROW CALL forget(old.id)",
+            ],
+        ),
+        (
+            PostgresThroughADriver,
+            [
+                "CREATE FUNCTION forget(int) RETURNS void LANGUAGE sql AS 'DELETE FROM notes WHERE id = $1'",
+                "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM forget(old.id); RETURN old; END'",
+                "CREATE TRIGGER tidy AFTER DELETE ON v FOR EACH ROW EXECUTE FUNCTION tidy()",
+            ],
+        ),
+    ],
+    indirect=["system"],
+)
+def test_a_trigger_that_deletes_through_other_code_needs_a_key_too(system, statements):
+    system.refresh(VIEW)
+    system.insert("notes", 1, 2)
+    system.insert("gone", 0)
+    for statement in (*statements, "UPDATE t SET id = 3 WHERE id = 2"):
+        system.sql(statement)
+    with pytest.raises(RefreshError, match="would fire the trigger tidy"):
+        system.refresh(VIEW)
+    assert system.ids("notes") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("system", "by_hand", "cast"),
+    [
+        (DuckDB, "ALTER TABLE v ALTER note TYPE JSON", "CAST('7' AS JSON)"),
+        (MariaDB, "ALTER TABLE v MODIFY note varchar(50)", "CAST('7' AS CHAR(50))"),
+        (MariaDB, "ALTER TABLE v MODIFY note varchar(1) COLLATE utf8mb4_bin", "'7' COLLATE utf8mb4_bin"),
+        (PostgresThroughADriver, "ALTER TABLE v ALTER note TYPE varchar(50)", "'7'::varchar(50)"),
+        (PostgresThroughADriver, 'ALTER TABLE v ALTER note TYPE text COLLATE "POSIX"', """'7' COLLATE "POSIX\""""),
+    ],
+    indirect=["system"],
+)
+def test_a_type_or_collation_set_by_hand_is_not_undone(system, by_hand, cast):
+    system.refresh(sql := view_of("id, '7' AS note"))
+    system.sql(by_hand)
+    system.refresh(sql)
+    system.insert("t", 3)
+    with pytest.raises(RefreshError, match="someone has given its column note the type"):
+        system.refresh(sql)
+    system.refresh(view_of(f"id, {cast} AS note"))
+    assert system.rows("v") == [(1, "7"), (2, "7"), (3, "7")]
+    system.refresh(view_of("id, 8 AS note"))
+    assert system.rows("v")[0] == (1, 8)
+
+
+def stored_checkpoint(system):
+    with open_keeper(system.environment) as keeper:
+        return json.loads(keeper.inspect(system.source("v")).checkpoint)
+
+
+@on([PostgresThroughADriver, MariaDB, *marked(Snowflake), *SWAPPING])
+def test_a_checkpoint_confirms_no_guess_without_the_secret_key(system):
+    def refresh_with(key):
+        system.environment = replace(system.environment, secret_key=lambda: key)
+        outcome, stored = system.refresh(view_of("count(*) AS n")), stored_checkpoint(system)
+        return outcome, {stored["seal"]["rows"], *stored["positions"].values()}
+
+    _, guessable = refresh_with("")
+    outcome, signed = refresh_with("first")
+    assert (outcome.reason, len(signed), signed & guessable) == ("no source changed", 2, set())
+    outcome, signed_anew = refresh_with("second")
+    assert (outcome.result, signed_anew & signed) == ("no_change", set())
+    assert "signed with another key" in outcome.reason
+    assert refresh_with("second")[0].reason == "no source changed"
+
+
+@on([MariaDB])
+def test_the_secret_key_is_airflow_s_unless_it_is_set(system):
+    for name, key, reason in [
+        ("API", "one", "first load"),
+        ("API", "two", "another key"),
+        ("REFRESH", "two", "no source changed"),
+        ("API", "three", "no source changed"),
+    ]:
+        system.setenv(f"AIRFLOW__{name}__SECRET_KEY", key)
+        assert reason in system.refresh(VIEW).reason
 
 
 @on([SQLite])

@@ -83,16 +83,6 @@ def test_a_row_policy_that_hides_rows_from_our_role_doubles_none(system):
         assert system.ids("v") == [1, 2]
 
 
-def test_future_grants_show_the_checkpoints_only_to_those_who_refresh(system):
-    writing = {("UPDATE", "LOADER"), ("INSERT", "LOADER")}
-    system.service.database.future_grants = {
-        ("grant", None): {("SELECT", "ANALYST"), ("SELECT", "DB.READER"), *writing}
-    }
-    system.refresh("CREATE MATERIALIZED VIEW v AS SELECT id FROM t")
-    assert system.table('"_airflow_refresh"').attached["grant", None] == {("SELECT", "LOADER"), *writing}
-    assert ("SELECT", "ANALYST") in system.table("v").attached["grant", None]
-
-
 def test_a_new_column_recomputes_although_the_token_stays(system):
     system.refresh(sql := "CREATE MATERIALIZED VIEW v AS SELECT * FROM t")
     system.sql("ALTER TABLE t ADD COLUMN n int")

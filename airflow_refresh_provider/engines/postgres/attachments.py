@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from airflow_refresh_provider.engines.cascades import check_no_cascade
+from airflow_refresh_provider.engines.cascades import POSTGRES_CALLED_CODE, cascade_of
 from airflow_refresh_provider.engines.postgres.database import Database, name
+from airflow_refresh_provider.engines.postgres.exchange import Pairing
 from airflow_refresh_provider.engines.postgres.privacy import passes_row_security
 from airflow_refresh_provider.engines.postgres.relations import TRIGGER_PREFIX
 from airflow_refresh_provider.engines.postgres.target_table import GUARD
@@ -33,9 +34,12 @@ _KEYS = """
 _DELETE_TRIGGERS = f"""
     SELECT tgname::text, prosrc FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid
     WHERE tgrelid = ANY(%s::oid[]) AND tgtype & {_FIRES_ON_DELETE} > 0 AND tgenabled <> 'D' AND {_IS_USERS_TRIGGER}"""
-_FILLED_BY_HAND = """
-    SELECT attname::text FROM pg_attribute
-    WHERE attrelid = %s::oid AND attname = ANY(%s::name[]) AND NOT atthasdef AND attidentity = ''"""
+# A column whose default is the time says when its row was written, so a changed row may get a new value there.
+_DEFAULTS = """
+    SELECT attname::text, pg_get_expr(adbin, adrelid)
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+    WHERE attrelid = %s::oid AND attname = ANY(%s::name[]) AND attgenerated = '' AND NOT (atthasdef AND typcategory = 'D')
+    ORDER BY attnum"""
 _ON_COLUMNS = """
     SELECT DISTINCT attname::text, attachment FROM pg_attribute, LATERAL (
         SELECT pg_describe_object(classid, objid, objsubid) FROM pg_depend
@@ -85,34 +89,32 @@ class Attachments(NamedTuple):
         """Whether a statement may do more, or less, than it says."""
         return self.is_referenced or self.has_triggers_or_rules
 
-    def keys(self, columns: Collection[str], users_columns: Collection[str]) -> list[list[str]]:
-        """The quoted keys, among ``columns``, by which changed rows must be updated in place.
+    def pairing(self, columns: Collection[str], users_columns: Collection[str]) -> Pairing:
+        """Choose the keys, among ``columns``, by which changed rows must be updated in place.
 
-        There are none unless a delete would set something off, or take the values of ``users_columns`` along. The first
-        pairs old rows with new ones. Any others are keys that a foreign key acts on.
+        There are none unless a delete would set something off, or take the values of ``users_columns`` along.
         """
         if not self._reacts and not users_columns:
-            return []
+            return Pairing()
         found = [_UniqueKey(*row) for row in self.database.fetch(_KEYS, [self.family])]
         delete_triggers = dict(self.database.fetch(_DELETE_TRIGGERS, [self.family]))
-        if not (users_columns or delete_triggers or any(key.is_acted_on for key in found)):
-            return []
+        is_acted_on = any(key.is_acted_on for key in found)
+        if not (users_columns or delete_triggers or is_acted_on):
+            return Pairing()
         written = [key for key in found if set(key.columns) <= set(columns)]
-        chosen = [key for key in written if key.is_acted_on] or written[:1]
-        if not chosen:
-            check_no_cascade(self.table, delete_triggers)
-        if not chosen and (stake := self._lost_without_a_key(found, users_columns)):
-            raise QueryError(
-                f"Replacing a changed row of {self.table} would {stake}. Nothing was changed. Add a unique index on the "
-                "query's own key, and rows are updated in place."
-            )
-        return [list(map(name, key)) for key in dict.fromkeys(tuple(key.columns) for key in chosen)]
+        if chosen := [key for key in written if key.is_acted_on] or written[:1]:
+            return Pairing([list(map(name, key)) for key in dict.fromkeys(tuple(key.columns) for key in chosen)])
+        if is_acted_on:
+            return Pairing(harm="act on the rows whose foreign key refers to it")
+        cascade = cascade_of(delete_triggers, lambda: self.database.fetch(POSTGRES_CALLED_CODE))
+        return Pairing(harm=cascade or self._loss_of_values(users_columns))
 
-    def _lost_without_a_key(self, keys: list[_UniqueKey], users_columns: Collection[str]) -> str | None:
-        if any(key.is_acted_on for key in keys):
-            return "act on the rows whose foreign key refers to it"
-        for (column,) in self.database.fetch(_FILLED_BY_HAND, [self.family[0], list(users_columns)]):
-            if has_values(self.database, f"TABLE {self.table}", column):
+    def _loss_of_values(self, users_columns: Collection[str]) -> str | None:
+        """A value is at stake unless it is a constant default, which a new row gets again."""
+        for column, default in self.database.fetch(_DEFAULTS, [self.family[0], list(users_columns)]):
+            usual = default if default and "(" not in default else "NULL"
+            differs = f"{name(column)}::text IS DISTINCT FROM ({usual})::text"
+            if self.database.value(f"SELECT true FROM {self.table} WHERE {differs} LIMIT 1"):
                 return f"lose its value in the column '{column}', which the query doesn't give"
         return None
 

@@ -5,12 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from airflow_refresh_provider.engines.cascades import needs_a_key
 from airflow_refresh_provider.engines.postgres.database import Database, Duplicate
 from airflow_refresh_provider.errors import QueryError
 
 _IS_LEAVING = "_target.tableoid = _leaving._table AND _target.ctid = _leaving._place"
 _IS_AT_A_LISTED_PLACE = "_target.ctid = ANY(ARRAY(SELECT _place FROM _leaving))"
 """Lets the server fetch those rows alone, and not scan the table."""
+
+
+class Pairing(NamedTuple):
+    """How a row that leaves is matched with the one that takes its place."""
+
+    keys: Sequence[Sequence[str]] = ()
+    """Quoted. The first pairs old rows with new ones. Any others are keys that a foreign key acts on."""
+    harm: str | None = None
+    """Where there is no key, what deleting a changed row would do."""
 
 
 class Exchange(NamedTuple):
@@ -24,6 +34,7 @@ class Exchange(NamedTuple):
     table: str
     columns: Sequence[str]
     keys: Sequence[Sequence[str]] = ()
+    harm: str | None = None
 
     def run(self, finding: str, coming: str | None, totals: str, *, are_few: bool = False) -> tuple[Any, ...]:
         """Returns the values of ``totals``, a select list over ``finding``.
@@ -45,11 +56,12 @@ class Exchange(NamedTuple):
             steps = f"_deleted AS (DELETE FROM {table} AS _target USING _leaving WHERE {is_leaving} RETURNING false AS _returns)"
             removed = "(SELECT count(*) FROM _deleted)"
         held_back = f"(SELECT count(*) FROM _leaving) - ({removed})"
+        may_replace = f"{removed} > 0 AND EXISTS ({coming})" if coming and self.harm else "false"
         if coming:  # The insert waits for that count, or a unique index would meet both versions of a row.
             steps += f", _inserted AS (INSERT INTO {table} ({columns}) SELECT * FROM ({coming}) AS _rows WHERE {held_back} = 0)"
         try:
-            [(held, moved, *values)] = self.database.fetch(
-                f"WITH {finding}, {steps} SELECT {held_back}, (SELECT count(*) FROM _deleted WHERE _returns), {totals}"
+            [(replaces, held, moved, *values)] = self.database.fetch(
+                f"WITH {finding}, {steps} SELECT {may_replace}, {held_back}, (SELECT count(*) FROM _deleted WHERE _returns), {totals}"
             )
         except Duplicate as error:
             if not self.keys:
@@ -57,6 +69,8 @@ class Exchange(NamedTuple):
             raise Duplicate(
                 f"{error} If rows of {table} only trade values, drop that index or make it a DEFERRABLE constraint."
             ) from None
+        if replaces and self.harm:
+            raise QueryError(needs_a_key(table, self.harm))
         if held:
             raise rows_held_back(table, held)
         if moved:

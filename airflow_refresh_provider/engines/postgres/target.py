@@ -14,7 +14,7 @@ from airflow_refresh_provider.engines.postgres.exchange import Exchange, rows_he
 from airflow_refresh_provider.engines.postgres.patching import INDEX_PREFIX, index_columns, replace_rows
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, is_ours
 from airflow_refresh_provider.engines.protocols import Append, Counts, Patch, Replace
-from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.errors import QueryError, type_set_by_hand
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 
@@ -67,6 +67,7 @@ class PostgresTarget(TargetTable):
         attachments, rows_before = Attachments.of(database, self.sql), self._count()
         self._check_all_rows_show(attachments, rows_before)
         self._users_columns -= dict(wanted).keys()
+        self._check_types_stay(wanted)
         has_other_columns = set(wanted) != set(self._own_fields())
         is_worth_a_checksum = write.compare and not has_other_columns and rows_before == write.rows > _WORTH_A_CHECKSUM
         if is_worth_a_checksum and self._holds(write, wanted):
@@ -80,6 +81,11 @@ class PostgresTarget(TargetTable):
         if not write.compare:
             return Counts(write.rows, rows_before)
         return difference if any(difference) else None
+
+    def _check_types_stay(self, wanted: list[Field]) -> None:
+        for column, type_ in self._own_fields() if self._retyped_by_hand else ():
+            if column in self._retyped_by_hand and dict(wanted).get(column, type_) != type_:
+                raise type_set_by_hand(self.sql, column, type_, dict(wanted)[column])
 
     def _check_all_rows_show(self, attachments: Attachments, visible_rows: int) -> None:
         """A row that a policy hides from this role would stay, and be written a second time."""
@@ -99,9 +105,8 @@ class PostgresTarget(TargetTable):
 
     def _exchange(self, attachments: Attachments, fields: list[Field]) -> Exchange:
         columns = [field.name for field in fields]
-        return Exchange(
-            self._database, self.sql, list(map(name, columns)), attachments.keys(columns, self._users_columns)
-        )
+        keys, harm = attachments.pairing(columns, self._users_columns)
+        return Exchange(self._database, self.sql, list(map(name, columns)), keys, harm)
 
     def _write_difference(self, exchange: Exchange, sql: str) -> Counts:
         columns = ", ".join(exchange.columns)
@@ -126,7 +131,7 @@ class PostgresTarget(TargetTable):
             self._wait_for_older_snapshots()
         database.fetch(f"DROP INDEX IF EXISTS {name(self._schema, f'{INDEX_PREFIX}{self._oid(self.sql)}')}")
         attachments.check_droppable([field.name for field in current if field.name not in dict(wanted)])
-        if exchange.keys or attachments.is_referenced:
+        if exchange.keys or exchange.harm or attachments.is_referenced:
             change_columns(database, self.sql, current, wanted)
             self._write_difference(exchange, sql)
             return

@@ -26,10 +26,11 @@ CHECKPOINTS = "_airflow_refresh"
 _SPARE = "_airflow_refresh_renaming"
 _LONGEST_NAME = 63
 _STATE_OF_TABLE = f"""
-    SELECT c.oid, relkind::text, guard.tgenabled::text, names, md5(concat(guard.xmin, columns)), md5(stamps), relfilenode
+    SELECT c.oid, relkind::text, guard.tgenabled::text, names, types, md5(concat(guard.xmin, columns)), md5(stamps), relfilenode
     FROM pg_class AS c LEFT JOIN pg_trigger AS guard ON tgrelid = c.oid AND tgname = '{GUARD}', LATERAL (
         SELECT string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum) AS columns,
-            string_agg(xmin::text, ',' ORDER BY attnum) AS stamps, array_agg(attname::text ORDER BY attnum) AS names
+            string_agg(xmin::text, ',' ORDER BY attnum) AS stamps, array_agg(attname::text ORDER BY attnum) AS names,
+            array_agg(format_type(atttypid, atttypmod) ORDER BY attnum) AS types
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
     ) AS attributes WHERE c.oid = to_regclass(%s)"""
 
@@ -50,6 +51,7 @@ class Seal(msgspec.Struct, array_like=True):
     """Those that refreshes have made. None in format 2."""
     sources: list[tuple[str, str]] = []
     """The schemas and names of the tables whose values its states may hold."""
+    types: dict[str, str] = {}
 
     def shows_edits_since(self, before: Seal) -> bool:
         was_rewritten = self.stamps != before.stamps and self.file != before.file
@@ -84,6 +86,8 @@ class TargetTable:
         self._state = name(self._schema, self._state_name)
         self._users_columns: set[str] = set()
         """The columns that users have added, which refreshes leave alone. ``describe`` finds them."""
+        self._retyped_by_hand: set[str] = set()
+        """The columns of a view that have another type than the last refresh left."""
         self.state_sources: list[tuple[str, str]] = []
         """As ``Seal.sources``, once ``describe`` has read it."""
 
@@ -114,7 +118,7 @@ class TargetTable:
             if self._oid(self.sql):
                 raise Conflict(f"{self._label} was created as the refresh began.")
             return Target()
-        [(oid, kind, guard, columns, *marks)] = found
+        [(oid, kind, guard, columns, types, *marks)] = found
         if kind not in ("r", "p"):
             raise InvalidValue(f"{self._label} exists and is not a table. Drop it, or choose another name.")
         ours = guard is not None
@@ -128,6 +132,8 @@ class TargetTable:
             # Without a list, any column may be a user's once the layout has changed. A write claims those that it gives.
             if before.own_columns is not None or before.layout != now.layout:
                 self._users_columns = set(columns or ()) - set(before.own_columns or ())
+            now_typed = zip(columns or (), types or (), strict=True)
+            self._retyped_by_hand = {it for it, type_ in now_typed if is_view and before.types.get(it, type_) != type_}
             # A streaming table's columns are the user's to widen. A view is recomputed after any change to them.
             edited = edited or (is_view and (guard == "D" or now.shows_edits_since(before)))
         fields = self._own_fields if is_view else self.fields
@@ -166,7 +172,7 @@ class TargetTable:
     def store(self, checkpoint: str) -> int:
         """As the checkpoint of the table as it is now. Returns the table's OID."""
         database = self._database
-        [(oid, _, guard, columns, *marks)] = database.fetch(_STATE_OF_TABLE, [self.sql])
+        [(oid, _, guard, columns, types, *marks)] = database.fetch(_STATE_OF_TABLE, [self.sql])
         if guard is None:
             database.fetch(
                 f"CREATE TRIGGER {GUARD} AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON {self.sql} "
@@ -175,12 +181,11 @@ class TargetTable:
         if guard in (None, "D"):
             with suppress(Denied), database.transaction():  # Only the table's owner may.
                 database.fetch(f"ALTER TABLE {self.sql} ENABLE ALWAYS TRIGGER {GUARD}")
-            [(_, _, _, _, *marks)] = database.fetch(_STATE_OF_TABLE, [self.sql])
+            [(_, _, _, _, _, *marks)] = database.fetch(_STATE_OF_TABLE, [self.sql])
         seal = Seal(*marks)
-        seal.own_columns, seal.sources = (
-            [it for it in columns or () if it not in self._users_columns],
-            self.state_sources,
-        )
+        seal.types = dict(zip(columns or (), types or (), strict=True))
+        seal.own_columns = [it for it in seal.types if it not in self._users_columns]
+        seal.sources = self.state_sources
         checkpoint = with_seal(checkpoint, msgspec.to_builtins(seal))
         database.fetch(
             f"INSERT INTO {self.checkpoints} VALUES ({literal(self._name)}, {literal(self.sql)}, {literal(checkpoint)}, false) "

@@ -38,7 +38,6 @@ class CheckpointRow:
             f"CREATE TABLE IF NOT EXISTS {self._table} "
             f"(target_key {key}, target_name {traits.long_text}, revision {short}, state {traits.long_text})"
         )
-        self._adapter.conceal((*self._target[:-1], CHECKPOINTS))
         self._adapter.commit()
 
     def read(self) -> str | None:

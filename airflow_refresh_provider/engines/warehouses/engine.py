@@ -24,6 +24,7 @@ from airflow_refresh_provider.engines.protocols import (
 from airflow_refresh_provider.engines.warehouses.adapters.base import MOST_COMPARED, Adapter
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
 from airflow_refresh_provider.engines.warehouses.metadata.base import NoVersion
+from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED, Signer
 from airflow_refresh_provider.engines.warehouses.systems import metadata_of, open_adapter
 from airflow_refresh_provider.engines.warehouses.targets import kind_of_target
 from airflow_refresh_provider.engines.warehouses.versions import TableVersion, Versions
@@ -59,7 +60,9 @@ class Warehouse:
                     versions = versions_of(adapter, self._environment, pipeline.sources)
                     yield Transaction(
                         _workspace(compute),
-                        lambda source: VersionReader(table_parts(source, adapter.dialect), versions[source]),
+                        lambda source: VersionReader(
+                            table_parts(source, adapter.dialect), versions[source], adapter.signer
+                        ),
                         target,
                         [],
                         partial(dependencies_of, adapter, pipeline, versions),
@@ -131,6 +134,8 @@ def _own_function(adapter: Adapter, trees: Sequence[exp.Expr]) -> str | None:
 class VersionReader:
     table: Name
     version: TableVersion | NoVersion
+    signer: Signer = UNSIGNED
+    """A token may be the hash of a count, or of another value that a version query gave."""
 
     def recognizes(self, position: str) -> bool:
         return False
@@ -141,7 +146,8 @@ class VersionReader:
             return Change("unknown", None, version.why, NO_NEW_ROWS)
         if version.doubt:
             return Change("unknown", None, version.doubt, NO_NEW_ROWS)
-        return Change("none" if version.token == since.first else "lost", version.token, "changed", NO_NEW_ROWS)
+        position = self.signer.sign(version.token)
+        return Change("none" if since.first in (position, version.token) else "lost", position, "changed", NO_NEW_ROWS)
 
     def rows(self) -> Name:
         return self.table

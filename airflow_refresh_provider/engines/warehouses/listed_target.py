@@ -6,6 +6,7 @@ table is claimed, and its checkpoint follows, so a failure in between costs one 
 
 from __future__ import annotations
 
+import json
 import uuid
 from contextlib import suppress
 from functools import cached_property
@@ -18,8 +19,8 @@ from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, C
 from airflow_refresh_provider.engines.warehouses.checkpoints import CLAIMED, CheckpointRow, targets_with_rows
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
 from airflow_refresh_provider.engines.warehouses.refilling import Refill
-from airflow_refresh_provider.engines.warehouses.reshaping import Reshaping
-from airflow_refresh_provider.engines.warehouses.seal import Seal, difference, mark_in, with_mark
+from airflow_refresh_provider.engines.warehouses.reshaping import Reshaping, difference
+from airflow_refresh_provider.engines.warehouses.seal import Seal, mark_in, type_hashes, with_mark
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 
 _ANNOUNCED = "announced"
@@ -39,6 +40,7 @@ class ListedTarget:
         # If it is there after all, the plain CREATE TABLE that follows fails and harms nothing.
         self._note = self._adapter.note(table)
         self._stored = self._row.read() if will_write else self._row.read_if_any()
+        self._reshaping: Reshaping | None = None
 
     @staticmethod
     def names_in(adapter: Adapter, schema: Name) -> list[str]:
@@ -48,6 +50,11 @@ class ListedTarget:
     def _contents(self) -> Contents:
         return self._adapter.contents(self._table)
 
+    @cached_property
+    def _seal(self) -> Seal | None:
+        has_checkpoint = self._stored and self._stored not in (CLAIMED, _ANNOUNCED)
+        return msgspec.convert(seal_in(self._stored or ""), Seal | None) if has_checkpoint else None
+
     def inspect(self) -> Target:
         stored = self._stored
         if self._note is None:
@@ -55,14 +62,14 @@ class ListedTarget:
         mark = mark_in(self._note)
         if stored is None or stored in (CLAIMED, _ANNOUNCED):
             return Target(True, ours=stored == CLAIMED or (stored == _ANNOUNCED and mark is not None))
-        if (sealed := seal_in(stored)) is None:
+        if (seal := self._seal) is None:
             return Target(True, True, stored)
-        seal = msgspec.convert(sealed, Seal)
-        if not seal.fits(self._contents):  # Ours may have been dropped, and someone has used its name.
-            return Target(True, True, stored, edited=True) if mark else Target(True)
-        if seal.mark and not mark and not self._contents.is_whole:  # Another table may have as many rows.
-            return Target(True)
-        return Target(True, True, stored, edited=mark not in (None, seal.mark))
+        found = seal.judge(stored, self._contents, self._adapter.signer)
+        if mark:
+            return found._replace(edited=found.edited or mark != seal.mark)
+        # Ours may have been dropped, and someone has used its name. Another table may have as many rows.
+        is_proven_ours = not (found.edited or found.doubt) and (self._contents.is_whole or not seal.mark)
+        return found if is_proven_ours else Target(True)
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         """Any write is a ``Replace``, since the engine's capabilities allow no other."""
@@ -73,9 +80,14 @@ class ListedTarget:
             if self._row.read() not in (self._stored, CLAIMED, _ANNOUNCED):
                 raise Conflict(f"Another refresh of {self._adapter.name(*self._table)} committed first.") from None
             raise
-        seal = Seal.of(self._adapter.contents(self._table), mark)
+        seal = Seal.of(self._adapter.contents(self._table), self._adapter.signer, self._own_types(write), mark)
         self._row.store(with_seal(checkpoint(counts), msgspec.to_builtins(seal)))
         self._end()
+
+    def _own_types(self, write: Write | None) -> list[str]:
+        if write is None and self._seal and self._seal.types:
+            return self._seal.types
+        return (self._reshaping.own_types if self._reshaping else type_hashes)(self._adapter.columns(self._table))
 
     def rename(self, new: Name) -> None:
         CheckpointRow(self._adapter, new).delete()
@@ -93,10 +105,9 @@ class ListedTarget:
         adapter, table = self._adapter, self._table
         if self._note is None:
             return Counts(write.rows, 0), self._make(write.sql)
-        checkpoint = self.inspect().checkpoint
-        seal = msgspec.convert(seal_in(checkpoint), Seal | None) if checkpoint else None
+        seal = self._seal if self.inspect().ours else None
         model = self._compute.stage_model(write.sql)
-        reshaping = Reshaping(adapter, table, model, write.sql, seal.has_column if seal else None)
+        self._reshaping = reshaping = Reshaping(adapter, table, model, write.sql, seal)
         if not reshaping.remakes:
             self._check_all_rows_show()
         if (counts := difference(adapter, self._contents, write, reshaping)) is None:
@@ -116,7 +127,10 @@ class ListedTarget:
 
     def _check_all_rows_show(self) -> None:
         found = self.inspect()
-        if self._adapter.hides_rows(self._table, self._contents.total, bool(found.checkpoint) and not found.edited):
+        is_as_we_left_it = bool(found.checkpoint) and not found.edited
+        if found.doubt and self._stored:  # The count is all that can be compared.
+            is_as_we_left_it = json.loads(self._stored)["rows"] == self._contents.total
+        if self._adapter.hides_rows(self._table, self._contents.total, is_as_we_left_it):
             raise InvalidValue(
                 f"A row policy hides rows of {self._adapter.name(*self._table)} from this connection's role, so a refresh "
                 "would leave them beside the new ones. Nothing was written. Let the policy show that role every row."

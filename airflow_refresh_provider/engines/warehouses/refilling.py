@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from airflow_refresh_provider.engines.cascades import check_no_cascade
+from airflow_refresh_provider.engines.cascades import cascade_of, needs_a_key
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
 from airflow_refresh_provider.errors import InvalidValue
@@ -22,8 +22,8 @@ class Refill:
         self.key, *others = self._adapter.referenced_keys(table) or [[]]
         if self.key:
             self._check_keys(others)
-        else:
-            check_no_cascade(self._name, self._adapter.delete_triggers(table))
+        elif harm := cascade_of(self._adapter.delete_triggers(table), lambda: self._adapter.called_code(table)):
+            raise InvalidValue(needs_a_key(self._name, harm))
 
     def run(self, total: int) -> None:
         """``total`` is the number of new rows."""

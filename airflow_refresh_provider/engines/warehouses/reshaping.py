@@ -7,13 +7,15 @@ Where ``ALTER`` commits at once, columns are dropped and narrowed only after the
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import NoReturn
 
-from airflow_refresh_provider.engines.protocols import Name
-from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Alterations, ColumnChanges
-from airflow_refresh_provider.engines.warehouses.attachments import Attachment
-from airflow_refresh_provider.errors import InvalidValue, QueryError
+from airflow_refresh_provider.engines.protocols import Counts, Name, Replace, Write
+from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Alterations, ColumnChanges, Contents
+from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns
+from airflow_refresh_provider.engines.warehouses.seal import Seal, type_hashes
+from airflow_refresh_provider.errors import InvalidValue, QueryError, type_set_by_hand
 
 _MOST_NAMED = 5
 
@@ -21,12 +23,10 @@ _MOST_NAMED = 5
 class Reshaping:
     """Decides from the target and from ``model``, an empty table that was just made from the query ``rows``.
 
-    ``was_written`` tells the columns that the last refresh left, if those are known.
+    ``seal`` tells the columns that the last refresh left, if those are known.
     """
 
-    def __init__(
-        self, adapter: Adapter, table: Name, model: Name, rows: str, was_written: Callable[[str], bool] | None
-    ) -> None:
+    def __init__(self, adapter: Adapter, table: Name, model: Name, rows: str, seal: Seal | None) -> None:
         self._adapter, self._table = adapter, table
         old, new = adapter.columns(table), adapter.columns(model)
         differs = list(old.items()) != list(new.items())
@@ -38,11 +38,12 @@ class Reshaping:
         self._changes = changes = ColumnChanges(added, [column for column in old if column not in new], retyped)
         self.columns = [*(column for column in old if column in new), *added]
         """The result's, in the order that the altered table has."""
-        if was_written and (theirs := [column for column in changes.dropped if not was_written(column)]):
+        if seal and (theirs := [column for column in changes.dropped if not seal.has_column(column)]):
             raise InvalidValue(
                 f"{adapter.name(*table)} is left alone: someone has added {', '.join(theirs)} to it, which the query doesn't "
                 "give, so a refresh would lose those values. Move them to a table of their own, and drop what was added."
             )
+        self._set_by_hand = {it: old[it] for it in retyped if seal and seal.was_retyped(it, old[it])}
         is_replaced = adapter.traits.writing == "replace"
         would_remake = differs or is_replaced or adapter.traits.prefers_remaking
         self._attached: list[Attachment] = []
@@ -51,12 +52,14 @@ class Reshaping:
         except QueryError as error:
             adapter.rollback()
             self._attached = [Attachment(f"whatever is attached to it, which can't be looked up ({error})", old)]
+        self._attached += [Attachment(f"the type {type_} of {column}") for column, type_ in self._set_by_hand.items()]
         self.remakes = would_remake and not self._attached
         if is_replaced and self._attached:
             self._refuse("the option 'transactions' is false, so each write makes it again", self._attached)
         if at_stake := [it for it in self._attached if not set(it.columns).isdisjoint(changes.dropped)]:
             self._refuse(f"the query no longer gives {', '.join(changes.dropped)}", at_stake)
         try:
+            self._check_types_stay(rows)
             before, after, narrows = Alterations([], []) if self.remakes else adapter.alterations(table, changes, rows)
         except QueryError as error:
             self._refuse(self._describe_failure(error), self._attached)
@@ -65,6 +68,17 @@ class Reshaping:
             Alterations(before + after, []) if is_undone_on_failure else Alterations(before, after, narrows)
         )
         self.keeps_columns = not differs if self.remakes else not (before or after)
+
+    def _check_types_stay(self, rows: str) -> None:
+        """A type that someone set by hand stays where the system needn't alter it, as for a longer text in Snowflake."""
+        for column, type_ in self._set_by_hand.items():
+            wanted = self._changes.retyped[column]
+            if any(self._adapter.alterations(self._table, ColumnChanges({}, [], {column: wanted}), rows)):
+                raise type_set_by_hand(self._adapter.name(*self._table), column, type_, wanted)
+
+    def own_types(self, columns: Columns) -> list[str]:
+        """Return ``Seal.types`` for a table that has these columns after the write."""
+        return type_hashes({column: type_ for column, type_ in columns.items() if column not in self._set_by_hand})
 
     def alter_before_write(self) -> None:
         try:
@@ -96,3 +110,15 @@ class Reshaping:
             "Keep the table's columns and types in the query, or alter the table to match the query, or drop the table "
             "and attach these again after the next refresh."
         )
+
+
+def difference(adapter: Adapter, old: Contents, write: Write, reshaping: Reshaping) -> Counts | None:
+    """How a write would change a target that holds ``old``. None if not at all.
+
+    Collations make 'a' equal 'A' on some systems, so the rows are compared here.
+    """
+    if isinstance(write, Replace) and write.compare and old.is_whole and reshaping.keeps_columns:
+        in_order = f"SELECT {', '.join(map(adapter.name, reshaping.columns))} FROM ({write.sql}) AS _new"
+        before, after = Counter(map(repr, old.rows)), Counter(map(repr, adapter.contents(in_order, write.rows).rows))
+        return None if before == after else Counts((after - before).total(), (before - after).total())
+    return Counts(write.rows, old.total)

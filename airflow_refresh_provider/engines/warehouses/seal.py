@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 
 from msgspec import Struct
 
-from airflow_refresh_provider.engines.protocols import Counts, Replace, Write
-from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Contents
-from airflow_refresh_provider.engines.warehouses.reshaping import Reshaping
+from airflow_refresh_provider.engines.protocols import Target
+from airflow_refresh_provider.engines.warehouses.adapters.base import Contents
+from airflow_refresh_provider.engines.warehouses.attachments import Columns
+from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED, Signer
 from airflow_refresh_provider.engines.warehouses.versions import digest_of_rows
 from airflow_refresh_provider.stored import digest
 
 # Hexadecimal, since Spark hides a property in which it finds a word such as "url".
 _MARK = re.compile(r" ?\[airflow-refresh ([\da-f]+)\]")
+_OTHER_KEY = "its checkpoint was signed with another key, so give all processes the same [refresh] secret_key"
 
 
 def mark_in(note: str) -> str | None:
@@ -31,32 +32,43 @@ class Seal(Struct, frozen=True):
     """What a target held when we left it."""
 
     rows: str
-    """A hash of all of a small table, or of the size of a large one."""
+    """A signed hash of all of a small table, or of the size of a large one."""
     columns: list[str]
     mark: str | None = None
     hides_rows: bool = False
     """Whether it showed other than all the rows that we wrote, so that what it shows can't be compared with a result."""
+    key_id: str = ""
+    """Of the key that signed ``rows``. Empty if none did."""
+    types: list[str] | None = None
+    """A hash of each column with the type that a refresh gave it. None if those aren't known."""
 
     @classmethod
-    def of(cls, contents: Contents, mark: str | None = None) -> Seal:
+    def of(cls, contents: Contents, signer: Signer, types: list[str] | None, mark: str | None = None) -> Seal:
         columns = [digest(column, length=6) for column in contents.columns]
-        return cls(digest(contents.total, digest_of_rows(contents.rows)), columns, mark)
+        rows = signer.sign(digest(contents.total, digest_of_rows(contents.rows)))
+        return cls(rows, columns, mark, key_id=signer.key_id, types=types)
 
     def has_column(self, column: str) -> bool:
         return digest(column, length=6) in self.columns
 
-    def fits(self, contents: Contents) -> bool:
-        found = Seal.of(contents)
+    def was_retyped(self, column: str, type_: str) -> bool:
+        """Whether a column that a refresh wrote has another type by now."""
+        return self.types is not None and self.has_column(column) and type_hashes({column: type_})[0] not in self.types
+
+    def is_of_another_key(self, signer: Signer) -> bool:
+        return self.key_id not in ("", signer.key_id)
+
+    def fits(self, contents: Contents, signer: Signer) -> bool:
+        found = Seal.of(contents, signer if self.key_id else UNSIGNED, None)
         return (self.rows, self.columns) == (found.rows, found.columns)
 
+    def judge(self, checkpoint: str, contents: Contents, signer: Signer) -> Target:
+        """Return the target as this seal shows it, taking it for ours."""
+        if self.is_of_another_key(signer):
+            return Target(True, True, checkpoint, doubt=_OTHER_KEY)
+        is_edited = not self.fits(contents, signer)
+        return Target(True, True, checkpoint, edited=is_edited, has_old_seal=self.key_id != signer.key_id)
 
-def difference(adapter: Adapter, old: Contents, write: Write, reshaping: Reshaping) -> Counts | None:
-    """How a write would change a target that holds ``old``. None if not at all.
 
-    Collations make 'a' equal 'A' on some systems, so the rows are compared here.
-    """
-    if isinstance(write, Replace) and write.compare and old.is_whole and reshaping.keeps_columns:
-        in_order = f"SELECT {', '.join(map(adapter.name, reshaping.columns))} FROM ({write.sql}) AS _new"
-        before, after = Counter(map(repr, old.rows)), Counter(map(repr, adapter.contents(in_order, write.rows).rows))
-        return None if before == after else Counts((after - before).total(), (before - after).total())
-    return Counts(write.rows, old.total)
+def type_hashes(columns: Columns) -> list[str]:
+    return [digest(column, type_, length=8) for column, type_ in columns.items()]

@@ -16,6 +16,7 @@ import zlib
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from airflow_refresh_provider.engines.protocols import Counts, MakeCheckpoint, Name, Target, Write
 from airflow_refresh_provider.engines.seals import seal_in, with_seal
@@ -27,8 +28,8 @@ from airflow_refresh_provider.engines.warehouses.checkpoints import (
     targets_with_rows,
 )
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute, staged_tables
-from airflow_refresh_provider.engines.warehouses.reshaping import Reshaping
-from airflow_refresh_provider.engines.warehouses.seal import Seal, difference, mark_in, with_mark
+from airflow_refresh_provider.engines.warehouses.reshaping import Reshaping, difference
+from airflow_refresh_provider.engines.warehouses.seal import Seal, mark_in, type_hashes, with_mark
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 
 LEAST_PATIENCE = 30.0
@@ -89,10 +90,11 @@ class SwappedTarget:
             return Target()
         if self._stored is None or self._stored.startswith(CLAIMED):
             return Target(True, ours=self._stored is not None)
-        is_edited = self._seal is not None and not self._seal.fits(self._contents)
-        if is_edited and self._released_row:  # A row outlives its table, whose name someone may have used since.
-            return Target(True)
-        return Target(True, True, self._stored, edited=is_edited)
+        if self._seal is None:
+            return Target(True, True, self._stored)
+        found = self._seal.judge(self._stored, self._contents, self._adapter.signer)
+        # A row outlives its table, whose name someone may have used since.
+        return Target(True) if found.edited and self._released_row else found
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         """Any write is a ``Replace``, since the engine's capabilities allow no other."""
@@ -102,20 +104,21 @@ class SwappedTarget:
             self._wait_for_turn()
         self._check_unwritten()
         if write is None or model is None:
-            self._store(checkpoint(None), self._seal or Seal.of(self._contents))
+            self._store(checkpoint(None), self._seal_again())
         elif self._note is None:
-            self._make(write, checkpoint(Counts(write.rows, 0)))
+            self._make(write, model, checkpoint(Counts(write.rows, 0)))
         else:
-            reshaping = Reshaping(adapter, table, model, write.sql, self._seal.has_column if self._seal else None)
+            reshaping = Reshaping(adapter, table, model, write.sql, self._seal)
             if self._seal and self._seal.hides_rows:
                 counts: Counts | None = Counts(write.rows, self._contents.total)
             else:
                 counts = difference(adapter, self._contents, write, reshaping)
             self._check_unwritten()
             if counts is None:
-                self._store(checkpoint(None), Seal.of(self._contents))
+                types = reshaping.own_types(adapter.columns(table))
+                self._store(checkpoint(None), Seal.of(self._contents, adapter.signer, types))
             elif reshaping.remakes:
-                self._make(write, checkpoint(counts))
+                self._make(write, model, checkpoint(counts))
             else:
                 self._overwrite(write, reshaping, checkpoint(counts))
         self._forget_released_row()
@@ -144,14 +147,22 @@ class SwappedTarget:
     def _store(self, state: str, seal: Seal | None = None) -> None:
         self._adapter.set_note(self._table, self._noting(state, seal))
 
-    def _make(self, write: Write, checkpoint: str) -> None:
+    def _seal_again(self) -> Seal:
+        """Return the seal of a table that isn't written, under today's key."""
+        adapter, old = self._adapter, self._seal
+        types = old.types if old and old.types else type_hashes(adapter.columns(self._table))
+        return replace(Seal.of(self._contents, adapter.signer, types), hides_rows=bool(old and old.hides_rows))
+
+    def _make(self, write: Write, model: Name, checkpoint: str) -> None:
         adapter, rows = self._adapter, self._compute.guarded(write.sql)
+        types = type_hashes(adapter.columns(model))
         make = adapter.create if self._note is None else adapter.replace
         if self._compute.runs_again:  # Only the table can tell which rows it got.
             make(self._table, rows, self._noting(claim := _new_claim()))
-            self._redeem(claim, write, checkpoint)
+            self._redeem(claim, write, checkpoint, types)
         else:
-            make(self._table, rows, self._noting(checkpoint, Seal.of(adapter.contents(write.sql, write.rows))))
+            seal = Seal.of(adapter.contents(write.sql, write.rows), adapter.signer, types)
+            make(self._table, rows, self._noting(checkpoint, seal))
 
     def _overwrite(self, write: Write, reshaping: Reshaping, checkpoint: str) -> None:
         self._store(claim := _new_claim())
@@ -162,9 +173,9 @@ class SwappedTarget:
             raise
         self._adapter.overwrite(self._table, reshaping.columns, self._compute.guarded(write.sql))
         reshaping.alter_after_write()
-        self._redeem(claim, write, checkpoint)
+        self._redeem(claim, write, checkpoint, reshaping.own_types(self._adapter.columns(self._table)))
 
-    def _redeem(self, claim: str, write: Write, checkpoint: str) -> None:
+    def _redeem(self, claim: str, write: Write, checkpoint: str, types: list[str]) -> None:
         """Put the checkpoint in the claim's place, if the rows are still those that we wrote."""
         adapter, table = self._adapter, self._table
         contents, self._note = adapter.contents(table), adapter.note(table)
@@ -177,7 +188,9 @@ class SwappedTarget:
                 f"{adapter.name(*table)} has {contents.total:,} rows after {write.rows:,} replaced them all. Stop any "
                 "other writer of it, and refresh it again."
             )
-        self._store(checkpoint, msgspec.structs.replace(Seal.of(contents), hides_rows=contents.total != write.rows))
+        self._store(
+            checkpoint, replace(Seal.of(contents, adapter.signer, types), hides_rows=contents.total != write.rows)
+        )
 
     def _wait_for_turn(self) -> None:
         """The refresh that began later goes first, since it has the newer rows. The other starts again."""

@@ -19,6 +19,7 @@ from airflow_refresh_provider.engines.warehouses.metadata.databricks import Data
 from airflow_refresh_provider.engines.warehouses.metadata.mysql import MySQLMetadata
 from airflow_refresh_provider.engines.warehouses.metadata.snowflake import SnowflakeMetadata
 from airflow_refresh_provider.engines.warehouses.metadata.trino import TrinoMetadata
+from airflow_refresh_provider.engines.warehouses.signing import Signer
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.sql.names import check_dialect
 
@@ -44,8 +45,11 @@ def open_adapter(environment: Environment) -> Adapter:
     if connection is None or connection.connect is None:
         raise InvalidValue("A warehouse needs a conn_id whose type has a SQL hook.")
     dialect = _dialect_of(connection)
-    adapter = _BY_CONNECTION_TYPE.get(connection.conn_type) or _BY_DIALECT.get(dialect, Adapter)
-    return adapter(connection, dialect)
+    kind = _BY_CONNECTION_TYPE.get(connection.conn_type) or _BY_DIALECT.get(dialect, Adapter)
+    adapter = kind(connection, dialect)
+    if adapter.traits.has_roles:
+        adapter.signer = Signer(environment.secret_key())
+    return adapter
 
 
 def metadata_of(adapter: Adapter, environment: Environment, *, is_awake: bool) -> Metadata:

@@ -48,7 +48,7 @@ class Database:
     """
 
     def __init__(self, dialect, schema, commands=None, on_write=lambda name: None, kept=(), check=lambda tree: None):
-        self.kept, self.check, self.future_grants = kept, check, {}
+        self.kept, self.check = kept, check
         self.dialect, self.schema, self.commands, self.on_write = dialect, schema, commands or {}, on_write
         self.duck = duckdb.connect(config={"threads": 1})
         self.duck.execute(f'ATTACH \':memory:\' AS "{schema[0]}"; CREATE SCHEMA "{schema[0]}"."{schema[1]}"')
@@ -191,7 +191,7 @@ class Session:
 
     def create(self, name, tree):
         database, kept = self.database, set(self.database.kept)
-        table = Table(attached={} if tree.find(exp.CopyGrantsProperty) else dict(database.future_grants))
+        table = Table(attached={})
         for found in tree.args["properties"].expressions if tree.args.get("properties") else ():
             if isinstance(found, exp.SchemaCommentProperty):
                 table.properties["comment"] = found.name

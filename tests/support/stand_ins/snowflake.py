@@ -31,8 +31,6 @@ class Snowflake(WebServer):
             r"SELECT policy_name FROM TABLE\(.*": lambda _: pa.table({"policy_name": pa.array([], pa.string())}),
             r"SELECT GET_DDL\('TABLE', '(.*)'\)": self.ddl,
             r"SHOW PARAMETERS IN TABLE (.*)": self.parameters,
-            r"SHOW GRANTS ON TABLE (.*)": self.grants,
-            r'(GRANT|REVOKE) SELECT ON TABLE (\S+) (?:TO|FROM) (?:ROLE "(.*)"|DATABASE ROLE "DB"\."(.*)")': self.grant,
             r"DESCRIBE TABLE (.*)": lambda session, name: session.query(f"DESCRIBE {name}"),
             r"COMMENT ON TABLE (\S+) IS (.*)": self.comment,
         }
@@ -131,21 +129,6 @@ class Snowflake(WebServer):
         return pa.table(
             {"key": ["DATA_RETENTION_TIME_IN_DAYS"], "value": [str(days or 1)], "level": ["TABLE" if days else ""]}
         )
-
-    def grants(self, _, name):
-        held = {("OWNERSHIP", "AIRFLOW"), *self.database.find(name).all_of("grant").get(None, ())}
-        return pa.Table.from_pylist(
-            [
-                {"privilege": it, "granted_to": "DATABASE_ROLE" if "." in role else "ROLE", "grantee_name": role}
-                for it, role in held
-            ]
-        )
-
-    def grant(self, _, verb, name, role, database_role):
-        attached, role = self.database.find(name).attached, role or f"DB.{database_role}"
-        others = attached["grant", None] - {("SELECT", role)}
-        attached["grant", None] = others | {("SELECT", role)} if verb == "GRANT" else others
-        return DONE
 
     def comment(self, _, name, text):
         self.database.find(name).properties["comment"] = sqlglot.parse_one(text, read="snowflake").name

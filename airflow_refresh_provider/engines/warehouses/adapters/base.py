@@ -7,9 +7,11 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, NoReturn
 
+from airflow_refresh_provider.engines.cascades import CalledCode
 from airflow_refresh_provider.engines.environment import Connection
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns
+from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError, SourceError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name, quote_string
@@ -44,6 +46,8 @@ class Traits:
     """Whether an update of one checkpoint holds up those of the schema's other targets, until it commits."""
     misses_new_columns: bool = False
     """Whether a table's version may stay the same when its columns change."""
+    has_roles: bool = True
+    """Whether someone may be able to read one table and not another."""
     long_text: str = "VARCHAR"
     query_interval: float = 300
     """Between polls with a user's version query, which may wake a warehouse that bills by the minute."""
@@ -106,6 +110,7 @@ class Adapter:
         self.given, self.dialect = given, dialect
         self.timeout: float | None = None
         """For systems that can end a statement themselves, even if this process is killed."""
+        self.signer = UNSIGNED
         self._connection: Any = None
         self._cursor: Any = None
         if (transactions := self.option("transactions")) is not None and self.traits.writing != "swap":
@@ -345,9 +350,6 @@ class Adapter:
     def drop(self, table: Name) -> None:
         self.fetch(f"DROP TABLE IF EXISTS {self.name(*table)}")
 
-    def conceal(self, table: Name) -> None:
-        """Take back what the schema's default grants have given to mere readers of one of our own tables."""
-
     # Changing a table in place.
 
     def columns(self, table: Name) -> Columns:
@@ -392,6 +394,10 @@ class Adapter:
     def delete_triggers(self, table: Name) -> dict[str, str]:
         """The bodies of the triggers that fire when a row of the table is deleted, by name."""
         return {}
+
+    def called_code(self, table: Name) -> CalledCode:
+        """What a trigger of the table can set off by naming it: routines, and other tables' triggers."""
+        return []
 
     def empty(self, table: Name) -> None:
         self.fetch(f"DELETE FROM {self.name(*table)}")

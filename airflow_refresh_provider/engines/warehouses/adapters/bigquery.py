@@ -193,8 +193,9 @@ class BigQuery(Adapter):
                 "GET", f"{existing.path}/rowAccessPolicies", timeout=_PATIENCE
             )
         found += [Attachment(f"the grant of {grant['role']}") for grant in grants]
+        # Google's pages disagree on whether such a table can drop a column that no policy names.
         found += [
-            mentioning(f"the row access policy {it['filterPredicate']}", columns)
+            Attachment(f"the row access policy {it['filterPredicate']}", columns)
             for it in page.get("rowAccessPolicies", ())
         ]
         *dataset, name = self.qualify(table)

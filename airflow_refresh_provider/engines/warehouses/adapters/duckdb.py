@@ -18,6 +18,7 @@ class DuckDB(Adapter):
     traits = Traits(
         "transaction",
         has_notes=True,
+        has_roles=False,
         has_transactional_ddl=True,
         ignores_case=True,
         query_interval=1,

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, closing
 from importlib import import_module
 from typing import Any
 
+from airflow_refresh_provider.engines.cascades import CalledCode
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import (
     Adapter,
@@ -283,6 +284,12 @@ class MySQL(Adapter):
         wanted = "trigger_name, action_statement, event_manipulation"
         triggers = self._listed(table, wanted, "triggers", "event_object_schema, event_object_table")
         return {name: body for name, body, event in triggers if event == "DELETE"}
+
+    def called_code(self, table: Name) -> CalledCode:
+        return self.fetch(
+            "SELECT routine_name, routine_definition FROM information_schema.routines WHERE routine_schema <> 'sys' "
+            "UNION ALL SELECT event_object_table, action_statement FROM information_schema.triggers"
+        )
 
     def empty(self, table: Name) -> None:
         """It must not cascade through a foreign key that this user can't see."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from airflow_refresh_provider.engines.cascades import POSTGRES_CALLED_CODE, CalledCode
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Traits, grouped
 from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns
@@ -64,6 +65,14 @@ class PostgresLike(_WithPgCatalog):
         if self.try_fetch(f"SELECT 1 FROM pg_class WHERE oid = {oid} AND relkind = 'v'"):
             self._refuse_view(table)
 
+    def columns(self, table: Name) -> Columns:
+        collations = self.fetch_pairs(
+            "SELECT attname, CAST(CAST(attcollation AS regcollation) AS text) FROM pg_attribute JOIN pg_type "
+            f"ON pg_type.oid = atttypid WHERE attrelid = {self._oid(table)} AND attcollation <> typcollation"
+        )
+        types = super().columns(table)
+        return {it: f"{type_} COLLATE {collations[it]}" if it in collations else type_ for it, type_ in types.items()}
+
     def attachments(self, table: Name, model: Name) -> list[Attachment]:
         found = self.fetch(_ATTACHMENTS.format(oid=self._oid(table)))
         return [Attachment(what, [column] if column else []) for what, column in found]
@@ -81,6 +90,9 @@ class PostgresLike(_WithPgCatalog):
             "SELECT tgname, prosrc FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid "
             f"WHERE tgrelid = {self._oid(table)} AND NOT tgisinternal AND tgtype & 8 <> 0"
         )
+
+    def called_code(self, table: Name) -> CalledCode:
+        return self.fetch(POSTGRES_CALLED_CODE)
 
     def hides_rows(self, table: Name, shown: int, as_we_left_it: bool) -> bool:
         """Nothing counts the rows behind a policy, so under one only a table that shows what we wrote passes."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import re
-from collections import defaultdict
 from typing import Any
 
 from airflow_refresh_provider.engines.protocols import Name
@@ -20,7 +18,6 @@ from airflow_refresh_provider.engines.warehouses.attachments import Attachment, 
 from airflow_refresh_provider.errors import Conflict, QueryError
 from airflow_refresh_provider.sql.fields import Field
 
-log = logging.getLogger(__name__)
 _LONGEST_TIMEOUT = 604_800
 _TIMES = (4, 6, 7, 8, 12)
 """The connector's codes for TIME and the kinds of TIMESTAMP."""
@@ -110,29 +107,6 @@ class Snowflake(Adapter):
     def replace(self, table: Name, sql: str, note: str) -> None:
         self.fetch(f"CREATE OR REPLACE TABLE {self.name(*table)} COPY GRANTS COMMENT = {self.literal(note)} AS {sql}")
 
-    def conceal(self, table: Name) -> None:
-        """Future grants reach our tables too. A role that may update one is another refresher, and must still read it."""
-        name, database, held = self.name(*table), self.qualify(table)[0], defaultdict(set)
-        try:
-            for grant in self.run(f"SHOW GRANTS ON TABLE {name}").named():
-                if grant["granted_to"] == "ROLE":
-                    held[f"ROLE {self.name(grant['grantee_name'])}"].add(grant["privilege"])
-                elif grant["granted_to"] == "DATABASE_ROLE":  # A bare name would mean the session's database.
-                    grantee = self.name(database, grant["grantee_name"].removeprefix(f"{database}."))
-                    held[f"DATABASE ROLE {grantee}"].add(grant["privilege"])
-            readers = [
-                role for role, rights in held.items() if "SELECT" in rights and not rights & {"UPDATE", "OWNERSHIP"}
-            ]
-            for role, rights in held.items():
-                if readers and rights & {"UPDATE", "SELECT"} == {"UPDATE"}:  # It may have read through a reader's role.
-                    self.fetch(f"GRANT SELECT ON TABLE {name} TO {role}")
-            for role in readers:
-                self.fetch(f"REVOKE SELECT ON TABLE {name} FROM {role}")
-        except QueryError as error:  # In a schema with managed access, only the schema's owner may.
-            log.warning(
-                "Revoke SELECT on %s from the roles that refresh nothing, since this role can't: %s", name, error
-            )
-
     def columns(self, table: Name) -> Columns:
         return self.fetch_pairs(self._describing(table))
 
@@ -156,7 +130,7 @@ class Snowflake(Adapter):
         return super().alterations(table, changes._replace(retyped=retyped), rows)
 
     def hides_rows(self, table: Name, shown: int, as_we_left_it: bool) -> bool:
-        """SHOW TABLES counts rows whatever the policy. For a hybrid table its count is an estimate."""
+        """SHOW TABLES is not among the statements that a policy filters. A hybrid table's count is an estimate."""
         about = self._shown(table)
         return about.get("is_hybrid") != "Y" and (about.get("rows") or 0) > shown
 

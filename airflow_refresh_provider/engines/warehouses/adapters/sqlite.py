@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import uuid
 
+from airflow_refresh_provider.engines.cascades import CalledCode
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import (
     Adapter,
@@ -28,6 +29,7 @@ class SQLite(Adapter):
     traits = Traits(
         "transaction",
         has_notes=True,
+        has_roles=False,
         has_transactional_ddl=True,
         ignores_case=True,
         query_interval=1,
@@ -126,6 +128,10 @@ class SQLite(Adapter):
         return {
             name: sql for kind, name, sql in self._definitions(table) if kind == "trigger" and _ON_DELETE.search(sql)
         }
+
+    def called_code(self, table: Name) -> CalledCode:
+        others = f"type = 'trigger' AND lower(tbl_name) <> lower({self.literal(table[-1])})"
+        return self.fetch(f"SELECT tbl_name, sql FROM {self._catalog(table)} WHERE {others}")
 
     def _unique_keys(self, table: Name) -> list[list[str]]:
         """The primary one first. An expression has an empty name."""
