@@ -39,8 +39,8 @@ test-spark: $(VENV)/.dev .venv-spark
 # The tests that lean most on sqlglot. `make test-matrix ARGS=lowest` runs the others on it too.
 test-oldest-sqlglot: $(VENV)/.dev .venv-sqlglot-$(OLDEST_SQLGLOT)
 	PYTHONPATH=$(CURDIR)/.venv-sqlglot-$(OLDEST_SQLGLOT) $(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS) \
-		tests/unit/test_definitions.py tests/unit/test_dialects.py tests/unit/test_sqlglot_versions.py tests/spark \
-		tests/engines/test_maintenance.py
+		tests/definitions/test_definitions.py tests/sql/test_dialects.py tests/sql/test_sqlglot_versions.py tests/sql/spark \
+		tests/incremental/test_maintenance.py
 
 test-full:
 	$(MAKE) test
@@ -51,7 +51,7 @@ test-full:
 	$(MAKE) test-matrix
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest tests/unit $(ARGS)
+	$(BIN)/pytest tests/definitions tests/timing tests/watching tests/sql/test_*.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -65,9 +65,9 @@ soak: $(VENV)/.dev
 test-matrix: $(BIN)/uv
 	$(BIN)/python tests/matrix.py $(ARGS)
 
-# Asks real Spark for the answers to new cases in tests/spark/cases. It needs Java 17.
+# Asks real Spark for the answers to new cases in tests/sql/spark/cases. It needs Java 17.
 spark-answers: .venv-spark
-	.venv-spark/bin/python -m tests.spark.ask_spark
+	.venv-spark/bin/python -m tests.sql.spark.ask_spark
 
 bench: $(VENV)/.dev .venv-dagster/bin/dagster-daemon .venv-spark bytecode
 	$(BIN)/python -m benchmarks $(ARGS)

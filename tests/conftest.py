@@ -93,8 +93,9 @@ def only_loopback(request, monkeypatch):
             raise socket.gaierror(f"{host}:{port} is no server of the tests")
         return look_up(host, port, *arguments, **options)
 
-    uses_clouds = request.node.path.parent.name in ("adapters", "engines", "warehouses")
-    if uses_clouds and not request.node.get_closest_marker("own_account"):
+    if request.node.path.parent.name not in ("e2e", *OWN_AIRFLOWS) and not request.node.get_closest_marker(
+        "own_account"
+    ):
         monkeypatch.setattr(socket, "getaddrinfo", on_loopback)
     yield
     assert not tried
@@ -107,8 +108,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("airflow"))
         elif {"postgres", "pg"} & {*item.fixturenames} or "postgres" in item.name.lower():
             item.add_marker(pytest.mark.postgres)
-        if item.path.parent.name == "warehouses":
-            item.add_marker(pytest.mark.warehouses)
         if item.path.parent.name in OWN_AIRFLOWS:
             item.add_marker(pytest.mark.slow)
 

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
+NEED_AIRFLOW = ("builders", "cli", "compat", "runtime", "status", "timetables", "upgrade", "e2e")
 UV_ALOUD = [sys.executable, "-m", "uv"]
 UV = [*UV_ALOUD, "--quiet"]
 
@@ -25,7 +26,7 @@ class Leg(NamedTuple):
     overrides: tuple[str, ...] = ()
     extras: tuple[str, ...] = ("lakehouse", "postgres")
     tools: tuple[str, ...] = ("{wheel}[dev]",)
-    tests: tuple[str, ...] = ("tests/adapters", "tests/compatibility", "tests/e2e")
+    tests: tuple[str, ...] = ("-m", "not warehouses", *(f"tests/{it}" for it in NEED_AIRFLOW))
 
 
 FOR_3_1 = ("cryptography<47", "fastapi<0.137")
@@ -51,7 +52,14 @@ MATRIX = {
         FOR_3_1,
         extras=("postgres",),
         tools=("hypothesis", "pytest", "pytest-timeout", "time-machine"),
-        tests=("tests/unit", "tests/adapters/test_timetables.py", "tests/engines/test_postgres.py"),
+        tests=(
+            *(
+                f"tests/{it}"
+                for it in ("definitions", "timing", "watching", "sql/test_dialects.py", "sql/test_sqlglot_versions.py")
+            ),
+            "tests/timetables/test_timetables.py",
+            "tests/engines/postgres/test_postgres.py",
+        ),
     ),
 }
 

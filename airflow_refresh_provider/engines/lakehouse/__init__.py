@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
+from airflow_refresh_provider.engines.delta.keeper import LakehouseKeeper
+from airflow_refresh_provider.engines.delta.probe import DeltaProbe
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.keeper import LakehouseKeeper
-from airflow_refresh_provider.engines.lakehouse.probe import DeltaProbe
 from airflow_refresh_provider.engines.protocols import Engine, System
 from airflow_refresh_provider.errors import MissingExtra
 

@@ -8,20 +8,20 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.delta.publishing import Publisher
+from airflow_refresh_provider.engines.delta.reader import DeltaReader
+from airflow_refresh_provider.engines.delta.snapshot import Snapshot
+from airflow_refresh_provider.engines.delta.states import DeltaStates
+from airflow_refresh_provider.engines.delta.storable import check_storable
+from airflow_refresh_provider.engines.delta.target import DeltaTarget
+from airflow_refresh_provider.engines.delta.writer import DeltaWriter
+from airflow_refresh_provider.engines.duckdb.compute import DuckCompute
+from airflow_refresh_provider.engines.duckdb.duck import Duck, open_duck
+from airflow_refresh_provider.engines.duckdb.workbench import workbench
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.claims import release
-from airflow_refresh_provider.engines.lakehouse.compute import DuckCompute
-from airflow_refresh_provider.engines.lakehouse.duck import Duck, open_duck
-from airflow_refresh_provider.engines.lakehouse.file_readers import FileSnapshot, FileStream
-from airflow_refresh_provider.engines.lakehouse.foreign import ForeignTables, check_types, described
-from airflow_refresh_provider.engines.lakehouse.publishing import Publisher
-from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
-from airflow_refresh_provider.engines.lakehouse.states import DeltaStates
-from airflow_refresh_provider.engines.lakehouse.storable import check_storable
-from airflow_refresh_provider.engines.lakehouse.table_reader import DeltaReader
-from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
-from airflow_refresh_provider.engines.lakehouse.workbench import workbench
-from airflow_refresh_provider.engines.lakehouse.writer import DeltaWriter
+from airflow_refresh_provider.engines.exports.claims import release
+from airflow_refresh_provider.engines.exports.tables import ForeignTables, check_types, described
+from airflow_refresh_provider.engines.files.readers import FileSnapshot, FileStream
 from airflow_refresh_provider.engines.protocols import (
     Capabilities,
     Name,

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
 
+from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER, DeltaLog
+from airflow_refresh_provider.engines.delta.publishing import Publisher
+from airflow_refresh_provider.engines.delta.snapshot import Snapshot
+from airflow_refresh_provider.engines.delta.target import DeltaTarget
+from airflow_refresh_provider.engines.delta.upkeep import SCRATCH
+from airflow_refresh_provider.engines.duckdb.duck import Duck
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.lakehouse.duck import Duck
-from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER, DeltaLog
-from airflow_refresh_provider.engines.lakehouse.publishing import Publisher
-from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot
-from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
-from airflow_refresh_provider.engines.lakehouse.upkeep import SCRATCH
 from airflow_refresh_provider.engines.protocols import Name, Reader, Size, Transaction, Workspace
 from airflow_refresh_provider.engines.relaying import RelayedReader
 from airflow_refresh_provider.engines.spark.client import Client

@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 
-from airflow_refresh_provider.engines.lakehouse.duck import URL, Duck, InPlace, literal
-from airflow_refresh_provider.engines.lakehouse.duck import name as duck_name
-from airflow_refresh_provider.engines.lakehouse.storable import stored_type
+from airflow_refresh_provider.engines.delta.storable import stored_type
+from airflow_refresh_provider.engines.duckdb.duck import URL, Duck, InPlace, literal
+from airflow_refresh_provider.engines.duckdb.duck import name as duck_name
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.spark.compute import SparkCompute, name
 from airflow_refresh_provider.engines.spark.tables import as_spark_s

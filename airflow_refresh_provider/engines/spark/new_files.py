@@ -10,9 +10,9 @@ from urllib.parse import quote, unquote
 
 from deltalake.transaction import AddAction
 
+from airflow_refresh_provider.engines.delta.data_files import statistics
+from airflow_refresh_provider.engines.delta.target_patch import NULL_PARTITION
 from airflow_refresh_provider.engines.folders import Folder
-from airflow_refresh_provider.engines.lakehouse.data_files import statistics
-from airflow_refresh_provider.engines.lakehouse.target_patch import NULL_PARTITION
 from airflow_refresh_provider.engines.spark.compute import SparkCompute, name
 from airflow_refresh_provider.errors import OutOfStep
 

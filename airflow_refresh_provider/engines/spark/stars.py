@@ -7,7 +7,7 @@ from functools import partial
 
 from sqlglot import exp
 
-from airflow_refresh_provider.engines.lakehouse.duck import METADATA
+from airflow_refresh_provider.engines.duckdb.duck import METADATA
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.parsing import parse_sql

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from airflow_refresh_provider.engines.lakehouse.duck import Duck, literal
-from airflow_refresh_provider.engines.lakehouse.log import SIDE_FOLDER
-from airflow_refresh_provider.engines.lakehouse.states import AttachedStates
-from airflow_refresh_provider.engines.lakehouse.target import DeltaTarget
+from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER
+from airflow_refresh_provider.engines.delta.states import AttachedStates
+from airflow_refresh_provider.engines.delta.target import DeltaTarget
+from airflow_refresh_provider.engines.duckdb.duck import Duck, literal
 from airflow_refresh_provider.engines.spark.compute import FILE_NAME, SparkCompute, nothing
 from airflow_refresh_provider.engines.spark.tables import like, rows_in_file
 from airflow_refresh_provider.engines.spark.workbench import WITH_FILE_NAME, holders, rows_without

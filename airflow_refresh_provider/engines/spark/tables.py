@@ -10,13 +10,13 @@ from functools import cached_property, partial
 from typing import Any
 from urllib.parse import unquote
 
+from airflow_refresh_provider.engines.delta.data_files import statistics
+from airflow_refresh_provider.engines.delta.log import Commit
+from airflow_refresh_provider.engines.delta.reader import DeltaReader
+from airflow_refresh_provider.engines.delta.snapshot import Snapshot, partition_text
+from airflow_refresh_provider.engines.delta.table_changes import FEED_SIGN, SIGN, TableChanges
+from airflow_refresh_provider.engines.duckdb.duck import Duck
 from airflow_refresh_provider.engines.folders import Folder
-from airflow_refresh_provider.engines.lakehouse.data_files import statistics
-from airflow_refresh_provider.engines.lakehouse.duck import Duck
-from airflow_refresh_provider.engines.lakehouse.log import Commit
-from airflow_refresh_provider.engines.lakehouse.snapshot import Snapshot, partition_text
-from airflow_refresh_provider.engines.lakehouse.table_changes import FEED_SIGN, SIGN, TableChanges
-from airflow_refresh_provider.engines.lakehouse.table_reader import DeltaReader
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.spark.compute import DIALECT, SparkCompute, name
 from airflow_refresh_provider.errors import HistoryLost, SourceError

@@ -13,12 +13,12 @@ from deltalake import CommitProperties, DeltaTable, TableFeatures
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
-from airflow_refresh_provider.engines.lakehouse.log import CHANGES
-from airflow_refresh_provider.engines.lakehouse.publishing import MERGED_STATE, Publisher
-from airflow_refresh_provider.engines.lakehouse.table_changes import SIGN
-from airflow_refresh_provider.engines.lakehouse.target import NO_HOOKS, NewRows
-from airflow_refresh_provider.engines.lakehouse.target_patch import NULL_PARTITION, may_hold, removal
-from airflow_refresh_provider.engines.lakehouse.widening import may_widen
+from airflow_refresh_provider.engines.delta.log import CHANGES
+from airflow_refresh_provider.engines.delta.publishing import MERGED_STATE, Publisher
+from airflow_refresh_provider.engines.delta.table_changes import SIGN
+from airflow_refresh_provider.engines.delta.target import NO_HOOKS, NewRows
+from airflow_refresh_provider.engines.delta.target_patch import NULL_PARTITION, may_hold, removal
+from airflow_refresh_provider.engines.delta.widening import may_widen
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
 from airflow_refresh_provider.engines.spark.compute import DIALECT, FILE_NAME, SparkCompute, name
 from airflow_refresh_provider.engines.spark.new_files import moved_in, write_in_partitions

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from airflow_refresh_provider.engines.delta.probe import DeltaProbe
 from airflow_refresh_provider.engines.environment import Connection, Environment
-from airflow_refresh_provider.engines.lakehouse.probe import DeltaProbe
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.source import Source

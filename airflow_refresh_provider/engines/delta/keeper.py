@@ -1,0 +1,91 @@
+"""Looking after the lakehouse's targets, each of which is one folder with all that belongs to it."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+
+from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER, DeltaLog
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.exports.claims import claimant, release
+from airflow_refresh_provider.engines.folders import is_remote, open_folder
+from airflow_refresh_provider.engines.protocols import Target
+from airflow_refresh_provider.engines.registry import open_exporter, open_keeper
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.model import naming
+from airflow_refresh_provider.model.source import Catalog, Source
+from airflow_refresh_provider.model.urls import without_connection
+
+log = logging.getLogger(__name__)
+
+
+class LakehouseKeeper:
+    def __init__(self, environment: Environment) -> None:
+        self._environment, self._root = environment, open_folder(environment.lakehouse, environment.stores)
+
+    def qualify(self, table: Source) -> Source:
+        root, location = f"{self._root.location}/", without_connection(table.location)
+        parts = location.removeprefix(root).split("/")
+        return naming.table(parts) if location.startswith(root) and len(parts) == 3 else table
+
+    def targets(self, near: Sequence[Source]) -> list[Source]:
+        found: list[tuple[str, ...]] = [()]
+        for _level in ("catalog", "schema", "table"):
+            found = [(*parts, name) for parts in found for name in sorted(self._root.names("/".join(parts)))]
+        return [naming.table(parts) for parts in found if self._root.names("/".join((*parts, SIDE_FOLDER)))]
+
+    def missing(self, targets: Sequence[Source]) -> list[Source]:
+        if not is_remote(self._root.location) and not os.path.isdir(self._root.location):
+            return []  # It may be on another machine.
+        logs = ((target, DeltaLog(target, self._environment)) for target in targets)
+        return [target for target, its in logs if its.identity(0) is None and its.latest() is None]
+
+    def inspect(self, target: Source) -> Target:
+        from airflow_refresh_provider.engines.lakehouse import require_extra
+
+        require_extra()
+        from airflow_refresh_provider.engines.delta.target import StoredTarget
+
+        return StoredTarget(target, self._environment).describe()
+
+    def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
+        if source.catalog:
+            with open_keeper(self._environment.behind(source.catalog)) as keeper:
+                return keeper.stream_position(source, positions)
+        from airflow_refresh_provider.engines.delta.snapshot import Snapshot
+
+        table_id = Snapshot(source, self._environment).metadata.id
+        return next((position for position in positions if position.startswith(f"{table_id}:")), None)
+
+    def rename(self, target: Source, new: Source) -> None:
+        for catalog in self._catalogs_of(target):
+            old_name, new_name = (claimant(it, catalog, self._environment) for it in (target, new))
+            open_exporter(self._environment, catalog).move_claims(old_name, new_name)
+        try:
+            DeltaLog(target, self._environment).folder.move_to(DeltaLog(new, self._environment).folder)
+        except OSError as error:
+            raise SourceError(f"Can't move {target.name} to {new.name}: {error}. Check the access to both.") from None
+
+    def drop(self, target: Source) -> None:
+        """In this order, a drop that is cut short leaves no half of a table, and can be run again."""
+        folder = DeltaLog(target, self._environment).folder
+        for warning in release(target, self._catalogs_of(target), self._environment):
+            log.warning("%s", warning)
+        try:
+            for name in sorted(folder.names(), key=lambda name: (name != "_delta_log", name == SIDE_FOLDER)):
+                if folder.entry(name):
+                    folder.remove(name)
+                else:
+                    folder.remove_all(name)
+            folder.remove_all()
+        except OSError as error:
+            raise SourceError(f"Can't remove {folder.location}: {error}. Check the access to it.") from None
+
+    def _catalogs_of(self, target: Source) -> list[Catalog]:
+        from airflow_refresh_provider.engines.delta.target import StoredTarget
+
+        return StoredTarget(target, self._environment).catalogs
+
+    def close(self) -> None:
+        """It holds nothing open."""

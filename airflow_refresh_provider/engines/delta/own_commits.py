@@ -1,0 +1,148 @@
+"""The two commits that deltalake can't make without harm, which are written to the log directly."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
+from typing import Any
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
+from deltalake import DeltaTable, Schema
+from deltalake.transaction import AddAction
+
+from airflow_refresh_provider.engines.delta.log import DeltaLog
+from airflow_refresh_provider.engines.delta.snapshot import partition_text
+from airflow_refresh_provider.errors import Conflict, QueryError
+
+_Json = dict[str, Any]
+_UNESCAPED = "/=+,()!$&':;@"
+"""Beside letters, digits and ``_.-~``, what deltalake leaves as it is in a path."""
+_FEATURES_THAT_ALLOW_COPIES = {
+    *("appendOnly", "invariants", "checkConstraints", "changeDataFeed", "generatedColumns"),
+    *("timestampNtz", "deletionVectors", "variantType", "v2Checkpoint", "vacuumProtocolCheck"),
+}
+
+
+def as_deltalake_logs(path: str) -> str:
+    """A file's path in the table's folder, as deltalake spells it in the log."""
+    return quote(path, safe=_UNESCAPED)
+
+
+def partition_values(file: Mapping[str, Any]) -> dict[str, str | None]:
+    """Those of a listed file, as the log has them. Its folders need not tell."""
+
+    def text(value: object) -> str | None:
+        if isinstance(value, datetime) and value.tzinfo:
+            return value.astimezone(timezone.utc).isoformat("T", "microseconds").replace("+00:00", "Z")
+        if isinstance(value, datetime):
+            return value.isoformat(" ", "microseconds")
+        return json.dumps(value) if isinstance(value, bool) else partition_text(value)
+
+    return {column: text(value) for column, value in (file.get("partition") or {}).items()}
+
+
+def respell_paths(table: DeltaTable, log: DeltaLog) -> None:
+    """Replace each file that deltalake couldn't remove by a copy that it can. No row changes.
+
+    Spark logs ``city=Zürich/1.parquet``, and deltalake would log its removal as ``city=Z%C3%BCrich/1.parquet``. Readers
+    compare the spellings, so the file would stay beside the one that replaces it.
+    """
+    listed = pa.table(table.get_add_actions())
+    odd = [place for place, path in enumerate(listed["path"].to_pylist()) if path != as_deltalake_logs(unquote(path))]
+    if not odd:
+        return
+    if unknown := set(table.protocol().writer_features or ()) - _FEATURES_THAT_ALLOW_COPIES:
+        raise QueryError(
+            f"{log.name} uses Delta features that can't be written here: {', '.join(sorted(unknown))}. Drop them from the table."
+        )
+    actions = []
+    for file in listed.take(odd).to_pylist():
+        folder, slash, _ = (path := unquote(file["path"])).rpartition("/")
+        log.folder.copy(path, copy := f"{folder}{slash}part-{uuid.uuid4()}.parquet")
+        removal = _removal(file, changes_data=False)
+        addition = {
+            key: value for key, value in removal.items() if key not in ("deletionTimestamp", "extendedFileMetadata")
+        }
+        addition |= {"path": as_deltalake_logs(copy), "modificationTime": _now()}
+        if file["num_records"] is not None:
+            addition["stats"] = json.dumps({"numRecords": file["num_records"]})
+        actions += [{"remove": removal}, {"add": addition}]
+    _commit(table, log, {"operation": "OPTIMIZE"}, actions)
+
+
+def repartition(
+    table: DeltaTable,
+    log: DeltaLog,
+    files: Sequence[AddAction],
+    schema: pa.Schema,
+    partition_by: list[str],
+    transaction: tuple[str, int],
+    marks: Mapping[str, str],
+) -> None:
+    """Overwrite a plain table with files in other partitions. deltalake would make it anew, with no name or properties."""
+    stored = table.metadata()
+    if stored.configuration.get("delta.appendOnly", "").lower() == "true":
+        raise QueryError(
+            f"Can't replace the rows of {log.name}, since it has 'delta.appendOnly'. Remove that property."
+        )
+    metadata = {
+        "id": stored.id,
+        "name": stored.name,
+        "description": stored.description,
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": Schema.from_arrow(schema).to_json(),
+        "partitionColumns": partition_by,
+        "configuration": stored.configuration,
+        "createdTime": stored.created_time,
+    }
+    additions = (
+        {
+            "path": as_deltalake_logs(file.path),
+            "partitionValues": dict(file.partition_values),
+            "size": file.size,
+            "modificationTime": file.modification_time,
+            "dataChange": True,
+            "stats": file.stats,
+        }
+        for file in files
+    )
+    actions = [
+        {"metaData": metadata},
+        {"txn": {"appId": transaction[0], "version": transaction[1]}},
+        *({"remove": _removal(file, changes_data=True)} for file in pa.table(table.get_add_actions()).to_pylist()),
+        *({"add": addition} for addition in additions),
+    ]
+    _commit(table, log, {"operation": "WRITE", "operationParameters": {"mode": "Overwrite"}, **marks}, actions)
+
+
+def _removal(file: Mapping[str, Any], *, changes_data: bool) -> _Json:
+    removal = {
+        "path": file["path"],
+        "partitionValues": partition_values(file),
+        "size": file["size_bytes"],
+        "dataChange": changes_data,
+        "deletionTimestamp": _now(),
+        "extendedFileMetadata": True,
+    }
+    if vector := file.get("deletion_vector"):
+        removal["deletionVector"] = {key: value for key, value in vector.items() if value is not None}
+    return removal
+
+
+def _commit(table: DeltaTable, log: DeltaLog, info: _Json, actions: list[_Json]) -> None:
+    """As the version after the one that ``table`` has, which it then moves to."""
+    version = table.version() + 1
+    lines = map(json.dumps, [{"commitInfo": {"timestamp": _now(), **info}}, *actions])
+    try:
+        log.folder.create(f"_delta_log/{version:020}.json", "\n".join(lines).encode())
+    except FileExistsError:
+        raise Conflict(f"Another writer committed to {log.name} first.") from None
+    table.load_as_version(version)
+
+
+def _now() -> int:
+    return int(time.time() * 1000)

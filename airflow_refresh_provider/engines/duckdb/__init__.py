@@ -1,0 +1,1 @@
+"""DuckDB as a compute: it runs the lakehouse's queries on the worker."""

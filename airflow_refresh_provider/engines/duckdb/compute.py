@@ -1,0 +1,77 @@
+"""Running queries in DuckDB, which stages results and spills them to disk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from airflow_refresh_provider.engines.duckdb.duck import DIALECT, Duck
+from airflow_refresh_provider.engines.protocols import KnownColumns
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite
+from airflow_refresh_provider.sql.spark import released
+from airflow_refresh_provider.sql.spark.translator import Translator
+from airflow_refresh_provider.sql.spark.values import PYTHON_FUNCTIONS, PYTHON_NAME
+
+_PICKING = (
+    *(exp.Select, exp.From, exp.Table, exp.TableAlias, exp.Alias, exp.Column, exp.Identifier),
+    *(exp.Literal, exp.Anonymous, exp.Cast, exp.DataType),
+)
+
+
+@dataclass
+class DuckCompute:
+    _duck: Duck
+    warnings: list[str]
+    as_released: bool = False
+    """Whether to translate as the first release did."""
+    dialect: str = DIALECT
+    _translations: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
+        hidden = self._duck.hidden_columns
+        if self.as_released or dialect not in SPARK_DIALECTS:
+            return self._prepared(released.translate(sql, dialect, hidden))
+        if (key := (sql, repr(known))) not in self._translations:
+            self._translations[key] = Translator(dialect, self.describe, self._warn, hidden, known or {}).translate(sql)
+        return self._translations[key]
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def _prepared(self, sql: str) -> str:
+        """The same, once DuckDB has the functions that translations call."""
+        for macro, body in released.MACROS.items():
+            if f"{macro}(" in sql.lower():
+                self._duck.fetch(f"CREATE MACRO IF NOT EXISTS {macro}{body}")
+        for name in PYTHON_FUNCTIONS.keys() & PYTHON_NAME.findall(sql):
+            self._duck.define(name, PYTHON_FUNCTIONS[name])
+        return sql
+
+    def describe(self, sql: str) -> list[Field]:
+        return self._duck.fields(self._prepared(sql))
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        # Through Arrow, since DuckDB needs pytz to hand over a timestamp itself.
+        return list(zip(*(column.to_pylist() for column in self._duck.arrow(sql).columns), strict=True))
+
+    def stage(self, sql: str) -> str:
+        return self._duck.view(sql) if self._only_picks_from_files(sql) else self._duck.table(sql)
+
+    def _only_picks_from_files(self, sql: str) -> bool:
+        """Text files are on disk in their types already, and a copy of their columns would only cost time."""
+        if not any(view in sql for view in self._duck.spooled):
+            return False
+        try:
+            nodes = list(parse_to_rewrite(sql, DIALECT).walk())
+        except SqlglotError:
+            return False
+        tables = [node.name for node in nodes if isinstance(node, exp.Table)]
+        calls = {node.name.lower() for node in nodes if isinstance(node, exp.Anonymous)}
+        is_plain = all(isinstance(node, _PICKING) for node in nodes) and calls <= {"struct_extract", "now"}
+        return is_plain and len(tables) == 1 and tables[0] in self._duck.spooled

@@ -1,0 +1,140 @@
+"""The tables of foreign catalogs, as DuckDB reads them. Rows travel only once a statement reads them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
+
+import pyarrow as pa
+
+from airflow_refresh_provider.engines.duckdb.duck import Duck, name, parquet_scan
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.exports.claims import claimant
+from airflow_refresh_provider.engines.exports.needs import Need, need_of
+from airflow_refresh_provider.engines.exports.protocols import Column, Export, Request
+from airflow_refresh_provider.engines.protocols import Dependencies, Name, Reader
+from airflow_refresh_provider.engines.registry import open_exporter
+from airflow_refresh_provider.engines.relaying import RelayedReader
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Catalog, Source
+from airflow_refresh_provider.stored import digest
+
+
+class ForeignTables:
+    """Those of one refresh. The tables of one database are read in one snapshot."""
+
+    def __init__(self, duck: Duck, environment: Environment, pipeline: Pipeline, stack: ExitStack) -> None:
+        self._duck, self._environment, self._pipeline, self._stack = duck, environment, pipeline, stack
+        self._places = {it: environment.spelled_once(it.catalog) for it in pipeline.sources if it.catalog}
+        self._needs = {source: need_of(pipeline, source) for source in self._places}
+        self._exports: dict[Catalog, Export] = {}
+        self._followed: Collection[Source] | None = None
+        self._readers: dict[Source, Reader] = {}
+        # In one order, since each takes a lock.
+        for catalog in sorted({self._places[it] for it in pipeline.lasting_sources if it.catalog}, key=repr):
+            self._export(catalog)
+
+    @property
+    def catalogs(self) -> list[Catalog]:
+        return list(self._exports)
+
+    def _export(self, catalog: Catalog) -> Export:
+        if catalog not in self._exports:
+            needs = {source: need for source, need in self._needs.items() if self._places[source] == catalog}
+            ours = claimant(self._pipeline.target, catalog, self._environment)
+            request = Request(self._pipeline, needs, ours, self._duck.cancellation)
+            self._exports[catalog] = self._stack.enter_context(
+                open_exporter(self._environment, catalog).export(request)
+            )
+        return self._exports[catalog]
+
+    def reader(self, source: Source) -> Reader:
+        if source not in self._readers:
+            export = self._export(self._places[source])
+            self._readers[source] = RelayedReader(export.reader(source), cache(partial(self._view, export, source)))
+        return self._readers[source]
+
+    def _view(self, export: Export, source: Source, rows: Name) -> Name:
+        columns = export.columns(source)
+        wanted = needed_columns(source, columns, self._needs[source])
+        return lazy_view(self._duck, columns, lambda: export.batches(source, rows, wanted))
+
+    def follow_only(self, sources: Collection[Source]) -> None:
+        self._followed = sources
+
+    def dependencies(self, sql: str) -> Dependencies:
+        found = [export.dependencies() for export in self._exports.values()]
+        return Dependencies(
+            digest([it.version for it in found]), next(filter(None, (it.unsteady for it in found)), None)
+        )
+
+    def acknowledge(self, *, has_committed: bool) -> list[str]:
+        """After the target's commit, so that a refresh that is killed in between has lost nothing."""
+        done = (it.acknowledge(has_committed=has_committed, followed=self._followed) for it in self._exports.values())
+        return [warning for warnings in done for warning in warnings]
+
+
+def needed_columns(source: Source, columns: list[Column], need: Need) -> list[Column]:
+    """Raises if one of them can't travel."""
+    wanted = [column for column in columns if need.has(column.name)]
+    for column in wanted:
+        if column.type is None:
+            raise SourceError(
+                f"The column '{column.name}' of {source.name} is {column.own_type}, which the lakehouse has no type for. "
+                f"Leave it out, as with * EXCEPT ({column.name}), or read it only as CAST({column.name} AS STRING)."
+            )
+    if twice := [it for it, count in Counter(column.name.lower() for column in wanted).items() if count > 1]:
+        raise SourceError(
+            f"{source.name} has two columns named '{twice[0]}' but for case. Read it through a view that renames one."
+        )
+    # Something must travel for each row.
+    return wanted or [Column("_refresh_row", "integer", pa.int32(), "1")]
+
+
+def lazy_view(duck: Duck, columns: list[Column], batches: Callable[[], Iterator[pa.Table]]) -> Name:
+    """A column that doesn't travel is NULL, so that the others keep their places."""
+    empty = duck.register(pa.schema((it.name, it.type or pa.string()) for it in columns).empty_table())
+
+    def fetched() -> str:
+        import pyarrow.parquet as pq  # Slow to import.
+
+        path, arrived = duck.scratch / f"{duck.new_name()}.parquet", list[str]()
+        with ExitStack() as stack:
+            for batch in batches():
+                duck.cancellation.check()
+                if not arrived:
+                    options = {"use_dictionary": False, "write_statistics": False}
+                    writer, arrived = (
+                        stack.enter_context(pq.ParquetWriter(path, batch.schema, **options)),
+                        batch.column_names,
+                    )
+                writer.write_table(batch)
+        if not arrived:
+            return f"FROM {empty}"
+        outputs = (
+            f"CAST({name(it.name) if it.name in arrived else 'NULL'} AS {it.type}) AS {name(it.name)}"
+            for it in duck.fields(f"FROM {empty}")
+        )
+        return f"SELECT {', '.join(outputs)} FROM {parquet_scan([str(path)])}"
+
+    duck.spooled.add(view := duck.lazy_view(f"FROM {empty}", fetched))
+    return (view,)
+
+
+def described(duck: Duck, environment: Environment, source: Source, catalog: Catalog) -> Name:
+    """For trying a query without running it."""
+
+    def refuse() -> Iterator[pa.Table]:
+        raise SourceError(f"{source.name} is in a foreign catalog, whose rows only a refresh reads.")
+
+    return lazy_view(duck, open_exporter(environment, catalog).columns(source, Need()), refuse)
+
+
+def check_types(environment: Environment, pipeline: Pipeline) -> None:
+    for source in pipeline.lasting_sources:
+        if source.catalog:
+            need = need_of(pipeline, source)
+            needed_columns(source, open_exporter(environment, source.catalog).columns(source, need), need)

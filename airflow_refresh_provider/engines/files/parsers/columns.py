@@ -1,0 +1,234 @@
+"""The types of a feed's columns as they are learnt, and values in those types. Nested ones are checked like any other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from airflow_refresh_provider.engines.duckdb.duck import Duck
+from airflow_refresh_provider.engines.files.parsers.scalars import NUMBER, Scalars, matches, number_type
+from airflow_refresh_provider.model.source import FileOptions
+from airflow_refresh_provider.sql.spark import types, variants
+from airflow_refresh_provider.sql.spark.types import BOOLEAN, DATE, STRING, TIMESTAMP, VARIANT, VOID, Type
+from airflow_refresh_provider.sql.spark.variants import Fraction
+
+Path = tuple[str, ...]
+"""Names in lower case, with ``element`` for those of an array."""
+Values = list[Any]
+
+
+class Fault(NamedTuple):
+    """A value that has no place in its column."""
+
+    row: int
+    what: str
+    """Follows "has", in an error."""
+    is_extra: bool = False
+    """Whether it is only under a key that the type lacks."""
+
+
+class Column(NamedTuple):
+    values: pa.Array
+    faults: list[Fault]
+
+
+def physical(type_: Type) -> Type:
+    """Where no value has been seen yet, there is an empty column of text."""
+    if type_ in (VOID, VARIANT) or (type_.kind == "struct" and not type_.parts):
+        return STRING
+    return Type(type_.kind, parts=tuple(map(physical, type_.parts)), names=type_.names) if type_.parts else type_
+
+
+def split_objects(objects: Sequence[Any]) -> tuple[dict[str, Values], list[tuple[int, str]]]:
+    """Each key's values, under its first spelling, and the rows that have one key in two spellings."""
+    spellings: dict[str, list[str]] = {}
+    for key in dict.fromkeys(chain.from_iterable(filter(None, objects))):
+        spellings.setdefault(key.lower(), []).append(key)
+    columns, clashes = {}, []
+    for first, *others in spellings.values():
+        values = columns[first] = [it.get(first) if it else None for it in objects]
+        for other in others:
+            for row, it in enumerate(objects):
+                if it and it.get(other) is not None and values[row] is not None:
+                    clashes.append((row, other))
+                elif it and values[row] is None:
+                    values[row] = it.get(other)
+    return columns, clashes
+
+
+def _only(kind: type, values: Values) -> Values:
+    return [value if type(value) is kind else None for value in values]
+
+
+def _texts(values: Values, *, as_numbers: bool = False) -> pa.Array:
+    kinds = set(map(type, values))
+    if as_numbers and Fraction in kinds:  # In a CSV file 1e5 may be a code, so there it takes a sign.
+        values = [
+            re.sub(r"[eE](?=\d)", "e+", it) if type(it) is Fraction and "e" in it.lower() else it for it in values
+        ]
+    if not kinds <= {str, Fraction, type(None)}:
+        values = [
+            it if it is None or isinstance(it, str) else str(it) if type(it) is int else variants.render(it)
+            for it in values
+        ]
+    return pa.array(values, pa.string())
+
+
+class Typer:
+    """``declared`` are the types that the user gave, by path. The others are inferred."""
+
+    def __init__(self, duck: Duck, options: FileOptions, declared: Mapping[Path, Type]) -> None:
+        self._duck, self._scalars, self._declared = duck, Scalars(duck, options), declared
+        self._infers = options.infers_types
+        self._evolves = options.evolution not in ("rescue", "none")
+        self._adds = self._evolves and options.evolution != "failOnNewColumns"
+
+    def is_declared(self, path: Path) -> bool:
+        return any(path[:length] in self._declared for length in range(1, len(path) + 1))
+
+    def evolved(self, values: Values | pa.Array, known: Type, settled: Type, path: Path) -> Type:
+        """The type for earlier values and these. What an earlier refresh ``settled`` may widen, but not turn to text."""
+        if path in self._declared:
+            return self._declared[path]
+        if known == STRING or (known == VOID and not self._infers):
+            return STRING
+        if isinstance(values, pa.Array):
+            return (
+                self._widened(known, settled, values)
+                if settled.is_number
+                else _joined(known, self._scalars.infer(values), settled)
+            )
+        kinds = set(map(type, values)) - {type(None)}
+        if settled == VOID and len(kinds | {dict, list, bool, int, Fraction}) > 5:
+            return STRING
+        if known.kind == "struct" or (known == VOID and kinds == {dict}):
+            return self._evolved_struct(values, known, settled, path) if settled != VOID or kinds <= {dict} else STRING
+        if known.kind == "array" or (known == VOID and kinds == {list}):
+            if settled == VOID and not kinds <= {list}:
+                return STRING
+            items = list(chain.from_iterable(filter(None, _only(list, values))))
+            element, then = (it.element if it.kind == "array" else VOID for it in (known, settled))
+            return types.array(self.evolved(items, element, then, (*path, "element")))
+        if not kinds:
+            return known
+        if settled.is_number or kinds <= {int, Fraction}:
+            return self._widened(known, settled, _texts(values, as_numbers=True), takes_long_ids=True)
+        return _joined(known, BOOLEAN if kinds == {bool} else STRING, settled)
+
+    def _widened(self, known: Type, settled: Type, texts: pa.Array, takes_long_ids: bool = False) -> Type:
+        if settled != VOID and not self._evolves:
+            return known
+        numbers = texts.filter(matches(texts, NUMBER))
+        has_others = len(numbers) < len(texts) - texts.null_count  # Such as NaN.
+        seen = number_type(numbers, takes_long_ids=takes_long_ids) if len(numbers) else VOID
+        return _joined(
+            known, types.DOUBLE if has_others and settled == VOID and seen.kind != "decimal" else seen, settled
+        )
+
+    def _evolved_struct(self, values: Values, known: Type, settled: Type, path: Path) -> Type:
+        fields = {name.lower(): (name, type_) for name, type_ in known.fields}
+        then = {name.lower(): type_ for name, type_ in settled.fields}
+        for key, column in split_objects(_only(dict, values))[0].items():
+            name, type_ = fields.get(folded := key.lower(), (key, VOID))
+            if key and (folded in fields or self._adds or not then):
+                fields[folded] = name, self.evolved(column, type_, then.get(folded, VOID), (*path, folded))
+        return types.struct(fields.values())
+
+    def convert(self, values: Values | pa.Array, type_: Type, path: Path, label: str) -> Column:
+        """``label`` is the column's name for people."""
+        if isinstance(values, pa.Array) and type_.is_nested:
+            values = list(map(_parsed, values.to_pylist()))
+        if type_.kind == "struct":
+            return self._struct(values, type_, path, label)
+        if type_.is_nested:
+            return self._collection(values, type_, path, label)
+        if type_ == VARIANT and not isinstance(values, pa.Array):
+            values = [None if value is None else variants.render(value) for value in values]
+        texts = values if isinstance(values, pa.Array) else _texts(values, as_numbers=type_.is_number)
+        converted, unfit = self._scalars.convert(texts, physical(type_), is_declared=self.is_declared(path))
+        return Column(converted, [_unfit(row, texts[row].as_py(), label, type_) for row in unfit])
+
+    def _struct(self, values: Values, type_: Type, path: Path, label: str) -> Column:
+        objects = _only(dict, values)
+        faults = _of_another_kind(values, objects, label, type_)
+        columns, clashes = split_objects(objects)
+        faults += [Fault(row, f"the key '{label}.{key}' in two spellings") for row, key in clashes]
+        by_name = {key.lower(): column for key, column in columns.items()}
+        children = []
+        for name, part in type_.fields:
+            given = by_name.pop(name.lower(), None) or [None] * len(values)
+            child = self.convert(given, part, (*path, name.lower()), f"{label}.{name}")
+            children.append(child.values)
+            faults += child.faults
+        for key, column in by_name.items():
+            faults += extra_faults(column, key and f"{label}.{key}")
+        if not children:
+            return Column(pa.nulls(len(values), pa.string()), faults)
+        absent = pa.array([it is None for it in objects], pa.bool_())
+        return Column(pa.StructArray.from_arrays(children, type_.names, mask=absent), faults)
+
+    def _collection(self, values: Values, type_: Type, path: Path, label: str) -> Column:
+        is_map = type_.kind == "map"
+        given = _only(dict if is_map else list, values)
+        faults = _of_another_kind(values, given, label, type_)
+        rows = [row for row, items in enumerate(given) for _ in items or ()]
+        parts = [list(chain.from_iterable(filter(None, given)))]
+        if is_map:
+            parts.append([item for items in given if items for item in items.values()])
+        children = [
+            self.convert(part, it, (*path, "element"), label) for part, it in zip(parts, type_.parts, strict=True)
+        ]
+        faults += [fault._replace(row=rows[fault.row]) for child in children for fault in child.faults]
+        if is_map and (spoilt := {rows[fault.row] for fault in children[0].faults}):  # A key can't be NULL.
+            rest = self._collection([None if row in spoilt else it for row, it in enumerate(given)], type_, path, label)
+            return Column(rest.values, faults)
+        offsets = pa.array([0, *accumulate(len(items or ()) for items in given)], pa.int32())
+        absent = pa.array([items is None for items in given], pa.bool_())
+        build = pa.MapArray if is_map else pa.ListArray
+        return Column(build.from_arrays(offsets, *(child.values for child in children), mask=absent), faults)
+
+
+def extra_faults(values: Values | pa.Array, label: str) -> list[Fault]:
+    """For the values of a column or a key that the schema lacks."""
+    what = f"the new column '{label}'" if label else "a key with no name"
+    given = values.to_pylist() if isinstance(values, pa.Array) else values
+    return [Fault(row, what, is_extra=bool(label)) for row, value in enumerate(given) if value is not None]
+
+
+def _parsed(text: str | None) -> Any:
+    with suppress(ValueError):
+        return text and variants.parse_strictly(text)
+    return text
+
+
+def _unfit(row: int, text: str, label: str, type_: Type) -> Fault:
+    return Fault(row, f"'{text[:80]}' in the column '{label}', which is {str(type_).upper()[:80]}")
+
+
+def _of_another_kind(values: Values, kept: Values, label: str, type_: Type) -> list[Fault]:
+    pairs = enumerate(zip(values, kept, strict=True))
+    return [
+        _unfit(row, variants.plain(value), label, type_)
+        for row, (value, it) in pairs
+        if it is None and value is not None
+    ]
+
+
+def _joined(known: Type, seen: Type, settled: Type) -> Type:
+    if VOID in (known, seen) or known == seen:
+        return seen if known == VOID else known
+    if known.is_number and seen.is_number:
+        decimals = [it for it in (known, seen) if it.kind == "decimal"]
+        if not decimals:
+            return types.common_type([known, seen])
+        return types.decimal(
+            types.MOST_DIGITS, max(18 * (types.DOUBLE in (known, seen)), *(it.scale for it in decimals))
+        )
+    if settled != VOID:
+        return known
+    return TIMESTAMP if {known, seen} == {DATE, TIMESTAMP} else STRING

@@ -1,0 +1,183 @@
+"""Parquet files as rows. Files of one layout are read together, since DuckDB would round several to a common type."""
+
+from __future__ import annotations
+
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial, reduce
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from airflow_refresh_provider.engines.duckdb.duck import Duck, literal, name, parquet_scan
+from airflow_refresh_provider.engines.files.listing import FileSet
+from airflow_refresh_provider.engines.files.parsers.batches import MISFIT_REMEDY, BadFile
+from airflow_refresh_provider.engines.files.parsers.columns import Path, physical
+from airflow_refresh_provider.engines.files.parsers.parquet_footers import parquet_fields
+from airflow_refresh_provider.engines.files.parsers.text_rows import RESCUED
+from airflow_refresh_provider.engines.folders import FileInfo, on_disk
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.spark import types
+from airflow_refresh_provider.sql.spark.types import DATE, STRING, VOID, Type, from_duckdb
+
+_PATH = "_refresh_path"
+
+
+class ParquetRows:
+    """It has the interface of ``TextRows``."""
+
+    def __init__(
+        self,
+        duck: Duck,
+        files: FileSet,
+        entries: list[FileInfo],
+        settled: Mapping[str, Type],
+        declared: Mapping[Path, Type],
+        named: list[str],
+    ) -> None:
+        self._duck, self._files, self._entries, self._options = duck, files, entries, files.options
+        self._declared, self._hinted = declared, {column.lower() for column in named}
+        has_schema = self._options.schema is not None
+        self._settled = {} if has_schema else {column.lower(): type_ for column, type_ in settled.items()}
+        self.types = {column: declared[column.lower(),] for column in named} if has_schema else dict(settled)
+        self._is_open = not has_schema and (not settled or self._options.evolution == "addNewColumns")
+        self.warnings: dict[str, str] = {}
+        self.rescued = self.dropped = 0
+
+    def load(self, about: pa.Table) -> str | None:
+        if not self._entries:
+            return None
+        paths, layouts = list(map(self._local_copy, self._entries)), defaultdict(list)
+        for entry, path in zip(self._entries, paths, strict=True):
+            try:
+                layouts[pq.read_schema(path).remove_metadata()].append(path)
+            except (OSError, pa.ArrowException) as error:
+                raise BadFile(entry, f"Can't read {self._files.url(entry)}: {error} Mend or remove the file.") from None
+        groups = [(group, parquet_fields(self._duck, group[0], layout)) for layout, group in layouts.items()]
+        self.learn([field for _, fields in groups for field in fields])
+        numbers = self._duck.register(
+            about.append_column("copy", [paths]).append_column("number", [pa.arange(0, len(paths))])
+        )
+        joining = f"AS data JOIN {numbers} AS files ON files.copy = data.{_PATH}"
+        scans = ((parquet_scan(group, f"filename = '{_PATH}'"), fields) for group, fields in groups)
+        return self._duck.view(" UNION ALL ".join(self._rows(f"{scan} {joining}", fields) for scan, fields in scans))
+
+    def _local_copy(self, entry: FileInfo) -> str:
+        self._duck.cancellation.check()
+        if self._files.folder.filesystem is None and on_disk(entry.path) == entry.path:
+            return self._files.url(entry)
+        copy = self._duck.scratch / f"{self._duck.new_name()}.parquet"
+        with self._files.folder.open(entry.path) as source, open(copy, "wb") as sink:
+            shutil.copyfileobj(source, sink)
+        return str(copy)
+
+    def learn(self, fields: list[Field]) -> None:
+        spellings, given = {column.lower(): column for column in self.types}, defaultdict(list)
+        for field in fields:
+            if self._is_open or field.name.lower() in (*spellings, *self._hinted):
+                given[spellings.setdefault(field.name.lower(), field.name)].append(from_duckdb(field.type))
+        for column, seen in given.items():
+            settled = self._settled.get(column.lower(), VOID)
+            if settled == VOID or self._options.evolution not in ("rescue", "none"):
+                self.types[column] = reduce(partial(_joined, is_settled=settled != VOID), seen, settled)
+        self.types = {column: self._with_hints(type_, (column.lower(),)) for column, type_ in self.types.items()}
+
+    def _with_hints(self, type_: Type, path: Path) -> Type:
+        steps = type_.names or ("element",) * len(type_.parts)
+        parts = (self._with_hints(part, (*path, step.lower())) for step, part in zip(steps, type_.parts, strict=True))
+        return self._declared.get(path) or type_._replace(parts=tuple(parts))
+
+    def _rows(self, source: str, fields: list[Field]) -> str:
+        given, options = {field.name.lower(): field for field in fields}, self._options
+        outputs, misfits = [], {}
+        for index, (column, type_) in enumerate(self.types.items()):
+            field, type_ = given.pop(column.lower(), None), physical(type_)
+            value = _value(field) if field else "NULL"
+            if field and from_duckdb(field.type) != type_:
+                misfits[field] = _unfit(value, from_duckdb(field.type), type_, (column.lower(),) in self._declared)
+                self._check(source, field, misfits[field], type_)
+                value = f"CASE WHEN NOT {misfits[field]} THEN TRY_CAST({value} AS {type_.sql}) END"
+            outputs.append(f"CAST({value} AS {type_.sql}) AS c{index}")
+        for field in given.values() if options.evolution == "failOnNewColumns" else ():
+            self._refuse(
+                source, field, "TRUE", "has the new column '{1}'. Add it to schemaHints, or change schemaEvolutionMode."
+            )
+        if options.rescued_column:
+            misfits |= {field: f"({_value(field)} IS NOT NULL)" for field in given.values()}
+        any_unfit = " OR ".join(misfits.values()) or "FALSE"
+        [(count,)] = self._duck.fetch(f"SELECT count(*) FROM {source} WHERE {any_unfit}") if misfits else [(0,)]
+        if not options.rescued_column:
+            self.dropped += count
+            return f"SELECT {', '.join(outputs)}, files.*, NULL AS {RESCUED} FROM {source} WHERE NOT ({any_unfit})"
+        self.rescued += count
+        pairs = "".join(
+            f"{literal(it.name)}, CASE WHEN {unfit} THEN {_value(it)} END, " for it, unfit in misfits.items()
+        )
+        rescued = (
+            f"CASE WHEN {any_unfit} THEN json_merge_patch('{{}}', json_object({pairs}'_file_path', files.url)) END"
+        )
+        return f"SELECT {', '.join(outputs)}, files.*, CAST({rescued} AS VARCHAR) AS {RESCUED} FROM {source}"
+
+    def _check(self, source: str, field: Field, unfit: str, wanted: Type) -> None:
+        if not self._options.rescued_column and self._options.mode != "DROPMALFORMED":
+            self._refuse(
+                source, field, unfit, f"has '{{0}}' in the column '{{1}}', which is {{2}}. {MISFIT_REMEDY}", wanted
+            )
+
+    def _refuse(self, source: str, field: Field, where: str, message: str, wanted: Type = VOID) -> None:
+        query = f"SELECT files.number, CAST({_value(field)} AS VARCHAR) FROM {source} WHERE {where} LIMIT 1"
+        for index, value in self._duck.fetch(query):
+            cause = message.format((value or "")[:80], field.name, str(wanted).upper())
+            raise BadFile(self._entries[index], f"{self._files.url(self._entries[index])} {cause}")
+
+
+def _value(field: Field) -> str:
+    value = f"data.{name(field.name)}"
+    # A cast would round 23:59:59.999999999 into the next day.
+    return f"make_timestamp(epoch_ns({value}) // 1000)" if field.type == "TIMESTAMP_NS" else value
+
+
+def _unfit(value: str, given: Type, wanted: Type, is_declared: bool) -> str:
+    """A test for a value that a cast would lose or change. A declared type may round a fraction, or read a text."""
+    if given.is_nested != wanted.is_nested and STRING not in (given, wanted):
+        return f"({value} IS NOT NULL)"
+    cast = f"TRY_CAST({value} AS {wanted.sql})"
+    if is_declared and wanted.is_integral:
+        is_changed = f"NOT regexp_full_match(CAST({value} AS VARCHAR), '[+-]?\\d+(\\.0*)?')"
+    elif is_declared and not wanted.is_nested and (wanted != DATE or given == STRING):
+        is_changed = "FALSE"
+    else:
+        shared = _restricted(given, wanted).sql
+        is_changed = f"TRY_CAST({cast} AS {shared}) IS DISTINCT FROM CAST({value} AS {shared})"
+    return f"({value} IS NOT NULL AND ({cast} IS NULL OR {is_changed}))"
+
+
+def _restricted(given: Type, wanted: Type) -> Type:
+    """Without the fields that are left out on purpose."""
+    if given.kind == wanted.kind == "struct":
+        kept = {field.lower(): type_ for field, type_ in wanted.fields}
+        return types.struct(
+            (it, _restricted(part, kept[it.lower()])) for it, part in given.fields if it.lower() in kept
+        )
+    return (
+        given._replace(parts=tuple(map(_restricted, given.parts, wanted.parts))) if given.kind == wanted.kind else given
+    )
+
+
+def _joined(one: Type, other: Type, is_settled: bool) -> Type:
+    """The type that is likeliest to hold the values of both. Each value is checked."""
+    if VOID in (one, other) or one == other:
+        return other if one == VOID else one
+    if one.kind == other.kind == "struct":
+        fields = {field.lower(): (field, type_) for field, type_ in one.fields}
+        for field, type_ in other.fields:
+            spelling, known = fields.get(field.lower(), (field, VOID))
+            fields[field.lower()] = spelling, _joined(known, type_, is_settled)
+        return types.struct(fields.values())
+    if one.kind == other.kind and one.parts:
+        return one._replace(parts=tuple(_joined(a, b, is_settled) for a, b in zip(one.parts, other.parts, strict=True)))
+    if (one.is_number and other.is_number) or (one.is_time and other.is_time):
+        common = types.common_type([one, other])
+        return types.decimal(common.precision, max(one.scale, other.scale)) if common.kind == "decimal" else common
+    return one if is_settled or one.is_nested or other.is_nested else STRING

@@ -1,0 +1,256 @@
+"""CSV and JSON files as typed rows, spooled to disk batch by batch so that memory doesn't grow with them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_refresh_provider.engines.duckdb.duck import Duck
+from airflow_refresh_provider.engines.files.listing import FileSet
+from airflow_refresh_provider.engines.files.parsers.batches import (
+    MISFIT_REMEDY,
+    RESCUE_REMEDY,
+    BadFile,
+    Batch,
+    readable,
+)
+from airflow_refresh_provider.engines.files.parsers.columns import (
+    Column,
+    Fault,
+    Path,
+    Typer,
+    extra_faults,
+    physical,
+    split_objects,
+)
+from airflow_refresh_provider.engines.files.parsers.csv_layout import Layout
+from airflow_refresh_provider.engines.files.parsers.csv_text import CsvFiles
+from airflow_refresh_provider.engines.files.parsers.json_text import json_batches
+from airflow_refresh_provider.engines.files.parsers.scalars import NUMBER, matches
+from airflow_refresh_provider.engines.folders import FileInfo
+from airflow_refresh_provider.sql.spark import variants
+from airflow_refresh_provider.sql.spark.types import STRING, VOID, Type
+
+RESCUED = "rescued"
+_FIGURE = r"\W{0,2}\pN[\pN\pZ.,/:-]*\W?|(\d\d?[ -]\pL{3,9}|\pL{3,9} \d\d?,)[ -]\d{4}"
+_SAMPLE = 1000
+_MOST_COLUMNS = 10_000
+
+
+class _Spooled:
+    """A scan can be consumed once, so each read of a query opens the file anew."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.ipc.open_stream(pa.OSFile(self._path)).__arrow_c_stream__()
+
+
+class TextRows:
+    """``settled`` are the columns of earlier refreshes, so that a stream's types don't vary with its values."""
+
+    def __init__(
+        self,
+        duck: Duck,
+        files: FileSet,
+        entries: list[FileInfo],
+        settled: Mapping[str, Type],
+        declared: Mapping[Path, Type],
+        named: list[str],
+    ) -> None:
+        """``named`` are the columns of the schema or its hints, as they are spelled there."""
+        self._duck, self._files, self._entries, self._options = duck, files, entries, files.options
+        self._typer, self._named = Typer(duck, files.options, declared), named
+        self._has_schema = files.options.schema is not None
+        self._settled = {name.lower(): type_ for name, type_ in settled.items()}
+        self._names = {name.lower(): name for name in (named if self._has_schema else settled)}
+        self._types = {name: declared.get((name,)) or self._settled[name] for name in self._names}
+        self._is_open = not self._has_schema and (not settled or self._options.evolution == "addNewColumns")
+        self.warnings: dict[str, str] = {}
+        """By what each is about."""
+        self.rescued = self.dropped = 0
+
+    @property
+    def types(self) -> dict[str, Type]:
+        return {self._names[name]: type_ for name, type_ in self._types.items()}
+
+    def load(self, about: pa.Table) -> str | None:
+        """A view with ``types`` as ``c0`` and so on, ``RESCUED``, and its file's row of ``about``. None for no rows."""
+        path = self._duck.scratch / self._duck.new_name()
+        while not self._spool(str(path), about):
+            path.unlink()
+        return self._duck.register(_Spooled(str(path))) if path.exists() else None
+
+    def _spool(self, path: str, about: pa.Table) -> bool:
+        """False if later rows changed the types, which takes another pass."""
+        self.rescued = self.dropped = 0
+        writer, written = None, {}
+        with ExitStack() as stack:
+            for batch in self._batches():
+                self._duck.cancellation.check()
+                rows = self._typed(batch, about)
+                if writer is None:
+                    writer, written = stack.enter_context(pa.ipc.new_stream(path, rows.schema)), dict(self._types)
+                if self._is_laid_out_as(written):
+                    writer.write_batch(rows)
+        return writer is None or self._is_laid_out_as(written)
+
+    def _is_laid_out_as(self, written: dict[str, Type]) -> bool:
+        return written == self._types or list(map(physical, written.values())) == list(
+            map(physical, self._types.values())
+        )
+
+    def _batches(self) -> Iterator[Batch]:
+        if self._options.format == "json":
+            return json_batches(self._files, self._entries)
+        declared = self._named if self._has_schema else []
+        return CsvFiles(self._files, declared, lambda: set(self._names), self._admit).batches(self._entries)
+
+    def _admit(self, entry: FileInfo, layout: Layout) -> None:
+        url, folders = self._files.url(entry), [part.partition("=")[0] for part in entry.path.lower().split("/")[:-1]]
+        have = {*map(str.lower, layout.columns), *folders}
+        lacking = ", ".join(spelling for name, spelling in self._names.items() if name not in have)
+        unknown = [column for column in layout.columns if column.lower() not in self._names]
+        if lacking and len(unknown) == len(layout.columns) > 0:
+            raise BadFile(
+                entry, f"{url} has none of the columns {lacking}: it starts with {', '.join(unknown)}. Mend its header."
+            )
+        is_hinted = {*map(str.lower, unknown)} <= {*map(str.lower, self._named)}
+        if lacking and not is_hinted and not self._options.rescued_column:
+            raise BadFile(
+                entry,
+                f"{url} lacks the columns {lacking}, and has {', '.join(unknown)} instead. Mend its header, or name "
+                "the new ones in schemaHints.",
+            )
+        if lacking and layout.columns:
+            self.warnings.setdefault(f"lacks {lacking}", f"{url} lacks the columns {lacking}, which are read as NULL.")
+        if layout.title:
+            lines = "its first line" if layout.title == 1 else f"its first {layout.title} lines"
+            self.warnings.setdefault(
+                "title", f"The header of {url} is taken to follow {lines}. Set skipRows to say so."
+            )
+        for column in unknown * self._is_open:
+            self._add(column)
+
+    def _add(self, column: str) -> None:
+        self._names[column.lower()], self._types[column.lower()] = column, VOID
+
+    def _typed(self, batch: Batch, about: pa.Table) -> pa.RecordBatch:
+        size, faults = len(batch.files), defaultdict[str, list[Fault]](list)
+        given, clashes = (dict(batch.texts), []) if batch.texts else split_objects(batch.records)
+        for row, key in clashes:
+            faults[key].append(Fault(row, f"the key '{key}' in two spellings"))
+        converted = {}
+        for key, values in given.items():
+            if key and key.lower() not in self._names and (self._is_open or key.lower() in map(str.lower, self._named)):
+                self._add(key)
+            if len(self._names) > _MOST_COLUMNS:
+                raise self._bad(batch, 0, f"has over {_MOST_COLUMNS:,} keys. Give read_files a schema.")
+            if key.lower() in self._names:
+                converted[key.lower()], found = self._column(key.lower(), self._without_null_words(values), batch)
+                faults[key] += found
+            elif not key or self._options.rescued_column or self._options.evolution == "failOnNewColumns":
+                faults[key] += extra_faults(values, key)
+        absent = {name: type_ for name, type_ in self._types.items() if name not in converted}
+        converted |= {name: self._typer.convert([None] * size, it, (name,), name).values for name, it in absent.items()}
+        rescued, unwanted = self._set_aside(batch, faults)
+        files = pa.array(batch.files, pa.int32())
+        rows = pa.record_batch(
+            {f"c{n}": converted[name] for n, name in enumerate(self._types)}
+            | {name: pa.DictionaryArray.from_arrays(files, about[name].chunk(0)) for name in about.column_names}
+            | {RESCUED: rescued}
+        )
+        return rows.filter(pa.array([row not in unwanted for row in range(size)])) if unwanted else rows
+
+    def _without_null_words(self, values: Any) -> Any:
+        if not isinstance(values, pa.Array):
+            return values
+        options = self._options
+        values = pc.utf8_ltrim_whitespace(values) if options.trims_start else values
+        values = pc.utf8_rtrim_whitespace(values) if options.trims_end else values
+        if not (options.null_value or options.trims_start or options.trims_end):
+            return values
+        return pc.if_else(pc.is_in(values, pa.array([options.null_value or "", ""])), None, values)
+
+    def _column(self, name: str, values: Any, batch: Batch) -> Column:
+        known, settled, label = self._types[name], self._settled.get(name, VOID), self._names[name]
+        type_, column = known, None
+        if isinstance(values, pa.Array):  # The first values suggest a type, and text that fits says nothing new.
+            type_ = (
+                self._typer.evolved(values.drop_null()[:_SAMPLE], known, settled, (name,)) if known == VOID else known
+            )
+            column = self._typer.convert(values, type_, (name,), label) if type_ != VOID else None
+        if column is None or column.faults:
+            type_ = self._typer.evolved(values, type_, settled, (name,))
+            column = self._typer.convert(values, type_, (name,), label)
+        self._types[name] = type_
+        if column.faults and settled == VOID and not type_.is_nested and not self._typer.is_declared((name,)):
+            type_ = self._types[name] = STRING  # No one type holds all of its numbers.
+            column = self._typer.convert(values, type_, (name,), label)
+        if (
+            type_ == STRING != known
+            and batch.texts
+            and self._options.infers_types
+            and not self._typer.is_declared((name,))
+        ):
+            self._warn_if_not_quite_text(label, values, batch)
+        return column
+
+    def _warn_if_not_quite_text(self, label: str, texts: pa.Array, batch: Batch) -> None:
+        """``1,5`` and ``01/02/2027`` have two readings, so they stay as they are. A total row spoils a column too."""
+        if (pc.mean(matches(texts[:_SAMPLE], _FIGURE).cast(pa.int8())).as_py() or 0) < 0.5:
+            return
+        for row in pc.indices_nonzero(pc.invert(matches(texts, rf"\d+|{NUMBER}|\d{{4}}-\d\d-\d\d")))[:1].to_pylist():
+            self.warnings[f"text {label}"] = (
+                f"The column '{label}' is read as text, since {self._url(batch, row)} has '{texts[row].as_py()[:80]}' "
+                "in it. Convert it in the query, or give read_files schemaHints."
+            )
+
+    def _set_aside(self, batch: Batch, faults: Mapping[str, list[Fault]]) -> tuple[pa.Array, set[int]]:
+        """Each row's rescued data, and the rows to drop. Raises for what the mode doesn't allow."""
+        options, aside, unwanted = self._options, defaultdict[int, dict[str, Any]](dict), set[int]()
+        for row, (text, what) in batch.malformed.items():
+            if options.mode == "FAILFAST" or not (options.mode or options.rescued_column):
+                raise self._bad(batch, row, f"{what} {RESCUE_REMEDY}", has_line=True)
+            if options.mode == "DROPMALFORMED":
+                unwanted.add(row)
+            aside[row]["_corrupt_record"] = readable(text)
+        for key, found in faults.items():
+            for row, what, is_extra in found:
+                if is_extra and options.evolution == "failOnNewColumns":
+                    raise self._bad(batch, row, f"has {what}. Add it to schemaHints, or change schemaEvolutionMode.")
+                if options.rescued_column:
+                    aside[row][key] = batch.texts[key][row].as_py() if batch.texts else _under(batch.records[row], key)
+                elif options.mode == "DROPMALFORMED" and not is_extra:
+                    unwanted.add(row)
+                elif not is_extra:
+                    raise self._bad(
+                        batch,
+                        row,
+                        f"has {what}. {MISFIT_REMEDY}",
+                    )
+        kept = {row: it | {"_file_path": self._url(batch, row)} for row, it in aside.items() if row not in unwanted}
+        self.rescued, self.dropped = self.rescued + len(kept), self.dropped + len(unwanted)
+        if not kept:
+            return pa.nulls(len(batch.files), pa.string()), unwanted
+        return pa.array(
+            [variants.render(kept[row]) if row in kept else None for row in range(len(batch.files))]
+        ), unwanted
+
+    def _url(self, batch: Batch, row: int) -> str:
+        return self._files.url(self._entries[batch.files[row]])
+
+    def _bad(self, batch: Batch, row: int, message: str, *, has_line: bool = False) -> BadFile:
+        where = "," if has_line else f", line {batch.lines[row]}" if batch.lines else ""
+        return BadFile(self._entries[batch.files[row]], f"{self._url(batch, row)}{where} {message}")
+
+
+def _under(record: dict[str, Any], key: str) -> Any:
+    """In whichever spelling the record has it."""
+    return record[key] if key in record else next(value for it, value in record.items() if it.lower() == key.lower())
