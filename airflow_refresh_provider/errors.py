@@ -36,6 +36,26 @@ class QueryError(RefreshError):
     """The engine refused or failed a statement."""
 
 
+class NeedsFullRefresh(RefreshError):
+    """A streaming table can't go on as it is. The message names a full refresh among the remedies."""
+
+
+class StreamBroken(NeedsFullRefresh, SourceError):
+    """What is new in a stream can't be told from what was read."""
+
+
+class StateLost(NeedsFullRefresh, SourceError):
+    """What a streaming table keeps beside its rows, and its sources can't give back, is gone or damaged."""
+
+
+class Redefined(NeedsFullRefresh, InvalidValue):
+    """A streaming table's definition no longer fits what it holds."""
+
+
+class Misfit(NeedsFullRefresh, QueryError):
+    """New rows have values that a stored column can't hold."""
+
+
 class Conflict(RefreshError):
     """Another writer changed the target first. Nothing was written, so the refresh can start over."""
 

@@ -1,22 +1,22 @@
-"""``check --connect``: would these triggers fire, and these queries run?"""
+"""``check --connect``: would these triggers fire, and these refreshes run?"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 
-from airflow_refresh_provider import settings
+from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.assets import dag_id_for
 from airflow_refresh_provider.definitions.checks import is_watched
 from airflow_refresh_provider.definitions.jobs.job import Job
 from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project
-from airflow_refresh_provider.engines.registry import open_engine, open_keeper, open_probe
-from airflow_refresh_provider.errors import NoFilesYet, RefreshError, SourceError, SourceMissing
+from airflow_refresh_provider.engines.registry import open_engine, open_probe
+from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.pipeline import Place
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.model.triggers import DataTrigger
-from airflow_refresh_provider.refresh.rehearsal import rehearse
+from airflow_refresh_provider.preview.forecast import Forecast, forecast
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.watching.readings import Fault
 
@@ -24,13 +24,12 @@ from airflow_refresh_provider.watching.readings import Fault
 def check_connections(project: Project, jobs: Sequence[Job], conn_id: str | None) -> None:
     """Adds to the project's errors and warnings."""
     watchers: dict[str, Place] = {}
-    rehearsed = _try_queries(project, conn_id)
+    forecasts = _forecasts(project, conn_id)
     for pipeline in project.pipelines.values():
-        faults = []
-        if isinstance(error := rehearsed[pipeline.name], NoFilesYet):
-            project.warnings.append(Problem(pipeline.place, f"Its query can't be tried yet: {error}"))
-        elif isinstance(error, Exception):
-            faults.append(connections.describe_error(error))
+        found = forecasts[pipeline.name]
+        faults = [compat.redact(found.why)] if found.action == "break" else []
+        if found.untried:
+            project.warnings.append(Problem(pipeline.place, f"Its query can't be tried yet: {found.untried}"))
         if is_watched(pipeline):
             watchers[dag_id_for(pipeline.name)] = pipeline.place
             made_here = project.parent_keys[pipeline.name].values()
@@ -55,23 +54,12 @@ def _check_extra(project: Project, conn_id: str) -> None:
             project.warnings.append(Problem(place, f"{message} Move that to [refresh] connections."))
 
 
-def _try_queries(project: Project, conn_id: str | None) -> Mapping[str, object]:
-    """Each pipeline's columns, or its error."""
+def _forecasts(project: Project, conn_id: str | None) -> Mapping[str, Forecast]:
     try:
-        environment = connections.environment(conn_id)
-        engine = open_engine(environment)
+        engine = open_engine(connections.environment(conn_id))
     except Exception as error:
-        return dict.fromkeys(project.pipelines, error)
-    results = rehearse(project, engine, settings.seconds("probe_timeout"))
-    with suppress(RefreshError), open_keeper(environment) as keeper:
-        for name, pipeline in project.pipelines.items():
-            for source in (it for it in pipeline.streams if not it.files and isinstance(results[name], list)):
-                try:
-                    with suppress(SourceMissing):  # A pipeline upstream will make it.
-                        keeper.stream_position(source, [])
-                except SourceError as error:
-                    results[name] = error
-    return results
+        return dict.fromkeys(project.pipelines, Forecast("break", connections.describe_error(error)))
+    return forecast(project, engine, settings.seconds("probe_timeout"))
 
 
 def _probe(sources: Sequence[Source], conn_id: str | None) -> Iterator[str]:

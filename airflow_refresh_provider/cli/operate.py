@@ -77,7 +77,8 @@ def explain(args: Namespace) -> None:
     if args.output != "table":
         show(found, args.output)
         return
-    say(f"{found['name']}, with REFRESH POLICY {found['policy']}\n")
+    say(f"{found['name']}, with REFRESH POLICY {found['policy']}")
+    say(printable(f"Next refresh: {found['next_refresh']['method']}. Why: {found['next_refresh']['reason']}") + "\n")
     show(found["sources"], args.output)
     for title, lines in (
         ("Stages, from the result down", found["stages"]),

@@ -17,8 +17,8 @@ from airflow_refresh_provider.engines.registry import open_engine, open_keeper
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 from airflow_refresh_provider.model.naming import Naming, named_source, table
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.preview.forecast import Forecast, forecast
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
-from airflow_refresh_provider.refresh.forecast import Forecast, forecast
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.sql.names import LAKEHOUSE_DIALECT, split_name
 
@@ -31,7 +31,7 @@ def plan(args: Namespace) -> bool:
     project, environment = load(args), connections.environment(args.conn_id)
     selected = project.select(args.select or ())
     with open_keeper(environment) as keeper:
-        found = forecast(project, open_engine(environment), keeper, settings.seconds("probe_timeout"), selected)
+        found = forecast(project, open_engine(environment), settings.seconds("probe_timeout"), selected)
         orphans = find_orphans(project, keeper, args.conn_id) if project.contents else {}
         for orphan, readers in orphans.items():
             for reader in (reader for reader in readers if reader in found and found[reader].action != "break"):
@@ -40,13 +40,18 @@ def plan(args: Namespace) -> bool:
                 left = f"no definition here refreshes it, and {_its_rows(standing)} stay"
                 found[orphan.name] = Forecast("orphan", f"{left}. See `airflow refresh rename` and `drop`")
     names = {error: name for name, error in project.broken.items()}
-    rows = [{"name": name, "action": action, "why": compat.redact(why)} for name, (action, why) in found.items()]
-    rows += [{"name": names.get(it, it.place.file), "action": "break", "why": str(it)} for it in project.errors]
+    rows = [_row(name, it) for name, it in found.items()]
+    rows += [_row(names.get(it, it.place.file), Forecast("break", str(it))) for it in project.errors]
     show(rows, args.output, [row for row in rows if row["action"] != "keep"])
     actions = Counter(row["action"] for row in rows)
     if args.output == "table":
         say(", ".join(f"{action}: {count}" for action, count in actions.items()) + ". Nothing was written.")
     return not actions["break"]
+
+
+def _row(name: str, found: Forecast) -> dict[str, str | None]:
+    why = f"{found.why}. Its query can't be tried yet: {found.untried}" if found.untried else found.why
+    return {"name": name, "action": found.action, "method": found.method, "why": compat.redact(why)}
 
 
 def rename(args: Namespace) -> None:

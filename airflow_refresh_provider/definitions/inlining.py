@@ -35,7 +35,7 @@ class DeclaredViews:
     def inlined(self, query: Query, files: set[str]) -> Query:
         """Adds the views' files to ``files``."""
         pieces: list[str | Reference] = []
-        fingerprint, former, volatile = query.fingerprint, query.fingerprint_in_format_1, query.volatile
+        fingerprint, volatile = query.fingerprint, query.volatile
         for piece in query.pieces:
             identity = "" if isinstance(piece, str) else self._identity(piece.source.name)
             if isinstance(piece, str) or identity not in self._view_places:
@@ -48,11 +48,10 @@ class DeclaredViews:
             files |= view_files
             pieces += _view_pieces(view, piece)
             fingerprint = digest(fingerprint, view.query.fingerprint, view.columns)
-            former = digest(former, view.query.fingerprint_in_format_1, view.columns)
             volatile = volatile or view.query.volatile
             if len(pieces) > _MOST_PIECES:
                 raise InvalidValue(f"Its views expand past the limit of {_MOST_PIECES // 2} tables. Materialize one.")
-        return Query(query.text, tuple(pieces), fingerprint, volatile, former)
+        return Query(query.text, tuple(pieces), fingerprint, volatile)
 
 
 def _view_pieces(view: View, outer: Reference) -> list[str | Reference]:

@@ -18,11 +18,11 @@ from airflow_refresh_provider.model.pipeline import Query, Reference
 from airflow_refresh_provider.model.source import FileOptions, Source
 from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.sql.fingerprint import fingerprint_of
-from airflow_refresh_provider.sql.lexicon import lexicon_of, lexicon_of_format_1
+from airflow_refresh_provider.sql.lexicon import lexicon_of
 from airflow_refresh_provider.sql.names import quotes_keep_case, read_name
 from airflow_refresh_provider.sql.parsing import MAX_NESTING, TOO_DEEP, parse_sql
 from airflow_refresh_provider.sql.quoting import quote_name
-from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, statements_in, tokenize
+from airflow_refresh_provider.sql.tokens import SyntaxProblem, Token, tokenize
 from airflow_refresh_provider.sql.trees import QUOTES_KEEP_CASE, cte_of, first_tables
 from airflow_refresh_provider.sql.volatility import volatile_part
 
@@ -43,8 +43,7 @@ def read_query(cursor: Cursor, naming: Naming) -> Query:
     if cursor.done:
         raise cursor.expected("a query")
     tokens = _without_data_clause(cursor.tokens[cursor.index :])
-    query = _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming).read()
-    return replace(query, fingerprint_in_format_1=_fingerprint_in_format_1(cursor, query))
+    return _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming).read()
 
 
 def check_streamable(query: Query, dialect: str, offset: int) -> None:
@@ -59,17 +58,6 @@ def _without_data_clause(tokens: list[Token]) -> list[Token]:
         if len(tokens) > len(ending) and [token.keyword for token in tokens[-len(ending) :]] == ending:
             return tokens[: -len(ending)]
     return tokens
-
-
-def _fingerprint_in_format_1(cursor: Cursor, query: Query) -> str:
-    """Format 1 knew fewer kinds of comments and quotes. If that cut the query short, its target was wrong."""
-    lexicon = lexicon_of_format_1(cursor.dialect)
-    if lexicon == lexicon_of(cursor.dialect):
-        return query.fingerprint
-    start = cursor.previous.end if cursor.index else 0
-    tokens = next(statements_in(tokenize(cursor.text, lexicon, start)), [])
-    is_whole = tokens and tokens[-1].end >= cursor.tokens[-1].end
-    return fingerprint_of(_without_data_clause(tokens)) if is_whole else query.fingerprint
 
 
 class _QueryReader:

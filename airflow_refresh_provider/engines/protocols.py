@@ -2,6 +2,7 @@
 
 A probe tells watchers whether sources changed. An engine runs refreshes, in three roles: readers say what is new in
 the sources, the compute runs SQL, and the writer commits the result. All SQL here is in the compute's dialect.
+What a role may do beyond this is in ``abilities``.
 """
 
 from __future__ import annotations
@@ -14,14 +15,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.watching.readings import Reading
 
 if TYPE_CHECKING:
-    from airflow_refresh_provider.engines import base
     from airflow_refresh_provider.engines.exports.protocols import Exporter
 
 Name = tuple[str, ...]
@@ -47,12 +46,10 @@ class Probe(Protocol):
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What an engine can do. The planner asks for nothing else, and the contract suite tests all that is claimed."""
+    """What an engine can do. The contract suite tests all that is claimed."""
 
     appends: bool = False
-    """Whether it can read new rows alone, and take an ``Append`` and state. Streams and incremental views need this."""
-    patches: bool = False
-    """Whether it can read deleted rows too, and take a ``Patch``. It then gives a workbench and states."""
+    """Whether it can read new rows alone, and take an ``Append``. Streams and incremental views need this."""
     recognizes_sources: bool = False
     """Whether its readers know their positions by more than a source's name."""
     notices_edits: bool = False
@@ -114,7 +111,9 @@ class Change(NamedTuple):
     blocking: tuple[str, ...] = ()
     """Marks for what makes it ``rewritten`` or ``lost``. With these in ``Since.skip``, a stream can go on."""
     signed_rows: SignedRows | Obstacle | None = None
-    """For a source that was ``appended`` to or ``rewritten``, in a system that ``patches``."""
+    """For a source that was ``appended`` to or ``rewritten``, in a system whose writer ``Patches``."""
+    is_guess: bool = False
+    """Whether a preview took the source for unchanged, since only a scan could tell."""
 
 
 class Reader(Protocol):
@@ -156,8 +155,6 @@ class Target(NamedTuple):
     """Whether someone else has changed its rows since the checkpoint."""
     fields: Callable[[], list[Field]] = list
     """Reads its columns."""
-    state: Callable[[], str | None] = lambda: None
-    """Reads what to write in FROM for the ``state`` of the last ``Replace``, if that had any."""
     corrected_rows: Callable[[], int] | None = None
     """Counts its rows, if the edits only inserted, updated or deleted some. A stream can go on after those."""
     as_stored: Callable[[str], str] = str
@@ -165,9 +162,9 @@ class Target(NamedTuple):
     can_widen: Callable[[Field, Field], bool] | None = None
     """Whether a stored column can take another's type in an ``Append``, with none of its values changed."""
     doubt: str | None = None
-    """Why it can't be told whether someone else has changed its rows."""
-    has_old_seal: bool = False
-    """Whether its checkpoint should be stored again even if nothing changed, since today's form shows less."""
+    """Why its rows can't be built on, although nobody is known to have changed them."""
+    is_outdated: bool = False
+    """Whether its checkpoint should be stored again even if nothing changed, since it is in an earlier form."""
 
 
 class Replace(NamedTuple):
@@ -177,8 +174,6 @@ class Replace(NamedTuple):
     rows: int
     compare: bool
     """Whether to compare them with the target's, and leave it alone if they are equal."""
-    state: str | None = None
-    """Staged partial aggregates that only new rows can be merged with, to store in place of any that there are."""
 
 
 class Append(NamedTuple):
@@ -220,30 +215,13 @@ class Writer(Protocol):
         """Publish the write and the checkpoint together, or raise ``Conflict`` and publish nothing."""
 
 
-class Size(NamedTuple):
-    rows: int
-    is_estimate: bool = False
-
-
-class Workspace(NamedTuple):
+@dataclass
+class Workspace:
     """All that it takes to run a query."""
 
     compute: Compute
     rows: Callable[[Source], Name]
-    """A source's rows as they stand, for one whose position isn't kept."""
-    size: Callable[[Name], Size | None] | None = None
-    """Of rows that a reader has given, for the task's log. None where it would take a scan to tell."""
-    check_storable: Callable[[Pipeline, list[Field]], object] | None = None
-    """Raises what the writer would, for a result with these columns."""
-    warnings: Sequence[str] = ()
-    """Of the queries that were translated so far."""
-    bench: Workbench | None = None
-    obstacle: Callable[[Source], str | None] = lambda source: None
-    """Why a source can't give its changes, as it follows the source's name."""
-    missing_index: Callable[[Source, list[str]], str | None] = lambda source, columns: None
-    """The statement that would spare a scan when a source's rows are looked up by these columns."""
-    of: Callable[[Pipeline], Workspace] | None = None
-    """The one in which a pipeline's queries run, where that may be another."""
+    """Names a source's rows as they stand, for one whose position isn't kept."""
 
 
 class Dependencies(NamedTuple):
@@ -264,16 +242,6 @@ class Transaction(NamedTuple):
     """What the roles want the user to know, which they add to as they work."""
     dependencies: Callable[[str], Dependencies] | None = None
     """Examines a view's query, in a system where its result can change while its text and its sources don't."""
-    rescued: Callable[[], dict[str, int]] = dict
-    """By column of rescued data, the rows of files that have some, among those read so far."""
-    released_compute: Compute | None = None
-    """One that translates as the release of format 1 did, where that could give other values or names."""
-    states: States | None = None
-    """A ``Replace`` removes those that this transaction hasn't created."""
-    follow_only: Callable[[Collection[Source]], object] = lambda sources: None
-    """Says whose changes a view will want from now on, so that the system needn't keep the others'."""
-    server: Callable[[], str] = str
-    """Asks a Spark server for its version. Unlike ``dependencies``, it is called only when there is work to do."""
 
 
 class Engine(Protocol):
@@ -300,9 +268,6 @@ class Keeper(Protocol):
 
     def inspect(self, target: Source) -> Target: ...
 
-    def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
-        """The one of these that is a table's, if any. Raises ``SourceError`` if that table can't be streamed."""
-
     def rename(self, target: Source, new: Source) -> None:
         """With its rows, its checkpoint and its place in its sources. The caller has checked that ``new`` is free."""
 
@@ -316,6 +281,6 @@ class System(NamedTuple):
     """What an entry point in ``airflow_refresh_provider.systems`` names, under its connection type."""
 
     probe: Callable[[Environment], Probe]
-    engine: Callable[[Environment], Engine | base.Engine] | None = None
+    engine: Callable[[Environment], Engine] | None = None
     keeper: Callable[[Environment], Keeper] | None = None
     exporter: Callable[[Environment], Exporter] | None = None

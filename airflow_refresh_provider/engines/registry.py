@@ -5,11 +5,10 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, closing
 from functools import cache
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.protocols import Engine, Keeper, Probe, System
-from airflow_refresh_provider.engines.sessions import SessionEngine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.source import Catalog, Source
 
@@ -39,8 +38,7 @@ def open_probe(environment: Environment, source: Source) -> Probe:
 
 def open_engine(environment: Environment) -> Engine:
     if make_engine := _system_for(environment).engine:
-        engine: Any = make_engine(environment)
-        return cast("Engine", engine) if hasattr(engine, "capabilities") else SessionEngine(engine)
+        return make_engine(environment)
     kind = environment.connection.conn_type if environment.connection else "lakehouse"
     raise InvalidValue(f"A '{kind}' connection can be watched but can't run queries. Use it with TableUpdate.")
 

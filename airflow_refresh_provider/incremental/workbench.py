@@ -36,7 +36,7 @@ class Idioms(Protocol):
 
 
 class States(Protocol):
-    """Rows that stages keep beside the target. What is done here is committed with the target, or not at all."""
+    """Rows that are kept beside the target, by name. What is done here is committed with the target, or not at all."""
 
     def names(self) -> set[str]: ...
 

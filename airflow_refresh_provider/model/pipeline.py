@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from airflow_refresh_provider.model.cdc import Cdc
 from airflow_refresh_provider.model.source import RESCUED_DATA, Source
@@ -17,6 +16,7 @@ from airflow_refresh_provider.timing.pacing import Condition
 from airflow_refresh_provider.timing.schedules import Schedule, TimeSchedule
 
 Kind = Literal["materialized_view", "streaming_table"]
+FlowKind = Literal["view", "append", "changes", "snapshot"]
 Policy = Literal["auto", "incremental", "incremental_strict", "full"]
 VariableValues = dict[str, str | int | float | bool]
 MovedSource = Literal["same", "new"]
@@ -57,11 +57,14 @@ class Query(Struct, frozen=True, omit_defaults=True):
     fingerprint: str
     volatile: str | None = None
     """Something in it, or in its pipeline's columns and expectations, that makes the result differ over the same data."""
-    fingerprint_in_format_1: str = ""
 
     @property
     def references(self) -> list[Reference]:
         return [piece for piece in self.pieces if isinstance(piece, Reference)]
+
+    @property
+    def streams(self) -> list[Source]:
+        return list(dict.fromkeys(reference.source for reference in self.references if reference.stream))
 
     def render(self, relation: Callable[[Reference], str]) -> str:
         return "".join(
@@ -71,7 +74,7 @@ class Query(Struct, frozen=True, omit_defaults=True):
 
 
 class Flow(Struct, frozen=True, omit_defaults=True):
-    """One query that feeds a streaming table, with positions of its own."""
+    """One query that feeds a target, with positions of its own."""
 
     name: str
     """Empty for the table's own query, and for an ``APPLY CHANGES`` or ``AUTO CDC`` outside ``CREATE FLOW``."""
@@ -79,11 +82,24 @@ class Flow(Struct, frozen=True, omit_defaults=True):
     place: Place
     once: bool = False
     cdc: Cdc | None = None
-    """Without it, the flow appends."""
     version: Query | None = None
     """A snapshot's ``WITH VERSION``."""
     is_own: bool = False
     """Whether it is the query after the table's ``AS``, whose columns may go by their places."""
+    is_view: bool = False
+
+    @property
+    def kind(self) -> FlowKind:
+        if self.cdc:
+            return "snapshot" if self.cdc.from_snapshot else "changes"
+        return "view" if self.is_view else "append"
+
+    @property
+    def changes(self) -> Cdc:
+        """``cdc``, for a flow that is known to have it."""
+        if self.cdc is None:
+            raise TypeError(f"The flow at {self.place} applies no changes.")
+        return self.cdc
 
     @property
     def queries(self) -> list[Query]:
@@ -162,11 +178,12 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
 
     @property
     def all_flows(self) -> tuple[Flow, ...]:
-        return self.flows or (Flow("", self.query, self.place, is_own=True),)
+        return self.flows or (Flow("", self.query, self.place, is_own=True, is_view=self.kind == "materialized_view"),)
 
-    def of_flow(self, flow: Flow) -> Pipeline:
-        """The pipeline as if that flow's query were its own."""
-        return replace(self, query=flow.query, flows=()) if self.flows else self
+    @property
+    def flow_kind(self) -> FlowKind:
+        """All of its flows are of one kind."""
+        return self.all_flows[0].kind
 
     @property
     def cdc(self) -> Cdc | None:
@@ -176,7 +193,7 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
     @property
     def takes_deletes(self) -> bool:
         """Whether its result follows all changes of its sources, and not only the new rows of streams."""
-        return self.kind == "materialized_view" or bool(self.cdc and self.cdc.from_snapshot)
+        return self.flow_kind in ("view", "snapshot")
 
     @property
     def name(self) -> str:
@@ -184,12 +201,16 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
 
     @property
     def sources(self) -> list[Source]:
-        found = [reference.source for reference in self.query.references] + list(self.options.sources)
+        return self.sources_of(self.query)
+
+    def sources_of(self, query: Query) -> list[Source]:
+        """Return the sources of one of its queries, with those that ``refresh.sources`` names."""
+        found = [reference.source for reference in query.references] + list(self.options.sources)
         return sorted({source.key: source for source in found}.values(), key=lambda source: source.key)
 
     @property
     def streams(self) -> list[Source]:
-        return list(dict.fromkeys(reference.source for reference in self.query.references if reference.stream))
+        return self.query.streams
 
     @property
     def lasting_sources(self) -> list[Source]:
@@ -218,16 +239,29 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
 
     @property
     def fingerprint(self) -> str:
-        """Changes with anything that shapes the target, and not with comments, layout or schedule."""
+        """A hash that changes with anything that shapes the target, and not with comments, layout or schedule."""
+        return self.fingerprint_if(on_spark=bool(self.options.compute))
+
+    def fingerprint_if(self, *, on_spark: bool) -> str:
         sources = [reference.source for reference in self.query.references]
         # A file's path can be part of the result, and then it matters where the files lie.
         reads_paths = any(isinstance(piece, str) and "_metadata" in piece.lower() for piece in self.query.pieces)
         keys = [source.key if reads_paths else source.portable_key for source in sources]
         conditions = [[token.text for token in code_tokens(rule.condition, self.dialect)] for rule in self.expectations]
-        fingerprint = digest(self._fingerprint(self.query.fingerprint, keys), conditions, self.dialect)
+        parts = digest(
+            self.kind,
+            self.query.fingerprint,
+            keys,
+            [(column.name, column.type, column.comment, column.generated) for column in self.columns],
+            [(rule.name, "".join(rule.condition.split()), rule.action) for rule in self.expectations],
+            self.partitioned_by,
+            self.comment,
+            sorted(self.properties.items()),
+        )
+        fingerprint = digest(parts, conditions, self.dialect)
         if catalogs := [(it.catalog.conn_id, it.catalog.database) for it in sources if it.catalog]:
             fingerprint = digest(fingerprint, catalogs)
-        if self.options.compute:  # Neither engine can build on what the other keeps for a view.
+        if on_spark:  # Neither compute can build on what the other keeps for a view.
             fingerprint = digest(fingerprint, "spark")
         # A pipeline downstream can turn rescuing on, which adds a column.
         return digest(fingerprint, RESCUED_DATA) if self.rescued_columns else fingerprint
@@ -236,23 +270,6 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
     def rescued_columns(self) -> list[str]:
         options = (reference.source.files for reference in self.query.references)
         return list(dict.fromkeys(it.rescued_column for it in options if it and it.rescued_column))
-
-    @property
-    def fingerprint_in_format_1(self) -> str:
-        keys = [reference.source.key for reference in self.query.references]
-        return self._fingerprint(self.query.fingerprint_in_format_1, keys)
-
-    def _fingerprint(self, query_fingerprint: str, source_keys: list[str]) -> str:
-        return digest(
-            self.kind,
-            query_fingerprint,
-            source_keys,
-            [(column.name, column.type, column.comment, column.generated) for column in self.columns],
-            [(rule.name, "".join(rule.condition.split()), rule.action) for rule in self.expectations],
-            self.partitioned_by,
-            self.comment,
-            sorted(self.properties.items()),
-        )
 
     @property
     def trigger_groups(self) -> dict[str, list[Source]]:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from airflow_refresh_provider.engines.abilities import Size
 from airflow_refresh_provider.engines.delta.log import location_of
 from airflow_refresh_provider.engines.environment import Connection, Environment
-from airflow_refresh_provider.engines.protocols import Keeper, Size
+from airflow_refresh_provider.engines.protocols import Keeper
 from airflow_refresh_provider.engines.registry import open_keeper
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline

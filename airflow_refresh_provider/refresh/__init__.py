@@ -1,1 +1,1 @@
-"""From a checkpoint and versions to a plan, and from the plan to an outcome."""
+"""One refresh: ``survey`` looks, ``decide`` says what to do and why, and ``run`` has ``flows`` carry that out."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 
-from airflow_refresh_provider.engines.protocols import Change, Name, Size, Workspace
+from airflow_refresh_provider.engines.abilities import CountsRows, Size
+from airflow_refresh_provider.engines.protocols import Change, Compute, Name
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.outcome import Outcome
@@ -55,19 +56,20 @@ class Journal:
         self._changes[source] = rows
         return rows
 
-    def computed(self, method: str, reason: str, workspace: Workspace) -> None:
+    def computed(self, method: str, reason: str, compute: Compute) -> None:
         self.lap("computing")
         self.say(f"Plan: {'no work' if method == 'none' else method}. Why: {reason}.")
         if self._say is None or method == "none":
             return
+        size_of = compute.size if isinstance(compute, CountsRows) else lambda rows: None
         for source, (rows, are_new) in self._read.items():
             count = "the new ones" if are_new else "all"
-            if workspace.size and (size := workspace.size(rows)):
+            if size := size_of(rows):
                 self.sizes[source] = size
                 count = f"{'about ' * size.is_estimate}{size.rows:,}{' new' * are_new}"
             self.say(f"Rows in: {count} from {source.name}.")
         for source, names in self._changes.items():
-            self._count_changes(source, {sign: workspace.size and workspace.size(name) for sign, name in names.items()})
+            self._count_changes(source, {sign: size_of(name) for sign, name in names.items()})
 
     def _count_changes(self, source: Source, sizes: Mapping[int, Size | None]) -> None:
         new, deleted = (size.rows if (size := sizes.get(sign)) else 0 for sign in (1, -1))

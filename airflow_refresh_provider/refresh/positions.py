@@ -1,27 +1,78 @@
-"""Finding each stream's position in a checkpoint. A position belongs to what a source is, not to its spelling."""
+"""Finding each stream's position in a checkpoint. A position belongs to what a source is, not to its spelling or its flow."""
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.protocols import Since
+from collections.abc import Callable, Mapping
+
+from airflow_refresh_provider.engines.protocols import Reader, Since
 from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.model.pipeline import Flow, Pipeline
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.refresh.checkpoint import Checkpoint
-from airflow_refresh_provider.refresh.plan import Refresh
+from airflow_refresh_provider.refresh.checkpoint import Positions
+from airflow_refresh_provider.refresh.situation import Situation
+
+RAN_ONCE = "(once)"
+"""The key of a ``ONCE`` flow's only position, which is its query's fingerprint."""
 
 
-def match_positions(refresh: Refresh, checkpoint: Checkpoint) -> tuple[dict[Source, Since], dict[str, str]]:
-    """Each stream's positions, and the positions of sources that the query no longer reads, by key."""
-    stored, readers = checkpoint.positions, refresh.readers
-    keys = {source: checkpoint.key_of(source) for source in readers}
-    departed = [key for key in reversed(stored) if key not in keys.values()]
+def hand_over(
+    pipeline: Pipeline,
+    stored: Mapping[str, Positions],
+    recognizes: Callable[[Flow, Source, str], bool],
+    warnings: list[str],
+) -> dict[str, Positions]:
+    """Move positions after their sources from flow to flow, so that renaming, splitting or merging flows doubles no row.
+
+    A flow that leaves the definition keeps those that no other takes, or its rows would come twice when it returns.
+    """
+
+    def use_of(flow: Flow, key: str, position: str) -> str | None:
+        """Name what in the flow a position is of."""
+        if key == RAN_ONCE:
+            return "its query" if flow.once and position == flow.query.fingerprint else None
+        streams = flow.query.streams
+        return next(
+            (it.name for it in streams if key in (it.key, it.portable_key) or recognizes(flow, it, position)), None
+        )
+
+    flows = {flow.name: flow for flow in pipeline.all_flows}
+    positions = {name: dict(own) for name, own in stored.items()}
+    for flow in flows.values() if stored.keys() - {""} or pipeline.flows else ():
+        has = {None, *(use_of(flow, *it) for it in stored.get(flow.name, {}).items())}
+        for name, key, position in ((name, *it) for name, own in stored.items() for it in own.items()):
+            if (what := use_of(flow, key, position)) in has:
+                continue
+            is_left = name not in flows or not (flows[name].once or use_of(flows[name], key, position))
+            if is_left and pipeline.options.moved_source != "new":
+                positions[name].pop(key, None)
+                positions.setdefault(flow.name, {})[key] = position
+                has.add(what)
+                warnings.append(f"For {what}, {_called(flow.name)} goes on from where {_called(name)} was.")
+            elif not pipeline.cdc:
+                warnings.append(
+                    f"{what} is new to {_called(flow.name)}, which reads again the rows that {_called(name)} has read."
+                )
+    return {name: own for name, own in positions.items() if own}
+
+
+def _called(name: str) -> str:
+    return f"the flow {name}" if name else "the query with no name"
+
+
+def match_positions(
+    situation: Situation, readers: Mapping[Source, Reader], stored: Positions, warnings: list[str]
+) -> tuple[dict[Source, Since], Positions]:
+    """Return each of one flow's streams with its positions, and the positions of sources that it no longer reads."""
+    departed = [key for key in reversed(stored) if key not in {source.portable_key for source in readers}]
     known = {source: [key for key in stored if reader.recognizes(stored[key])] for source, reader in readers.items()}
     claimed = {key for recognized in known.values() for key in recognized}
 
     since = {}
-    for source, key in keys.items():
+    for source in readers:
+        key = source.portable_key
         own = [other for other in (key, *departed) if other in known[source]]
         shared = [] if key in own else [other for other in known[source] if other not in own]
-        if refresh.pipeline.options.moved_source == "new" and not source.files:
+        if situation.pipeline.options.moved_source == "new" and not source.files:
             shared = []
         if not own and not shared and key in stored and key not in claimed:
             own = [key]  # Its name is all there is to go by. If another table has taken that, the reader will say so.
@@ -29,25 +80,40 @@ def match_positions(refresh: Refresh, checkpoint: Checkpoint) -> tuple[dict[Sour
 
     unclaimed = {key: stored[key] for key in reversed(departed) if key not in claimed}
     arrived = [source for source in readers if since[source].first is None]
-    if arrived and unclaimed and _continues_the_last(refresh, arrived, list(unclaimed)):
+    if arrived and unclaimed and _continues_the_last(situation, arrived, list(unclaimed), warnings):
         since[arrived[0]] = Since((unclaimed.popitem()[1],))
     return since, unclaimed
 
 
-def _continues_the_last(refresh: Refresh, arrived: list[Source], departed: list[str]) -> bool:
+def _continues_the_last(situation: Situation, arrived: list[Source], departed: list[str], warnings: list[str]) -> bool:
     """Whether a source that is new to the query is the one that last left it, under another name."""
-    new, old = arrived[0].name, departed[-1].partition("#")[0]
-    if refresh.capabilities.recognizes_sources:
-        refresh.transaction.warnings.append(
-            f"{new} is not {old}, which {refresh.pipeline.name} read before, so all of its rows are new. "
+    pipeline, new, old = situation.pipeline, arrived[0].name, departed[-1].partition("#")[0]
+    if situation.capabilities.recognizes_sources:
+        warnings.append(
+            f"{new} is not {old}, which {pipeline.name} read before, so all of its rows are new. "
             "If it is a copy, they now come twice: run a full refresh."
         )
         return False
-    choice = refresh.pipeline.options.moved_source
+    choice = pipeline.options.moved_source
     if choice is None or (choice == "same" and len(arrived) > 1):
         raise SourceError(
-            f"{refresh.pipeline.name} read {old} and now reads {new}, and its system can't tell if they are one table. "
+            f"{pipeline.name} read {old} and now reads {new}, and its system can't tell if they are one table. "
             "Rename one source at a time, and set the property 'refresh.moved_source' to 'same' to go on from where "
             "it was, or to 'new' to read it from its start."
         )
     return choice == "same"
+
+
+def skip_entry(source: Source, mark: str) -> str:
+    """Spell a reader's mark as the property ``refresh.skip`` does."""
+    return mark if source.files else f"{source.name}@{mark}"
+
+
+def marks_to_skip(situation: Situation, source: Source) -> list[str]:
+    """A table's mark counts once, since a table that is created again would use it for other commits."""
+    entries, used = situation.pipeline.options.skip, situation.checkpoint.skipped if situation.checkpoint else ()
+    if source.files:
+        return list(entries)
+    named = (entry.rpartition("@") for entry in entries)
+    marks = [mark for name, _, mark in named if f".{source.name}".lower().endswith(f".{name}".lower())]
+    return [mark for mark in marks if skip_entry(source, mark) not in used]

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 import random
 import time
-import uuid
 
-from msgspec.structs import replace
-
+from airflow_refresh_provider.engines.abilities import KeepsChanges, RescuesData
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.protocols import Capabilities, Counts, Engine, Replace, Transaction
-from airflow_refresh_provider.errors import Conflict, InvalidValue, NoFilesYet, OutOfStep
-from airflow_refresh_provider.model.pipeline import Pipeline
-from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Costs
-from airflow_refresh_provider.refresh.costs import Choice
-from airflow_refresh_provider.refresh.history import check_reset, dropped_rows, is_corrected_stream
+from airflow_refresh_provider.engines.protocols import Engine, Replace
+from airflow_refresh_provider.errors import Conflict, NeedsFullRefresh, NoFilesYet, OutOfStep
+from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Pipeline
+from airflow_refresh_provider.refresh.attempt import Attempt, situation_in
+from airflow_refresh_provider.refresh.commit import Commit
+from airflow_refresh_provider.refresh.decide import decide
+from airflow_refresh_provider.refresh.decision import Decision
+from airflow_refresh_provider.refresh.flows import carry_out
+from airflow_refresh_provider.refresh.flows.work import Work
 from airflow_refresh_provider.refresh.journal import Journal
-from airflow_refresh_provider.refresh.moving import with_any_move
 from airflow_refresh_provider.refresh.outcome import Outcome
-from airflow_refresh_provider.refresh.plan import Plan, Refresh
-from airflow_refresh_provider.refresh.streaming_tables import plan_stream
-from airflow_refresh_provider.refresh.views import plan_view
+from airflow_refresh_provider.refresh.situation import Situation
+from airflow_refresh_provider.refresh.survey import survey
 
 _ATTEMPTS = 12
-_MOST_SKIPPED = 1000
-_STALE_CHECKPOINT = 86_400
-_SAME_RESULT = "the result equals the target's contents"
-_PLANNERS = {"materialized_view": plan_view, "streaming_table": plan_stream}
-Setbacks = dict[str | None, OutOfStep]
-"""By the checkpoint that each attempt began from. If another refresh has committed since, that may have been the cause."""
 
 
 def refresh(
@@ -41,141 +35,91 @@ def refresh(
 ) -> Outcome:
     cancellation = cancellation or Cancellation(pipeline.timeout)
     journal = journal or Journal()
-    setbacks: Setbacks = {}
+    # By the checkpoint that an attempt began from. If another refresh has committed since, that may have been the cause.
+    setbacks: dict[str | None, OutOfStep] = {}
     with cancellation.timing():
-        for attempt in range(_ATTEMPTS):
+        for tries in range(_ATTEMPTS):
             try:
                 with engine.transaction(pipeline, cancellation) as transaction:
-                    begun = _begin(pipeline, engine.capabilities, transaction, full, journal, setbacks)
-                    outcome = _carry_out(begun)
+                    journal.begins()
+                    found = situation_in(transaction, pipeline, engine.capabilities)
+                    situation = dataclasses.replace(found, full=full, setback=setbacks.get(found.target.checkpoint))
+                    journal.lap("opening")
+                    outcome = _run(Attempt(situation, transaction, journal))
                 journal.ended(pipeline, outcome)
                 return outcome
+            except NeedsFullRefresh as error:
+                raise with_its_cost(error, situation) from None
             except OutOfStep as error:
                 cancellation.check()
                 cause: Exception = error
-                setbacks[begun.target.checkpoint] = error
+                setbacks[found.target.checkpoint] = error
                 journal.say(f"Starting again, to recompute: {error}.")
             except Conflict as conflict:
                 cause = conflict
                 journal.say(f"Starting again: {conflict}")
-                time.sleep(random.uniform(0, 0.05 * attempt))
+                time.sleep(random.uniform(0, 0.05 * tries))
     raise Conflict(
         f"Gave up on {pipeline.name} after {_ATTEMPTS} tries. {cause} Refresh it again once that has stopped."
     )
 
 
-def _begin(
-    pipeline: Pipeline,
-    capabilities: Capabilities,
-    transaction: Transaction,
-    full: bool,
-    journal: Journal,
-    setbacks: Setbacks,
-) -> Refresh:
-    journal.begins()
-    target = transaction.writer.inspect()
-    if target.exists and not target.ours and not pipeline.options.adopt:
-        raise InvalidValue(
-            f"{pipeline.name} exists and was not created by this provider, so it is left alone. Choose another name, "
-            "or set the property 'refresh.adopt' = 'true' to replace its contents."
-        )
-    previous = Checkpoint.from_json(target.checkpoint) if target.checkpoint else None
-    is_corrected = is_corrected_stream(pipeline, target, previous)
-    if is_corrected and previous and target.corrected_rows:
-        rows = target.corrected_rows()
-        transaction.warnings.append(
-            f"Someone else has changed rows of {pipeline.name}, which had {previous.rows:,} and has {rows:,}. That stays as it is."
-        )
-        previous, target = replace(previous, rows=rows), target._replace(edited=False)
-    if target.exists:
-        check_reset(pipeline, previous, full=full)
-    journal.lap("opening")
-    if (setback := setbacks.get(target.checkpoint)) and setback.of_state:
-        transaction.warnings.append(f"{pipeline.name} is recomputed whenever a source changes, since {setback}.")
-    choice = Choice(pipeline.policy, previous.costs if previous and previous.is_of(pipeline) else Costs())
-    return Refresh(pipeline, capabilities, transaction, target, previous, full, journal, choice, setback, is_corrected)
+def with_its_cost(error: NeedsFullRefresh, situation: Situation) -> NeedsFullRefresh:
+    """Add what a full refresh would drop, which the code that names that remedy doesn't know."""
+    pipeline, checkpoint = situation.pipeline, situation.checkpoint
+    if checkpoint and pipeline.kind == "streaming_table" and not situation.full:
+        forbidden = "" if pipeline.allows_reset else f", and '{RESET_ALLOWED}' forbids it"
+        error.args = (f"{error} A full refresh drops the {checkpoint.rows:,} rows that it has streamed{forbidden}.",)
+    return error
 
 
-def _carry_out(refresh: Refresh) -> Outcome:
-    previous, warnings = refresh.previous, refresh.transaction.warnings
+def _run(attempt: Attempt) -> Outcome:
+    situation, began = attempt.situation, time.monotonic()
     try:
-        plan = _PLANNERS[refresh.pipeline.kind](refresh)
+        decision = decide(situation, survey(attempt))
+        attempt.transaction.warnings.extend(decision.warnings)
+        work = Work() if decision.method == "none" else _work(attempt, decision)
     except NoFilesYet as error:
-        if previous or len(refresh.pipeline.sources) > 1:  # Rows would be left standing, or others held back.
+        if (
+            situation.checkpoint or len(attempt.pipeline.sources) > 1
+        ):  # Rows would be left standing, or others held back.
             raise
         return Outcome("no_change", str(error), None)
-    if plan.work.method != "none":
-        plan = plan._replace(work=plan.work._replace(violations=refresh.transaction.rescued() | plan.work.violations))
-        plan = with_any_move(refresh, plan)
-    refresh.journal.computed(plan.work.method, plan.reason, refresh.transaction.workspace)
-    must_be_stored = refresh.is_corrected or refresh.target.has_old_seal
-    if plan.work.method == "none" and previous and not must_be_stored and not _is_outdated(previous, plan):
-        return Outcome("no_change", plan.reason, previous, warnings=warnings)
-    if previous and previous.kind == "streaming_table" and refresh.starts_over and plan.work.write:
-        warnings.append(dropped_rows(refresh.pipeline, previous, plan.work.write.rows))
-    outcomes = []
-
-    def make_checkpoint(counts: Counts | None) -> str:
-        checkpoint = _checkpoint(refresh, plan, counts)
-        outcomes.append(_outcome(plan, counts, checkpoint, warnings))
-        return checkpoint.to_json()
-
-    refresh.transaction.writer.commit(plan.work.write, make_checkpoint)
-    return outcomes[-1]
+    if work.why_rewritten:
+        decision = decision._replace(method="recompute", why=decision.why._replace(text=work.why_rewritten))
+    attempt.journal.computed(decision.method, decision.why.text, attempt.compute)
+    return Commit(attempt, decision, work, began).run()
 
 
-def _is_outdated(checkpoint: Checkpoint, plan: Plan) -> bool:
-    """Whether to store a checkpoint although no source changed."""
-    if plan.skipped or checkpoint.is_from_format_1 or _keys(checkpoint) != _keys(plan):
-        return True
-    # Compaction moves a source's log on. Follow it now and then, before cleanup takes the commits in between.
-    has_moved = (checkpoint.positions, checkpoint.flows) != (plan.positions, plan.flows)
-    return has_moved and time.time() - checkpoint.at > _STALE_CHECKPOINT
+def _work(attempt: Attempt, decision: Decision) -> Work:
+    situation, transaction = attempt.situation, attempt.transaction
+    if situation.starts_over and situation.can_patch:
+        attempt.patcher.discard_durable()
+    if decision.followed is not None and isinstance(transaction.writer, KeepsChanges):
+        transaction.writer.follow_only(decision.followed)
+    work = carry_out(attempt, decision)
+    transaction.warnings.extend(_warnings(attempt, decision, work))
+    if isinstance(transaction.workspace, RescuesData):
+        return work._replace(violations=transaction.workspace.rescued() | work.violations)
+    return work
 
 
-def _keys(stored: Checkpoint | Plan) -> dict[str, set[str]]:
-    return {flow: set(positions) for flow, positions in {"": stored.positions, **stored.flows}.items()}
-
-
-def _rows_written(plan: Plan, counts: Counts | None) -> int:
-    return plan.work.write.rows if plan.work.write and counts else 0
-
-
-def _checkpoint(refresh: Refresh, plan: Plan, counts: Counts | None) -> Checkpoint:
-    previous, work, written = refresh.previous, plan.work, _rows_written(plan, counts)
-    rows_before, deleted = previous.rows if previous else 0, counts.deleted if counts else 0
-    return Checkpoint(
-        kind=refresh.pipeline.kind,
-        fingerprint=refresh.pipeline.fingerprint,
-        positions=plan.positions,
-        flows=plan.flows,
-        events=plan.events,
-        dependencies=plan.dependencies,
-        server=plan.server,
-        life_id=previous.life_id if previous else uuid.uuid4().hex,
-        data_id=previous.data_id if previous and counts is None else uuid.uuid4().hex,
-        rows=work.write.rows if isinstance(work.write, Replace) else rows_before + written - deleted,
-        rows_ever_written=written + (previous.rows_ever_written if previous else 0),
-        at=time.time(),
-        result=plan.result if counts else "no_change",
-        violations=previous.violations if previous and work.method == "none" else work.violations,
-        skipped=[*(previous.skipped if previous else ()), *plan.skipped][-_MOST_SKIPPED:],
-        costs=refresh.choice.costs_after(work.method),
-        began_in_format_1=bool(previous and previous.began_in_format_1) and not isinstance(work.write, Replace),
-    )
-
-
-def _outcome(plan: Plan, counts: Counts | None, checkpoint: Checkpoint, warnings: list[str]) -> Outcome:
-    work, reason = plan.work, plan.reason
-    if counts is None and work.method != "none":
-        is_stream = checkpoint.kind == "streaming_table"
-        reason = (
-            f"{_SAME_RESULT}: the query gives no new rows"
-            if is_stream and not work.write
-            else f"{_SAME_RESULT} ({reason})"
-        )
-    inserted, deleted = counts or (0, 0)
-    written = _rows_written(plan, counts)
-    return Outcome(
-        checkpoint.result, reason, checkpoint, work.method, written, inserted, deleted, work.violations, warnings
-    )
+def _warnings(attempt: Attempt, decision: Decision, work: Work) -> list[str]:
+    situation, name, warnings = attempt.situation, attempt.pipeline.name, []
+    if situation.setback and situation.setback.of_state:
+        warnings.append(f"{name} is recomputed whenever a source changes, since {situation.setback}.")
+    if (checkpoint := situation.checkpoint) is None or not isinstance(work.write, Replace):
+        return warnings
+    if situation.move or (situation.is_same_definition and checkpoint.server != decision.server):
+        before = dict(situation.target.fields())  # Engines can differ in an expression's type, and so in its digits.
+        warnings += [
+            f"The column '{column}' of {name} changes from {before[column]} to {type_}. "
+            "Unless a source changed it, the new engine did: cast it to keep its type."
+            for column, type_ in attempt.compute.describe(situation.target.as_stored(work.write.sql))
+            if before.get(column, type_) != type_
+        ]
+    if checkpoint.kind == "streaming_table" and situation.starts_over:
+        had, has = checkpoint.rows, work.write.rows
+        fewer = f", which is {had - has:,} fewer" if has < had else ""
+        warnings.append(f"Rebuilding {name} dropped the {had:,} rows that it had streamed, and wrote {has:,}{fewer}.")
+    return warnings

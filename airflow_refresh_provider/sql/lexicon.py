@@ -94,12 +94,3 @@ def from_sqlglot(dialect: str) -> Lexicon:
 
 def _pairs(marks: Iterable[str | tuple[str, str]]) -> list[tuple[str, str]]:
     return [(mark, mark) if isinstance(mark, str) else mark for mark in marks]
-
-
-def lexicon_of_format_1(dialect: str) -> Lexicon:
-    """The rules under which the fingerprints in checkpoints of format 1 were made."""
-    nested = dialect not in ("mysql", "sqlite", "bigquery", "snowflake", "oracle")
-    if dialect in (*SPARK_DIALECTS, "mysql", "bigquery"):
-        return _BUILT_IN["databricks"]._replace(nested_comments=nested)
-    string = Quote("'", "'", backslash=dialect in ("snowflake", "clickhouse", "redshift"))
-    return _BUILT_IN["postgres"]._replace(strings=_ESCAPE_STRINGS | {string}, nested_comments=nested)

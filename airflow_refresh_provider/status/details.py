@@ -11,7 +11,7 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue, RefreshError
 from airflow_refresh_provider.model.pipeline import Expectation
-from airflow_refresh_provider.refresh import explanation
+from airflow_refresh_provider.preview import explanation
 from airflow_refresh_provider.refresh.reading import Sample, peek
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.runtime.definition_folder import Published

@@ -10,7 +10,7 @@ import pytest
 
 from airflow_refresh_provider.engines.registry import open_engine, open_keeper, open_probe
 from airflow_refresh_provider.errors import RefreshError, TimedOut
-from airflow_refresh_provider.refresh.rehearsal import rehearse
+from airflow_refresh_provider.preview.forecast import forecast
 from airflow_refresh_provider.runtime import connections
 from airflow_refresh_provider.watching.readings import Fault, Version
 from tests.support import servers
@@ -96,7 +96,7 @@ def test_a_probe_notices_by_polling_alone(system):
 
 
 def after_a_delete(engine):
-    return "incremental" if engine.capabilities.patches and engine.has_new_rows else "recompute"
+    return "incremental" if engine.has_new_rows else "recompute"
 
 
 def test_an_engine_follows_its_sources_and_its_query(engine):
@@ -375,14 +375,14 @@ def test_a_wrong_column_is_found_below_pipelines_that_are_not_built(engine):
         "d": "* FROM c",
     }
     sql = "".join(f"CREATE MATERIALIZED VIEW {name} AS SELECT {query};" for name, query in reads.items())
-    _, b, c, _ = rehearse(
+    _, b, c, _ = forecast(
         project_of(sql, dialect=engine.dialect, lakehouse=engine.conn_id is None, compute=engine.compute),
         open_engine(engine.environment),
         60,
     ).values()
-    assert ([field.name.lower() for field in b], isinstance(c, RefreshError), "id" in str(c).lower()) == (
+    assert ([field.name.lower() for field in b.table.fields], c.action, "id" in c.why.lower()) == (
         ["m", "n"],
-        True,
+        "break",
         True,
     )
 

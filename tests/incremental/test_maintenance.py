@@ -8,8 +8,8 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_engine, open_keeper
 from airflow_refresh_provider.errors import BrokenExpectation, RefreshError
 from airflow_refresh_provider.model.naming import named_source
+from airflow_refresh_provider.preview.explanation import explain
 from airflow_refresh_provider.refresh import costs
-from airflow_refresh_provider.refresh.explanation import explain
 from tests.support.definitions import pipeline_of
 from tests.support.tables import OnLakehouse, OnPostgres
 
@@ -151,7 +151,7 @@ def test_a_failed_refresh_leaves_the_state_as_it_was(tables):
 
 def test_auto_recomputes_a_large_change_and_says_why(tables, monkeypatch):
     monkeypatch.setattr(costs, "SMALL_SOURCE", 1000)
-    monkeypatch.setattr(costs.Choice, "_measured_cost", lambda self: 0)
+    monkeypatch.setattr(costs, "_measured_cost", lambda *_: 0)
     tables.insert("a", [row(n % 3, n, price=1) for n in range(40_000)])
     tables.refresh(TOTALS, header="")
     tables.update("a", "price", "2", "j < 30000")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from airflow_refresh_provider.engines.registry import open_engine, open_keeper
+from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import RefreshError
-from airflow_refresh_provider.refresh.forecast import forecast
+from airflow_refresh_provider.preview.forecast import forecast
 from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.run import refresh
 from tests.support.definitions import project_of
@@ -52,8 +52,7 @@ def test_the_forecast_breaks_exactly_what_then_fails(lake, old, new, actions):
     for pipeline in project_of(DEPLOYED).pipelines.values():
         refresh(pipeline, engine)
     project, before = project_of(DEPLOYED.replace(old, new)), sorted(lake.root.rglob("*"))
-    with open_keeper(lake.environment) as keeper:
-        found = forecast(project, engine, keeper, 60)
+    found = forecast(project, engine, 60)
     assert sorted(lake.root.rglob("*")) == before
     in_file_order = sorted(project.pipelines.values(), key=lambda pipeline: pipeline.place)
     assert [found[pipeline.name].action for pipeline in in_file_order] == actions.split()
@@ -69,8 +68,7 @@ def test_the_forecast_breaks_exactly_what_then_fails(lake, old, new, actions):
 
 def test_a_stream_that_would_take_rows_twice_or_read_an_untracked_table_is_said_to(pg):
     def plan(sql, *selected):
-        with open_keeper(pg.environment) as keeper:
-            return forecast(project_of(sql, dialect="postgres"), open_engine(pg.environment), keeper, 60, selected)
+        return forecast(project_of(sql, dialect="postgres"), open_engine(pg.environment), 60, selected)
 
     chain = (
         "CREATE STREAMING TABLE {0} AS SELECT * FROM STREAM {1}; CREATE STREAMING TABLE b AS SELECT * FROM STREAM {0};"

@@ -62,7 +62,8 @@ def test_stored_targets_go_on_from_their_checkpoints(samples, tmp_path):
     lake = Lake(shutil.copytree(samples / "lakehouse", tmp_path / "lakehouse"))
     view, stream = (samples / "definitions.sql").read_text().splitlines()
     lake.write("t", id=[3])
-    assert [lake.refresh(sql).result for sql in (view, stream)] == ["incremental", "appended"]
+    of_the_view = "recomputed" if samples.name == "format_1" else "incremental"
+    assert [lake.refresh(sql).result for sql in (view, stream)] == [of_the_view, "appended"]
     assert (lake.rows("v"), lake.column("s", "id")) == ([(2.0,)], [1, 2, 3])
 
 

@@ -11,24 +11,19 @@ from pathlib import Path
 import pytest
 
 from airflow_refresh_provider.builders.notifications import Told
-from airflow_refresh_provider.engines import registry
-from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Connection, Environment
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.relations import resolve_one
-from airflow_refresh_provider.engines.registry import open_engine, open_probe
+from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.naming import named_source
-from airflow_refresh_provider.refresh.reading import select
 from airflow_refresh_provider.refresh.run import refresh
 from airflow_refresh_provider.stored import Stored, digest
 from airflow_refresh_provider.triggers.waiting import Detection, Timers, Wait
-from airflow_refresh_provider.watching.readings import Version
 from airflow_refresh_provider.watching.spec import Halt, WatchSpec
 from tests.support.definitions import pipeline_of
 from tests.support.lake import Lake
 from tests.support.servers import program
-from tests.upgrade.format_1 import third_party
 
 SAMPLES = Path(__file__).with_name("format_1")
 VIEW, STREAM = (SAMPLES / "definitions.sql").read_text().splitlines()
@@ -38,19 +33,6 @@ STORED = json.loads((SAMPLES / "triggers.json").read_text())
 def load_class(path):
     module, _, name = path.rpartition(".")
     return getattr(import_module(module), name)
-
-
-@pytest.mark.parametrize("case", json.loads((SAMPLES / "fingerprints.json").read_text()), ids=lambda it: it["dialect"])
-def test_fingerprints_are_recognized(case):
-    assert pipeline_of(case["sql"], dialect=case["dialect"]).fingerprint_in_format_1 == case["fingerprint"]
-
-
-def test_a_query_that_was_cut_short_is_not_taken_for_the_one_that_ran():
-    whole, cut = (f"CREATE MATERIALIZED VIEW v AS SELECT a FROM t {it}" for it in ("# a; b\nWHERE a > 1", "# a"))
-    assert (
-        pipeline_of(whole, dialect="mysql").fingerprint_in_format_1
-        != pipeline_of(cut, dialect="mysql").fingerprint_in_format_1
-    )
 
 
 def test_a_ledger_of_files(tmp_path):
@@ -83,7 +65,7 @@ def restore_in_place(pg):
 
 def test_a_postgres_database_with_unread_rows_and_partial_aggregates(pg):
     restore_in_place(pg)
-    assert [pg.refresh(sql).result for sql in (VIEW, STREAM)] == ["incremental", "appended"]
+    assert [pg.refresh(sql).result for sql in (VIEW, STREAM)] == ["recomputed", "appended"]
     assert (pg.rows("v"), pg.column("s", "id")) == ([(2,)], [1, 2, 3])
 
 
@@ -93,7 +75,7 @@ def test_a_warehouse_s_checkpoint(tmp_path):
     engine, view = open_engine(Environment(connection=connection)), pipeline_of(VIEW, dialect="sqlite")
     with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as database:
         database.executescript((SAMPLES / "warehouse.sql").read_text())
-        assert refresh(view, engine).method == "none"
+        assert [refresh(view, engine).method for _ in range(2)] == ["recompute", "none"]
         database.execute("INSERT INTO t VALUES (3)")
         assert (refresh(view, engine).result, database.execute("SELECT * FROM v").fetchall()) == ("recomputed", [(2,)])
 
@@ -129,42 +111,3 @@ def test_each_kind_has_its_own_format_and_is_migrated_inside_others_too():
     assert (Outer.from_json(stored.to_json()), Inner.from_data({"format": 2, "n": 1}).n) == (stored, 10)
     with pytest.raises(RefreshError, match="Inner has format 4"):
         Outer.from_data({"inner": {"format": 4}})
-
-
-@pytest.fixture
-def journal(tmp_path, monkeypatch):
-    """The third party's system, installed under its entry point."""
-    (installed := tmp_path / "journal-1.dist-info").mkdir()
-    (installed / "METADATA").write_text("Name: journal\nVersion: 1\n")
-    (installed / "entry_points.txt").write_text(f"[{registry.GROUP}]\njournal = {third_party.__name__}:SYSTEM\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    environment = Environment(connection=Connection("j", "journal", str(tmp_path / "db")))
-    with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as database:
-        database.execute("CREATE TABLE t AS SELECT 1 AS id")
-        yield database, environment, lambda sql: refresh(pipeline_of(sql, dialect="sqlite"), open_engine(environment))
-
-
-def test_a_third_party_s_system(journal):
-    database, environment, run = journal
-    definitions = ("CREATE MATERIALIZED VIEW v AS SELECT sum(id) AS total FROM t", STREAM)
-    assert [run(sql).result for sql in definitions] == ["recomputed", "appended"]
-    database.execute("INSERT INTO t VALUES (2)")
-    assert [(it.result, it.rows_deleted, it.warnings) for it in map(run, definitions)] == [
-        ("incremental", 1, ["committed"]),
-        ("appended", 0, ["committed"]),
-    ]
-    assert [run(sql).result for sql in definitions] == ["no_change"] * 2
-    assert select(environment, "SELECT * FROM v, s", limit=9, cancellation=Cancellation()).rows == [(3, 1), (3, 2)]
-    with closing(open_probe(environment, source := named_source("t", "j"))) as probe:
-        assert probe.read([source]) == {"t": Version("2")}
-
-
-@pytest.mark.parametrize(("choice", "ids"), [("same", [1, 2]), ("new", [1, 1, 2])])
-def test_where_a_system_can_t_recognize_a_renamed_source_the_user_chooses(journal, choice, ids):
-    database, _, run = journal
-    run(STREAM)
-    database.executescript("ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (2)")
-    with pytest.raises(RefreshError, match=r"read t and now reads u.*moved_source"):
-        run("CREATE STREAMING TABLE s AS SELECT * FROM STREAM u")
-    run(f"CREATE STREAMING TABLE s TBLPROPERTIES ('refresh.moved_source' = '{choice}') AS SELECT * FROM STREAM u")
-    assert [id_ for (id_,) in database.execute("SELECT id FROM s ORDER BY id")] == ids

@@ -1,4 +1,4 @@
-"""Targets and unread rows that the code of 0.1.0 made go on under this one, with no rebuild."""
+"""Targets and unread rows that the code of 0.1.0 made go on under this one. Only its views are recomputed, once."""
 
 import shutil
 import subprocess
@@ -40,10 +40,14 @@ def check_chain(release, system, insert, has_unread_rows):
         insert(3)
         release.refresh(system, CHAIN[0])
     else:
-        assert [system.refresh(sql).method for sql in CHAIN] == ["none"] * 4
+        outcomes = [system.refresh(sql) for sql in CHAIN]
+        assert [(it.method, it.result) for it in outcomes] == [("none", "no_change")] * 2 + [
+            ("recompute", "no_change")
+        ] * 2
         insert(3)
     insert(4)
-    assert [system.refresh(sql).method for sql in CHAIN] == ["incremental"] * 4
+    of_views = "recompute" if has_unread_rows else "incremental"
+    assert [system.refresh(sql).method for sql in CHAIN] == ["incremental"] * 2 + [of_views] * 2
     assert [system.refresh(sql).method for sql in CHAIN] == ["none"] * 4
     assert [system.column(name, "id") for name in ("s", "chained", "copied")] == [[1, 2, 3, 4]] * 3
     assert system.rows("total") == [(0, 6, 3), (1, 4, 2)]
@@ -98,11 +102,11 @@ def test_a_ledger_of_files(release, lake, tmp_path, before, after, new_commit):
     assert (lake.refresh(FILES.format(after), folder).rows_inserted, lake.column("f", "id")) == (1, [1, 2])
 
 
-def test_a_view_over_files_is_not_rebuilt_and_remembers_their_columns(release, lake, tmp_path):
+def test_a_view_over_files_remembers_their_columns(release, lake, tmp_path):
     (tmp_path / "in").mkdir()
     (file := tmp_path / "in/1.csv").write_text("id\n1\n")
     release.refresh(lake, sql := "CREATE MATERIALIZED VIEW v AS SELECT * FROM read_files('in/*.csv')", tmp_path)
-    assert lake.refresh(sql, tmp_path).method == "none"
+    assert lake.refresh(sql, tmp_path).result == "no_change"
     file.unlink()
     assert (lake.refresh(sql, tmp_path).rows_deleted, lake.rows("v")) == (1, [])
 
@@ -150,11 +154,11 @@ def test_a_log_of_a_later_format_is_refused(pg):
         ("SELECT upper(name) AS name, round(avg(id), 2) AS mean FROM t GROUP BY 1", "no_change", [("A", 1)]),
     ],
 )
-def test_an_upgrade_recomputes_just_the_views_that_it_corrects(release, lake, query, result, rows):
+def test_a_view_is_recomputed_once_and_written_only_if_that_corrects_it(release, lake, query, result, rows):
     lake.write("t", id=[1], name=["a"], at=[datetime(2027, 1, 1, 12, tzinfo=timezone.utc)])
     release.refresh(lake, sql := f"CREATE MATERIALIZED VIEW v AS {query}")
     outcome = lake.refresh(sql)
-    assert (outcome.result, outcome.method == "none", lake.rows("v")) == (result, result == "no_change", rows)
+    assert (outcome.result, outcome.method, lake.rows("v")) == (result, "recompute", rows)
     lake.write("t", id=[1], name=["a"], at=[datetime(2027, 1, 1, 12, tzinfo=timezone.utc)])
     assert lake.refresh(sql).method == "incremental"
 

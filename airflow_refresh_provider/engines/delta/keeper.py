@@ -11,7 +11,7 @@ from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.exports.claims import claimant, release
 from airflow_refresh_provider.engines.folders import is_remote, open_folder
 from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.engines.registry import open_exporter, open_keeper
+from airflow_refresh_provider.engines.registry import open_exporter
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Catalog, Source
@@ -48,15 +48,6 @@ class LakehouseKeeper:
         from airflow_refresh_provider.engines.delta.target import StoredTarget
 
         return StoredTarget(target, self._environment).describe()
-
-    def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
-        if source.catalog:
-            with open_keeper(self._environment.behind(source.catalog)) as keeper:
-                return keeper.stream_position(source, positions)
-        from airflow_refresh_provider.engines.delta.snapshot import Snapshot
-
-        table_id = Snapshot(source, self._environment).metadata.id
-        return next((position for position in positions if position.startswith(f"{table_id}:")), None)
 
     def rename(self, target: Source, new: Source) -> None:
         for catalog in self._catalogs_of(target):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,8 +18,10 @@ from airflow_refresh_provider.engines.delta.storable import partition_columns
 from airflow_refresh_provider.engines.delta.target import NO_HOOKS, DeltaTarget, NewRows
 from airflow_refresh_provider.engines.duckdb.duck import Duck, name
 from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.errors import InvalidValue, QueryError
+from airflow_refresh_provider.errors import InvalidValue, QueryError, Redefined
+from airflow_refresh_provider.incremental.workbench import Workbench
 from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
 
 MERGED_STATE = "state.arrow"
@@ -34,6 +36,9 @@ class Publisher:
     """The readers' lists of files, which are too large for the checkpoint and are stored beside it."""
     retention: float
     warnings: list[str]
+    bench: Workbench
+    follow_only: Callable[[Collection[Source]], None]
+    check_types: Callable[[], None]
     has_committed: bool = field(default=False, init=False)
 
     @cached_property
@@ -91,9 +96,7 @@ class Publisher:
     def _check_layout(self, partitions: list[str]) -> None:
         """Before an append."""
         if self.target.snapshot and self.target.snapshot.metadata.partition_columns != partitions:
-            raise InvalidValue(
-                f"PARTITIONED BY of {self.pipeline.name} changed. Run a full refresh to lay it out anew."
-            )
+            raise Redefined(f"PARTITIONED BY of {self.pipeline.name} changed. Run a full refresh to lay it out anew.")
 
     def _refuse_as_null(self, column: str, found: list[tuple[Any, ...]]) -> None:
         for (value,) in found:

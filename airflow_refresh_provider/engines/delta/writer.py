@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-import pyarrow as pa
-
 from airflow_refresh_provider.engines.delta import data_files
 from airflow_refresh_provider.engines.delta.log import CHANGES
 from airflow_refresh_provider.engines.delta.publishing import MERGED_STATE, Publisher
 from airflow_refresh_provider.engines.delta.states import DeltaStates
-from airflow_refresh_provider.engines.delta.storable import stored_type
+from airflow_refresh_provider.engines.delta.storable import check_storable, stored_type
 from airflow_refresh_provider.engines.delta.table_changes import SIGN
 from airflow_refresh_provider.engines.delta.target import NewRows
 from airflow_refresh_provider.engines.delta.target_patch import NULL_PARTITION, files_without
@@ -22,8 +20,10 @@ from airflow_refresh_provider.engines.delta.widening import keeps_values, may_wi
 from airflow_refresh_provider.engines.duckdb.duck import literal, name
 from airflow_refresh_provider.engines.duckdb.workbench import DuckIdioms
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
+from airflow_refresh_provider.engines.renamed_states import KindOfStates
 from airflow_refresh_provider.errors import OutOfStep, QueryError
 from airflow_refresh_provider.incremental.changes import without
+from airflow_refresh_provider.incremental.workbench import States
 from airflow_refresh_provider.sql.fields import Field
 
 
@@ -31,10 +31,23 @@ from airflow_refresh_provider.sql.fields import Field
 class DeltaWriter(Publisher):
     states: DeltaStates
 
+    @property
+    def cache(self) -> States:
+        return KindOfStates(self.states, are_durable=False)
+
+    def durable(self, flow: str) -> States:
+        return KindOfStates(self.states, are_durable=True)
+
+    def discard_durable(self) -> None:
+        """The ``Replace`` that follows does."""
+
+    def stored_columns(self, fields: list[Field]) -> list[Field]:
+        self.check_types()
+        check_storable(self.pipeline, fields)
+        return [field._replace(type=stored_type(field)) for field in fields]
+
     def inspect(self) -> Target:
-        return self._found._replace(
-            fields=self._stored_fields, state=self._stored_state, as_stored=self._storable, can_widen=self._can_widen
-        )
+        return self._found._replace(fields=self._stored_fields, as_stored=self._storable, can_widen=self._can_widen)
 
     def _can_widen(self, stored: Field, wider: Field) -> bool:
         if (snapshot := self.target.snapshot) is None or not may_widen(self.pipeline, stored, wider):
@@ -75,7 +88,7 @@ class DeltaWriter(Publisher):
         target = self.target
         if isinstance(write, Replace):
             self._check_dropped_columns(partial(self.duck.fields, write.sql))
-            self._keep_state(write.state)
+            self.target.attachments.pop(MERGED_STATE, None)
             self.states.drop_others()
         total = self._rows_before()
         if isinstance(write, Patch):
@@ -114,19 +127,6 @@ class DeltaWriter(Publisher):
         rows = f"SELECT *, 1 AS {SIGN} FROM ({write.sql}) UNION ALL SELECT *, -1 FROM ({write.deleted_sql})"
         self.duck.fetch(f"COPY ({rows}) TO {literal(str(file))} (FORMAT parquet)")
         return file.read_bytes()
-
-    def _stored_state(self) -> str | None:
-        data = self.target.attachment(MERGED_STATE)
-        return self.duck.register(pa.ipc.open_stream(data).read_all()) if data else None
-
-    def _keep_state(self, staged: str | None) -> None:
-        if staged is None:
-            self.target.attachments.pop(MERGED_STATE, None)
-            return
-        rows, sink = self.duck.arrow(f"FROM {staged}"), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
-            writer.write_table(rows)
-        self.target.attach(MERGED_STATE, sink.getvalue().to_pybytes())
 
     def _storable(self, sql: str) -> str:
         """The query, with each column cast to a type that Delta has."""

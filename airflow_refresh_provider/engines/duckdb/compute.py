@@ -8,8 +8,9 @@ from typing import Any
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
+from airflow_refresh_provider.engines.abilities import Size
 from airflow_refresh_provider.engines.duckdb.duck import DIALECT, Duck
-from airflow_refresh_provider.engines.protocols import KnownColumns
+from airflow_refresh_provider.engines.protocols import KnownColumns, Name
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.parsing import parse_to_rewrite
@@ -27,14 +28,12 @@ _PICKING = (
 class DuckCompute:
     _duck: Duck
     warnings: list[str]
-    as_released: bool = False
-    """Whether to translate as the first release did."""
     dialect: str = DIALECT
     _translations: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
         hidden = self._duck.hidden_columns
-        if self.as_released or dialect not in SPARK_DIALECTS:
+        if dialect not in SPARK_DIALECTS:
             return self._prepared(released.translate(sql, dialect, hidden))
         if (key := (sql, repr(known))) not in self._translations:
             self._translations[key] = Translator(dialect, self.describe, self._warn, hidden, known or {}).translate(sql)
@@ -62,6 +61,14 @@ class DuckCompute:
 
     def stage(self, sql: str) -> str:
         return self._duck.view(sql) if self._only_picks_from_files(sql) else self._duck.table(sql)
+
+    def size(self, rows: Name) -> Size | None:
+        """What isn't a whole Delta table is Parquet files, whose footers have their counts, or is loaded already."""
+        [view], duck = rows, self._duck
+        if duck.is_pending(view):
+            return None
+        count = duck.row_counts[view]() if view in duck.row_counts else duck.fetch(f"SELECT count(*) FROM {view}")[0][0]
+        return None if count is None else Size(count)
 
     def _only_picks_from_files(self, sql: str) -> bool:
         """Text files are on disk in their types already, and a copy of their columns would only cost time."""

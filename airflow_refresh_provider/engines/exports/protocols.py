@@ -60,9 +60,6 @@ class Exporter(Protocol):
 
     def columns(self, source: Source, need: Need) -> list[Column]: ...
 
-    def obstacle(self, source: Source) -> str | None:
-        """Why a source can't give its changes, as it follows the source's name."""
-
     def move_claims(self, claimant: str, to: str | None) -> None:
         """To another name, or with None, give them up."""
 

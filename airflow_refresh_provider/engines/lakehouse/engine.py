@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
@@ -12,7 +13,6 @@ from airflow_refresh_provider.engines.delta.publishing import Publisher
 from airflow_refresh_provider.engines.delta.reader import DeltaReader
 from airflow_refresh_provider.engines.delta.snapshot import Snapshot
 from airflow_refresh_provider.engines.delta.states import DeltaStates
-from airflow_refresh_provider.engines.delta.storable import check_storable
 from airflow_refresh_provider.engines.delta.target import DeltaTarget
 from airflow_refresh_provider.engines.delta.writer import DeltaWriter
 from airflow_refresh_provider.engines.duckdb.compute import DuckCompute
@@ -25,21 +25,16 @@ from airflow_refresh_provider.engines.files.readers import FileSnapshot, FileStr
 from airflow_refresh_provider.engines.protocols import (
     Capabilities,
     Name,
-    Obstacle,
     Reader,
-    Since,
-    Size,
     Transaction,
     Workspace,
 )
-from airflow_refresh_provider.engines.registry import open_exporter
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.sql.fields import Field
 
 
 class Lakehouse:
-    capabilities = Capabilities(appends=True, patches=True, recognizes_sources=True, notices_edits=True)
+    capabilities = Capabilities(appends=True, recognizes_sources=True, notices_edits=True)
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
@@ -73,17 +68,24 @@ class Lakehouse:
                 return {name: data for files in file_readers for name, data in files.ledgers_to_store().items()}
 
             compute, states = DuckCompute(duck, warnings), DeltaStates(duck, target)
-            writer = DeltaWriter(duck, pipeline, target, ledgers, self._environment.retention, warnings, states)
+            writer = DeltaWriter(
+                duck,
+                pipeline,
+                target,
+                ledgers,
+                self._environment.retention,
+                warnings,
+                workbench(duck, compute),
+                foreign.follow_only,
+                partial(check_types, self._environment, pipeline),
+                states,
+            )
             here = Transaction(
-                Workspace(compute, rows, partial(_size, duck), bench=workbench(duck, compute)),
+                _RescuingWorkspace(compute, rows, snapshots.rescued),
                 reader,
                 writer,
                 warnings,
                 foreign.dependencies if foreign.catalogs else None,
-                rescued=snapshots.rescued,
-                released_compute=DuckCompute(duck, [], as_released=True),
-                states=states,
-                follow_only=foreign.follow_only,
             )
             publisher: Publisher = writer
             if pipeline.options.compute:
@@ -97,40 +99,16 @@ class Lakehouse:
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
-        with open_duck(self._environment, cancellation) as duck, ExitStack() as stack:
+        with open_duck(self._environment, cancellation) as duck:
             warnings: list[str] = []
-            snapshots = _Snapshots(duck, self._environment, warnings, lambda name: None)
-            compute = DuckCompute(duck, warnings)
-            here = Workspace(
-                compute,
-                snapshots.rows,
-                check_storable=self._check_storable,
-                warnings=warnings,
-                bench=workbench(duck, compute),
-                obstacle=snapshots.obstacle,
+            yield Workspace(
+                DuckCompute(duck, warnings), _Snapshots(duck, self._environment, warnings, lambda name: None).rows
             )
 
-            def of(pipeline: Pipeline) -> Workspace:
-                if not pipeline.options.compute:
-                    return here
-                from airflow_refresh_provider.engines.spark import engine as spark
 
-                return stack.enter_context(spark.workspace(here, duck, pipeline, self._environment))
-
-            yield here._replace(of=of)
-
-    def _check_storable(self, pipeline: Pipeline, fields: list[Field]) -> None:
-        check_types(self._environment, pipeline)
-        check_storable(pipeline, fields)
-
-
-def _size(duck: Duck, name: Name) -> Size | None:
-    """What isn't a whole Delta table is Parquet files, whose footers have their counts, or is loaded already."""
-    [view] = name
-    if duck.is_pending(view):
-        return None
-    rows = duck.row_counts[view]() if view in duck.row_counts else duck.fetch(f"SELECT count(*) FROM {view}")[0][0]
-    return None if rows is None else Size(rows)
+@dataclass
+class _RescuingWorkspace(Workspace):
+    rescued: Callable[[], dict[str, int]]
 
 
 class _Snapshots:
@@ -155,12 +133,6 @@ class _Snapshots:
         if source not in self._files:
             self._files[source] = self._open_files(source)
         return self._files[source]
-
-    def obstacle(self, source: Source) -> str | None:
-        if source.catalog:
-            return open_exporter(self._environment, source.catalog).obstacle(source)
-        new_rows = Obstacle("is a set of files") if source.files else self.of_table(source).compare(Since()).new_rows
-        return new_rows.why if isinstance(new_rows, Obstacle) else None
 
     def rescued(self) -> dict[str, int]:
         counts = Counter[str]()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database, name
 from airflow_refresh_provider.engines.postgres.relations import Resolved, has_row_security, resolve_one
-from airflow_refresh_provider.engines.postgres.target_table import is_ours
 from airflow_refresh_provider.model.source import Source
 
 _QUICK_TO_SCAN = 2**20
@@ -38,13 +37,6 @@ def outdated_triggers(database: Database, source: Resolved) -> str | None:
     if source.head.oid in tracking.tables_without_old_rows(database):
         return f"has triggers of an earlier release, which don't capture updates. {how_to_track(database, source)}"
     return None
-
-
-def obstacle(database: Database, source: Source) -> str | None:
-    head = (resolved := resolve_one(database, source)).head
-    # Another pipeline's target is tracked by the first refresh that wants its changes.
-    is_tracked = head.oid in tracking.read_logs(database, [resolved]) or (not head.seal and is_ours(database, head.oid))
-    return capture_obstacle(database, resolved, is_tracked=is_tracked) or outdated_triggers(database, resolved)
 
 
 def missing_index(database: Database, source: Source, columns: list[str]) -> str | None:

@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 
+from airflow_refresh_provider.engines.abilities import Size
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres.database import DIALECT, Database, name
-from airflow_refresh_provider.engines.protocols import KnownColumns, Name, Size
+from airflow_refresh_provider.engines.protocols import KnownColumns, Name
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.translation import translate
@@ -65,9 +66,9 @@ class PostgresCompute:
             )
         self._has_room = True
 
-    def size(self, table: Name) -> Size | None:
+    def size(self, rows: Name) -> Size | None:
         """New rows are counted. For a source itself, the planner's estimate must do."""
-        if table[0] == "pg_temp":
-            return Size(self.database.value(f"SELECT count(*) FROM {name(*table)}"))
-        rows = self.database.value("SELECT reltuples FROM pg_class WHERE oid = %s::regclass", [name(*table)])
-        return Size(int(rows), is_estimate=True) if rows > 0 else None
+        if rows[0] == "pg_temp":
+            return Size(self.database.value(f"SELECT count(*) FROM {name(*rows)}"))
+        estimate = self.database.value("SELECT reltuples FROM pg_class WHERE oid = %s::regclass", [name(*rows)])
+        return Size(int(estimate), is_estimate=True) if estimate > 0 else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
@@ -11,6 +12,7 @@ from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import advice
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, connect
 from airflow_refresh_provider.engines.postgres.consumer import Consumer
+from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.dependencies import find_dependencies
 from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import resolve_one
@@ -23,12 +25,19 @@ from airflow_refresh_provider.engines.postgres.workbench import workbench
 from airflow_refresh_provider.engines.postgres.writer import PostgresWriter
 from airflow_refresh_provider.engines.protocols import Capabilities, Transaction, Workspace
 from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+
+
+@dataclass
+class _IndexedWorkspace(Workspace):
+    database: Database
+
+    def missing_index(self, source: Source, columns: list[str]) -> str | None:
+        return advice.missing_index(self.database, source, columns)
 
 
 class Postgres:
-    capabilities = Capabilities(
-        appends=True, patches=True, recognizes_sources=True, notices_edits=True, keeps_type_sizes=False
-    )
+    capabilities = Capabilities(appends=True, recognizes_sources=True, notices_edits=True, keeps_type_sizes=False)
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
@@ -44,20 +53,13 @@ class Postgres:
             consumer = Consumer(database, target.sql, most_bytes, is_signed=pipeline.takes_deletes)
             sources = begin_snapshot(compute, pipeline, consumer, pipeline.sources)
             states = PostgresStates(compute, target)
-            writer = PostgresWriter(compute, target, sources, states, privacy, warnings)
+            writer = PostgresWriter(compute, target, sources, states, privacy, warnings, workbench(compute))
             yield Transaction(
-                Workspace(
-                    compute,
-                    lambda source: PostgresReader(sources, source).rows(),
-                    compute.size,
-                    bench=workbench(compute),
-                ),
+                _IndexedWorkspace(compute, lambda source: PostgresReader(sources, source).rows(), database),
                 partial(PostgresReader, sources),
                 writer,
                 warnings,
                 partial(find_dependencies, database, sources.resolved.values(), bool(pipeline.options.sources)),
-                states=states,
-                follow_only=writer.follow_only,
             )
 
     @contextmanager
@@ -68,7 +70,4 @@ class Postgres:
             yield Workspace(
                 compute,
                 lambda source: resolve_one(database, source).head.parts,
-                bench=workbench(compute),
-                obstacle=partial(advice.obstacle, database),
-                missing_index=partial(advice.missing_index, database),
             )

@@ -16,7 +16,7 @@ import pyarrow as pa
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.exports.needs import Need
 from airflow_refresh_provider.engines.exports.protocols import Column, Request
-from airflow_refresh_provider.engines.postgres import advice, copying, tracking
+from airflow_refresh_provider.engines.postgres import copying, tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, connect
 from airflow_refresh_provider.engines.postgres.consumer import Claim, ForeignConsumer, move_claims
 from airflow_refresh_provider.engines.postgres.database import Database, name
@@ -56,10 +56,6 @@ class PostgresExporter:
     def columns(self, source: Source, need: Need) -> list[Column]:
         with Database(self._environment) as database:
             return copying.columns_of(database, resolve_one(database, source).head.sql, need)
-
-    def obstacle(self, source: Source) -> str | None:
-        with Database(self._environment) as database:
-            return ForeignConsumer(database, "", "", is_signed=True).obstacle or advice.obstacle(database, source)
 
     def move_claims(self, claimant: str, to: str | None) -> None:
         with Database(self._environment, lock_timeout=tracking.LOCK_TIMEOUT) as database:

@@ -7,16 +7,14 @@ from contextlib import contextmanager
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import tracking
-from airflow_refresh_provider.engines.postgres.advice import how_to_track
 from airflow_refresh_provider.engines.postgres.consumer import move_claims
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
 from airflow_refresh_provider.engines.postgres.locks import wait_for_lock
 from airflow_refresh_provider.engines.postgres.log import has_todays_tables, log_format
-from airflow_refresh_provider.engines.postgres.position import LogPosition
-from airflow_refresh_provider.engines.postgres.relations import Resolved, resolve, resolve_one
-from airflow_refresh_provider.engines.postgres.target_table import TargetTable, is_ours, stored_checkpoints
+from airflow_refresh_provider.engines.postgres.relations import Resolved, resolve
+from airflow_refresh_provider.engines.postgres.target_table import TargetTable, stored_checkpoints
 from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.errors import QueryError, SourceError, SourceMissing
+from airflow_refresh_provider.errors import QueryError, SourceMissing
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Source
 
@@ -43,18 +41,6 @@ class PostgresKeeper:
     def inspect(self, target: Source) -> Target:
         with self._database.transaction():
             return TargetTable(self._database, target).describe()
-
-    def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
-        database = self._database
-        with database.transaction():
-            head = (resolved := resolve_one(database, source)).head
-            # Another pipeline's target is tracked by the first refresh that streams it.
-            if head.oid not in tracking.read_logs(database, [resolved]) and not is_ours(database, head.oid):
-                remedy = f"{how_to_track(database, resolved)}."
-                raise SourceError(f"{source.name} can't be streamed: it is not tracked. {remedy}")
-        return next(
-            (it for it in positions if (parsed := LogPosition.parse(it)) and parsed.members[0] == head.oid), None
-        )
 
     def rename(self, target: Source, new: Source) -> None:
         database = self._database

@@ -24,7 +24,7 @@ from airflow_refresh_provider.engines.postgres.relations import (
 from airflow_refresh_provider.engines.postgres.target_table import is_ours
 from airflow_refresh_provider.engines.postgres.tracking import LogTotals
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError, RefreshError
-from airflow_refresh_provider.incremental.appends.analysis import followed_sources, policy_obstacle
+from airflow_refresh_provider.incremental.appends.analysis import policy_obstacle
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -171,9 +171,10 @@ def _wanted(pipeline: Pipeline, consumer: Consumer, tables: list[Source]) -> lis
     """The sources whose changes the pipeline may have a use for."""
     if consumer.obstacle:
         return []
-    if not pipeline.takes_deletes or consumer.log_format == 1:
-        return [source for source in followed_sources(pipeline) if source in tables]
-    return [it for it in pipeline.lasting_sources if it in tables and not policy_obstacle(pipeline, [it])]
+    if not pipeline.takes_deletes:
+        return [source for source in pipeline.streams if source in tables]
+    [flow] = pipeline.all_flows
+    return [it for it in pipeline.lasting_sources if it in tables and not policy_obstacle(pipeline, flow, [it])]
 
 
 def _followed(

@@ -190,10 +190,8 @@ class PostgresTarget(TargetTable):
         with attachments.expecting(gain=write.rows - write.deleted_rows):
             replace_rows(self._exchange(attachments, fields), write.deleted_sql, write.sql, lookup)
 
-    def keep_state(self, staged: str | None) -> None:
+    def drop_partial_aggregates(self) -> None:
         self._database.fetch(f"DROP TABLE IF EXISTS {self._state}")
-        if staged:
-            self._database.fetch(f"CREATE TABLE {self._state} AS SELECT * FROM {staged}")
 
     def note_sources(self, tables: Iterable[tuple[str, str]]) -> None:
         """A view's states are made from today's sources. Kept events also hold what earlier definitions read."""

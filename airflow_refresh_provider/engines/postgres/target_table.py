@@ -137,7 +137,7 @@ class TargetTable:
             # A streaming table's columns are the user's to widen. A view is recomputed after any change to them.
             edited = edited or (is_view and (guard == "D" or now.shows_edits_since(before)))
         fields = self._own_fields if is_view else self.fields
-        return Target(True, ours, checkpoint, edited, fields, self.state, self._count if edited else None)
+        return Target(True, ours, checkpoint, edited, fields, self._count if edited else None)
 
     def _count(self) -> int:
         return int(self._database.value(f"SELECT count(*) FROM {self.sql}"))
@@ -147,9 +147,6 @@ class TargetTable:
 
     def _own_fields(self) -> list[Field]:
         return [field for field in self.fields() if field.name not in self._users_columns]
-
-    def state(self) -> str | None:
-        return self._state if self._oid(self._state) else None
 
     def _state_suffixes(self) -> list[str]:
         """What follows the common start in the names of its states' tables: nothing, or ``_`` and a stage's state."""

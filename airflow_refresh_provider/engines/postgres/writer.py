@@ -10,7 +10,9 @@ from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.state_privacy import StatePrivacy
 from airflow_refresh_provider.engines.postgres.states import PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
-from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
+from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Target, Write
+from airflow_refresh_provider.engines.renamed_states import KindOfStates
+from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.source import Source
 
 
@@ -22,7 +24,18 @@ class PostgresWriter:
     states: PostgresStates
     privacy: StatePrivacy
     warnings: list[str]
+    bench: Workbench
     _wanted: Collection[Source] | None = None
+
+    @property
+    def cache(self) -> States:
+        return KindOfStates(self.states, are_durable=False)
+
+    def durable(self, flow: str) -> States:
+        return KindOfStates(self.states, are_durable=True)
+
+    def discard_durable(self) -> None:
+        """The ``Replace`` that follows does."""
 
     def follow_only(self, sources: Collection[Source]) -> None:
         self._wanted = sources
@@ -43,7 +56,7 @@ class PostgresWriter:
             # These statements join results that have no statistics, where a nested loop could take for ever.
             self.compute.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
             self.compute.make_room_for_hashing()
-            self.target.keep_state(write.state)
+            self.target.drop_partial_aggregates()
             counts = self.target.replace(write)
             if counts and self.target.misplaces_columns(write.sql):
                 self.warnings.append(
@@ -51,7 +64,7 @@ class PostgresWriter:
                     "To put them in order, remove it with `airflow refresh drop`, and refresh."
                 )
         self.target.note_sources(source.head.parts for source in self.sources.resolved.values())
-        if self.states.created or (isinstance(write, Replace) and write.state):
+        if self.states.created:
             self.privacy.hide_created()
         target_oid = self.target.record(checkpoint(counts))
         self.sources.move_claims(self._wanted)

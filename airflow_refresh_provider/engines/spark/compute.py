@@ -9,8 +9,9 @@ from functools import reduce
 from itertools import count
 from typing import Any
 
+from airflow_refresh_provider.engines.abilities import Size
 from airflow_refresh_provider.engines.folders import Folder, is_remote
-from airflow_refresh_provider.engines.protocols import KnownColumns
+from airflow_refresh_provider.engines.protocols import KnownColumns, Name
 from airflow_refresh_provider.engines.spark.client import Client
 from airflow_refresh_provider.engines.spark.stars import with_metadata_hidden
 from airflow_refresh_provider.errors import SourceError
@@ -75,7 +76,12 @@ class SparkCompute:
         with self._client.running() as spark:
             return [tuple(row) for row in spark.sql(sql).collect()]
 
-    def version(self) -> str:
+    def size(self, rows: Name) -> Size | None:
+        [view] = rows
+        total = self.row_counts[view]() if view in self.row_counts else self.fetch(f"SELECT count(*) FROM {view}")[0][0]
+        return None if total is None else Size(total)
+
+    def server_version(self) -> str:
         """The session's own ``version`` is no use, since Sail gives Spark's there."""
         [(version,)] = self.fetch("SELECT version()")
         return str(version).partition(" ")[0]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 
 from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER, DeltaLog
 from airflow_refresh_provider.engines.delta.publishing import Publisher
@@ -13,20 +14,19 @@ from airflow_refresh_provider.engines.delta.target import DeltaTarget
 from airflow_refresh_provider.engines.delta.upkeep import SCRATCH
 from airflow_refresh_provider.engines.duckdb.duck import Duck
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.protocols import Name, Reader, Size, Transaction, Workspace
+from airflow_refresh_provider.engines.protocols import Name, Reader, Transaction
 from airflow_refresh_provider.engines.relaying import RelayedReader
 from airflow_refresh_provider.engines.spark.client import Client
 from airflow_refresh_provider.engines.spark.compute import SparkCompute
 from airflow_refresh_provider.engines.spark.handover import Handover
 from airflow_refresh_provider.engines.spark.stars import names_metadata
 from airflow_refresh_provider.engines.spark.states import SparkStates
-from airflow_refresh_provider.engines.spark.tables import SparkReader, as_duckdb_s
+from airflow_refresh_provider.engines.spark.tables import SparkReader
 from airflow_refresh_provider.engines.spark.workbench import workbench
-from airflow_refresh_provider.engines.spark.writer import SparkWriter, stored_field
+from airflow_refresh_provider.engines.spark.writer import SparkWriter
 from airflow_refresh_provider.errors import OutOfStep, QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
-from airflow_refresh_provider.sql.fields import Field
 
 
 @contextmanager
@@ -38,7 +38,19 @@ def transaction(
     with _compute(duck, pipeline, environment, target.side_path(SCRATCH)) as compute:
         sources = _Sources(compute, duck, pipeline, environment, here.workspace.rows, local.warnings)
         states = SparkStates(compute, duck, target)
-        writer = SparkWriter(duck, pipeline, target, local.ledgers, local.retention, local.warnings, compute, states)
+        writer = SparkWriter(
+            duck,
+            pipeline,
+            target,
+            local.ledgers,
+            local.retention,
+            local.warnings,
+            workbench(compute),
+            local.follow_only,
+            local.check_types,
+            compute,
+            states,
+        )
 
         def reader(source: Source) -> Reader:
             return (
@@ -47,29 +59,16 @@ def transaction(
                 else sources.of_table(source)
             )
 
-        workspace = Workspace(compute, sources.rows, partial(_size, compute), bench=workbench(compute))
-        there = here._replace(workspace=workspace, reader=reader, writer=writer, states=states, released_compute=None)
+        workspace = replace(here.workspace, compute=compute, rows=sources.rows)
+        there = here._replace(workspace=workspace, reader=reader, writer=writer)
         try:
-            yield there._replace(server=cache(compute.version)), writer
+            yield there, writer
         except (QueryError, OutOfStep, FileNotFoundError):
             if writer.target.has_moved_on():  # That refresh has removed our staged files.
                 raise target.lost_race() from None
             raise
         finally:
             _remove_scratch(target, of_others=writer.has_committed)
-
-
-@contextmanager
-def workspace(here: Workspace, duck: Duck, pipeline: Pipeline, environment: Environment) -> Iterator[Workspace]:
-    """For describing queries only."""
-
-    def check_storable(pipeline: Pipeline, fields: list[Field]) -> None:
-        if here.check_storable:
-            here.check_storable(pipeline, as_duckdb_s(map(stored_field, fields)))
-
-    with _compute(duck, pipeline, environment, "") as compute:
-        rows = _Sources(compute, duck, pipeline, environment, here.rows, []).rows
-        yield here._replace(compute=compute, rows=rows, check_storable=check_storable, bench=workbench(compute))
 
 
 @contextmanager
@@ -100,16 +99,6 @@ class _Sources:
 
     def rows(self, source: Source) -> Name:
         return self.handed_over(self._rows_here(source)) if _is_opened_here(source) else self.of_table(source).rows()
-
-
-def _size(compute: SparkCompute, name: Name) -> Size | None:
-    [view] = name
-    rows = (
-        compute.row_counts[view]()
-        if view in compute.row_counts
-        else compute.fetch(f"SELECT count(*) FROM {view}")[0][0]
-    )
-    return None if rows is None else Size(rows)
 
 
 def _remove_scratch(target: DeltaTarget, *, of_others: bool) -> None:

@@ -15,11 +15,13 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from airflow_refresh_provider.engines.delta.log import CHANGES
 from airflow_refresh_provider.engines.delta.publishing import MERGED_STATE, Publisher
+from airflow_refresh_provider.engines.delta.storable import check_storable
 from airflow_refresh_provider.engines.delta.table_changes import SIGN
 from airflow_refresh_provider.engines.delta.target import NO_HOOKS, NewRows
 from airflow_refresh_provider.engines.delta.target_patch import NULL_PARTITION, may_hold, removal
 from airflow_refresh_provider.engines.delta.widening import may_widen
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
+from airflow_refresh_provider.engines.renamed_states import KindOfStates
 from airflow_refresh_provider.engines.spark.compute import DIALECT, FILE_NAME, SparkCompute, name
 from airflow_refresh_provider.engines.spark.new_files import moved_in, write_in_partitions
 from airflow_refresh_provider.engines.spark.states import SparkStates
@@ -33,6 +35,7 @@ from airflow_refresh_provider.engines.spark.workbench import (
 )
 from airflow_refresh_provider.errors import Conflict, InvalidValue, OutOfStep, QueryError
 from airflow_refresh_provider.incremental.changes import netted, signed
+from airflow_refresh_provider.incremental.workbench import States
 from airflow_refresh_provider.sql.converting import converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field
 
@@ -53,6 +56,21 @@ def stored_field(field: Field) -> Field:
 class SparkWriter(Publisher):
     compute: SparkCompute
     states: SparkStates
+
+    @property
+    def cache(self) -> States:
+        return KindOfStates(self.states, are_durable=False)
+
+    def durable(self, flow: str) -> States:
+        return KindOfStates(self.states, are_durable=True)
+
+    def discard_durable(self) -> None:
+        """The ``Replace`` that follows does."""
+
+    def stored_columns(self, fields: list[Field]) -> list[Field]:
+        self.check_types()
+        check_storable(self.pipeline, as_duckdb_s(stored := list(map(stored_field, fields))))
+        return stored
 
     def inspect(self) -> Target:
         if not self.target.is_plain:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,7 +28,7 @@ from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED, Signer
 from airflow_refresh_provider.engines.warehouses.systems import metadata_of, open_adapter
 from airflow_refresh_provider.engines.warehouses.targets import kind_of_target
 from airflow_refresh_provider.engines.warehouses.versions import TableVersion, Versions
-from airflow_refresh_provider.errors import InvalidValue, QueryError
+from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
@@ -39,7 +39,7 @@ from airflow_refresh_provider.stored import digest
 NO_NEW_ROWS = Obstacle("is in a warehouse where new rows can't be told apart safely")
 _GRACE = 5
 """The server's own limit comes after ours, whose error says more."""
-SourceVersions = dict[Source, TableVersion | NoVersion]
+SourceVersions = Mapping[Source, TableVersion | RefreshError]
 
 
 class Warehouse:
@@ -48,21 +48,31 @@ class Warehouse:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
 
+    def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> AbstractContextManager[Transaction]:
+        return self._begin(pipeline, cancellation, will_write=True)
+
+    def preview(self, pipeline: Pipeline, cancellation: Cancellation) -> AbstractContextManager[Transaction]:
+        return self._begin(pipeline, cancellation, will_write=False)
+
     @contextmanager
-    def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
+    def _begin(self, pipeline: Pipeline, cancellation: Cancellation, *, will_write: bool) -> Iterator[Transaction]:
         with closing(adapter_for(self._environment, cancellation)) as adapter:
             table = table_parts(pipeline.target, adapter.dialect)
             compute = WarehouseCompute(adapter, cancellation, table, pipeline)
             try:
                 with cancellation.interrupting(adapter.cancel):
                     adapter.check_writable(table)
-                    target = kind_of_target(adapter)(compute, table, will_write=True)
-                    versions = versions_of(adapter, self._environment, pipeline.sources)
+                    target = kind_of_target(adapter)(compute, table, will_write=will_write)
+                    versions = _read_versions(adapter, self._environment, pipeline.sources)
+
+                    def reader(source: Source) -> VersionReader:
+                        return VersionReader(
+                            table_parts(source, adapter.dialect), _known(versions[source]), adapter.signer
+                        )
+
                     yield Transaction(
                         _workspace(compute),
-                        lambda source: VersionReader(
-                            table_parts(source, adapter.dialect), versions[source], adapter.signer
-                        ),
+                        reader,
                         target,
                         [],
                         partial(dependencies_of, adapter, pipeline, versions),
@@ -82,14 +92,21 @@ class Warehouse:
             yield _workspace(WarehouseCompute(adapter, cancellation))
 
 
-def versions_of(adapter: Adapter, environment: Environment, sources: Iterable[Source]) -> SourceVersions:
+def versions_of(
+    adapter: Adapter, environment: Environment, sources: Iterable[Source]
+) -> dict[Source, TableVersion | NoVersion]:
+    return {source: _known(version) for source, version in _read_versions(adapter, environment, sources).items()}
+
+
+def _read_versions(adapter: Adapter, environment: Environment, sources: Iterable[Source]) -> SourceVersions:
     tables = [source for source in sources if source.kind != "unknown"]
-    metadata, versions = metadata_of(adapter, environment, is_awake=True), {}
-    for source, version in Versions(adapter, metadata).read(tables, exact=True).items():
-        if not isinstance(version, TableVersion | NoVersion):
-            raise version
-        versions[source] = version
-    return versions
+    return Versions(adapter, metadata_of(adapter, environment, is_awake=True)).read(tables, exact=True)
+
+
+def _known(version: TableVersion | RefreshError) -> TableVersion | NoVersion:
+    if not isinstance(version, TableVersion | NoVersion):
+        raise version
+    return version
 
 
 def adapter_for(environment: Environment, cancellation: Cancellation) -> Adapter:
@@ -99,10 +116,7 @@ def adapter_for(environment: Environment, cancellation: Cancellation) -> Adapter
 
 
 def _workspace(compute: WarehouseCompute) -> Workspace:
-    name_of = partial(table_parts, dialect=compute.dialect)
-    return Workspace(
-        compute, name_of, check_storable=lambda pipeline, _: compute.adapter.check_writable(name_of(pipeline.target))
-    )
+    return Workspace(compute, partial(table_parts, dialect=compute.dialect))
 
 
 def dependencies_of(adapter: Adapter, pipeline: Pipeline, versions: SourceVersions, sql: str) -> Dependencies:

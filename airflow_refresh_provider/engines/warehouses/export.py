@@ -16,7 +16,6 @@ from airflow_refresh_provider.engines.exports.protocols import BATCH_BYTES, Colu
 from airflow_refresh_provider.engines.protocols import Dependencies, Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter
 from airflow_refresh_provider.engines.warehouses.engine import (
-    NO_NEW_ROWS,
     VersionReader,
     adapter_for,
     dependencies_of,
@@ -59,9 +58,6 @@ class WarehouseExporter:
     def columns(self, source: Source, need: Need) -> list[Column]:
         with closing(open_adapter(self._environment)) as adapter:
             return _columns(adapter, source, need)
-
-    def obstacle(self, source: Source) -> str | None:
-        return NO_NEW_ROWS.why
 
     def move_claims(self, claimant: str, to: str | None) -> None:
         """It keeps no changes."""

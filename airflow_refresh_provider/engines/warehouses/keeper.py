@@ -12,7 +12,7 @@ from airflow_refresh_provider.engines.warehouses.listed_target import ListedTarg
 from airflow_refresh_provider.engines.warehouses.swapped_target import SwappedTarget
 from airflow_refresh_provider.engines.warehouses.systems import open_adapter
 from airflow_refresh_provider.engines.warehouses.targets import kind_of_target
-from airflow_refresh_provider.errors import InvalidValue, SourceError
+from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Source
 
@@ -34,9 +34,6 @@ class WarehouseKeeper:
 
     def inspect(self, target: Source) -> Target:
         return self._open(target).inspect()
-
-    def stream_position(self, source: Source, positions: Sequence[str]) -> str | None:
-        raise SourceError(f"{source.name} can't be streamed in a warehouse. Use a materialized view.")
 
     def rename(self, target: Source, new: Source) -> None:
         if self.qualify(new).parts[:-1] != self.qualify(target).parts[:-1]:

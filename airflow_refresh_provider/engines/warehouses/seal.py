@@ -67,7 +67,7 @@ class Seal(Struct, frozen=True):
         if self.is_of_another_key(signer):
             return Target(True, True, checkpoint, doubt=_OTHER_KEY)
         is_edited = not self.fits(contents, signer)
-        return Target(True, True, checkpoint, edited=is_edited, has_old_seal=self.key_id != signer.key_id)
+        return Target(True, True, checkpoint, edited=is_edited, is_outdated=self.key_id != signer.key_id)
 
 
 def type_hashes(columns: Columns) -> list[str]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from sqlglot import exp
 
 from airflow_refresh_provider.errors import RefreshError
-from airflow_refresh_provider.model.pipeline import Pipeline, Query, Reference
+from airflow_refresh_provider.model.pipeline import Flow, Pipeline, Query, Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.parsing import parse_sql
 from airflow_refresh_provider.sql.trees import cte_of, from_items, function_name, own_nodes, reads
@@ -45,11 +45,8 @@ def outline(query: Query, dialect: str, is_growing: Callable[[Reference], bool])
     return parse_sql(text, dialect), lambda table: table.name == "_refresh_growing"
 
 
-def fixed_branches(node: exp.Expr, growing: Growing, *, may_group: bool = False) -> list[exp.Expr]:
-    """Raise ``NotBatchable``, or return the branches of unions that read no new rows, which a batch must leave out.
-
-    With ``may_group``, the outermost SELECT may have aggregates that can be merged.
-    """
+def fixed_branches(node: exp.Expr, growing: Growing) -> list[exp.Expr]:
+    """Raise ``NotBatchable``, or return the branches of unions that read no new rows, which a batch must leave out."""
     for clause in ("limit", "offset", "pivots", "sample", "only"):
         if node.args.get(clause):
             raise NotBatchable(_CLAUSE_NAMES.get(clause, clause.upper()))
@@ -62,7 +59,7 @@ def fixed_branches(node: exp.Expr, growing: Growing, *, may_group: bool = False)
             raise NotBatchable("a recursive CTE")
         return fixed_branches(cte.this, growing)
     if isinstance(node, exp.Subquery):
-        return fixed_branches(node.this, growing, may_group=may_group)
+        return fixed_branches(node.this, growing)
     if isinstance(node, exp.SetOperation):
         if not isinstance(node, exp.Union) or node.args.get("distinct"):
             raise NotBatchable("UNION without ALL" if isinstance(node, exp.Union) else node.key.upper())
@@ -71,54 +68,24 @@ def fixed_branches(node: exp.Expr, growing: Growing, *, may_group: bool = False)
             fixed for side in sides for fixed in (fixed_branches(side, growing) if reads(side, growing) else [side])
         ]
     if isinstance(node, exp.Select):
-        _check_row_by_row(node, growing, may_group)
+        _check_row_by_row(node, growing)
         return fixed_branches(_growing_item(node, growing), growing)
     raise NotBatchable(node.key.upper())
 
 
-def _check_row_by_row(select: exp.Select, growing: Growing, may_group: bool) -> None:
+def _check_row_by_row(select: exp.Select, growing: Growing) -> None:
     nodes = list(own_nodes(select))
     if any(isinstance(node, exp.Window) for node in nodes):
         raise NotBatchable("window function")
     for clause, value in select.args.items():
-        if value and clause not in _ROW_BY_ROW and not (may_group and clause in ("group", "having")):
+        if value and clause not in _ROW_BY_ROW:
             raise NotBatchable(_CLAUSE_NAMES.get(clause, clause.upper()))
-    if may_group and is_grouped(select):
-        _check_mergeable(select)
-    elif calls := aggregate_calls(select):
+    if calls := [node for node in nodes if isinstance(node, exp.AggFunc)]:
         raise NotBatchable(f"the aggregate {function_name(calls[0])}()")
     items = from_items(select)
     for node in nodes[1:]:
         if isinstance(node, exp.Query) and not any(node is item for item in items) and reads(node, growing):
             raise NotBatchable("a subquery over the new rows")
-
-
-def aggregate_calls(node: exp.Expr) -> list[exp.AggFunc]:
-    return [found for found in own_nodes(node) if isinstance(found, exp.AggFunc)]
-
-
-def is_grouped(query: exp.Expr) -> bool:
-    select = query.unnest()
-    return isinstance(select, exp.Select) and bool(
-        select.args.get("group") or select.args.get("having") or aggregate_calls(select)
-    )
-
-
-def _check_mergeable(select: exp.Select) -> None:
-    for call in aggregate_calls(select):
-        if type(call) not in (exp.Sum, exp.Count, exp.Min, exp.Max, exp.Avg) or call.expressions:
-            raise NotBatchable(f"the aggregate {function_name(call)}()")
-        if isinstance(call.this, exp.Distinct | exp.Order):
-            raise NotBatchable(f"{function_name(call)}({call.this.key.upper()} ...)")
-    if group := select.args.get("group"):
-        has_sets = any(value for name, value in group.args.items() if name not in ("expressions", "all"))
-        if has_sets or any(
-            isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple) for key in group.expressions
-        ):
-            raise NotBatchable("grouping sets")
-    for part in (*select.expressions, *filter(None, [select.args.get("having")])):
-        if found := part.find(exp.Query, exp.Collate):
-            raise NotBatchable("COLLATE" if isinstance(found, exp.Collate) else "a subquery beside aggregates")
 
 
 def _growing_item(select: exp.Select, growing: Growing) -> exp.Expr:
@@ -135,24 +102,24 @@ def _growing_item(select: exp.Select, growing: Growing) -> exp.Expr:
     return items[positions[0]]
 
 
-def policy_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None:
+def policy_obstacle(pipeline: Pipeline, flow: Flow, changed: Collection[Source]) -> str | None:
     """Why the view must be recomputed when these sources change, whatever its query's shape."""
     if pipeline.policy == "full":
         return "REFRESH POLICY FULL"
-    if pipeline.query.volatile:
-        return f"the query uses {pipeline.query.volatile}"
+    if flow.query.volatile:
+        return f"the query uses {flow.query.volatile}"
     if extra := [source.name for source in changed if source in pipeline.options.sources]:
         return f"{extra[0]} changed, and is in 'refresh.sources'"
     return None
 
 
-def view_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None:
+def append_obstacle(pipeline: Pipeline, flow: Flow, changed: Collection[Source]) -> str | None:
     """Why the view can't be computed from these sources' new rows alone."""
-    if why := policy_obstacle(pipeline, changed):
+    if why := policy_obstacle(pipeline, flow, changed):
         return why
-    tree, growing = outline(pipeline.query, pipeline.dialect, lambda reference: reference.source in changed)
+    tree, growing = outline(flow.query, pipeline.dialect, lambda reference: reference.source in changed)
     try:
-        fixed_branches(tree, growing, may_group=True)
+        fixed_branches(tree, growing)
     except NotBatchable as obstacle:
         return str(obstacle)
     aliases = {table.alias.lower() for table in tree.find_all(exp.Table) if growing(table)}
@@ -165,15 +132,6 @@ def view_obstacle(pipeline: Pipeline, changed: Collection[Source]) -> str | None
         if isinstance(select, exp.Select) and reads(select, growing):
             return f"{function_name(call)}() isn't known to work row by row"
     return None
-
-
-def followed_sources(pipeline: Pipeline) -> list[Source]:
-    """The sources whose new rows a refresh can use on their own."""
-    if pipeline.kind == "streaming_table":
-        return pipeline.streams
-    references = pipeline.query.references
-    tables = dict.fromkeys(reference.source for reference in references if reference.source.kind in ("table", "delta"))
-    return [source for source in tables if view_obstacle(pipeline, [source]) is None]
 
 
 def stream_obstacle(query: Query, dialect: str) -> str | None:

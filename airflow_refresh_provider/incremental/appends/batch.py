@@ -15,12 +15,9 @@ from airflow_refresh_provider.sql.repairs.refusals import Misread
 class Batch:
     """``sql`` reads new rows under the table names in ``growing``. The methods raise ``NotBatchable``."""
 
-    def __init__(self, written: str, sql: str, dialect: str, growing: Collection[str]) -> None:
-        self.written = written
-        """``sql`` before it was translated."""
+    def __init__(self, sql: str, dialect: str, growing: Collection[str]) -> None:
         self._sql, self._dialect = sql, dialect
         self._tree = cache(lambda: _tree_of(sql, dialect))
-        self._added_rows: str | None = None
         self._is_growing: Growing = lambda table: table.name in growing
 
     def _parse(self) -> exp.Expr:
@@ -28,16 +25,8 @@ class Batch:
 
     def added_rows(self) -> str:
         """SQL for the rows that the new rows add to the result."""
-        if self._added_rows is None:
-            tree = self._parse()
-            self._added_rows = tree.sql(self._dialect) if _silence_fixed_branches(tree, self._is_growing) else self._sql
-        return self._added_rows
-
-    def grouped_rows(self) -> exp.Expr:
-        """The tree of the same, where the outermost SELECT may aggregate."""
         tree = self._parse()
-        _silence_fixed_branches(tree, self._is_growing, may_group=True)
-        return tree
+        return tree.sql(self._dialect) if _silence_fixed_branches(tree, self._is_growing) else self._sql
 
     def calls_unknown_function(self) -> bool:
         return self._tree().find(exp.Anonymous) is not None
@@ -59,9 +48,9 @@ def _tree_of(sql: str, dialect: str) -> exp.Expr:
         raise NotBatchable(str(syntax)) from None
 
 
-def _silence_fixed_branches(tree: exp.Expr, growing: Growing, *, may_group: bool = False) -> bool:
+def _silence_fixed_branches(tree: exp.Expr, growing: Growing) -> bool:
     """Make a union's other branches give no rows. They stay, since they have a say in its names and types."""
-    branches = fixed_branches(tree, growing, may_group=may_group)
+    branches = fixed_branches(tree, growing)
     for branch in branches:
         branch.replace(_emptied(branch.copy()))
     return bool(branches)

@@ -9,7 +9,7 @@ import pytest
 
 from airflow_refresh_provider.engines.delta import data_files
 from airflow_refresh_provider.errors import RefreshError
-from airflow_refresh_provider.refresh.strategies import append
+from airflow_refresh_provider.refresh.flows import append
 from tests.support.lake import Lake
 
 STREAM = "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"
@@ -103,7 +103,7 @@ KINDS = """SELECT id, tinyint(id) AS tiny, id / 4.0 AS price, CAST(id AS DECIMAL
 
 @pytest.mark.slow
 def test_a_large_result_s_own_files_make_the_same_table_as_deltalake_s(tmp_path, monkeypatch):
-    monkeypatch.setattr(append, "_may_widen", lambda refresh: True)  # Edits of the query stand in for drifting data.
+    monkeypatch.setattr(append, "_may_widen", lambda situation: True)  # Edits of the query stand in for drifting data.
     results = []
     for is_large in (False, True):
         monkeypatch.setattr(data_files, "is_large", lambda *_, is_large=is_large: is_large)

@@ -18,7 +18,7 @@ from airflow_refresh_provider.engines.registry import open_engine, open_keeper, 
 from airflow_refresh_provider.errors import RefreshError, SourceError
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.operators.lineage import Findings, operator_lineage
-from airflow_refresh_provider.refresh.forecast import forecast
+from airflow_refresh_provider.preview.forecast import forecast
 from tests.support.definitions import pipeline_of, project_of
 from tests.support.servers import Postgres, until
 from tests.support.warehouse import Warehouse
@@ -346,8 +346,7 @@ def test_it_is_watched_and_planned_where_it_lies(lake, pg):
         "CREATE MATERIALIZED VIEW c AS SELECT total, __END_AT - __START_AT > INTERVAL 1 DAY AS is_long FROM h",
         "CREATE MATERIALIZED VIEW d AS SELECT totals FROM h",
     )
-    with open_keeper(lake.environment) as keeper:
-        found = {name[-1]: it for name, it in forecast(project, open_engine(lake.environment), keeper, 60).items()}
+    found = {name[-1]: it for name, it in forecast(project, open_engine(lake.environment), 60).items()}
     assert [found[it].action for it in "vhcabd"] == ["create"] * 3 + ["break"] * 3
     assert "airflow refresh track" in found["a"].why
     assert "'odd'" in found["b"].why

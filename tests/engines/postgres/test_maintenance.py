@@ -4,7 +4,7 @@ import pytest
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_engine
-from airflow_refresh_provider.refresh.explanation import explain
+from airflow_refresh_provider.preview.explanation import explain
 from tests.support.definitions import pipeline_of
 
 SHOP = """

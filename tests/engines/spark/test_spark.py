@@ -12,11 +12,10 @@ import pytest
 
 from airflow_refresh_provider.demo.local_airflow import free_port
 from airflow_refresh_provider.engines.environment import Connection
-from airflow_refresh_provider.engines.registry import open_engine, open_keeper
+from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.engines.spark import compute, writer
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError, SourceError
-from airflow_refresh_provider.refresh.forecast import forecast
-from airflow_refresh_provider.refresh.rehearsal import rehearse
+from airflow_refresh_provider.preview.forecast import forecast
 from tests.sql.spark.cases import plain
 from tests.sql.spark.compare import same_rows
 from tests.support import servers
@@ -73,8 +72,7 @@ def test_a_move_is_told_apart_from_an_edit(lake, sql):
     for lake.compute, move in [(None, "it moved to the worker"), ("spark", "it moved to the Spark server 'spark'")]:
         lake.write("t", id=[len(move)])
         project = project_of(sql, compute=lake.compute)
-        with open_keeper(lake.environment) as keeper:
-            [foreseen] = forecast(project, open_engine(lake.environment), keeper, 60).values()
+        [foreseen] = forecast(project, open_engine(lake.environment), 60).values()
         assert move in foreseen.why
         reason = lake.refresh(sql).reason
         assert move in reason
@@ -264,9 +262,9 @@ def test_a_definition_names_its_compute_and_a_check_asks_each_pipeline_s_own(lak
         "CREATE MATERIALIZED VIEW c AS SELECT xs[0] + n AS n FROM b",
         "CREATE MATERIALIZED VIEW d AS SELECT hll_sketch_estimate(hll_sketch_agg(id)) AS n FROM t",
     )
-    found = rehearse(project, open_engine(lake.environment), 60)
-    assert found["main.default.c"] == [("n", "BIGINT")]
-    assert "'refresh.compute'" in str(found["main.default.d"])
+    found = forecast(project, open_engine(lake.environment), 60)
+    assert found["main.default.c"].table.fields == [("n", "BIGINT")]
+    assert "'refresh.compute'" in found["main.default.d"].why
     [error] = project_of(f"CREATE MATERIALIZED VIEW v {on_spark} AS SELECT 1", dialect="postgres").errors
     assert "Keep one of the two" in error.message
 

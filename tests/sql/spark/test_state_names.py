@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_refresh_provider.incremental.view import View
-from airflow_refresh_provider.refresh import stages
+from airflow_refresh_provider.refresh import attempt
 from tests.support.tables import OnLakehouse, OnPostgres
 
 # The names are those that 0.2.0 stored, with sqlglot 30.41.
@@ -28,7 +28,7 @@ ROWS = [(1, 2, "a", 1, 0.5), (4, 2, "1", 2, 1.5), (2, 1, None, None, None)]
 def maintained(monkeypatch):
     """Gives a function that takes a view through changes in every table, and returns the names of its states."""
     views = []
-    monkeypatch.setattr(stages, "View", lambda *given, **more: views.append(View(*given, **more)) or views[-1])
+    monkeypatch.setattr(attempt, "View", lambda *given, **more: views.append(View(*given, **more)) or views[-1])
 
     def maintain(tables, query):
         tables.insert("a", ROWS[:1])

@@ -1,0 +1,107 @@
+"""What a role may be able to do beyond ``protocols``. A role has an ability by having its members, and says so nowhere else."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.protocols import Name, Transaction
+from airflow_refresh_provider.incremental.workbench import States, Workbench
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.fields import Field
+
+
+@runtime_checkable
+class Previews(Protocol):
+    """An engine whose ``transaction`` prepares or locks something. ``plan`` and ``explain`` use this one instead."""
+
+    def preview(self, pipeline: Pipeline, cancellation: Cancellation) -> AbstractContextManager[Transaction]:
+        """Open a transaction that shows what a refresh would find, but writes nothing and holds up no refresh.
+
+        A source that doesn't exist yet is an error only once it is asked for. One that would have to be scanned may be
+        taken for unchanged, with ``Change.is_guess``.
+        """
+
+
+@runtime_checkable
+class Patches(Protocol):
+    """A writer that takes a ``Patch``, so that views are maintained under deletes, and change events applied.
+
+    Its system's readers give ``signed_rows``. Both kinds of state are committed with the rows, or not at all.
+    """
+
+    bench: Workbench
+    cache: States
+    """What the sources can give back. It may be lost at any time, and a ``Replace`` keeps only what was just created."""
+
+    def durable(self, flow: str) -> States:
+        """Return what a flow keeps that the sources can't give back. What all flows share is under the empty name.
+
+        No write removes it. Using it raises ``StateLost`` if it is gone, or isn't as a refresh left it.
+        """
+
+    def discard_durable(self) -> None:
+        """Remove the durable state of all flows, for a table that starts over."""
+
+
+@runtime_checkable
+class KeepsChanges(Protocol):
+    """A writer whose system keeps a source's changes until they are read."""
+
+    def follow_only(self, sources: Collection[Source]) -> None:
+        """Say whose changes a view will want from now on, so that the system needn't keep the others'."""
+
+
+@runtime_checkable
+class ChecksColumns(Protocol):
+    """A writer that can't store every result."""
+
+    def stored_columns(self, fields: list[Field]) -> list[Field]:
+        """Return a result's columns in the types that they would be stored in, or raise what ``commit`` would."""
+
+
+@runtime_checkable
+class RunsOnServer(Protocol):
+    """A compute whose server may be swapped for one that computes other values from the same rows."""
+
+    def server_version(self) -> str: ...
+
+
+@runtime_checkable
+class WarnsOfTranslations(Protocol):
+    """A compute that translates some SQL without knowing that it keeps its meaning."""
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+
+class Size(NamedTuple):
+    rows: int
+    is_estimate: bool = False
+
+
+@runtime_checkable
+class CountsRows(Protocol):
+    """A compute that can tell the task's log how much was read."""
+
+    def size(self, rows: Name) -> Size | None:
+        """Count rows that a reader has named. None where it would take a scan to tell."""
+
+
+@runtime_checkable
+class RescuesData(Protocol):
+    """A workspace whose files may have a column for the values that fit no other."""
+
+    def rescued(self) -> dict[str, int]:
+        """Count, by such a column, the rows read so far that have a value in it."""
+
+
+@runtime_checkable
+class AdvisesIndexes(Protocol):
+    """A workspace whose sources can be indexed."""
+
+    def missing_index(self, source: Source, columns: list[str]) -> str | None:
+        """Return the statement that would spare a scan when a source's rows are looked up by these columns."""

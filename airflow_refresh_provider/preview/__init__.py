@@ -1,0 +1,1 @@
+"""``plan``, ``explain`` and ``check --connect``. They show what ``refresh.decide`` says, and write nothing."""

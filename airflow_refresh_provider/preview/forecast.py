@@ -1,0 +1,158 @@
+"""What the next refreshes would do to each target if these definitions were deployed, in the words of ``plan``."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from airflow_refresh_provider.definitions.project import Project
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.protocols import Engine
+from airflow_refresh_provider.errors import NeedsFullRefresh, NoFilesYet, RefreshError
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.preview.planned import PlannedAttempt, PlannedTable, previewing
+from airflow_refresh_provider.preview.rehearsal import rehearse
+from airflow_refresh_provider.refresh.decide import decide
+from airflow_refresh_provider.refresh.decision import Decision
+from airflow_refresh_provider.refresh.findings import Findings, StreamsFindings, ViewFindings
+from airflow_refresh_provider.refresh.outcome import Method
+from airflow_refresh_provider.refresh.run import with_its_cost
+from airflow_refresh_provider.refresh.situation import Situation
+from airflow_refresh_provider.refresh.survey import survey
+
+Action = Literal["create", "rebuild", "follow", "continue", "keep", "orphan", "break"]
+_REWRITES: tuple[Action, ...] = ("rebuild", "follow")
+
+
+class Forecast(NamedTuple):
+    action: Action
+    why: str
+    method: Method | None = None
+    """What its next refresh will do. None if that fails, or hangs on rows that weren't read."""
+    untried: str | None = None
+    """Why its query couldn't be tried."""
+    table: PlannedTable | None = None
+    """None if its columns aren't known."""
+
+
+def forecast(project: Project, engine: Engine, timeout: float, selected: Collection[str] = ()) -> dict[str, Forecast]:
+    """Forecast the selected pipelines, or all. The targets of the others are read as they stand."""
+    found: dict[str, Forecast] = {}
+    for name, pipeline in project.pipelines.items():
+        if name in selected or not selected:
+            parents = {key: found[parent] for parent, key in project.parent_keys[name].items() if parent in found}
+            try:
+                found[name] = _forecast(pipeline, engine, Cancellation(timeout), parents)
+            except Exception as error:
+                cause = str(error) if isinstance(error, RefreshError) else f"{type(error).__name__}: {error}"
+                found[name] = Forecast("break", f"{cause}{_hint(name, project.parents[name], found)}")
+    return found
+
+
+def _hint(name: str, parents: list[str], found: Mapping[str, Forecast]) -> str:
+    if any(parent not in found for parent in parents):
+        return f" To take in the pipelines that it reads, select +{name}."
+    if going_on := [parent for parent in parents if found[parent].action == "continue"]:
+        return f" {going_on[0]} gains new columns only with its next rows, or in a full refresh."
+    return ""
+
+
+def _forecast(
+    pipeline: Pipeline, engine: Engine, cancellation: Cancellation, parents: Mapping[str, Forecast]
+) -> Forecast:
+    with previewing(pipeline, engine, cancellation) as real:
+        situation = real.situation
+        attempt = PlannedAttempt(real, {name: it.table for name, it in parents.items() if it.table})
+        try:
+            fields = rehearse(attempt, findings := survey(attempt))
+        except NeedsFullRefresh as error:
+            raise with_its_cost(error, situation) from None
+        except NoFilesYet as error:
+            return _untried(situation, str(error))
+        except RefreshError:
+            if unknown := [name for name, it in parents.items() if it.table is None]:
+                return _untried(situation, f"the columns of {min(unknown)} aren't known.")
+            raise
+        try:
+            found = _in_words(situation, findings, decide(situation, findings), parents)
+        except NeedsFullRefresh as error:
+            found = Forecast("break", str(with_its_cost(error, situation)))
+        except RefreshError as error:
+            found = Forecast("break", str(error))
+        # A stream's columns change only with its next rows.
+        keeps_columns = pipeline.kind == "streaming_table" and found.action in ("keep", "continue")
+        exists = situation.target.exists
+        has_other_columns = not exists or not (keeps_columns or fields == situation.target.fields())
+        table = PlannedTable(fields, attempt.compute.dialect, exists, has_other_columns, found.action in _REWRITES)
+        return found._replace(table=table)
+
+
+def _untried(situation: Situation, why: str) -> Forecast:
+    if not situation.target.exists:
+        return Forecast("create", "its target doesn't exist yet", untried=why)
+    if situation.is_same_definition:
+        return Forecast("keep", "its definition is unchanged", untried=why)
+    is_rebuilt = situation.pipeline.takes_deletes or situation.starts_over
+    return Forecast("rebuild" if is_rebuilt else "continue", "its definition changed", untried=why)
+
+
+def _in_words(
+    situation: Situation, findings: Findings, decision: Decision, parents: Mapping[str, Forecast]
+) -> Forecast:
+    flows = [findings] if isinstance(findings, ViewFindings) else findings.flows
+    is_guess = any(change.is_guess for found in flows for change in found.changes.values())
+    is_certain = not is_guess and all(parent.method == "none" for parent in parents.values())
+    if decision.method == "recompute" and decision.why.cause != "sources":
+        return Forecast(*_of_a_rewrite(situation, decision.why.text), "recompute")
+    method = decision.method if is_certain else None
+    if isinstance(findings, StreamsFindings):
+        arrivals = list(_of_arrivals(situation, findings, parents))
+        if arrival := min(arrivals, key=lambda it: it.action != "break", default=None):
+            return arrival._replace(method=method if arrival.action == "continue" else None)
+    elif changing := [name for name, it in parents.items() if it.action in (*_REWRITES, "create")]:
+        return Forecast("follow", f"it is computed again if the rows of {', '.join(changing)} come out different")
+    if situation.is_same_definition:
+        return Forecast("keep", "its definition is unchanged", method)
+    stay = f"its {_rows(situation):,} rows stay as they are"
+    why = f"{situation.move}, and {stay}" if situation.move else f"{stay}, and the new definition applies to new rows"
+    return Forecast("continue", why, method)
+
+
+def _of_a_rewrite(situation: Situation, reason: str) -> tuple[Action, str]:
+    checkpoint, rows = situation.checkpoint, f"its {_rows(situation):,} rows"
+    if not situation.target.exists:
+        return "create", "its target doesn't exist yet"
+    if not situation.target.ours:
+        return "rebuild", "it adopts a table that exists, and replaces that table's rows"
+    if checkpoint is None:
+        return "rebuild", "its target has no checkpoint"
+    if checkpoint.kind != situation.pipeline.kind:
+        return (
+            "rebuild",
+            f"it was a {checkpoint.kind.replace('_', ' ')}, and {rows} are replaced with what the sources hold now",
+        )
+    if situation.pipeline.cdc:
+        cause = "someone else changed its target" if situation.is_edited else reason
+        return "follow", f"{cause}, so its rows are made again from the events that it keeps"
+    return "rebuild", f"{reason}, so {rows} are computed again"
+
+
+def _of_arrivals(
+    situation: Situation, findings: StreamsFindings, parents: Mapping[str, Forecast]
+) -> Iterator[Forecast]:
+    """Tell of each flow and each stream that is new to a table, and so brings all of its rows."""
+    for found in findings.flows:
+        if found.flow.name not in findings.positions:
+            yield Forecast("continue", f"its flow at {found.flow.place} is new, and brings all rows of its sources")
+            continue
+        for source in (source for source, since in found.since.items() if since.first is None):
+            again = f"all rows of {source.name} are appended to its {_rows(situation):,}"
+            if found.departed and source.name in parents and parents[source.name].action == "create":
+                rename = "If that is a new name, use `airflow refresh rename` first"
+                yield Forecast("break", f"{again}, and may come twice. {rename}")
+            else:
+                yield Forecast("continue", f"{again}. If it is a copy of what it read before, they come twice")
+
+
+def _rows(situation: Situation) -> int:
+    return situation.checkpoint.rows if situation.checkpoint else 0

@@ -1,0 +1,128 @@
+"""Committing a refresh's work with its new checkpoint, and telling what came of it."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from airflow_refresh_provider.engines.protocols import Counts, Replace
+from airflow_refresh_provider.refresh.attempt import Attempt
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Positions, Result
+from airflow_refresh_provider.refresh.costs import costs_after
+from airflow_refresh_provider.refresh.decision import Decision
+from airflow_refresh_provider.refresh.flows.work import Work
+from airflow_refresh_provider.refresh.outcome import Outcome
+
+_MOST_SKIPPED = 1000
+_STALE_CHECKPOINT = 86_400
+_SAME_RESULT = "the result equals the target's contents"
+
+
+class Commit:
+    def __init__(self, attempt: Attempt, decision: Decision, work: Work, began: float) -> None:
+        self._situation, self._transaction = attempt.situation, attempt.transaction
+        self._decision, self._work, self._began = decision, work, began
+        self._previous = self._recounted()
+        self._counts: Counts | None = None
+        """How the write changes the target, once the writer has told. None if not at all."""
+
+    def run(self) -> Outcome:
+        decision, warnings = self._decision, self._transaction.warnings
+        if decision.method == "none" and self._previous and not self._is_worth_storing(self._previous):
+            return Outcome("no_change", decision.why.text, self._previous, warnings=warnings)
+        self._transaction.writer.commit(self._work.write, self._checkpoint_for)
+        inserted, deleted = self._counts or (0, 0)
+        return Outcome(
+            self._checkpoint.result,
+            self._reason(),
+            self._checkpoint,
+            decision.method,
+            self._rows_written(),
+            inserted,
+            deleted,
+            self._work.violations,
+            warnings,
+        )
+
+    def _recounted(self) -> Checkpoint | None:
+        """Return the last checkpoint, with the number of rows that someone's corrections have left."""
+        situation, checkpoint = self._situation, self._situation.checkpoint
+        if not (situation.is_corrected and checkpoint and situation.target.corrected_rows):
+            return checkpoint
+        rows = situation.target.corrected_rows()
+        self._transaction.warnings.append(
+            f"Someone else has changed rows of {situation.pipeline.name}, which had {checkpoint.rows:,} and has {rows:,}. "
+            "That stays as it is."
+        )
+        return replace(checkpoint, rows=rows)
+
+    def _is_worth_storing(self, previous: Checkpoint) -> bool:
+        """Whether to store a checkpoint although there was no work. It would hide an edit that is yet to be undone."""
+        situation, stored, now = self._situation, previous.positions_by_flow, self._decision.positions
+        if situation.is_edited:
+            return False
+        if (
+            situation.is_corrected
+            or situation.target.is_outdated
+            or self._decision.skipped
+            or _keys(stored) != _keys(now)
+        ):
+            return True
+        # Compaction moves a source's log on. Follow it now and then, before cleanup takes the commits in between.
+        has_moved = any(stored.get(flow, {}) != positions for flow, positions in now.items())
+        return has_moved and time.time() - previous.at > _STALE_CHECKPOINT
+
+    def _checkpoint_for(self, counts: Counts | None) -> str:
+        self._counts = counts
+        situation, decision, work, previous = self._situation, self._decision, self._work, self._previous
+        kept = previous if decision.method == "none" else None
+        continued, written = situation.continued, self._rows_written()
+        rows = (previous.rows if previous else 0) + written - (counts.deleted if counts else 0)
+        share = sum(step.changed_share for step in decision.steps)
+        costs = costs_after(situation.costs, decision.method, time.monotonic() - self._began, share)
+        self._checkpoint = Checkpoint(
+            kind=situation.pipeline.kind,
+            fingerprint=kept.fingerprint if kept and kept.events else situation.pipeline.fingerprint,
+            positions=decision.positions.get("", {}),
+            flows={flow: positions for flow, positions in decision.positions.items() if flow},
+            events=work.events or (continued.events if continued else None),
+            stored_as=continued.stored_as if continued else {},
+            dependencies=decision.dependencies,
+            server=decision.server,
+            life_id=previous.life_id if previous else uuid.uuid4().hex,
+            data_id=previous.data_id if previous and counts is None else uuid.uuid4().hex,
+            rows=work.write.rows if isinstance(work.write, Replace) else rows,
+            rows_ever_written=written + (previous.rows_ever_written if previous else 0),
+            at=time.time(),
+            result=self._result(),
+            violations=kept.violations if kept else work.violations,
+            skipped=[*(previous.skipped if previous else ()), *decision.skipped][-_MOST_SKIPPED:],
+            costs=costs if work.cached_rows is None else replace(costs, state_rows=work.cached_rows),
+        )
+        return self._checkpoint.to_json()
+
+    def _rows_written(self) -> int:
+        return self._work.write.rows if self._work.write and self._counts else 0
+
+    def _result(self) -> Result:
+        is_recomputed = self._decision.method == "recompute"
+        if self._counts is None:
+            return "no_change"
+        if self._situation.pipeline.flow_kind == "append" and not (is_recomputed and self._previous):
+            return "appended"
+        return "recomputed" if is_recomputed else "incremental"
+
+    def _reason(self) -> str:
+        reason = self._decision.why.text
+        if self._counts is not None or self._decision.method == "none":
+            return reason
+        if self._situation.pipeline.kind == "streaming_table" and not self._work.write:
+            return f"{_SAME_RESULT}: the query gives no new rows"
+        return f"{_SAME_RESULT} ({reason})"
+
+
+def _keys(by_flow: Mapping[str, Positions]) -> set[tuple[str, str]]:
+    return {(flow, key) for flow, positions in by_flow.items() for key in positions}

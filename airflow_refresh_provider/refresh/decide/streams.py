@@ -1,0 +1,101 @@
+"""Deciding for a streaming table whose flows append new rows, or apply them as changes."""
+
+from __future__ import annotations
+
+from airflow_refresh_provider.engines.protocols import Change, Obstacle
+from airflow_refresh_provider.errors import FULL_REFRESH, Redefined, SourceError, StreamBroken, skip_remedy
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.refresh.decision import NOTHING_NEW, Decision, Step, Why, describe_changes, positions_of
+from airflow_refresh_provider.refresh.findings import StreamFindings, StreamsFindings
+from airflow_refresh_provider.refresh.positions import RAN_ONCE, skip_entry
+from airflow_refresh_provider.refresh.situation import Situation
+
+
+def decide_streams(situation: Situation, findings: StreamsFindings) -> Decision:
+    positions, steps, reasons = dict(findings.positions), [], []
+    for found in findings.flows:
+        flow, stored = found.flow, findings.positions.get(found.flow.name)
+        if stored and RAN_ONCE in stored:
+            raise Redefined(
+                f"The flow at {flow.place} has run ONCE, and as a stream it would bring the same rows again. "
+                f"Put ONCE back. Or, if they should come again, give it another name. Or: {FULL_REFRESH.lower()}."
+            )
+        _check_streams(found)
+        if found.waits_for:
+            continue
+        if stored is None:
+            steps.append(Step(flow, "all rows", found.changes))
+            reasons.append(f"the flow {flow.name or f'at {flow.place}'} is new")
+        elif reason := describe_changes(found.changes):
+            steps.append(Step(flow, "new rows", found.changes))
+            reasons.append(reason)
+        positions[flow.name] = (
+            {RAN_ONCE: flow.query.fingerprint} if flow.once else found.departed | positions_of(found.changes)
+        )
+    if situation.starts_over and not steps:
+        raise next(found.waits_for for found in findings.flows if found.waits_for)
+
+    if why := _why_rewrite(situation, has_steps=bool(steps)):
+        decision = Decision("recompute", why, positions, steps)
+    elif steps:
+        reason = "; ".join(filter(None, [situation.move, ", ".join(dict.fromkeys(reasons))]))
+        decision = Decision("incremental", Why("sources", reason), positions, steps)
+    else:
+        decision = Decision("none", NOTHING_NEW, positions)
+    return _with_skipped(situation, findings, decision._replace(warnings=findings.warnings))
+
+
+def _why_rewrite(situation: Situation, *, has_steps: bool) -> Why | None:
+    """Rows that were appended stay as they are. Those of changes can be made again from the events that are kept."""
+    if situation.starts_over:
+        return situation.why_rewrite
+    if not situation.pipeline.cdc:
+        return None
+    if situation.is_edited:
+        return Why("target", "someone else changed the target, so it is made again from its events")
+    return situation.why_rewrite or (
+        Why("sources", str(situation.setback)) if situation.setback and has_steps else None
+    )
+
+
+def _check_streams(found: StreamFindings) -> None:
+    for source, change in found.changes.items():
+        if isinstance(change.new_rows, Obstacle):
+            raise SourceError(f"{source.name} can't be streamed: it {change.new_rows.why}.")
+    strict = {it.source for it in found.flow.query.references if it.stream and not it.skip_change_commits}
+    for source, change in found.changes.items():
+        since = found.since[source]
+        if change.kind == "rewritten" and source in strict:
+            raise StreamBroken(
+                f"{source.name} {change.reason}, and a streaming table only takes appended rows. {FULL_REFRESH}, "
+                "or pass over all such changes with STREAM(...) WITH (SKIPCHANGECOMMITS)."
+                f"{_way_past(source, change, 'just these')}"
+            )
+        if change.kind == "lost" and since.shared and not since.own and not source.files:
+            raise SourceError(
+                f"{source.name} began as a copy of another source of this query, and the two have parted. To read it "
+                "from its start, with any rows that they share, set the property 'refresh.moved_source' = 'new'."
+            )
+        if change.kind in ("lost", "unknown") and since.first is not None:
+            way_past = _way_past(source, change, "all that it holds so far")
+            raise StreamBroken(
+                f"{source.name} {change.reason}, so its new rows can't be told apart. {FULL_REFRESH}.{way_past}"
+            )
+
+
+def _way_past(source: Source, change: Change, what: str) -> str:
+    entries = ", ".join(skip_entry(source, mark) for mark in change.blocking)
+    return f" {skip_remedy(entries, what)}" if entries else ""
+
+
+def _with_skipped(situation: Situation, findings: StreamsFindings, decision: Decision) -> Decision:
+    known = situation.checkpoint.skipped if situation.checkpoint else ()
+    changes = (item for found in findings.flows for item in found.changes.items())
+    entries = (skip_entry(source, mark) for source, change in changes for mark in change.skipped)
+    if not (skipped := tuple(entry for entry in dict.fromkeys(entries) if entry not in known)):
+        return decision
+    return decision._replace(
+        why=decision.why._replace(text=f"{decision.why.text}; passed over {', '.join(skipped)}"),
+        skipped=skipped,
+        warnings=[*decision.warnings, f"Passed over {', '.join(skipped)}, as 'refresh.skip' says."],
+    )

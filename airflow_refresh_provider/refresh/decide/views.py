@@ -1,0 +1,182 @@
+"""Deciding for a view or a snapshot: skip it, append to it, maintain it through its stages, or recompute it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from airflow_refresh_provider.engines.protocols import Change, Obstacle, SignedRows
+from airflow_refresh_provider.errors import InvalidValue, SourceError
+from airflow_refresh_provider.incremental.appends.analysis import append_obstacle, policy_obstacle
+from airflow_refresh_provider.incremental.view import View
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint
+from airflow_refresh_provider.refresh.costs import Weighing, weigh
+from airflow_refresh_provider.refresh.decision import (
+    NOTHING_NEW,
+    Decision,
+    SourceChanges,
+    Step,
+    Why,
+    describe_changes,
+    positions_of,
+)
+from airflow_refresh_provider.refresh.findings import ViewFindings
+from airflow_refresh_provider.refresh.outcome import Method
+from airflow_refresh_provider.refresh.situation import Situation
+
+
+class _Way(NamedTuple):
+    """How a view takes its sources' changes."""
+
+    reads: Literal["all rows", "new rows", "changed rows"]
+    reason: str
+    weighing: Weighing = Weighing()
+
+
+class Reach(NamedTuple):
+    """Which changes of one source a view can take without a recompute."""
+
+    takes: Literal["all changes", "inserts", "nothing"]
+    obstacle: str | None
+
+
+def decide_view(situation: Situation, found: ViewFindings) -> Decision:
+    checkpoint = situation.checkpoint
+    if checkpoint and found.has_new_version is False:
+        why = Why("sources", "its version is the one that was read last")
+        return Decision(
+            "none", why, checkpoint.positions_by_flow, dependencies=checkpoint.dependencies, server=checkpoint.server
+        )
+    if (why_rewrite := situation.why_rewrite) or checkpoint is None:
+        _check_policy(situation, found)
+        return _recompute(situation, found, why_rewrite or NOTHING_NEW)
+
+    outdated = _why_outdated(checkpoint, found)
+    changed = {source: change for source, change in found.changes.items() if change.kind != "none"}
+    if not outdated and not changed:
+        # A snapshot's new version is used up although no row differs.
+        steps = [Step(found.flow, "no rows", {})] if found.has_new_version else []
+        return _decision("incremental" if steps else "none", NOTHING_NEW, found, steps, checkpoint.server)
+    way = _Way("all rows", outdated.text) if outdated else _choose_way(situation, checkpoint, found, changed)
+    if way.reads != "all rows":
+        step = Step(found.flow, way.reads, changed, changed_share=way.weighing.changed_share)
+        return _decision("incremental", Why("sources", way.reason), found, [step], checkpoint.server)
+    if situation.pipeline.policy == "incremental_strict":
+        raise SourceError(
+            f"{situation.pipeline.name} is INCREMENTAL STRICT and would have to be recomputed: {way.reason}. "
+            "Run a full refresh, or take STRICT away."
+        )
+    return _recompute(situation, found, outdated or Why("sources", way.reason), spares_cache=way.weighing.spares_cache)
+
+
+def reach_of(situation: Situation, found: ViewFindings, source: Source) -> Reach:
+    obstacle = _stages_obstacle(situation, found, [source])
+    if obstacle and (not situation.capabilities.appends or _append_obstacle(situation, found, [source])):
+        return Reach("nothing", obstacle)
+    if source in found.changes and (own := _source_obstacle(source, found.changes[source])):
+        return Reach("nothing", own)
+    return Reach("inserts" if obstacle else "all changes", obstacle)
+
+
+def _decision(method: Method, why: Why, found: ViewFindings, steps: list[Step], server: str) -> Decision:
+    positions = {"": positions_of(found.changes)}
+    return Decision(method, why, positions, steps, dependencies=found.dependencies.version, server=server)
+
+
+def _recompute(situation: Situation, found: ViewFindings, why: Why, *, spares_cache: bool = False) -> Decision:
+    """If a later refresh could build on a cache, the result is made through it."""
+    readable = [source for source, change in found.changes.items() if not isinstance(change.new_rows, Obstacle)]
+    maintained = [source for source in readable if not _stages_obstacle(situation, found, [source])]
+    builds_cache = bool(maintained and isinstance(view := found.stages(), View) and view.states and not spares_cache)
+    step = Step(found.flow, "all rows", found.changes, builds_cache)
+    followed = maintained or [source for source in readable if not _append_obstacle(situation, found, [source])]
+    return _decision("recompute", why, found, [step], found.server())._replace(followed=followed)
+
+
+def _why_outdated(checkpoint: Checkpoint, found: ViewFindings) -> Why | None:
+    """Why the stored result may be wrong even for the rows that it was made from."""
+    if unsteady := found.flow.query.volatile or found.dependencies.unsteady:
+        return Why("sources", f"the query uses {unsteady}")
+    if found.dependencies.version != checkpoint.dependencies:
+        return Why("dependencies", "a column, type, function, policy or setting that it depends on changed")
+    return None
+
+
+def _choose_way(situation: Situation, checkpoint: Checkpoint, found: ViewFindings, changed: SourceChanges) -> _Way:
+    if situation.setback:
+        return _Way("all rows", str(situation.setback))
+    if (server := found.server()) != checkpoint.server:
+        return _Way("all rows", f"its Spark server is now of version {server}, and was of {checkpoint.server}")
+    if not found.cached():  # Appending would leave the cache behind.
+        if (obstacle := _why_not_append(situation, found, changed)) is None:
+            return _Way("new rows", describe_changes(changed))
+        if not situation.can_patch:
+            return _Way("all rows", obstacle)
+    return _through_stages(situation, found, changed)
+
+
+def _why_not_append(situation: Situation, found: ViewFindings, changed: SourceChanges) -> str | None:
+    if rewritten := {source: it for source, it in changed.items() if it.kind in ("rewritten", "altered", "unknown")}:
+        return describe_changes(rewritten)
+    if obstacle := _append_obstacle(situation, found, changed):
+        return obstacle
+    for source, change in changed.items():
+        if obstacle := f"{source.name} {change.reason}" if change.kind == "lost" else _source_obstacle(source, change):
+            return obstacle
+    return None
+
+
+def _through_stages(situation: Situation, found: ViewFindings, changed: SourceChanges) -> _Way:
+    if isinstance(view := found.stages(), Obstacle):
+        return _Way("all rows", view.why)
+    if obstacle := _stages_obstacle(situation, found, changed):
+        return _Way("all rows", obstacle)
+    sizes = {}
+    for source, change in changed.items():
+        if not isinstance(change.signed_rows, SignedRows):
+            return _Way("all rows", _why_unreadable(source, change))
+        sizes[source] = change.signed_rows.estimate()
+    weighing = weigh(situation.pipeline.policy, situation.costs, view, sizes)
+    if weighing.favours_recompute:
+        return _Way("all rows", weighing.verdict, weighing)
+    if not view.states.issubset(found.cached()):
+        return _Way("all rows", "its state wasn't kept")
+    return _Way("changed rows", "; ".join(filter(None, [describe_changes(changed), weighing.verdict])), weighing)
+
+
+def _why_unreadable(source: Source, change: Change) -> str:
+    if isinstance(change.signed_rows, Obstacle):
+        return f"{source.name} {change.signed_rows.why}"
+    if change.kind in ("appended", "rewritten") and (obstacle := _source_obstacle(source, change)):
+        return obstacle
+    return f"{source.name} {change.reason}"
+
+
+def _source_obstacle(source: Source, change: Change) -> str | None:
+    return f"{source.name} {change.new_rows.why}" if isinstance(change.new_rows, Obstacle) else None
+
+
+def _append_obstacle(situation: Situation, found: ViewFindings, changed: Collection[Source]) -> str | None:
+    if found.flow.kind == "snapshot":
+        return "a snapshot's rows become events"
+    return append_obstacle(situation.pipeline, found.flow, changed)
+
+
+def _stages_obstacle(situation: Situation, found: ViewFindings, changed: Collection[Source]) -> str | None:
+    if obstacle := policy_obstacle(situation.pipeline, found.flow, changed):
+        return obstacle
+    return view.why if isinstance(view := found.stages(), Obstacle) else view.obstacle(changed)
+
+
+def _check_policy(situation: Situation, found: ViewFindings) -> None:
+    """A view that asks to be incremental and never could be is refused when it is built."""
+    if not situation.pipeline.must_be_maintainable:
+        return
+    reaches = [reach_of(situation, found, source) for source in found.changes]
+    if unsteady := found.dependencies.unsteady:
+        reaches = [Reach("nothing", f"the query uses {unsteady}")]
+    if reaches and all(reach.takes == "nothing" for reach in reaches):
+        raise InvalidValue(
+            f"{situation.pipeline.name} can't be refreshed incrementally: {reaches[0].obstacle}. Or use REFRESH POLICY AUTO."
+        )

@@ -1,0 +1,58 @@
+"""What a refresh will do and why, as a plain value. ``run`` carries it out, and ``preview`` shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from airflow_refresh_provider.engines.protocols import Change
+from airflow_refresh_provider.model.pipeline import Flow
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.refresh.checkpoint import Positions
+from airflow_refresh_provider.refresh.outcome import Method
+
+SourceChanges = Mapping[Source, Change]
+
+
+class Why(NamedTuple):
+    cause: Literal["request", "target", "definition", "dependencies", "sources"]
+    text: str
+
+
+NOTHING_NEW = Why("sources", "no source changed")
+
+
+class Step(NamedTuple):
+    """The work of one flow."""
+
+    flow: Flow
+    reads: Literal["all rows", "new rows", "changed rows", "no rows"]
+    """A snapshot reads no rows when only its version is new."""
+    changes: SourceChanges
+    builds_cache: bool = False
+    """Whether all rows go through the query's stages, so that later changes can."""
+    changed_share: float = 0
+    """The share of the sources' rows that changed, where that was estimated."""
+
+
+class Decision(NamedTuple):
+    method: Method
+    why: Why
+    positions: Mapping[str, Positions]
+    """What to store once the steps are done, by flow."""
+    steps: Sequence[Step] = ()
+    followed: Collection[Source] | None = None
+    """The sources whose changes later refreshes can use, where that is decided anew."""
+    dependencies: str = ""
+    server: str = ""
+    skipped: tuple[str, ...] = ()
+    """What it passes over on the user's word, and no earlier refresh has."""
+    warnings: Sequence[str] = ()
+
+
+def positions_of(changes: SourceChanges) -> Positions:
+    return {source.portable_key: change.position for source, change in changes.items() if change.position is not None}
+
+
+def describe_changes(changes: SourceChanges) -> str:
+    return ", ".join(f"{source.name} {change.reason}" for source, change in changes.items() if change.kind != "none")

@@ -1,0 +1,64 @@
+"""Flows of change events, as ``AUTO CDC`` and ``APPLY CHANGES`` declare them."""
+
+from __future__ import annotations
+
+import re
+
+from airflow_refresh_provider.errors import InvalidValue
+from airflow_refresh_provider.model.cdc import Action, Cdc
+from airflow_refresh_provider.refresh.attempt import Attempt
+from airflow_refresh_provider.refresh.decision import Decision
+from airflow_refresh_provider.refresh.flows.batches import streamed_rows
+from airflow_refresh_provider.refresh.flows.event_shaping import EventColumns, family_of, order_clash
+from airflow_refresh_provider.refresh.flows.event_store import OTHER_COLUMNS, EventStore
+from airflow_refresh_provider.refresh.flows.uniting import united
+from airflow_refresh_provider.refresh.flows.work import Work
+from airflow_refresh_provider.refresh.shaping import Shaped
+
+_NUMBER = re.compile(r"[1-9]\d*(\.\d+)?")
+
+
+def carry_out(attempt: Attempt, decision: Decision) -> Work:
+    compute, pipeline = attempt.compute, attempt.pipeline
+    parts = [
+        EventColumns(compute, pipeline, step.flow, sql).shaped()
+        for step, sql in zip(decision.steps, streamed_rows(attempt, decision.steps), strict=True)
+    ]
+    _check_sequences(attempt, pipeline.flows[0].changes, parts)
+    batch = united(compute, pipeline.name, parts, attempt.situation.target.as_stored) if parts else None
+    store, violations = EventStore(attempt, batch.sql if batch else None), batch.violations if batch else {}
+    truncates = f"SELECT * FROM ({store.arriving}) AS _events WHERE {store.events.does(Action.TRUNCATE)}"
+    why_rewritten = None
+    if decision.method == "incremental":
+        if store.has_other_columns:
+            why_rewritten = OTHER_COLUMNS
+        elif compute.fetch(f"{truncates} LIMIT 1"):
+            why_rewritten = "an event truncates it"
+        else:
+            new = _after(store, store.arriving, store.horizon())
+            return Work(store.patch(store.of_the_keys_in(new), new), violations, store.layout)
+    all_events = _after(store, f"{store.kept()} UNION ALL {store.arriving}", store.move_horizon(truncates))
+    return Work(store.rewrite(all_events), violations, store.layout, why_rewritten=why_rewritten)
+
+
+def _check_sequences(attempt: Attempt, cdc: Cdc, parts: list[Shaped]) -> None:
+    compute = attempt.compute
+    for column in cdc.sequence_columns:
+        values = [f"SELECT {column} FROM ({part.sql}) AS _events" for part in parts if part.total]
+        types = [compute.describe(sql)[0].type for sql in values]
+        for sql, type_ in zip(values, types, strict=True):
+            if clash := order_clash(types[0], type_, compute.dialect):
+                raise InvalidValue(f"{clash} Cast it in one of the flows.")
+            is_text = family_of(type_, compute.dialect) == "text"
+            if is_text and _NUMBER.fullmatch(compute.fetch(f"{sql} LIMIT 1")[0][0] or ""):
+                attempt.transaction.warnings.append(
+                    "The sequence has numbers as text, where '10' comes before '9'. Unless all are of one length, "
+                    "write SEQUENCE BY CAST(... AS BIGINT) and run a full refresh."
+                )
+
+
+def _after(store: EventStore, events: str, horizon: str) -> str:
+    """Only later events survive a TRUNCATE, which leaves out the TRUNCATE too."""
+    ours, its = (", ".join(f"{alias}.{it}" for it in store.events.sequence) for alias in ("_events", "_horizon"))
+    is_cut_off = f"EXISTS (SELECT 1 FROM ({horizon}) AS _horizon WHERE ({ours}) <= ({its}))"
+    return f"SELECT * FROM ({events}) AS _events WHERE NOT {is_cut_off}"

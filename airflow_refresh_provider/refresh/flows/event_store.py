@@ -1,0 +1,155 @@
+"""The change events that a target is made from, which are kept beside it so that a late one finds its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from airflow_refresh_provider.engines.protocols import Compute, Replace, Write
+from airflow_refresh_provider.errors import FULL_REFRESH, Redefined, StateLost
+from airflow_refresh_provider.incremental.changes import difference
+from airflow_refresh_provider.incremental.keys import with_keys_of
+from airflow_refresh_provider.incremental.workbench import typed
+from airflow_refresh_provider.refresh.attempt import Attempt
+from airflow_refresh_provider.refresh.checkpoint import EventLayout
+from airflow_refresh_provider.refresh.flows.event_shaping import as_declared, events_of, family_of, order_clash
+from airflow_refresh_provider.refresh.flows.uniting import common_fields, quoted
+from airflow_refresh_provider.refresh.flows.work import patching_the_difference, replacing
+from airflow_refresh_provider.refresh.shaping import fit_to_columns, misfit_of
+from airflow_refresh_provider.sql.converting import converted
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.spark.types import type_in
+
+OTHER_COLUMNS = "its events have other columns"
+OTHER_SEQUENCE = f"Cast the new sequence to the type of the earlier ones. Or: {FULL_REFRESH.lower()}."
+_EVENTS = "events"
+_HORIZON = "horizon"
+"""The state that has the sequence of the last TRUNCATE or snapshot."""
+
+
+def _in_its_types(compute: Compute, layout: EventLayout) -> list[Field]:
+    """A pipeline may have moved between the worker and Spark."""
+    if layout.dialect == compute.dialect:
+        return layout.fields
+    nulls = (
+        f"CAST(NULL AS {type_in(compute.dialect, it.type, layout.dialect)}) AS {quoted(compute, [it.name])}"
+        for it in layout.fields
+    )
+    return compute.describe(f"SELECT {', '.join(nulls)}")
+
+
+class EventStore:
+    """``batch`` has the new events, with their columns by name. All flows of a table share its events."""
+
+    def __init__(self, attempt: Attempt, batch: str | None) -> None:
+        self._attempt, self._bench, self._states = attempt, attempt.bench, attempt.patcher.durable("")
+        compute, pipeline, continued = attempt.compute, attempt.pipeline, attempt.situation.continued
+        self._cdc = pipeline.flows[0].changes
+        self._stored = fields = _in_its_types(compute, continued.events) if continued and continued.events else []
+        if batch:
+            batch = attempt.situation.target.as_stored(batch)
+            given = {field.name.lower(): field for field in self._bench.describe(batch)}
+            wider = [self._holding(it, given.get(it.name.lower(), it), batch) for it in self._stored]
+            batch, _ = fit_to_columns(compute, pipeline.name, batch, wider)
+            fields = self._bench.describe(batch)
+        self.has_other_columns = fields != self._stored
+        """Whether all rows must be made again from the events, and not only those of the keys that have new ones."""
+        self.layout = EventLayout(self._cdc.shape, fields, compute.dialect)
+        self.events = events_of(pipeline, self._bench, fields)
+        self.arriving = self.events.arriving(batch) if batch else self._nothing(self.events.types)
+        self.events.check_complete(self.arriving)
+
+    def kept(self) -> str:
+        """Return a query for the events of earlier refreshes."""
+        return self._read(_EVENTS, self.events.types)
+
+    def horizon(self) -> str:
+        """Return a query for at most one sequence."""
+        return self._read(_HORIZON, self.events.sequence)
+
+    def move_horizon(self, sql: str) -> str:
+        """Move the horizon to the latest of a query's sequences, unless it is later already. Returns a query for where it is then."""
+        sequence = self.events.sequence
+        both = f"SELECT {', '.join(sequence)} FROM ({sql}) AS _new UNION ALL {self.horizon()}"
+        order = ", ".join(f"{it} DESC" for it in sequence)
+        latest = f"SELECT * FROM {self._bench.keep(f'SELECT * FROM ({both}) AS _both ORDER BY {order} LIMIT 1')}"
+        self._states.create(_HORIZON, latest, [])
+        return latest
+
+    def of_the_keys_in(self, sql: str) -> str:
+        """Return a query for the kept events of these keys, and perhaps of more."""
+        condition = with_keys_of(self._bench, {key: self.events.types[key] for key in self.events.keys}, sql)
+        return self._staged(f"SELECT * FROM ({self.kept()}) AS _kept WHERE {condition}")
+
+    def rewrite(self, all_events: str) -> Replace:
+        events = self.events
+        self._states.create(_EVENTS, events.worth_keeping(events.distinct(all_events)), events.keys)
+        rows = self._staged(self._rows(f"SELECT * FROM {self._states.read(_EVENTS, events.types)}"))
+        [(total,)] = self._bench.fetch(f"SELECT count(*) FROM ({rows}) AS _rows")
+        return replacing(self._attempt.situation, rows, total)
+
+    def patch(self, old: str, new: str) -> Write | None:
+        """``old`` has the kept events of the keys that have ``new`` ones."""
+        events = self.events
+        now = self._staged(events.worth_keeping(events.distinct(f"{old} UNION ALL {new}")))
+        if (changes := difference(self._bench, events.types, now, old)) is None:
+            return None
+        self._states.patch(_EVENTS, events.types, events.keys, *changes.inserts_and_deletes(events.types))
+        return patching_the_difference(self._bench, self._rows(now), self._rows(old))
+
+    def _staged(self, sql: str) -> str:
+        return f"SELECT * FROM {self._bench.keep(sql)}"
+
+    def _nothing(self, columns: Iterable[str]) -> str:
+        outputs = (f"{typed('NULL', self.events.types[it])} AS {it}" for it in columns)
+        return f"SELECT {', '.join(outputs)} WHERE 1 = 0"
+
+    def _read(self, state: str, columns: Iterable[str]) -> str:
+        """Return a query for a state's rows in today's types, with NULL in the columns that are new."""
+        if not self._stored:
+            return self._nothing(columns)
+        stored = {f"c{place}": field.type for place, field in enumerate(self._stored) if f"c{place}" in columns}
+        types, dialect = self.events.types, self._attempt.compute.dialect
+
+        def value(column: str) -> str:
+            if column in stored and stored[column] != types[column]:
+                return converted(column, stored[column], types[column], dialect)
+            return typed(column if column in stored else "NULL", types[column])
+
+        outputs = (f"{value(it)} AS {it}" for it in columns)
+        return f"SELECT {', '.join(outputs)} FROM {self._table(state, stored)} AS _state"
+
+    def _table(self, state: str, types: dict[str, str]) -> str:
+        if state not in self._states.names():
+            raise StateLost(
+                f"The change events that {self._attempt.pipeline.name} keeps beside it are gone. {FULL_REFRESH}."
+            )
+        return self._states.read(state, types)
+
+    def _holding(self, stored: Field, given: Field, batch: str) -> Field:
+        """Return a kept column in a type for its new values too, if there is one in which the kept ones stay the same."""
+        if stored.type == given.type:
+            return stored
+        compute, place = self._attempt.compute, self._stored.index(stored)
+        types = {f"c{index}": field.type for index, field in enumerate(self._stored)}
+        kept = f"SELECT c{place} FROM {self._table(_EVENTS, types)} AS _state WHERE c{place} IS NOT NULL"
+        if not compute.fetch(
+            f"SELECT 1 FROM ({batch}) AS _new WHERE {quoted(compute, [given.name])} IS NOT NULL LIMIT 1"
+        ):
+            return stored
+        if not compute.fetch(f"{kept} LIMIT 1"):
+            return stored._replace(type=given.type)
+        if stored.name in self._cdc.sequence_columns and (
+            clash := order_clash(stored.type, given.type, compute.dialect)
+        ):
+            raise Redefined(f"{clash} {OTHER_SEQUENCE}")
+        old, new = (family_of(it.type, compute.dialect) for it in (stored, given))
+        [wider] = common_fields(compute, [[stored], [given]]) if old == new else [given if new == "text" else stored]
+        wider = stored._replace(type=wider.type)
+        return (
+            stored
+            if wider == stored or misfit_of(compute, kept, stored._replace(name=f"c{place}"), wider) is not None
+            else wider
+        )
+
+    def _rows(self, events: str) -> str:
+        return as_declared(self._attempt.compute, self._attempt.pipeline, self.events.rows(events))

@@ -1,0 +1,40 @@
+"""``AUTO CDC ... FROM SNAPSHOT``. The query is maintained like a view, and the view's changes become events."""
+
+from __future__ import annotations
+
+from airflow_refresh_provider.engines.protocols import Patch, Replace, Write
+from airflow_refresh_provider.errors import OutOfStep
+from airflow_refresh_provider.model.cdc import Action
+from airflow_refresh_provider.model.pipeline import Flow
+from airflow_refresh_provider.refresh.attempt import Attempt
+from airflow_refresh_provider.refresh.decision import Decision
+from airflow_refresh_provider.refresh.flows import view
+from airflow_refresh_provider.refresh.flows.event_shaping import EventColumns, as_events
+from airflow_refresh_provider.refresh.flows.event_store import OTHER_COLUMNS, EventStore
+from airflow_refresh_provider.refresh.flows.snapshot_version import next_version
+from airflow_refresh_provider.refresh.flows.work import Work
+
+
+def carry_out(attempt: Attempt, decision: Decision) -> Work:
+    [flow], work = attempt.pipeline.flows, view.carry_out(attempt, decision)
+    if work.write is None and flow.version is None:
+        return work
+    version = next_version(attempt, flow)
+    store = EventStore(attempt, work.write and _as_events(attempt, flow, work.write, version))
+    is_whole = isinstance(work.write, Replace)
+    if store.has_other_columns and not is_whole:
+        raise OutOfStep(OTHER_COLUMNS)
+    store.move_horizon(f"SELECT {version} AS {store.events.sequence[0]}")
+    if work.write is None:
+        return work
+    old = store.kept() if is_whole else store.of_the_keys_in(store.arriving)
+    new = store.events.of_a_snapshot(old, store.arriving, version, is_whole=is_whole)
+    write = store.rewrite(f"{old} UNION ALL {new}") if is_whole else store.patch(old, new)
+    return work._replace(write=write, events=store.layout)
+
+
+def _as_events(attempt: Attempt, flow: Flow, write: Write, version: str) -> str:
+    """Return an upsert for each row that the view gains, and a delete for each that it loses."""
+    sides = {Action.UPSERT: write.sql} | ({Action.DELETE: write.deleted_sql} if isinstance(write, Patch) else {})
+    events = " UNION ALL ".join(as_events(flow.changes, sql, version, action) for action, sql in sides.items())
+    return EventColumns(attempt.compute, attempt.pipeline, flow, events).shaped().sql

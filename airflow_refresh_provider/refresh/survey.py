@@ -1,0 +1,93 @@
+"""Looking at a pipeline's sources, for the decision. A refresh and a preview look in the same way."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from airflow_refresh_provider.engines.abilities import RunsOnServer
+from airflow_refresh_provider.engines.protocols import Change, Dependencies, Obstacle, Since
+from airflow_refresh_provider.errors import NoFilesYet
+from airflow_refresh_provider.model.pipeline import Flow
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.refresh.attempt import Attempt
+from airflow_refresh_provider.refresh.checkpoint import Positions
+from airflow_refresh_provider.refresh.decide.refusals import check_target
+from airflow_refresh_provider.refresh.findings import Findings, StreamFindings, StreamsFindings, ViewFindings
+from airflow_refresh_provider.refresh.flows.snapshot_version import is_later_than_last
+from airflow_refresh_provider.refresh.positions import RAN_ONCE, hand_over, marks_to_skip, match_positions
+from airflow_refresh_provider.refresh.shaping import RowRules, with_its_rules
+
+_FUNCTION = Change("unknown", None, "has no known version", Obstacle("is a function"))
+
+
+def survey(attempt: Attempt) -> Findings:
+    check_target(attempt.situation)  # A refresh that will be refused anyway reads no source.
+    return survey_view(attempt) if attempt.pipeline.takes_deletes else _survey_streams(attempt)
+
+
+def survey_view(attempt: Attempt) -> ViewFindings:
+    """A view goes by names alone: if another table takes a name, the result changes, whatever that table was before."""
+    situation, pipeline, compute = attempt.situation, attempt.pipeline, attempt.compute
+    [flow] = pipeline.all_flows
+    sources, dependencies = attempt.sources_of(flow), Dependencies()
+    if examine := attempt.transaction.dependencies:
+        dependencies = examine(with_its_rules(compute, RowRules.of_query(pipeline), sources.query()))
+    stored = situation.checkpoint.positions if situation.checkpoint and not situation.why_rewrite else {}
+    changes = {}
+    for source in pipeline.sources_of(flow.query):
+        if source in sources.readers:
+            position = stored.get(source.portable_key)
+            changes[source] = sources.readers[source].compare(Since() if position is None else Since((position,)))
+        elif not pipeline.options.sources:  # Naming a function's tables there vouches for its version.
+            changes[source] = _FUNCTION
+    attempt.journal.compared(changes)
+    was_read = situation.continued is not None and attempt.can_read_rows
+    return ViewFindings(
+        flow,
+        changes,
+        dependencies,
+        stages=lambda: sources.stages,
+        cached=cache(attempt.patcher.cache.names) if situation.can_patch else set,
+        server=cache(compute.server_version) if isinstance(compute, RunsOnServer) else str,
+        has_new_version=is_later_than_last(attempt, flow.version) if flow.version and was_read else None,
+    )
+
+
+def _survey_streams(attempt: Attempt) -> StreamsFindings:
+    def recognizes(flow: Flow, source: Source, position: str) -> bool:
+        """A reader of files takes any list of files for one that may be its own."""
+        return not source.files and attempt.sources_of(flow).readers[source].recognizes(position)
+
+    continued, warnings = attempt.situation.continued, list[str]()
+    positions = hand_over(attempt.pipeline, continued.positions_by_flow if continued else {}, recognizes, warnings)
+    flows = [
+        _survey_stream(attempt, flow, positions.get(flow.name, {}), warnings)
+        for flow in attempt.pipeline.all_flows
+        if not (flow.once and flow.name in positions)
+    ]
+    return StreamsFindings(flows, positions, warnings)
+
+
+def _survey_stream(attempt: Attempt, flow: Flow, stored: Positions, warnings: list[str]) -> StreamFindings:
+    if RAN_ONCE in stored:
+        return StreamFindings(flow, {}, {})
+    situation, readers = attempt.situation, attempt.sources_of(flow).readers
+    since, departed = match_positions(situation, readers, stored, warnings)
+    changes = {
+        source: reader.compare(since[source]._replace(skip=marks_to_skip(situation, source), flow=flow.name))
+        for source, reader in readers.items()
+    }
+    attempt.journal.compared(changes)
+    return StreamFindings(flow, changes, since, departed, None if stored else _first_file_awaited(attempt, flow))
+
+
+def _first_file_awaited(attempt: Attempt, flow: Flow) -> NoFilesYet | None:
+    """A flow that has never run may wait for the first file of its only source, and hold up no other flow."""
+    checkpoint, sources = attempt.situation.checkpoint, attempt.pipeline.sources_of(flow.query)
+    if len(sources) != 1 or not sources[0].files or (checkpoint and flow.name in checkpoint.positions_by_flow):
+        return None
+    try:
+        attempt.sources_of(flow).all_rows(flow.query.references[0])
+    except NoFilesYet as error:
+        return error
+    return None
