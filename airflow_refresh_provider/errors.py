@@ -93,7 +93,7 @@ def skip_remedy(entries: str, what: str) -> str:
 def type_set_by_hand(table: str, column: str, type_: str, wanted: str) -> InvalidValue:
     return InvalidValue(
         f"{table} is left alone: someone has given its column {column} the type {type_}, and a refresh would change that "
-        f"to the query's {wanted}. Cast the column in the query, or alter it to the query's type."
+        f"to the query's {wanted}. Give it the same in the query, with CAST or COLLATE, or alter it to the query's type."
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -50,7 +51,8 @@ def number(name: str) -> int:
 
 
 def secret_key() -> str:
-    return text("secret_key") or compat.api_secret_key()
+    """With no key at all, one that nobody has costs a recompute, and shows nothing."""
+    return text("secret_key") or compat.api_secret_key() or secrets.token_hex()
 
 
 def airflow_home() -> Path:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from airflow_refresh_provider.engines.cascades import POSTGRES_CALLED_CODE, cascade_of
 from airflow_refresh_provider.engines.postgres.database import Database, name
 from airflow_refresh_provider.engines.postgres.exchange import Pairing
 from airflow_refresh_provider.engines.postgres.privacy import passes_row_security
@@ -32,14 +32,13 @@ _KEYS = """
     FROM pg_index WHERE indrelid = ANY(%s::oid[]) AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
     ORDER BY indisprimary DESC, indexrelid"""
 _DELETE_TRIGGERS = f"""
-    SELECT tgname::text, prosrc FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid
+    SELECT DISTINCT tgname::text FROM pg_trigger
     WHERE tgrelid = ANY(%s::oid[]) AND tgtype & {_FIRES_ON_DELETE} > 0 AND tgenabled <> 'D' AND {_IS_USERS_TRIGGER}"""
-# A column whose default is the time says when its row was written, so a changed row may get a new value there.
 _DEFAULTS = """
-    SELECT attname::text, pg_get_expr(adbin, adrelid)
-    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
-    WHERE attrelid = %s::oid AND attname = ANY(%s::name[]) AND attgenerated = '' AND NOT (atthasdef AND typcategory = 'D')
-    ORDER BY attnum"""
+    SELECT attname::text, format_type(atttypid, atttypmod), coalesce(pg_get_expr(adbin, adrelid), 'NULL')
+    FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+    WHERE attrelid = %s::oid AND attname = ANY(%s::name[]) AND attgenerated = '' ORDER BY attnum"""
+_READS_THE_CLOCK = re.compile(r"\b(now\(\)|CURRENT_(DATE|TIME)|LOCALTIME|(clock|statement|transaction)_timestamp\(\))")
 _ON_COLUMNS = """
     SELECT DISTINCT attname::text, attachment FROM pg_attribute, LATERAL (
         SELECT pg_describe_object(classid, objid, objsubid) FROM pg_depend
@@ -97,7 +96,7 @@ class Attachments(NamedTuple):
         if not self._reacts and not users_columns:
             return Pairing()
         found = [_UniqueKey(*row) for row in self.database.fetch(_KEYS, [self.family])]
-        delete_triggers = dict(self.database.fetch(_DELETE_TRIGGERS, [self.family]))
+        delete_triggers = [trigger for (trigger,) in self.database.fetch(_DELETE_TRIGGERS, [self.family])]
         is_acted_on = any(key.is_acted_on for key in found)
         if not (users_columns or delete_triggers or is_acted_on):
             return Pairing()
@@ -106,15 +105,16 @@ class Attachments(NamedTuple):
             return Pairing([list(map(name, key)) for key in dict.fromkeys(tuple(key.columns) for key in chosen)])
         if is_acted_on:
             return Pairing(harm="act on the rows whose foreign key refers to it")
-        cascade = cascade_of(delete_triggers, lambda: self.database.fetch(POSTGRES_CALLED_CODE))
-        return Pairing(harm=cascade or self._loss_of_values(users_columns))
+        return Pairing(harm=self._loss_of_values(users_columns), delete_triggers=delete_triggers)
 
     def _loss_of_values(self, users_columns: Collection[str]) -> str | None:
-        """A value is at stake unless it is a constant default, which a new row gets again."""
-        for column, default in self.database.fetch(_DEFAULTS, [self.family[0], list(users_columns)]):
-            usual = default if default and "(" not in default else "NULL"
-            differs = f"{name(column)}::text IS DISTINCT FROM ({usual})::text"
-            if self.database.value(f"SELECT true FROM {self.table} WHERE {differs} LIMIT 1"):
+        """A value is at stake unless a new row would get it again, or it only says when its row was written."""
+        for column, type_, default in self.database.fetch(_DEFAULTS, [self.family[0], list(users_columns)]):
+            usual = "NULL" if "nextval(" in default else default
+            differs = f"{name(column)}::text IS DISTINCT FROM CAST({usual} AS {type_})::text"
+            if not _READS_THE_CLOCK.search(default) and self.database.value(
+                f"SELECT true FROM {self.table} WHERE {differs} LIMIT 1"
+            ):
                 return f"lose its value in the column '{column}', which the query doesn't give"
         return None
 

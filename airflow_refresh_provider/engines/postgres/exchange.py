@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from airflow_refresh_provider.engines.cascades import needs_a_key
+from airflow_refresh_provider.engines.cascades import POSTGRES_REMOVALS_ELSEWHERE, cascade_of, needs_a_key
 from airflow_refresh_provider.engines.postgres.database import Database, Duplicate
 from airflow_refresh_provider.errors import QueryError
 
@@ -21,6 +21,12 @@ class Pairing(NamedTuple):
     """Quoted. The first pairs old rows with new ones. Any others are keys that a foreign key acts on."""
     harm: str | None = None
     """Where there is no key, what deleting a changed row would do."""
+    delete_triggers: Sequence[str] = ()
+    """Where there is no key, the triggers that a changed row fires. They must delete nothing."""
+
+    @property
+    def minds_deletes(self) -> bool:
+        return bool(self.keys or self.harm or self.delete_triggers)
 
 
 class Exchange(NamedTuple):
@@ -33,8 +39,11 @@ class Exchange(NamedTuple):
     database: Database
     table: str
     columns: Sequence[str]
-    keys: Sequence[Sequence[str]] = ()
-    harm: str | None = None
+    pairing: Pairing = Pairing()
+
+    @property
+    def keys(self) -> Sequence[Sequence[str]]:
+        return self.pairing.keys
 
     def run(self, finding: str, coming: str | None, totals: str, *, are_few: bool = False) -> tuple[Any, ...]:
         """Returns the values of ``totals``, a select list over ``finding``.
@@ -48,7 +57,7 @@ class Exchange(NamedTuple):
             # Neither side of the pairing has statistics, and a nested loop over both could take for ever.
             self.database.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
             steps, removed = (
-                self._pairing(coming, is_leaving),
+                self._paired_steps(coming, is_leaving),
                 "(SELECT count(*) FROM _deleted) + (SELECT count(*) FROM _updated)",
             )
             coming = f"SELECT {self._values} FROM _coming WHERE NOT EXISTS (SELECT FROM _updated WHERE _updated._n = _coming._n)"
@@ -56,7 +65,9 @@ class Exchange(NamedTuple):
             steps = f"_deleted AS (DELETE FROM {table} AS _target USING _leaving WHERE {is_leaving} RETURNING false AS _returns)"
             removed = "(SELECT count(*) FROM _deleted)"
         held_back = f"(SELECT count(*) FROM _leaving) - ({removed})"
-        may_replace = f"{removed} > 0 AND EXISTS ({coming})" if coming and self.harm else "false"
+        is_risky = coming and self.pairing.minds_deletes and not self.keys
+        may_replace = f"{removed} > 0 AND EXISTS ({coming})" if is_risky else "false"
+        removals_before = self._removals_elsewhere() if is_risky else None
         if coming:  # The insert waits for that count, or a unique index would meet both versions of a row.
             steps += f", _inserted AS (INSERT INTO {table} ({columns}) SELECT * FROM ({coming}) AS _rows WHERE {held_back} = 0)"
         try:
@@ -69,8 +80,8 @@ class Exchange(NamedTuple):
             raise Duplicate(
                 f"{error} If rows of {table} only trade values, drop that index or make it a DEFERRABLE constraint."
             ) from None
-        if replaces and self.harm:
-            raise QueryError(needs_a_key(table, self.harm))
+        if replaces:
+            self._check_harmless(removals_before)
         if held:
             raise rows_held_back(table, held)
         if moved:
@@ -81,6 +92,18 @@ class Exchange(NamedTuple):
             )
         return tuple(values)
 
+    def _check_harmless(self, removals_before: int | None) -> None:
+        """Call it after rows both left and came, with no key to tell a changed row from two different ones."""
+        if self.pairing.harm:
+            raise QueryError(needs_a_key(self.table, self.pairing.harm))
+        self.database.fetch("SET CONSTRAINTS ALL IMMEDIATE")  # So that deferred triggers are counted too.
+        if removals_before is None or self._removals_elsewhere() != removals_before:
+            raise QueryError(needs_a_key(self.table, cascade_of(self.pairing.delete_triggers)))
+
+    def _removals_elsewhere(self) -> int | None:
+        count: int | None = self.database.value(POSTGRES_REMOVALS_ELSEWHERE.format(table="%s::regclass"), [self.table])
+        return count
+
     @property
     def _values(self) -> str:
         return ", ".join(f"_coming.c{place}" for place in range(len(self.columns)))
@@ -88,7 +111,7 @@ class Exchange(NamedTuple):
     def _same(self, key: Sequence[str], row: str) -> str:
         return " AND ".join(f"{row}.{column} = _coming.c{self.columns.index(column)}" for column in key)
 
-    def _pairing(self, coming: str, is_leaving: str) -> str:
+    def _paired_steps(self, coming: str, is_leaving: str) -> str:
         """The CTEs ``_coming``, ``_deleted`` and ``_updated``. A second row with one key is left to the unique index."""
         key, *other_keys = self.keys
         places = ", ".join(f"c{place}" for place in range(len(self.columns)))

@@ -105,8 +105,8 @@ class PostgresTarget(TargetTable):
 
     def _exchange(self, attachments: Attachments, fields: list[Field]) -> Exchange:
         columns = [field.name for field in fields]
-        keys, harm = attachments.pairing(columns, self._users_columns)
-        return Exchange(self._database, self.sql, list(map(name, columns)), keys, harm)
+        pairing = attachments.pairing(columns, self._users_columns)
+        return Exchange(self._database, self.sql, list(map(name, columns)), pairing)
 
     def _write_difference(self, exchange: Exchange, sql: str) -> Counts:
         columns = ", ".join(exchange.columns)
@@ -131,7 +131,7 @@ class PostgresTarget(TargetTable):
             self._wait_for_older_snapshots()
         database.fetch(f"DROP INDEX IF EXISTS {name(self._schema, f'{INDEX_PREFIX}{self._oid(self.sql)}')}")
         attachments.check_droppable([field.name for field in current if field.name not in dict(wanted)])
-        if exchange.keys or exchange.harm or attachments.is_referenced:
+        if exchange.pairing.minds_deletes or attachments.is_referenced:
             change_columns(database, self.sql, current, wanted)
             self._write_difference(exchange, sql)
             return

@@ -132,7 +132,7 @@ class TargetTable:
             # Without a list, any column may be a user's once the layout has changed. A write claims those that it gives.
             if before.own_columns is not None or before.layout != now.layout:
                 self._users_columns = set(columns or ()) - set(before.own_columns or ())
-            now_typed = zip(columns or (), types or (), strict=True)
+            now_typed = zip(columns, types, strict=True) if columns and before.layout != now.layout else ()
             self._retyped_by_hand = {it for it, type_ in now_typed if is_view and before.types.get(it, type_) != type_}
             # A streaming table's columns are the user's to widen. A view is recomputed after any change to them.
             edited = edited or (is_view and (guard == "D" or now.shows_edits_since(before)))

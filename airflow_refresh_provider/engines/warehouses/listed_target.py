@@ -69,7 +69,12 @@ class ListedTarget:
             return found._replace(edited=found.edited or mark != seal.mark)
         # Ours may have been dropped, and someone has used its name. Another table may have as many rows.
         is_proven_ours = not (found.edited or found.doubt) and (self._contents.is_whole or not seal.mark)
-        return found if is_proven_ours else Target(True)
+        # The next commit puts the mark back, and ownership no longer hangs on the key.
+        return (
+            found._replace(is_outdated=found.is_outdated or bool(seal.mark))
+            if is_proven_ours
+            else Target(True, doubt=found.doubt)
+        )
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         """Any write is a ``Replace``, since the engine's capabilities allow no other."""
@@ -87,7 +92,7 @@ class ListedTarget:
     def _own_types(self, write: Write | None) -> list[str]:
         if write is None and self._seal and self._seal.types:
             return self._seal.types
-        return (self._reshaping.own_types if self._reshaping else type_hashes)(self._adapter.columns(self._table))
+        return type_hashes(self._adapter, self._table, without=self._reshaping.set_by_hand if self._reshaping else ())
 
     def rename(self, new: Name) -> None:
         CheckpointRow(self._adapter, new).delete()

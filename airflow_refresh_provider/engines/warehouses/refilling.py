@@ -22,15 +22,14 @@ class Refill:
         self.key, *others = self._adapter.referenced_keys(table) or [[]]
         if self.key:
             self._check_keys(others)
-        elif harm := cascade_of(self._adapter.delete_triggers(table), lambda: self._adapter.called_code(table)):
-            raise InvalidValue(needs_a_key(self._name, harm))
 
     def run(self, total: int) -> None:
         """``total`` is the number of new rows."""
         if self.key:
             self._delete_and_update()
+        elif not self._adapter.empty_alone(self._table):
+            raise InvalidValue(needs_a_key(self._name, cascade_of(self._adapter.delete_triggers(self._table))))
         else:
-            self._adapter.empty(self._table)
             self._expect(0, "deleting the old rows")
         lacking = f" WHERE NOT EXISTS (SELECT 1 FROM {self._name} WHERE {self._same(self.key)})" if self.key else ""
         columns = self._list(self._columns)

@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from airflow_refresh_provider.engines.protocols import Counts, Name, Replace, Write
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Alterations, ColumnChanges, Contents
-from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns
-from airflow_refresh_provider.engines.warehouses.seal import Seal, type_hashes
+from airflow_refresh_provider.engines.warehouses.attachments import Attachment
+from airflow_refresh_provider.engines.warehouses.seal import Seal
 from airflow_refresh_provider.errors import InvalidValue, QueryError, type_set_by_hand
 
 _MOST_NAMED = 5
@@ -43,7 +43,9 @@ class Reshaping:
                 f"{adapter.name(*table)} is left alone: someone has added {', '.join(theirs)} to it, which the query doesn't "
                 "give, so a refresh would lose those values. Move them to a table of their own, and drop what was added."
             )
-        self._set_by_hand = {it: old[it] for it in retyped if seal and seal.was_retyped(it, old[it])}
+        by_hand = seal.retyped_columns(adapter, table) if seal and retyped else ()
+        self.set_by_hand = {column: old[column] for column in retyped if column in by_hand}
+        """The types that someone else has given to columns."""
         is_replaced = adapter.traits.writing == "replace"
         would_remake = differs or is_replaced or adapter.traits.prefers_remaking
         self._attached: list[Attachment] = []
@@ -52,7 +54,7 @@ class Reshaping:
         except QueryError as error:
             adapter.rollback()
             self._attached = [Attachment(f"whatever is attached to it, which can't be looked up ({error})", old)]
-        self._attached += [Attachment(f"the type {type_} of {column}") for column, type_ in self._set_by_hand.items()]
+        self._attached += [Attachment(f"the type {type_} of {column}") for column, type_ in self.set_by_hand.items()]
         self.remakes = would_remake and not self._attached
         if is_replaced and self._attached:
             self._refuse("the option 'transactions' is false, so each write makes it again", self._attached)
@@ -71,14 +73,10 @@ class Reshaping:
 
     def _check_types_stay(self, rows: str) -> None:
         """A type that someone set by hand stays where the system needn't alter it, as for a longer text in Snowflake."""
-        for column, type_ in self._set_by_hand.items():
+        for column, type_ in self.set_by_hand.items():
             wanted = self._changes.retyped[column]
             if any(self._adapter.alterations(self._table, ColumnChanges({}, [], {column: wanted}), rows)):
                 raise type_set_by_hand(self._adapter.name(*self._table), column, type_, wanted)
-
-    def own_types(self, columns: Columns) -> list[str]:
-        """Return ``Seal.types`` for a table that has these columns after the write."""
-        return type_hashes({column: type_ for column, type_ in columns.items() if column not in self._set_by_hand})
 
     def alter_before_write(self) -> None:
         try:

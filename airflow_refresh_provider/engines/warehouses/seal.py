@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from msgspec import Struct
 
-from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.engines.warehouses.adapters.base import Contents
-from airflow_refresh_provider.engines.warehouses.attachments import Columns
+from airflow_refresh_provider.engines.protocols import Name, Target
+from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Contents
 from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED, Signer
 from airflow_refresh_provider.engines.warehouses.versions import digest_of_rows
 from airflow_refresh_provider.stored import digest
@@ -40,7 +40,7 @@ class Seal(Struct, frozen=True):
     key_id: str = ""
     """Of the key that signed ``rows``. Empty if none did."""
     types: list[str] | None = None
-    """A hash of each column with the type that a refresh gave it. None if those aren't known."""
+    """Hashes of each column with the type that a refresh gave it. None if those aren't known."""
 
     @classmethod
     def of(cls, contents: Contents, signer: Signer, types: list[str] | None, mark: str | None = None) -> Seal:
@@ -51,9 +51,12 @@ class Seal(Struct, frozen=True):
     def has_column(self, column: str) -> bool:
         return digest(column, length=6) in self.columns
 
-    def was_retyped(self, column: str, type_: str) -> bool:
-        """Whether a column that a refresh wrote has another type by now."""
-        return self.types is not None and self.has_column(column) and type_hashes({column: type_})[0] not in self.types
+    def retyped_columns(self, adapter: Adapter, table: Name) -> set[str]:
+        """Return the columns that a refresh wrote, and that have another type by now."""
+        found = _hashes_by_column(adapter, table)
+        return {
+            it for it, hashes in found.items() if self.types and self.has_column(it) and hashes.isdisjoint(self.types)
+        }
 
     def is_of_another_key(self, signer: Signer) -> bool:
         return self.key_id not in ("", signer.key_id)
@@ -70,5 +73,15 @@ class Seal(Struct, frozen=True):
         return Target(True, True, checkpoint, edited=is_edited, is_outdated=self.key_id != signer.key_id)
 
 
-def type_hashes(columns: Columns) -> list[str]:
-    return [digest(column, type_, length=8) for column, type_ in columns.items()]
+def type_hashes(adapter: Adapter, table: Name, without: Collection[str] = ()) -> list[str]:
+    """Return ``Seal.types`` for a table as it is."""
+    found = _hashes_by_column(adapter, table)
+    return sorted(it for column, hashes in found.items() if column not in without for it in hashes)
+
+
+def _hashes_by_column(adapter: Adapter, table: Name) -> dict[str, set[str]]:
+    ids = adapter.type_ids(table)
+    return {
+        column: {digest(column, it, length=8) for it in (type_, ids.get(column, type_))}
+        for column, type_ in adapter.columns(table).items()
+    }

@@ -115,7 +115,7 @@ class SwappedTarget:
                 counts = difference(adapter, self._contents, write, reshaping)
             self._check_unwritten()
             if counts is None:
-                types = reshaping.own_types(adapter.columns(table))
+                types = type_hashes(adapter, table, without=reshaping.set_by_hand)
                 self._store(checkpoint(None), Seal.of(self._contents, adapter.signer, types))
             elif reshaping.remakes:
                 self._make(write, model, checkpoint(counts))
@@ -150,12 +150,12 @@ class SwappedTarget:
     def _seal_again(self) -> Seal:
         """Return the seal of a table that isn't written, under today's key."""
         adapter, old = self._adapter, self._seal
-        types = old.types if old and old.types else type_hashes(adapter.columns(self._table))
+        types = old.types if old and old.types else type_hashes(adapter, self._table)
         return replace(Seal.of(self._contents, adapter.signer, types), hides_rows=bool(old and old.hides_rows))
 
     def _make(self, write: Write, model: Name, checkpoint: str) -> None:
         adapter, rows = self._adapter, self._compute.guarded(write.sql)
-        types = type_hashes(adapter.columns(model))
+        types = type_hashes(adapter, model)
         make = adapter.create if self._note is None else adapter.replace
         if self._compute.runs_again:  # Only the table can tell which rows it got.
             make(self._table, rows, self._noting(claim := _new_claim()))
@@ -173,7 +173,7 @@ class SwappedTarget:
             raise
         self._adapter.overwrite(self._table, reshaping.columns, self._compute.guarded(write.sql))
         reshaping.alter_after_write()
-        self._redeem(claim, write, checkpoint, reshaping.own_types(self._adapter.columns(self._table)))
+        self._redeem(claim, write, checkpoint, type_hashes(self._adapter, self._table, without=reshaping.set_by_hand))
 
     def _redeem(self, claim: str, write: Write, checkpoint: str, types: list[str]) -> None:
         """Put the checkpoint in the claim's place, if the rows are still those that we wrote."""

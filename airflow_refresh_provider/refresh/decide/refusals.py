@@ -13,6 +13,7 @@ def check_target(situation: Situation) -> None:
         raise InvalidValue(
             f"{pipeline.name} exists and was not created by this provider, so it is left alone. Choose another name, "
             "or set the property 'refresh.adopt' = 'true' to replace its contents."
+            + (f" It may be ours after all: {target.doubt}." if target.doubt else "")
         )
     if target.exists and not pipeline.allows_reset:
         _check_no_reset(situation)

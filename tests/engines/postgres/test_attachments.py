@@ -84,7 +84,11 @@ def test_a_trigger_that_cascades_through_a_function_stops_only_a_change_of_rows(
 
 @pytest.mark.parametrize(
     "column",
-    ["serial", "int GENERATED ALWAYS AS IDENTITY", "text DEFAULT 'new'; UPDATE dim SET own = 'seen' WHERE id = 1"],
+    [
+        "serial",
+        "int GENERATED ALWAYS AS IDENTITY",
+        "date DEFAULT '9999-12-31'; UPDATE dim SET own = '2020-01-01' WHERE id = 1",
+    ],
 )
 def test_a_user_s_column_is_not_filled_anew_for_a_changed_row(pg, dim, column):
     pg.sql(f"ALTER TABLE dim ADD own {column}; INSERT INTO t VALUES (3)")
@@ -94,7 +98,8 @@ def test_a_user_s_column_is_not_filled_anew_for_a_changed_row(pg, dim, column):
 
 
 def test_a_constant_default_and_a_time_of_writing_need_no_key(pg, dim):
-    pg.sql("""ALTER TABLE dim ADD origin varchar(9) DEFAULT 'shop', ADD at timestamptz DEFAULT now();
+    pg.sql("""ALTER TABLE dim ADD origin varchar(9) DEFAULT 'shop', ADD at timestamptz DEFAULT now(),
+        ADD cost numeric(10, 2) DEFAULT 0, ADD remark text DEFAULT 'n/a (none)';
         UPDATE t SET name = 'Anne' WHERE id = 1""")
     dim()
     assert pg.sql("SELECT name, origin FROM dim ORDER BY at") == [("Bo", "shop"), ("Anne", "shop")]

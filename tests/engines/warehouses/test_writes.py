@@ -18,7 +18,7 @@ from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
 from airflow_refresh_provider.engines.warehouses.systems import open_adapter
 from airflow_refresh_provider.errors import QueryError, RefreshError
 from tests.support.cloud_systems import BigQuery, Databricks, MySQL, Snowflake, SparkThroughADriver, Trino, marked
-from tests.support.systems import DuckDB, MariaDB, PostgresThroughADriver, SQLite
+from tests.support.systems import DuckDB, MariaDB, Postgres, PostgresThroughADriver, SQLite
 
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT id FROM t"
 WITH_FOREIGN_KEYS = [SQLite, DuckDB, PostgresThroughADriver, MariaDB, *marked(MySQL)]
@@ -204,6 +204,66 @@ def test_a_type_or_collation_set_by_hand_is_not_undone(system, by_hand, cast):
     assert system.rows("v") == [(1, "7"), (2, "7"), (3, "7")]
     system.refresh(view_of("id, 8 AS note"))
     assert system.rows("v")[0] == (1, 8)
+
+
+@pytest.mark.parametrize(
+    ("system", "statements"),
+    [
+        (SQLite, ["CREATE TRIGGER audit AFTER DELETE ON v BEGIN INSERT INTO gone SELECT old.id WHERE 'delete from v' <> ''; END"]),
+        (MariaDB, ["CREATE TRIGGER audit AFTER DELETE ON v FOR EACH ROW INSERT /* delete from v */ INTO gone VALUES (old.id)"]),
+        (
+            PostgresThroughADriver,
+            [
+                "CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql "
+                "AS 'BEGIN /* delete from v */ INSERT INTO gone VALUES (old.id); RETURN old; END'",
+                "CREATE TRIGGER audit AFTER DELETE ON v FOR EACH ROW EXECUTE FUNCTION audit()",
+            ],
+        ),
+    ],
+    indirect=["system"],
+)  # fmt: skip
+def test_a_trigger_that_only_speaks_of_deleting_needs_no_key(system, statements):
+    system.refresh(VIEW)
+    system.insert("gone", 0)
+    for statement in (*statements, "UPDATE t SET id = 3 WHERE id = 2"):
+        system.sql(statement)
+    system.refresh(VIEW)
+    assert (system.ids("v"), system.ids("gone")) == ([1, 3], [0, 1, 2])
+
+
+@on([PostgresThroughADriver])
+@pytest.mark.parametrize("action", ["DELETE FROM notes WHERE id = old.id", "SELECT wipe()"])
+def test_a_rule_that_removes_other_rows_needs_a_key(system, action):
+    system.refresh(VIEW)
+    system.insert("notes", 1, 2)
+    system.sql("CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'TRUNCATE notes'")
+    system.sql(f"CREATE RULE tidy AS ON DELETE TO v DO ALSO {action}; UPDATE t SET id = 3 WHERE id = 2")
+    with pytest.raises(RefreshError, match="would fire a trigger or a rule"):
+        system.refresh(VIEW)
+    assert system.ids("notes") == [1, 2]
+
+
+@on([Postgres, PostgresThroughADriver])
+def test_a_renamed_enum_is_no_type_set_by_hand(system):
+    system.sql("CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE people AS SELECT 1 AS id, 'ok'::mood AS mood")
+    system.refresh(sql := "CREATE MATERIALIZED VIEW v AS SELECT mood FROM people")
+    system.sql("""ALTER TYPE mood RENAME TO old_mood; CREATE TYPE mood AS ENUM ('ok', 'glad');
+        ALTER TABLE people ALTER mood TYPE mood USING mood::text::mood; INSERT INTO people VALUES (2, 'glad')""")
+    system.refresh(sql)
+    assert system.rows("v") == [("ok",), ("glad",)]
+
+
+@on([PostgresThroughADriver])
+def test_a_replaced_comment_gets_its_mark_back_before_the_key_changes(system):
+    for key, comment in [("first", None), ("first", "Sales"), ("second", None)]:
+        if comment:
+            system.sql(f"COMMENT ON TABLE v IS '{comment}'")
+        system.environment = replace(system.environment, secret_key=lambda key=key: key)
+        system.refresh(VIEW)
+    system.sql("COMMENT ON TABLE v IS 'Sales'")
+    system.environment = replace(system.environment, secret_key=lambda: "third")
+    with pytest.raises(RefreshError, match=r"refresh\.adopt.*signed with another key"):
+        system.refresh(VIEW)
 
 
 def stored_checkpoint(system):

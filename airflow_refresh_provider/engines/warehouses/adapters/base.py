@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from airflow_refresh_provider.engines.cascades import CalledCode
 from airflow_refresh_provider.engines.environment import Connection
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns
@@ -356,6 +355,10 @@ class Adapter:
         """Those that take values."""
         return dict(self.describe(f"SELECT * FROM {self.name(*table)}"))
 
+    def type_ids(self, table: Name) -> Columns:
+        """Identify each column's type by something that outlasts a rename of that type, where there is such a thing."""
+        return {}
+
     def attachments(self, table: Name, model: Name) -> list[Attachment]:
         """All that ``replace`` would lose. Raises ``QueryError`` if that can't be told.
 
@@ -391,16 +394,14 @@ class Adapter:
             self.try_fetch(query + " AND ".join(f"own.{it} = {self.literal(part)}" for it, part in parts)) or ()
         )
 
-    def delete_triggers(self, table: Name) -> dict[str, str]:
-        """The bodies of the triggers that fire when a row of the table is deleted, by name."""
-        return {}
-
-    def called_code(self, table: Name) -> CalledCode:
-        """What a trigger of the table can set off by naming it: routines, and other tables' triggers."""
+    def delete_triggers(self, table: Name) -> list[str]:
+        """Name the triggers that fire when a row of the table is deleted."""
         return []
 
-    def empty(self, table: Name) -> None:
+    def empty_alone(self, table: Name) -> bool:
+        """Delete all rows. Returns False if that deletes other tables' rows too, and the transaction must be rolled back."""
         self.fetch(f"DELETE FROM {self.name(*table)}")
+        return True
 
     def differs(self, old: str, new: str) -> str:
         """A condition that holds unless two values are the very same."""

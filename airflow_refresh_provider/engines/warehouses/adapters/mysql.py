@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, closing
 from importlib import import_module
 from typing import Any
 
-from airflow_refresh_provider.engines.cascades import CalledCode
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import (
     Adapter,
@@ -21,6 +20,7 @@ from airflow_refresh_provider.engines.warehouses.attachments import Attachment, 
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_string
+from airflow_refresh_provider.sql.tokens import code_tokens
 from airflow_refresh_provider.stored import digest
 
 _VARIABLES = (
@@ -280,22 +280,28 @@ class MySQL(Adapter):
         usable = [key for key in unique if set(key) <= columns]
         return seen or (usable[:1] if len(unique) == 1 or self.delete_triggers(table) else [])
 
-    def delete_triggers(self, table: Name) -> dict[str, str]:
+    def delete_triggers(self, table: Name) -> list[str]:
+        return list(self._delete_triggers(table))
+
+    def _delete_triggers(self, table: Name) -> dict[str, str]:
         wanted = "trigger_name, action_statement, event_manipulation"
         triggers = self._listed(table, wanted, "triggers", "event_object_schema, event_object_table")
         return {name: body for name, body, event in triggers if event == "DELETE"}
 
-    def called_code(self, table: Name) -> CalledCode:
-        return self.fetch(
-            "SELECT routine_name, routine_definition FROM information_schema.routines WHERE routine_schema <> 'sys' "
-            "UNION ALL SELECT event_object_table, action_statement FROM information_schema.triggers"
-        )
-
-    def empty(self, table: Name) -> None:
-        """It must not cascade through a foreign key that this user can't see."""
-        self.fetch("SET SESSION foreign_key_checks = 0")
-        super().empty(table)
+    def empty_alone(self, table: Name) -> bool:
+        """A trigger that plainly deletes isn't even tried, since a table in MyISAM wouldn't be rolled back."""
+        bodies = self._delete_triggers(table).values()
+        if any(token.keyword == "DELETE" for body in bodies for token in code_tokens(body, self.dialect)):
+            return False
+        self.fetch("SET SESSION foreign_key_checks = 0")  # It must not cascade through a key that this user can't see.
+        before = self._rows_deleted()
+        own = self.run(f"DELETE FROM {self.name(*table)}").touched
+        is_alone = self._rows_deleted() - before <= own
         self.fetch("SET SESSION foreign_key_checks = DEFAULT")
+        return is_alone
+
+    def _rows_deleted(self) -> int:
+        return int(self.fetch("SHOW SESSION STATUS LIKE 'Handler_delete'")[0][1])
 
     def differs(self, old: str, new: str) -> str:
         """Bytes tell 'a' from 'A', and only the values tell two FLOATs apart that print alike."""

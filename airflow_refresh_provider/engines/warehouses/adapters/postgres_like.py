@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.cascades import POSTGRES_CALLED_CODE, CalledCode
+from airflow_refresh_provider.engines.cascades import POSTGRES_REMOVALS_ELSEWHERE
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Traits, grouped
 from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns
@@ -85,14 +85,25 @@ class PostgresLike(_WithPgCatalog):
         )
         return grouped(self.fetch(referenced)) or grouped(self.fetch(_KEYS_UNDER_A_DELETE_TRIGGER.format(oid=oid)))[:1]
 
-    def delete_triggers(self, table: Name) -> dict[str, str]:
-        return self.fetch_pairs(
-            "SELECT tgname, prosrc FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid "
-            f"WHERE tgrelid = {self._oid(table)} AND NOT tgisinternal AND tgtype & 8 <> 0"
-        )
+    def delete_triggers(self, table: Name) -> list[str]:
+        fire = f"tgrelid = {self._oid(table)} AND NOT tgisinternal AND tgtype & 8 <> 0"
+        return [name for (name,) in self.fetch(f"SELECT tgname FROM pg_trigger WHERE {fire}")]
 
-    def called_code(self, table: Name) -> CalledCode:
-        return self.fetch(POSTGRES_CALLED_CODE)
+    def empty_alone(self, table: Name) -> bool:
+        removals = POSTGRES_REMOVALS_ELSEWHERE.format(table=self._oid(table))
+        [(before,)] = self.fetch(removals)
+        super().empty_alone(table)
+        if not (triggers := self.delete_triggers(table)) and before is None:
+            return True
+        if triggers:
+            self.fetch("SET CONSTRAINTS ALL IMMEDIATE")  # So that deferred triggers are counted too.
+        return before is not None and self.fetch(removals) == [(before,)]
+
+    def type_ids(self, table: Name) -> Columns:
+        return self.fetch_pairs(
+            "SELECT attname, concat_ws(' ', atttypid, atttypmod, attcollation) FROM pg_attribute "
+            f"WHERE attrelid = {self._oid(table)} AND attnum > 0 AND NOT attisdropped"
+        )
 
     def hides_rows(self, table: Name, shown: int, as_we_left_it: bool) -> bool:
         """Nothing counts the rows behind a policy, so under one only a table that shows what we wrote passes."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
+import sqlite3
 import uuid
 
-from airflow_refresh_provider.engines.cascades import CalledCode
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import (
     Adapter,
@@ -124,14 +124,22 @@ class SQLite(Adapter):
         usable = [key for key in unique if set(key) <= columns]
         return keys or (usable[:1] if self.delete_triggers(table) else [])
 
-    def delete_triggers(self, table: Name) -> dict[str, str]:
-        return {
-            name: sql for kind, name, sql in self._definitions(table) if kind == "trigger" and _ON_DELETE.search(sql)
-        }
+    def delete_triggers(self, table: Name) -> list[str]:
+        return [name for kind, name, sql in self._definitions(table) if kind == "trigger" and _ON_DELETE.search(sql)]
 
-    def called_code(self, table: Name) -> CalledCode:
-        others = f"type = 'trigger' AND lower(tbl_name) <> lower({self.literal(table[-1])})"
-        return self.fetch(f"SELECT tbl_name, sql FROM {self._catalog(table)} WHERE {others}")
+    def empty_alone(self, table: Name) -> bool:
+        """As it compiles a statement, SQLite asks leave for each table that its triggers may delete from."""
+        reached = set[str]()
+
+        def note(action: int, name: str | None, *_: object) -> int:
+            if action == sqlite3.SQLITE_DELETE and name:
+                reached.add(name.lower())
+            return sqlite3.SQLITE_OK
+
+        if self.delete_triggers(table):
+            with self.translating():
+                self.connection.set_authorizer(note)
+        return super().empty_alone(table) and reached <= {table[-1].lower()}
 
     def _unique_keys(self, table: Name) -> list[list[str]]:
         """The primary one first. An expression has an empty name."""
