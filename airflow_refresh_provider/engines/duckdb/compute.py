@@ -14,7 +14,7 @@ from airflow_refresh_provider.engines.protocols import KnownColumns, Name
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.parsing import parse_to_rewrite
-from airflow_refresh_provider.sql.spark import released
+from airflow_refresh_provider.sql.spark import unchecked
 from airflow_refresh_provider.sql.spark.translator import Translator
 from airflow_refresh_provider.sql.spark.values import PYTHON_FUNCTIONS, PYTHON_NAME
 
@@ -34,7 +34,7 @@ class DuckCompute:
     def translate(self, sql: str, dialect: str, known: KnownColumns | None = None) -> str:
         hidden = self._duck.hidden_columns
         if dialect not in SPARK_DIALECTS:
-            return self._prepared(released.translate(sql, dialect, hidden))
+            return self._prepared(unchecked.translate(sql, dialect, hidden))
         if (key := (sql, repr(known))) not in self._translations:
             self._translations[key] = Translator(dialect, self.describe, self._warn, hidden, known or {}).translate(sql)
         return self._translations[key]
@@ -45,7 +45,7 @@ class DuckCompute:
 
     def _prepared(self, sql: str) -> str:
         """The same, once DuckDB has the functions that translations call."""
-        for macro, body in released.MACROS.items():
+        for macro, body in unchecked.MACROS.items():
             if f"{macro}(" in sql.lower():
                 self._duck.fetch(f"CREATE MACRO IF NOT EXISTS {macro}{body}")
         for name in PYTHON_FUNCTIONS.keys() & PYTHON_NAME.findall(sql):

@@ -11,7 +11,7 @@ from sqlglot.errors import SqlglotError
 
 from airflow_refresh_provider.errors import QueryError, did_you_mean
 from airflow_refresh_provider.sql.fields import Field
-from airflow_refresh_provider.sql.spark import functions, released, syntax, types
+from airflow_refresh_provider.sql.spark import functions, syntax, types, unchecked
 from airflow_refresh_provider.sql.spark.queries import Queries
 from airflow_refresh_provider.sql.spark.relations import Result, converted, name
 from airflow_refresh_provider.sql.spark.scopes import Column, Scope
@@ -29,10 +29,10 @@ class Translator:
     hidden: Mapping[str, Collection[str]]
     """By table, the columns that a query gets only by naming them."""
     known: Mapping[str, Sequence[Field]]
-    """As ``Compute.translate`` takes it."""
+    """The columns of tables that don't exist yet, by name. Those under "" are the row that a lone expression reads."""
 
     def translate(self, sql: str) -> str:
-        """What the first release ran goes on running where it isn't checked, with a warning."""
+        """Return the checked translation or, where there is none, the unchecked one, with a warning."""
         try:
             return self._bound(self._checked(sql))
         except Refused as error:
@@ -40,7 +40,7 @@ class Translator:
         except (QueryError, SqlglotError, RecursionError) as error:
             cause = error
         try:
-            translated = self._bound(released.translate(sql, self.dialect, self.hidden))
+            translated = self._bound(unchecked.translate(sql, self.dialect, self.hidden))
         except (QueryError, RecursionError) as error:
             raise _refusal(cause, error) from None
         why = f"The query uses {cause}, which isn't checked against Spark." if _names_a_part(cause) else str(cause)
@@ -63,7 +63,7 @@ class Translator:
         )
 
     def _bound(self, sql: str) -> str:
-        """The same, once DuckDB has accepted it."""
+        """Return the SQL unchanged, once DuckDB has accepted its names and types."""
         tables = [f"{table or '_row'} AS ({_no_rows(fields)})" for table, fields in self.known.items()]
         query = f"SELECT {sql} FROM _row" if "" in self.known else sql
         self.describe(f"WITH {', '.join(tables)} FROM ({query})" if tables else query)
@@ -77,13 +77,13 @@ class Translator:
         ]
 
     def _unchecked_call(self, what: str, function: str, arguments: list[Value]) -> Value:
-        """sqlglot's translation of one call, if DuckDB takes that."""
+        """Return sqlglot's translation of one call, with a warning. Raises ``Unchecked`` if DuckDB refuses it."""
         names = {f"_refresh_argument_{index}": value for index, value in enumerate(arguments)}
         written = [_as_written(placeholder, value) for placeholder, value in names.items()]
         try:
             if not function.isidentifier():
                 raise QueryError
-            call = released.translate(f"{function}({', '.join(written)})", self.dialect, {})
+            call = unchecked.translate(f"{function}({', '.join(written)})", self.dialect, {})
             if re.search(r"'[^']*_refresh_argument_", re.sub(r"'(?:(?!_refresh_argument_)[^'])*'", "", call)):
                 raise QueryError  # sqlglot took the argument for a constant.
             fields = [Field(placeholder, value.type.sql) for placeholder, value in names.items()]
@@ -95,7 +95,7 @@ class Translator:
 
 
 def _as_written(placeholder: str, value: Value) -> str:
-    """sqlglot needs to see constants such as patterns."""
+    """Return a constant argument as a literal, since sqlglot must see patterns, and any other as its placeholder."""
     return (
         exp.convert(value.known).sql("databricks")
         if value.type in (types.STRING, types.INT) and value.known is not None
@@ -117,7 +117,8 @@ def _names_a_part(cause: Exception) -> bool:
     return isinstance(cause, Unchecked) and not isinstance(cause, Invalid)
 
 
-def _refusal(cause: Exception, as_released: Exception) -> QueryError:
+def _refusal(cause: Exception, unchecked_error: Exception) -> QueryError:
+    """Return the error for a query that neither translation can run. ``cause`` is why the checked one failed."""
     if _names_a_part(cause):
         name, known = str(cause).removesuffix("()"), functions.names()
         hint = did_you_mean(name, known) if name.isidentifier() and name not in known else ""
@@ -127,4 +128,4 @@ def _refusal(cause: Exception, as_released: Exception) -> QueryError:
         )
     if isinstance(cause, RecursionError):
         return QueryError("The query is too long a chain of operators or unions. Split it into CTEs or views.")
-    return QueryError(str(cause if isinstance(cause, QueryError) else as_released))
+    return QueryError(str(cause if isinstance(cause, QueryError) else unchecked_error))

@@ -142,7 +142,7 @@ def interval(unit: str) -> Type:
 
 
 DAYS_BETWEEN = Type("interval", precision=1, unit="day")
-"""Of one date less another, which the first release stored as a number."""
+"""The type of one date less another. Delta has no intervals, so a target stores it as a number of days."""
 
 
 def as_decimal(type_: Type) -> Type:

@@ -1,6 +1,7 @@
-"""The translation of the first release: sqlglot's, with a few repairs. It runs what isn't checked against Spark.
+"""sqlglot's translation to DuckDB, with a few repairs, for SQL that has no checked translation.
 
-Its answers must stay as they are, wrong ones too: they also show which targets an upgrade has to correct.
+That is any dialect other than Spark's, and the parts of Spark's for which the compiler raises ``Unchecked``. The result
+runs with DuckDB's meanings wherever no repair applies, so its values can differ from those of the query's own dialect.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ _MOST_COPIED_NODES = 2000
 
 
 def translate(sql: str, dialect: str, hidden: Mapping[str, Collection[str]]) -> str:
-    """From any dialect to DuckDB's. ``hidden`` has, by table, the columns that a query gets only by naming them."""
+    """Return a query in DuckDB's SQL. ``hidden`` has, by table, the columns that ``*`` must leave out."""
 
     def adjust(tree: exp.Expr) -> exp.Expr:
         _hide_from_stars(tree, hidden)
