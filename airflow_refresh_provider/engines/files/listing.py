@@ -6,8 +6,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.environment import Environment
@@ -18,8 +17,10 @@ from airflow_refresh_provider.model.source import FileOptions, Source
 _IGNORED = re.compile(
     r"^(\.|~\$|_[^=]*$)|(~|\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|_copying_))$", re.IGNORECASE
 )
-_BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
-_WILDCARD = re.compile(rf"\*\*/?|[*?]|\[[^\]/]+\]|(?=\{{[^}}]*,){_BRACES}")
+_WILDCARD = re.compile(r"[*?]|\[[^\]/]+\]|\{[^}]*,[^}]*\}")
+_UNLIKE_BASH = re.compile(
+    r"(?P<any_folders>\*\*/)|(?P<any_path>\*\*)|(?P<set>\[[^\]/]+\])|\{(?P<choices>[^{}/*?\[]*,[^{}/*?\[]*)\}|[\\()|$.]"
+)
 
 
 class Listing(NamedTuple):
@@ -28,18 +29,36 @@ class Listing(NamedTuple):
     """Written to so lately that more may be coming."""
 
 
-def _regex(pattern: str) -> str:
-    def wildcard(text: str) -> str:
-        if text[0] == "{":
-            choices = re.findall(rf"(?:^|,)((?:{_BRACES}|[^,])*)", text[1:-1].replace(",", "\0,", text[1] == ","))
-            return f"(?:{'|'.join(_regex(choice.strip(chr(0))) for choice in choices)}|{re.escape(text)})"
-        if text[0] == "[":  # It may also be a name's own text, as in "Exports [EU]".
-            with suppress(re.error):
-                return f"(?:{re.compile(text.replace('[!', '[^', 1)).pattern}|{re.escape(text)})"
-        return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(text) or re.escape(text)
+def _matcher(pattern: str, *, before: str = "", after: str = "") -> Callable[[str], bool]:
+    """Return a test of whether a path matches a user's pattern, alone or with a glob of ours before or after it."""
+    from wcmatch import glob  # DAG files import this module, and seldom match a pattern.
 
-    literals, wildcards = _WILDCARD.split(pattern), [*map(wildcard, _WILDCARD.findall(pattern)), ""]
-    return "".join(re.escape(literal) + following for literal, following in zip(literals, wildcards, strict=True))
+    own = _UNLIKE_BASH.sub(_respell, pattern)
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.EXTGLOB
+    return glob.compile([own, f"{before}{own}{after}"], flags=flags, limit=0).match
+
+
+def _respell(found: re.Match[str]) -> str:
+    """Return, in wcmatch's syntax, a part of a pattern that means something else in Bash, which wcmatch follows.
+
+    Here ``**`` crosses folders wherever it stands, as in ``**.csv``. ``[EU]`` and ``{a,b}`` also match their own text,
+    as in the folder ``Exports [EU]``. Backslashes, parentheses, ``|``, ``$`` and the dots of ``{1..3}`` are only text.
+    """
+    match found.lastgroup:
+        case "any_folders":
+            return "{,*/**/}"
+        case "any_path":
+            return "{*,*/**/*}"
+        case "set":
+            return f"@({found[0]}|{_escaped(found[0])})"
+        case "choices":
+            choices = "|".join(map(_escaped, found["choices"].split(",")))
+            return f"@({choices}|{_escaped(found[0])})"
+    return _escaped(found[0])
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"\W", r"\\\g<0>", text)
 
 
 def split_pattern(location: str) -> tuple[str, str]:
@@ -54,7 +73,7 @@ def split_pattern(location: str) -> tuple[str, str]:
 
 def names_file(pattern: str, url: str) -> bool:
     """Whether a path or a pattern matches the end of a file's URL."""
-    return re.fullmatch(f"(.*/)?{_regex(pattern)}", url, re.DOTALL) is not None
+    return _matcher(pattern, before="**/")(url)
 
 
 def fingerprint(entries: Iterable[FileInfo], *, contents: bool) -> str:
@@ -71,8 +90,8 @@ class FileSet:
         # An object appears whole, so there is nothing to wait for.
         self.settle_time = 0 if is_remote(source.location) else environment.file_settle_time
         self._location, pattern = split_pattern(source.location)
-        self._pattern = re.compile(f"{_regex(pattern)}(/.*)?", re.DOTALL) if pattern else None
-        self._glob = re.compile(f"(.*/)?{_regex(self.options.glob)}", re.DOTALL) if self.options.glob else None
+        self._pattern = _matcher(pattern, after="/**") if pattern else None
+        self._glob = _matcher(self.options.glob, before="**/") if self.options.glob else None
         # Where the paths of the listed files start. For a single file, listing moves both to its parent.
         self.root, self.folder = self._location, open_folder(self._location, self._stores)
 
@@ -80,7 +99,7 @@ class FileSet:
         horizon, listing = time.time() - self.settle_time, Listing({}, [])
         try:
             for entry in self._entries():
-                if any(wanted and not wanted.fullmatch(entry.path) for wanted in (self._pattern, self._glob)):
+                if any(wanted and not wanted(entry.path) for wanted in (self._pattern, self._glob)):
                     continue
                 # An empty data file has only just been created. With no format, it may be a marker.
                 if (self.settle_time and entry.changed > horizon) or (entry.size == 0 and self.options.format):

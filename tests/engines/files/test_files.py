@@ -94,6 +94,16 @@ def test_inference_leaves_codes_and_long_ids_alone(inbox):
     assert inbox.lake.rows("s") == [("00501", "12345678901234567890", 1.0, True), ("10001", "1", 2.5, False)]
 
 
+def test_a_gzip_file_is_read_to_its_last_member_or_not_at_all(inbox):
+    joined = gzip.compress(b"id\n1\n") + gzip.compress(b"2\n")
+    inbox.put("1.csv.GZ", joined[:-4])
+    with pytest.raises(RefreshError, match=r"Can't read .*1\.csv\.GZ"):
+        inbox.stream()
+    inbox.put("1.csv.GZ", joined + bytes(512))  # Padded to a block's end, as tar and dd do.
+    inbox.stream()
+    assert inbox.lake.column("s", "id") == [1, 2]
+
+
 def test_figures_with_two_readings_stay_text_with_a_warning(inbox):
     inbox.put("1.csv", "price;day;zip;note\n1,5;01/02/2027;00501;a\n2;02/02/2027;10001;b\n")
     assert [warning.split("'")[1::2] for warning in inbox.stream().warnings] == [

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from tempfile import TemporaryFile
-from typing import IO, Any, TextIO, cast
+from typing import IO, Any, TextIO
 
 import pyarrow as pa
+from fsspec.compression import compr
 
 from airflow_refresh_provider.definitions.text import detect_encoding
 from airflow_refresh_provider.engines.files.listing import FileSet
@@ -85,7 +85,7 @@ def open_text(files: FileSet, entry: FileInfo) -> Iterator[TextIO]:
     """Bytes that aren't text come as surrogates, so that they spoil only their own record."""
     try:
         with _open(files, entry) as raw:
-            stream = cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if entry.path.lower().endswith(".gz") else raw
+            stream = compr["gzip" if entry.path.lower().endswith(".gz") else None](raw, mode="rb")
             start = stream.read(4)
             mark, marked = detect_encoding(start)
             if not mark and b"\0" in start and not files.options.encoding:
