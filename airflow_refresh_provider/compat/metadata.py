@@ -154,7 +154,7 @@ def _left_out_of_the_last_parse(dags: Sequence[Any]) -> set[str]:
     return found
 
 
-class Writer(NamedTuple):
+class WritingDag(NamedTuple):
     """A DAG with a task that refreshes a target."""
 
     uri: str
@@ -163,14 +163,14 @@ class Writer(NamedTuple):
     is_paused: bool
 
 
-def writers() -> list[Writer]:
+def writers() -> list[WritingDag]:
     outlet = assets.TaskOutletAssetReference
     query = select(_Asset.uri, DagModel.dag_id, DagModel.fileloc, DagModel.is_paused).join(
         outlet, outlet.asset_id == _Asset.id
     )
     query = query.join(DagModel, DagModel.dag_id == outlet.dag_id).where(_Asset.uri.startswith(SCHEME))
     with session() as db:
-        return list(map(Writer._make, db.execute(query.where(_is_deployed()))))
+        return list(map(WritingDag._make, db.execute(query.where(_is_deployed()))))
 
 
 def _is_deployed() -> Any:

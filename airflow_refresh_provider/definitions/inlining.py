@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from airflow_refresh_provider.definitions.parsed import View
+from airflow_refresh_provider.definitions.parsed import PlainView
 from airflow_refresh_provider.definitions.streams import map_references, mark_streams
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import Place, Query, Reference
@@ -21,9 +21,9 @@ class DeclaredViews:
 
     def __init__(self, places: Mapping[str, Place], identity: Callable[[str], str]) -> None:
         self._view_places, self._identity = places, identity
-        self._views: dict[str, tuple[View, set[str]]] = {}
+        self._views: dict[str, tuple[PlainView, set[str]]] = {}
 
-    def add(self, view: View) -> None:
+    def add(self, view: PlainView) -> None:
         files = {view.place.file}
         self._views[self._identity(view.target.name)] = replace(view, query=self.inlined(view.query, files)), files
 
@@ -54,7 +54,7 @@ class DeclaredViews:
         return Query(query.text, tuple(pieces), fingerprint, volatile)
 
 
-def _view_pieces(view: View, outer: Reference) -> list[str | Reference]:
+def _view_pieces(view: PlainView, outer: Reference) -> list[str | Reference]:
     def through_view(inner: Reference) -> Reference:
         skips = inner.skip_change_commits or outer.skip_change_commits
         return replace(inner, view=outer.source.name, first=inner.first and outer.first, skip_change_commits=skips)

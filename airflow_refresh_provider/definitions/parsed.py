@@ -21,12 +21,14 @@ class Problem(Struct, frozen=True, order=True):
         return f"{self.place}: {self.message}"
 
 
-class View(Struct, frozen=True):
+class PlainView(Struct, frozen=True):
+    """A view that stores no rows. Its query is written into each query that reads it."""
+
     target: Source
     query: Query
     place: Place
     columns: tuple[str, ...] = ()
-    """Quoted in the file's dialect."""
+    """The names in its column list, quoted in the file's dialect."""
 
 
 class Alteration(Struct, frozen=True):
@@ -52,7 +54,7 @@ class ForeignCatalog(Struct, frozen=True):
 
 class ParsedFile(Struct, omit_defaults=True):
     pipelines: list[Pipeline] = []
-    views: list[View] = []
+    views: list[PlainView] = []
     alterations: list[Alteration] = []
     flows: list[FlowInto] = []
     catalogs: list[ForeignCatalog] = []

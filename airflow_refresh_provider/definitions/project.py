@@ -14,7 +14,7 @@ from airflow_refresh_provider.definitions.catalogs import ForeignCatalogs
 from airflow_refresh_provider.definitions.checks import check_pipeline, option_warnings, why_unwatchable
 from airflow_refresh_provider.definitions.flows import map_all_references, map_queries, with_flows
 from airflow_refresh_provider.definitions.inlining import DeclaredViews
-from airflow_refresh_provider.definitions.parsed import Alteration, FlowInto, ParsedFile, Problem, View
+from airflow_refresh_provider.definitions.parsed import Alteration, FlowInto, ParsedFile, PlainView, Problem
 from airflow_refresh_provider.definitions.rescue import with_rescue_where_named
 from airflow_refresh_provider.definitions.streams import (
     follow_every_file_change,
@@ -118,7 +118,7 @@ class _Assembler:
             chain(*(file.pipelines for file in files), *(file.views for file in files))
         )
         places = {self._identity(name): at for file in files for name, at in file.broken_views.items()}
-        places |= {name: item.place for name, item in self._declared.items() if isinstance(item, View)}
+        places |= {name: item.place for name, item in self._declared.items() if isinstance(item, PlainView)}
         self._views = DeclaredViews(places, self._identity)
         self._targets: dict[str, str] = {}
         self._catalogs = ForeignCatalogs(catalog for file in files for catalog in file.catalogs)
@@ -154,7 +154,7 @@ class _Assembler:
         self.project.errors.append(Problem(place, message))
         self.project.broken.setdefault(name, self.project.errors[-1])
 
-    def _without_duplicates(self, items: Iterable[Pipeline | View]) -> dict[str, Pipeline | View]:
+    def _without_duplicates(self, items: Iterable[Pipeline | PlainView]) -> dict[str, Pipeline | PlainView]:
         by_name = defaultdict(list)
         for item in items:
             by_name[self._identity(item.target.name)].append(item)
@@ -227,10 +227,10 @@ class _Assembler:
             else:
                 return [identity for identity in order if identity in graph and identity not in self._broken]
 
-    def _add(self, identity: str, item: Pipeline | View) -> None:
+    def _add(self, identity: str, item: Pipeline | PlainView) -> None:
         if foreign := self._catalogs.of(item.target):
             raise InvalidValue(f"{foreign.name} is a foreign catalog, which is only read. Give it a name in another.")
-        if isinstance(item, View):
+        if isinstance(item, PlainView):
             self._views.add(item)
             return
         pipeline = _with_clear_bases(self._resolved(item))
@@ -289,5 +289,5 @@ def _with_clear_bases(pipeline: Pipeline) -> Pipeline:
     return map_all_references(replace(pipeline, options=options), lambda it: replace(it, source=cleared(it.source)))
 
 
-def _list_places(items: Iterable[Pipeline | View]) -> str:
+def _list_places(items: Iterable[Pipeline | PlainView]) -> str:
     return ", ".join(f"{item.place.file}:{item.place.line}" for item in items)

@@ -17,7 +17,14 @@ from airflow_refresh_provider.definitions.clauses import (
 )
 from airflow_refresh_provider.definitions.flow_syntax import CDC_VERBS, read_flow
 from airflow_refresh_provider.definitions.header import HeaderReader
-from airflow_refresh_provider.definitions.parsed import Alteration, FlowInto, ForeignCatalog, ParsedFile, Problem, View
+from airflow_refresh_provider.definitions.parsed import (
+    Alteration,
+    FlowInto,
+    ForeignCatalog,
+    ParsedFile,
+    PlainView,
+    Problem,
+)
 from airflow_refresh_provider.definitions.query import read_query
 from airflow_refresh_provider.definitions.text import Script, Variables
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
@@ -206,7 +213,7 @@ class _FileReader:
             tuple(quote_name(column.name, dialect=cursor.dialect) for column in declared.columns) if declared else ()
         )
         place = self._script.place(cursor.tokens[0].start)
-        self._parsed.views.append(View(target, read_query(cursor, self._naming), place, names))
+        self._parsed.views.append(PlainView(target, read_query(cursor, self._naming), place, names))
 
     def _alter(self, cursor: Cursor) -> None:
         if (kind := self._kind_or_none(cursor)) is None:

@@ -12,7 +12,7 @@ from sqlglot.errors import SqlglotError
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.incremental.planning.inputs import Inputs
 from airflow_refresh_provider.incremental.planning.names import Resolver
-from airflow_refresh_provider.incremental.planning.scopes import Scope
+from airflow_refresh_provider.incremental.planning.scopes import NameScope
 from airflow_refresh_provider.incremental.rules.opaque import Opaque
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage
 from airflow_refresh_provider.incremental.rules.table import Table
@@ -41,7 +41,7 @@ class View:
             tree = parse_to_rewrite(sql, bench.dialect)
             if not tree.args.get("limit") and not tree.args.get("offset") and not tree.args.get("distinct"):
                 tree.set("order", None)
-            self.result, columns = Resolver(Inputs(bench), table_named).relation(tree, Scope())
+            self.result, columns = Resolver(Inputs(bench), table_named).relation(tree, NameScope())
         except (QueryError, SqlglotError, RecursionError) as error:
             raise NotMaintainable(f"its query can't be taken apart ({str(error).splitlines()[0]})") from None
         if isinstance(self.result, Opaque):

@@ -19,7 +19,7 @@ from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 from airflow_refresh_provider.model.triggers import TableUpdate
 from airflow_refresh_provider.operators.tracker import Tracker, with_inlets
 from airflow_refresh_provider.runtime import connections
-from airflow_refresh_provider.runtime.changes import Changes
+from airflow_refresh_provider.runtime.changes import WhatChanged
 from airflow_refresh_provider.runtime.delivery import is_replay
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class TableChangedOperator(BaseOperator):
         super().__init__(**with_inlets(trigger, kwargs))
         self._trigger = trigger
 
-    def execute(self, context: Context) -> Changes:
+    def execute(self, context: Context) -> WhatChanged:
         tracker = Tracker(self._trigger, context)
         if changes := tracker.everything() if is_replay(context) else tracker.look(0, fault_after=0):
             return changes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow_refresh_provider.assets import listed, source_asset, source_uri
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.triggers import DataTrigger
-from airflow_refresh_provider.runtime.changes import Changes, from_signal
+from airflow_refresh_provider.runtime.changes import WhatChanged, from_signal
 from airflow_refresh_provider.runtime.delivery import Delivery, is_replay
 from airflow_refresh_provider.triggers.waiting import Detection, Wait, wait_for_change
 from airflow_refresh_provider.watching.spec import watch_spec
@@ -55,16 +55,16 @@ class Tracker:
         was_handled = handled is not None and handled.at >= self._run.run_after.timestamp()
         return self._run.run_type == "backfill" or was_handled or self._delivery.was_claimed_by_this_run
 
-    def everything(self) -> Changes:
+    def everything(self) -> WhatChanged:
         """What a backfill or a cleared run is told: any source may have changed."""
         tables = [source.key for source in self._trigger.sources if source.kind != "files"]
         return from_signal(Signal(time.time(), [self._trigger.kind], tables, [], complete=False))
 
-    def look(self, patience: float, *, fault_after: float | None = None) -> Changes | None:
+    def look(self, patience: float, *, fault_after: float | None = None) -> WhatChanged | None:
         found = asyncio.run(wait_for_change(self.wait, patience, fault_after=fault_after))
         return self.claim(found) if found else None
 
-    def claim(self, found: Detection) -> Changes:
+    def claim(self, found: Detection) -> WhatChanged:
         """The change is used up only if this run goes on to succeed."""
         if found.signal.fault:
             raise SourceError(found.signal.fault)

@@ -20,9 +20,12 @@ class _OfDbt(TypedDict, total=False):
     """In a DAG that watches ``dbt_sources``: the ``--select`` that builds the models below the sources that changed."""
 
 
-class Changes(_OfDbt):
+class WhatChanged(_OfDbt):
+    """The value of ``what_changed()``."""
+
     triggers: list[str]
-    """Of table_update, file_arrival, continuous, asset, schedule and manual. A second of a kind is ``table_update_2``."""
+    """The triggers that started the run: table_update, file_arrival, continuous, asset, schedule or manual.
+    A second of a kind is ``table_update_2``."""
     tables: list[str]
     files: list[str]
     complete: bool
@@ -36,9 +39,9 @@ def _iso(moment: float) -> str:
     return pendulum.from_timestamp(moment).isoformat()
 
 
-def from_signal(signal: Signal) -> Changes:
+def from_signal(signal: Signal) -> WhatChanged:
     since = None if signal.since is None else _iso(signal.since)
-    return Changes(
+    return WhatChanged(
         triggers=signal.triggers,
         tables=signal.tables,
         files=signal.files,
@@ -57,7 +60,7 @@ def triggering_payloads(context: Mapping[str, Any]) -> tuple[list[Any], bool]:
     )
 
 
-def what_changed(context: Mapping[str, Any] | None = None) -> Changes:
+def what_changed(context: Mapping[str, Any] | None = None) -> WhatChanged:
     """Which triggers started this run, and which tables or files changed since the DAG's last successful one."""
     if context is None:
         from airflow.sdk import get_current_context
@@ -72,7 +75,7 @@ def what_changed(context: Mapping[str, Any] | None = None) -> Changes:
     return changes
 
 
-def _changes(context: Mapping[str, Any]) -> Changes:
+def _changes(context: Mapping[str, Any]) -> WhatChanged:
     run = context["dag_run"]
     payloads, by_other_assets = triggering_payloads(context)
     signal = max((msgspec.convert(payload, Signal) for payload in payloads), key=lambda found: found.at, default=None)
@@ -90,7 +93,7 @@ def _changes(context: Mapping[str, Any]) -> Changes:
 
 
 @jinja2.pass_context
-def _macro(context: Mapping[str, Any]) -> Changes:
+def _macro(context: Mapping[str, Any]) -> WhatChanged:
     return what_changed(context)
 
 

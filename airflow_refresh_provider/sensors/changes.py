@@ -11,7 +11,7 @@ from airflow.sdk import BaseSensorOperator, PokeReturnValue
 
 from airflow_refresh_provider.model.triggers import DataTrigger, Duration, FileArrival, TableUpdate
 from airflow_refresh_provider.operators.tracker import Tracker, with_inlets
-from airflow_refresh_provider.runtime.changes import Changes
+from airflow_refresh_provider.runtime.changes import WhatChanged
 from airflow_refresh_provider.runtime.delivery import is_replay
 from airflow_refresh_provider.triggers.waiting import ChangeTrigger, Detection
 
@@ -37,7 +37,7 @@ class _ChangeSensor(BaseSensorOperator):
         trigger = ChangeTrigger(tracker.wait.to_json())
         return self.defer(trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout))
 
-    def execute_complete(self, context: Context, event: str) -> Changes:
+    def execute_complete(self, context: Context, event: str) -> WhatChanged:
         return Tracker(self._trigger, context).claim(Detection.from_json(event))
 
     def poke(self, context: Context) -> PokeReturnValue:

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.incremental.planning.inputs import column, own_aliases, table
-from airflow_refresh_provider.incremental.planning.scopes import Named, Relation, Scope, name_of_clause
+from airflow_refresh_provider.incremental.planning.scopes import Named, NamedStage, NameScope, name_of_clause
 from airflow_refresh_provider.incremental.planning.steps import stage_of
 from airflow_refresh_provider.incremental.rules.full_join import FullJoin
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
@@ -32,10 +32,10 @@ class Joined(NamedTuple):
 
 
 class FromClause:
-    def __init__(self, resolver: Resolver, outer: Scope) -> None:
+    def __init__(self, resolver: Resolver, outer: NameScope) -> None:
         self._resolver, self._inputs, self._outer = resolver, resolver.inputs, outer
 
-    def resolve(self, select: exp.Select) -> tuple[exp.Select, Scope]:
+    def resolve(self, select: exp.Select) -> tuple[exp.Select, NameScope]:
         """A SELECT with only the FROM clause, and what its other clauses can name."""
         if (clause := select.args.get("from_")) is None:
             return exp.Select(), self._outer.inside([], {})
@@ -82,7 +82,7 @@ class FromClause:
         names = names or [it.name for it in left.columns if it.name in {other.name for other in right.columns}]
         merges, conditions, merged = self._inputs.bench.idioms.merges_using_columns, [], {}
         for name in names:
-            one, other = (Scope(side.columns).find(None, name) for side in (left, right))
+            one, other = (NameScope(side.columns).find(None, name) for side in (left, right))
             if one is None or other is None:
                 raise NotMaintainable(f"USING ({name})")
             conditions.append(exp.EQ(this=one.copy(), expression=other.copy()))
@@ -119,7 +119,7 @@ class FromClause:
             table(alias), [], moved(joined.columns), {it: moved(found) for it, found in joined.tables.items()}
         )
 
-    def _scope_of(self, parts: Sequence[Joined]) -> Scope:
+    def _scope_of(self, parts: Sequence[Joined]) -> NameScope:
         return self._outer.inside(*_names_in(parts))
 
     def _item(self, item: exp.Expr, before: Sequence[Joined]) -> Joined:
@@ -137,7 +137,7 @@ class FromClause:
             return self._function(item, before)
         is_lateral = isinstance(item, exp.Lateral)
         found = self._resolver.subquery(inner, self._scope_of(before) if is_lateral else self._outer)
-        if isinstance(found, Relation):
+        if isinstance(found, NamedStage):
             return self._reading(item, found)
         alias = self._inputs.new_alias()
         columns = [Named(name, column(alias, f"c{place}")) for place, name in enumerate(found.names)]
@@ -146,14 +146,14 @@ class FromClause:
         node.set("alias", _alias(alias, [exp.Identifier(this=it.value.name) for it in columns]))
         return self._aliased(item, node, columns)
 
-    def _named(self, item: exp.Table) -> Relation:
+    def _named(self, item: exp.Table) -> NamedStage:
         if not item.db and (cte := self._outer.ctes.get(self._resolver.folded(item.this))):
             return cte()
         if (source := self._resolver.table_named(item)) is None:
             raise NotMaintainable(f"{item.name}, which is none of its sources")
-        return Relation(source, {it: self._resolver.folded(name) for it, name in source.column_names.items()})
+        return NamedStage(source, {it: self._resolver.folded(name) for it, name in source.column_names.items()})
 
-    def _reading(self, item: exp.Expr, relation: Relation) -> Joined:
+    def _reading(self, item: exp.Expr, relation: NamedStage) -> Joined:
         alias = self._inputs.add(relation.stage)
         columns = [Named(name, column(alias, it)) for it, name in relation.columns.items()]
         return self._aliased(item, table(alias), columns)

@@ -18,7 +18,7 @@ from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.incremental.planning.from_clause import FromClause
 from airflow_refresh_provider.incremental.planning.grouping import grouping_keys
 from airflow_refresh_provider.incremental.planning.inputs import Inputs, column, own_aliases, select_from
-from airflow_refresh_provider.incremental.planning.scopes import Named, Relation, Scope, name_of_clause
+from airflow_refresh_provider.incremental.planning.scopes import Named, NamedStage, NameScope, name_of_clause
 from airflow_refresh_provider.incremental.planning.steps import stage_of
 from airflow_refresh_provider.incremental.rules.opaque import Opaque
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
@@ -32,7 +32,7 @@ _CLAUSES = {"expressions", "from_", "joins", "where", "group", "having", "qualif
 _READ_COLUMN_NAMES = {"alias", "columns", "struct_pack", "struct_insert", "union_value", "xmlattributes", "xmlforest"}
 
 
-class Resolved(NamedTuple):
+class ResolvedQuery(NamedTuple):
     tree: exp.Expr
     names: list[str]
 
@@ -53,24 +53,24 @@ class Resolver:
             return name if quotes_keep_case(self._dialect) else name.lower()
         return fold(name.name, bool(name.args.get("quoted")), self._dialect)
 
-    def relation(self, query: exp.Expr, scope: Scope) -> Relation:
+    def relation(self, query: exp.Expr, scope: NameScope) -> NamedStage:
         """A query that needs nothing from outside."""
         found = self.subquery(query, scope.closed)
-        if isinstance(found, Resolved):
+        if isinstance(found, ResolvedQuery):
             raise NotMaintainable("a CTE that reads a column of an outer query")
         return found
 
-    def subquery(self, query: exp.Expr, scope: Scope) -> Relation | Resolved:
+    def subquery(self, query: exp.Expr, scope: NameScope) -> NamedStage | ResolvedQuery:
         """As a stage, unless it is correlated."""
         try:
             tree, names = resolved = self.query(query, scope)
             if {it.table for it in tree.find_all(exp.Column)} - own_aliases(tree):
                 return resolved
-            return Relation(stage_of(tree, self.inputs), {f"c{place}": name for place, name in enumerate(names)})
+            return NamedStage(stage_of(tree, self.inputs), {f"c{place}": name for place, name in enumerate(names)})
         except NotMaintainable as obstacle:
             return self._opaque(query, scope, str(obstacle))
 
-    def _opaque(self, query: exp.Expr, scope: Scope, construct: str) -> Relation:
+    def _opaque(self, query: exp.Expr, scope: NameScope, construct: str) -> NamedStage:
         whole = query.copy()
         for clause in reversed(scope.withs):
             whole = exp.select("*").from_(exp.Subquery(this=whole, alias="_inner"))
@@ -81,9 +81,11 @@ class Resolver:
         except QueryError:  # It is correlated, so the query around it must be opaque too.
             raise NotMaintainable(construct) from None
         stage = Opaque(sql, fields, tables, construct)
-        return Relation(stage, {it: self.folded(field.name) for it, field in zip(stage.all_types, fields, strict=True)})
+        return NamedStage(
+            stage, {it: self.folded(field.name) for it, field in zip(stage.all_types, fields, strict=True)}
+        )
 
-    def query(self, query: exp.Expr, scope: Scope) -> Resolved:
+    def query(self, query: exp.Expr, scope: NameScope) -> ResolvedQuery:
         if clause := query.args.get("with_"):
             scope = self._with_ctes(clause, scope)
         if isinstance(query, exp.Select):
@@ -104,9 +106,9 @@ class Resolver:
         check_clauses(query, {"this", "expression", "distinct", "with_"})
         left, right = self.query(query.this, scope), self.query(query.expression, scope)
         sides = {"this": exp.Subquery(this=left.tree), "expression": exp.Subquery(this=right.tree)}
-        return Resolved(type(query)(**sides, distinct=query.args.get("distinct")), left.names)
+        return ResolvedQuery(type(query)(**sides, distinct=query.args.get("distinct")), left.names)
 
-    def _with_ctes(self, clause: exp.With, outer: Scope) -> Scope:
+    def _with_ctes(self, clause: exp.With, outer: NameScope) -> NameScope:
         scope = outer
         for place, cte in enumerate(clause.expressions):
             visible = clause.expressions if clause.recursive else clause.expressions[: place + 1]
@@ -120,9 +122,9 @@ class Resolver:
             scope = replace(defined, ctes={**scope.ctes, self.folded(cte.args["alias"].this): cache(build)})
         return scope
 
-    def _cte(self, cte: exp.CTE, scope: Scope) -> Relation:
+    def _cte(self, cte: exp.CTE, scope: NameScope) -> NamedStage:
         stage, columns = self.relation(cte.this, scope)
-        return Relation(stage, dict(zip(columns, self.renamed(list(columns.values()), cte), strict=True)))
+        return NamedStage(stage, dict(zip(columns, self.renamed(list(columns.values()), cte), strict=True)))
 
     def renamed(self, names: Sequence[str], aliased: exp.Expr) -> list[str]:
         """Under an alias that may list the first columns."""
@@ -130,7 +132,7 @@ class Resolver:
         given = [self.folded(name) for name in alias.columns] if isinstance(alias, exp.TableAlias) else []
         return [*given, *names[len(given) :]]
 
-    def _select(self, select: exp.Select, outer: Scope) -> Resolved:
+    def _select(self, select: exp.Select, outer: NameScope) -> ResolvedQuery:
         check_clauses(select, _CLAUSES.union(_MODIFIERS))
         tree, scope = FromClause(self, outer).resolve(select)
         outputs: list[Named] = []
@@ -159,9 +161,9 @@ class Resolver:
                 tree.set(clause, found := found.copy())
                 for node in _terms(found):
                     node.replace(term(node, prefers_output=clause != "group"))
-        return Resolved(tree, [output.name for output in outputs])
+        return ResolvedQuery(tree, [output.name for output in outputs])
 
-    def _star(self, item: exp.Expr, scope: Scope) -> Sequence[Named]:
+    def _star(self, item: exp.Expr, scope: NameScope) -> Sequence[Named]:
         star = item.this if isinstance(item, exp.Column) else item
         check_clauses(star, {"except_"})
         columns = scope.tables.get(self.folded(item.args["table"])) if item is not star else scope.columns
@@ -206,7 +208,7 @@ class Resolver:
         )
         return call[1].lower() if call else ""
 
-    def expression(self, node: exp.Expr, scope: Scope, aliases: Mapping[str, exp.Expr] | None = None) -> exp.Expr:
+    def expression(self, node: exp.Expr, scope: NameScope, aliases: Mapping[str, exp.Expr] | None = None) -> exp.Expr:
         """``aliases`` are those of the SELECT list, which some engines allow in other clauses."""
         windows = select.args.get("windows") or () if (select := node.find_ancestor(exp.Select)) else ()
 
@@ -238,11 +240,11 @@ class Resolver:
             for part in ("alias", "partition_by", "order", "spec"):
                 window.set(part, window.args.get(part) or defined.copy().args.get(part))
 
-    def _in_expression(self, query: exp.Expr, scope: Scope) -> exp.Expr:
+    def _in_expression(self, query: exp.Expr, scope: NameScope) -> exp.Expr:
         if isinstance(query.parent, exp.Anonymous | exp.Array):  # As in ARRAY(SELECT ...), where its order counts.
             return self.query(query, scope).tree
         found = self.subquery(query, scope)
-        if isinstance(found, Resolved):
+        if isinstance(found, ResolvedQuery):
             is_plain = {it for it, value in found.tree.args.items() if value} <= {
                 "expressions",
                 "from_",
@@ -260,7 +262,9 @@ class Resolver:
         outputs = [column(alias, name) for name in found.columns]
         return select_from(alias, [exp.Literal.number(1)] if isinstance(query.parent, exp.Exists) else outputs)
 
-    def _column(self, node: exp.Column, scope: Scope, aliases: Mapping[str, exp.Expr], *, is_late: bool) -> exp.Expr:
+    def _column(
+        self, node: exp.Column, scope: NameScope, aliases: Mapping[str, exp.Expr], *, is_late: bool
+    ) -> exp.Expr:
         """In a clause that ``is_late``, engines differ on whether an alias or a column of its name comes first."""
         if not node.is_star:
             parts = [self.folded(part) for part in node.parts]

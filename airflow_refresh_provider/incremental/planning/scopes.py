@@ -24,29 +24,29 @@ class Named(NamedTuple):
     value: exp.Expr
 
 
-class Relation(NamedTuple):
+class NamedStage(NamedTuple):
     stage: Stage
     columns: Mapping[str, str]
     """The user's name for each column of the stage that the user sees."""
 
 
 @dataclass(frozen=True)
-class Scope:
+class NameScope:
     columns: Sequence[Named] = ()
     """As ``*`` gives them."""
     tables: Mapping[str, Sequence[Named]] = field(default_factory=dict)
     """By alias. A function's one value, which its alias alone can name, is also under ``alias()``, with no name."""
-    outer: Scope | None = None
-    ctes: Mapping[str, Callable[[], Relation]] = field(default_factory=dict)
+    outer: NameScope | None = None
+    ctes: Mapping[str, Callable[[], NamedStage]] = field(default_factory=dict)
     withs: tuple[exp.With, ...] = ()
     """The clauses that define those, outermost first."""
 
     @property
-    def closed(self) -> Scope:
+    def closed(self) -> NameScope:
         """With the CTEs, and no columns."""
-        return Scope(ctes=self.ctes, withs=self.withs)
+        return NameScope(ctes=self.ctes, withs=self.withs)
 
-    def inside(self, columns: Sequence[Named], tables: Mapping[str, Sequence[Named]]) -> Scope:
+    def inside(self, columns: Sequence[Named], tables: Mapping[str, Sequence[Named]]) -> NameScope:
         return replace(self, columns=columns, tables=tables, outer=self)
 
     def find(self, table: str | None, name: str) -> exp.Expr | None:

@@ -21,7 +21,7 @@ from airflow_refresh_provider.sql.spark.types import (
     Unchecked,
 )
 from airflow_refresh_provider.sql.spark.values import (
-    Value,
+    SqlValue,
     each,
     failure,
     fields_of,
@@ -41,7 +41,7 @@ _ISO_TIME = r"[ T]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
 _ISO_OFFSET = r"(Z|[+-](0\d|1[0-7]):[0-5]\d)?"
 
 
-def unified(values: Sequence[Value]) -> list[Value]:
+def unified(values: Sequence[SqlValue]) -> list[SqlValue]:
     wanted = types.common_type(value.type for value in values)
     return [cast(value, wanted) for value in values]
 
@@ -57,7 +57,7 @@ def is_implicit(given: Type, wanted: Type) -> bool:
     return STRING in (given, wanted) or (given.is_number and wanted.is_number) or (given.is_time and wanted.is_time)
 
 
-def cast(value: Value, wanted: Type, *, safe: bool = False) -> Value:
+def cast(value: SqlValue, wanted: Type, *, safe: bool = False) -> SqlValue:
     """With ``safe``, what doesn't fit gives NULL and no error."""
     given = value.type
     if given == wanted:
@@ -81,12 +81,12 @@ def cast(value: Value, wanted: Type, *, safe: bool = False) -> Value:
     if given.is_number and wanted == TIMESTAMP:
         return _from_seconds(value, safe)
     if given.kind == wanted.kind == "interval":
-        return Value(value.sql, wanted)
+        return SqlValue(value.sql, wanted)
     raise Unchecked(f"a cast from {given} to {wanted}")
 
 
-def _native(value: Value, wanted: Type, safe: bool = False) -> Value:
-    return Value(f"{'TRY_' * safe}CAST({value.sql} AS {wanted.sql})", wanted)
+def _native(value: SqlValue, wanted: Type, safe: bool = False) -> SqlValue:
+    return SqlValue(f"{'TRY_' * safe}CAST({value.sql} AS {wanted.sql})", wanted)
 
 
 def is_negligible(number: str, scale: int) -> str:
@@ -94,12 +94,12 @@ def is_negligible(number: str, scale: int) -> str:
     return f"abs({number}) < 1e-{scale + 1}"
 
 
-def _from_seconds(value: Value, safe: bool) -> Value:
+def _from_seconds(value: SqlValue, safe: bool) -> SqlValue:
     micros = "trunc($0 * 1e6)" if value.type.is_floating else "trunc(CAST($0 AS DECIMAL(38, 18)) * 1000000)"
     return fill(f"CAST(make_timestamp({'TRY_' * safe}CAST({micros} AS BIGINT)) AS TIMESTAMPTZ)", TIMESTAMP, value)
 
 
-def _to_number(value: Value, wanted: Type, safe: bool) -> Value:
+def _to_number(value: SqlValue, wanted: Type, safe: bool) -> SqlValue:
     given = value.type
     if given == TIMESTAMP:
         seconds = fill("(CAST(epoch_us($0) AS DECIMAL(19, 0)) * 0.000001)", types.decimal(25, 6), value)
@@ -121,14 +121,14 @@ def _to_number(value: Value, wanted: Type, safe: bool) -> Value:
     if value.known is None or safe or not given.is_number:
         return result
     is_exact = wanted.is_integral == given.is_integral and not given.is_floating and wanted.scale >= given.scale
-    return Value(
+    return SqlValue(
         result.sql,
         wanted,
         float(value.known) if wanted == DOUBLE else value.known if is_exact and wanted != FLOAT else None,
     )
 
 
-def _to_string(value: Value) -> Value:
+def _to_string(value: SqlValue) -> SqlValue:
     given = value.type
     if given.is_nested:
         return shared(_nested_to_string, value)
@@ -147,11 +147,11 @@ def _to_string(value: Value) -> Value:
     raise Unchecked(f"a cast from {given} to string")
 
 
-def _nested_to_string(value: Value) -> Value:
-    def shown(part: Value) -> Value:
+def _nested_to_string(value: SqlValue) -> SqlValue:
+    def shown(part: SqlValue) -> SqlValue:
         return fill("coalesce($0, 'null')", STRING, cast(part, STRING))
 
-    def pair(entry: Value) -> Value:
+    def pair(entry: SqlValue) -> SqlValue:
         return fill("($0 || ' -> ' || $1)", STRING, *(shown(part) for _, part in fields_of(entry)))
 
     if value.type.kind == "array":
@@ -162,19 +162,19 @@ def _nested_to_string(value: Value) -> Value:
     return fill("CASE WHEN $0 IS NOT NULL THEN '{' || $1 || '}' END", STRING, value, fields)
 
 
-def join_texts(items: Value, separator: Value) -> Value:
+def join_texts(items: SqlValue, separator: SqlValue) -> SqlValue:
     """Elements that are NULL are left out."""
     prefixed = "coalesce(list_aggregate(list_transform($0, lambda _x: $1 || _x), 'string_agg', ''), '')"
     return fill(f"CASE WHEN $0 IS NOT NULL THEN substring({prefixed}, length($1) + 1) END", STRING, items, separator)
 
 
-def entries_of(value: Value) -> Value:
+def entries_of(value: SqlValue) -> SqlValue:
     entry = types.struct(zip(("key", "value"), value.type.parts, strict=True))
     return fill("map_entries($0)", types.array(entry), value)
 
 
-def _nested(value: Value, wanted: Type, safe: bool) -> Value:
-    def fields(given: Value, names: Sequence[str]) -> Value:
+def _nested(value: SqlValue, wanted: Type, safe: bool) -> SqlValue:
+    def fields(given: SqlValue, names: Sequence[str]) -> SqlValue:
         parts = [cast(part, type_, safe=safe) for (_, part), type_ in zip(fields_of(given), wanted.parts, strict=True)]
         return struct_of(list(zip(names, parts, strict=True)))
 
@@ -187,7 +187,7 @@ def _nested(value: Value, wanted: Type, safe: bool) -> Value:
     )
 
 
-def _from_string(value: Value, wanted: Type, safe: bool) -> Value:
+def _from_string(value: SqlValue, wanted: Type, safe: bool) -> SqlValue:
     if wanted == BINARY:
         return fill("encode($0)", BINARY, value)
     if wanted.is_time and value.known is not None and (moment := _read_time(value.known, wanted=wanted, safe=True)):
@@ -199,7 +199,7 @@ def _from_string(value: Value, wanted: Type, safe: bool) -> Value:
     return shared(lambda it: _to_number_or_truth(it, wanted, safe), value)
 
 
-def _to_number_or_truth(value: Value, wanted: Type, safe: bool) -> Value:
+def _to_number_or_truth(value: SqlValue, wanted: Type, safe: bool) -> SqlValue:
     """DuckDB alone would also take ``1_000`` and ``0x10``, and ``12.7`` for a whole number."""
     read = f"{'TRY_' * safe}CAST(regexp_extract($0, '[!-~]+') AS {wanted.sql})"
     if wanted == BOOLEAN:
@@ -217,7 +217,7 @@ def _to_number_or_truth(value: Value, wanted: Type, safe: bool) -> Value:
     return fill(f"CAST(CASE {' '.join(cases)} WHEN $0 IS NOT NULL THEN $1 END AS {wanted.sql})", wanted, value, refusal)
 
 
-def _to_time(value: Value, wanted: Type, safe: bool) -> Value:
+def _to_time(value: SqlValue, wanted: Type, safe: bool) -> SqlValue:
     """DuckDB reads the usual form, and Python the rest."""
     usual = _ISO_DATE if wanted == DATE else f"{_ISO_DATE}({_ISO_TIME}{_ISO_OFFSET * (wanted == TIMESTAMP)})?"
     quickly = f"CASE WHEN regexp_full_match($0, '{usual}') THEN TRY_CAST($0 AS {wanted.sql}) END"
@@ -236,7 +236,7 @@ def _cannot_cast(wanted: Type) -> str:
     return f"' to {str(wanted).upper()}. Mend the value, or use try_cast to get NULL."
 
 
-def unscaled(value: Value) -> Value:
+def unscaled(value: SqlValue) -> SqlValue:
     """A decimal's digits without its point, as a 128-bit integer."""
     precision, scale = value.type.precision, value.type.scale
     if precision + scale > types.MOST_DIGITS:

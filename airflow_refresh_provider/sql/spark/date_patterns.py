@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from airflow_refresh_provider.sql.spark.types import STRING, TIMESTAMP, Refused, Type, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, failure, fill, shared, text
+from airflow_refresh_provider.sql.spark.types import STRING, TIMESTAMP, KnownWrong, Type, Unchecked
+from airflow_refresh_provider.sql.spark.values import SqlValue, failure, fill, shared, text
 
 _PIECE = re.compile(r"'((?:[^']|'')*)'|(([A-Za-z])\3*)|(.)", re.DOTALL)
 _MONTHS = [
@@ -121,10 +121,10 @@ def _pieces(pattern: str) -> Iterator[tuple[str, str]]:
             yield "", other or quoted.replace("''", "'") or "'"
 
 
-def formatted(moment: Value, pattern: str) -> Value:
+def formatted(moment: SqlValue, pattern: str) -> SqlValue:
     """``moment`` is a timestamp without a zone, in UTC."""
 
-    def build(moment: Value) -> Value:
+    def build(moment: SqlValue) -> SqlValue:
         parts, plain = list[str](), ""
         for letters, literal in _pieces(pattern):
             if not letters or letters in _WRITTEN_AS or letters in "[]":
@@ -135,7 +135,7 @@ def formatted(moment: Value, pattern: str) -> Value:
             parts.append(fill(_computed(letters, pattern), STRING, moment).sql)
             plain = ""
         last = "strftime($0, $1)" if plain else "left(CAST($0 AS VARCHAR), 0)"
-        return Value(f"({' || '.join([*parts, fill(last, STRING, moment, text(plain)).sql])})", STRING)
+        return SqlValue(f"({' || '.join([*parts, fill(last, STRING, moment, text(plain)).sql])})", STRING)
 
     return shared(build, moment)
 
@@ -147,7 +147,7 @@ def _computed(letters: str, pattern: str) -> str:
         return "'Q' || quarter($0)"
     if letters[0] in _NUMBERS and len(letters) <= 2:
         return f"printf('%0{len(letters)}d', {_NUMBERS[letters[0]]})"
-    raise (Unchecked if letters[0] == "Y" else Refused)(f"with {letters} in the pattern '{pattern}'")
+    raise (Unchecked if letters[0] == "Y" else KnownWrong)(f"with {letters} in the pattern '{pattern}'")
 
 
 def regex_of(pattern: str) -> tuple[str, dict[str, str]]:
@@ -160,14 +160,14 @@ def regex_of(pattern: str) -> tuple[str, dict[str, str]]:
             name, form = _READ_AS[letters]
             regex, fields[name] = f"{regex}({form})", letters
         else:
-            raise (Refused if letters[0] in "YDwWu" else Unchecked)(f"with {letters} in the pattern '{pattern}'")
+            raise (KnownWrong if letters[0] in "YDwWu" else Unchecked)(f"with {letters} in the pattern '{pattern}'")
     is_mixed = "day_of_year" in fields and fields.keys() & {"month", "month_name", "day"}
     if not fields or is_mixed or {"hour", "half"} <= fields.keys() or pattern.count("[") != pattern.count("]"):
         raise Unchecked(f"with the pattern '{pattern}'")
     return f"(?i)^{regex}$", fields
 
 
-def parsed(value: Value, pattern: str, wanted: Type, *, remedy: str | None) -> Value:
+def parsed(value: SqlValue, pattern: str, wanted: Type, *, remedy: str | None) -> SqlValue:
     """Text that doesn't match is an error that names ``remedy``, or NULL if there is none."""
     regex, fields = regex_of(pattern)
 
@@ -194,7 +194,7 @@ def parsed(value: Value, pattern: str, wanted: Type, *, remedy: str | None) -> V
     if remedy is None:
         return fill(template, wanted, value, text(regex))
 
-    def strictly(value: Value) -> Value:
+    def strictly(value: SqlValue) -> SqlValue:
         error = failure("'", value, f"' is no time of the pattern '{pattern}'. Use {remedy} to get NULL.")
         return fill(
             f"coalesce({template}, CASE WHEN $0 IS NOT NULL THEN $2 END)", wanted, value, text(regex), error.sql

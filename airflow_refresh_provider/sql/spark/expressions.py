@@ -1,4 +1,4 @@
-"""From an expression's tree to a ``Value``."""
+"""From an expression's tree to a ``SqlValue``."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from airflow_refresh_provider.sql.spark.casts import cast, is_implicit, unified
 from airflow_refresh_provider.sql.spark.column_names import OPERATORS
 from airflow_refresh_provider.sql.spark.functions import AGGREGATES, Aggregate, Lambda, arrays, conditions, json_paths
 from airflow_refresh_provider.sql.spark.operators import calculate, compare
-from airflow_refresh_provider.sql.spark.scopes import Column, Scope, field_of
+from airflow_refresh_provider.sql.spark.scopes import Scope, SqlColumn, field_of
 from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
-from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, Invalid, Refused, Type, Unchecked
+from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, Invalid, KnownWrong, Type, Unchecked
 from airflow_refresh_provider.sql.spark.values import (
     NULL,
-    Value,
+    SqlValue,
     fill,
     joined,
     sort_key,
@@ -49,12 +49,12 @@ class Expressions:
     scope: Scope
     subquery: Callable[[exp.Expr, Scope, Sequence[Type]], tuple[str, list[Type]]]
     """Translates a query, with its columns widened to hold these types too, and gives their types."""
-    unchecked_call: Callable[[str, str, list[Value]], Value]
+    unchecked_call: Callable[[str, str, list[SqlValue]], SqlValue]
     """Given what is unchecked, a function's name and its arguments."""
     windows: Mapping[str, exp.Window] = field(default_factory=dict)
     inputs: Scope | None = None
     """Where an aggregate finds its arguments, if aliases go first in ``scope``."""
-    grouped: Mapping[exp.Expr, Value] = field(default_factory=dict)
+    grouped: Mapping[exp.Expr, SqlValue] = field(default_factory=dict)
     """The keys of GROUP BY, which mean the same when they are repeated, whatever aliases there are."""
     depth: int = 0
     """The number of lambdas around it."""
@@ -62,18 +62,18 @@ class Expressions:
     def within(self, scope: Scope) -> Expressions:
         return replace(self, scope=scope)
 
-    def condition(self, node: exp.Expr) -> Value:
+    def condition(self, node: exp.Expr) -> SqlValue:
         if not is_implicit((value := self.value(node)).type, BOOLEAN):
             raise Invalid(f"A condition must be a boolean, and {node.sql('databricks')[:80]} is {value.type}.")
         return cast(value, BOOLEAN)
 
-    def ordering(self, key: exp.Expr, value: Value | None = None) -> str:
+    def ordering(self, key: exp.Expr, value: SqlValue | None = None) -> str:
         """One key of an ORDER BY. It is cast, since a bare number would be a column's place."""
         value = value or sort_key(self.value(key.this))
         sql = value.sql if value.known is None and value != NULL else f"CAST({value.sql} AS {value.type.sql})"
         return f"{sql} {'DESC' if key.args.get('desc') else 'ASC'} NULLS {'FIRST' if key.args.get('nulls_first') else 'LAST'}"
 
-    def value(self, node: exp.Expr) -> Value:
+    def value(self, node: exp.Expr) -> SqlValue:
         kind = type(node)
         if self.grouped and node in self.grouped:
             return self.grouped[node]
@@ -89,7 +89,7 @@ class Expressions:
             return self._call(node)
         return self._constant(node) or self._predicate(node) or self._access(node) or self._other(node)
 
-    def _connected(self, node: exp.Connector) -> Value:
+    def _connected(self, node: exp.Connector) -> SqlValue:
         """Spark stops at the first part that decides. DuckDB does so only in a filter, which must stay plain for it."""
         word, parts = OPERATORS[type(node)], [self.condition(part) for part in node.flatten(unnest=False)]
         above = node.parent
@@ -97,11 +97,11 @@ class Expressions:
             above = above.parent
         whole, decisive = f"({joined(parts, f' {word} ')})", "FALSE" if word == "AND" else "TRUE"
         if isinstance(above, exp.Where | exp.Join) or not any(part.may_fail for part in parts[1:]):
-            return Value(whole, BOOLEAN)
+            return SqlValue(whole, BOOLEAN)
         cases = " ".join(f"WHEN {'NOT ' * (word == 'AND')}{part.sql} THEN {decisive}" for part in parts[:-1])
-        return Value(f"CASE {cases} ELSE {whole} END", BOOLEAN)
+        return SqlValue(f"CASE {cases} ELSE {whole} END", BOOLEAN)
 
-    def _constant(self, node: exp.Expr) -> Value | None:
+    def _constant(self, node: exp.Expr) -> SqlValue | None:
         if isinstance(node, exp.Literal | exp.RawString):
             return literals.number(node.name) if node.is_number else text(node.name)
         if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal) and node.this.is_number:
@@ -116,7 +116,7 @@ class Expressions:
             return literals.interval(node)
         return NULL if isinstance(node, exp.Null) else None
 
-    def _predicate(self, node: exp.Expr) -> Value | None:
+    def _predicate(self, node: exp.Expr) -> SqlValue | None:
         if isinstance(node, exp.Not):
             return fill("(NOT $0)", BOOLEAN, self.condition(node.this))
         if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
@@ -134,12 +134,12 @@ class Expressions:
         elif isinstance(node, exp.RegexpLike):
             result = functions.call("rlike", [self.value(node.this), self.value(node.expression)])
         elif isinstance(node, exp.Exists):
-            result = Value(f"EXISTS ({self.subquery(node.this, self.scope, ())[0]})", BOOLEAN)
+            result = SqlValue(f"EXISTS ({self.subquery(node.this, self.scope, ())[0]})", BOOLEAN)
         else:
             return None
         return fill("(NOT $0)", BOOLEAN, result) if node.args.get("negate") else result
 
-    def _access(self, node: exp.Expr) -> Value | None:
+    def _access(self, node: exp.Expr) -> SqlValue | None:
         if isinstance(node, exp.Column) and not node.is_star:
             return self.scope.resolve([part.name for part in node.parts])
         if isinstance(node, exp.Identifier):
@@ -152,7 +152,7 @@ class Expressions:
             return json_paths.colon_path(self.value(node.this), node.expression)
         return None
 
-    def _other(self, node: exp.Expr) -> Value:
+    def _other(self, node: exp.Expr) -> SqlValue:
         if isinstance(node, exp.Paren | exp.Alias) or node.key == "pos":  # An older sqlglot has no node for +x.
             return self.value(node.this)
         if isinstance(node, exp.Cast):
@@ -168,10 +168,10 @@ class Expressions:
             sql, columns = self.subquery(node.this, self.scope, ())
             if len(columns) != 1:
                 raise Invalid(f"A subquery that stands for a value must give one column, not {len(columns)}.")
-            return Value(f"({sql})", columns[0])
+            return SqlValue(f"({sql})", columns[0])
         raise Unchecked(node.sql("databricks")[:60])
 
-    def _rows(self, nodes: Sequence[exp.Expr]) -> list[Value]:
+    def _rows(self, nodes: Sequence[exp.Expr]) -> list[SqlValue]:
         """Values to compare. Structs among them go by their fields' places, not their names."""
         values = [self.value(node) for node in nodes]
         first = values[0].type
@@ -182,7 +182,7 @@ class Expressions:
             for it in values
         ]
 
-    def _bitwise(self, node: exp.Expr) -> Value:
+    def _bitwise(self, node: exp.Expr) -> SqlValue:
         """sqlglot gives these one precedence, where Spark's rises in the order of ``_BITWISE``."""
         order, left = list(_BITWISE), node.this
         if type(left) in _BITWISE and order.index(type(left)) < min(order.index(type(node)), 3):
@@ -190,16 +190,16 @@ class Expressions:
             return self.value(type(left)(this=left.this.copy(), expression=tighter))
         return functions.call(_BITWISE[type(node)], [self.value(left), self.value(node.expression)])
 
-    def _membership(self, node: exp.In) -> Value:
+    def _membership(self, node: exp.In) -> SqlValue:
         only_has(node, "this", "expressions", "query", "negate")
         if not (query := node.args.get("query")):
             value, *members = unified(self._rows([node.this, *node.expressions]))
-            return Value(f"({value.sql} IN ({joined(members)}))", BOOLEAN)
+            return SqlValue(f"({value.sql} IN ({joined(members)}))", BOOLEAN)
         values = [self.value(it) for it in (node.this.expressions if isinstance(node.this, exp.Tuple) else [node.this])]
         sql, columns = self.subquery(query.this, self.scope, [value.type for value in values])
-        return Value(f"(({joined(list(map(cast, values, columns)))}) IN ({sql}))", BOOLEAN)
+        return SqlValue(f"(({joined(list(map(cast, values, columns)))}) IN ({sql}))", BOOLEAN)
 
-    def _like(self, node: exp.Expr) -> Value:
+    def _like(self, node: exp.Expr) -> SqlValue:
         escape = self.value(node.expression) if isinstance(node, exp.Escape) else text("\\")
         like = node.this if isinstance(node, exp.Escape) else node
         patterns, connector = [like.expression], " OR "
@@ -210,23 +210,23 @@ class Expressions:
         tests = [functions.call(like.key, [self.value(like.this), self.value(it), escape]) for it in patterns]
         if like.args.get("negate"):
             tests = [fill("(NOT $0)", BOOLEAN, test) for test in tests]
-        return Value(f"({joined(tests, connector)})", BOOLEAN)
+        return SqlValue(f"({joined(tests, connector)})", BOOLEAN)
 
-    def _case(self, node: exp.Case) -> Value:
-        def test(branch: exp.Expr) -> Value:
+    def _case(self, node: exp.Case) -> SqlValue:
+        def test(branch: exp.Expr) -> SqlValue:
             return compare("=", *self._rows([node.this, branch.this])) if node.this else self.condition(branch.this)
 
         branches = [(test(branch), self.value(branch.args["true"])) for branch in node.args["ifs"]]
         return conditions.case(branches, self.value(node.args.get("default") or exp.Null()))
 
-    def columns(self, node: exp.Expr) -> list[Column] | None:
+    def columns(self, node: exp.Expr) -> list[SqlColumn] | None:
         """What a star gives. None for anything else."""
         if not isinstance(node, exp.Star | exp.Column | exp.Dot) or not node.is_star:
             return None
         *qualifier, star = [node] if isinstance(node, exp.Star) else node.parts
         only_has(star, "except_")
         if isinstance(node, exp.Dot):
-            columns = Scope([Column("it", self.value(node.this))]).star(["it"])
+            columns = Scope([SqlColumn("it", self.value(node.this))]).star(["it"])
         else:
             columns = self.scope.star([part.name for part in qualifier])
         for unwanted in star.args.get("except_") or ():
@@ -236,8 +236,8 @@ class Expressions:
             columns = [column for column in columns if column.value != value]
         return columns
 
-    def _struct(self, nodes: Sequence[exp.Expr]) -> Value:
-        fields: list[tuple[str, Value]] = []
+    def _struct(self, nodes: Sequence[exp.Expr]) -> SqlValue:
+        fields: list[tuple[str, SqlValue]] = []
         for node in nodes:
             if (columns := self.columns(node)) is not None:
                 fields += [(column.name, column.value) for column in columns]
@@ -246,14 +246,14 @@ class Expressions:
                 fields.append((node.alias_or_name if is_named else f"col{len(fields) + 1}", self.value(node)))
         return struct_of(fields)
 
-    def arguments(self, nodes: Sequence[exp.Expr]) -> list[Value]:
-        values: list[Value] = []
+    def arguments(self, nodes: Sequence[exp.Expr]) -> list[SqlValue]:
+        values: list[SqlValue] = []
         for node in nodes:
             columns = self.columns(node)
             values += [self.value(node)] if columns is None else [column.value for column in columns]
         return values
 
-    def _call(self, node: exp.Expr) -> Value:
+    def _call(self, node: exp.Expr) -> SqlValue:
         name, nodes = call_name(node), node.expressions
         if not name or name in AGGREGATES:
             return self._aggregate(node)
@@ -271,19 +271,19 @@ class Expressions:
         arguments = self.arguments(nodes)
         try:
             return functions.call(name, arguments)
-        except (Invalid, Refused):
+        except (Invalid, KnownWrong):
             raise
         except Unchecked as unchecked:
             return self.unchecked_call(str(unchecked), name, arguments)
 
     def _lambda(self, node: exp.Lambda) -> Lambda:
-        def body(*parameters: Value) -> Value:
-            columns = [Column(name.name, value) for name, value in zip(node.expressions, parameters, strict=False)]
+        def body(*parameters: SqlValue) -> SqlValue:
+            columns = [SqlColumn(name.name, value) for name, value in zip(node.expressions, parameters, strict=False)]
             return replace(self, scope=Scope(columns, self.scope), depth=self.depth + 1).value(node.this)
 
         return Lambda(body, len(node.expressions), f"_p{self.depth}_")
 
-    def _aggregate(self, node: exp.Expr) -> Value:
+    def _aggregate(self, node: exp.Expr) -> SqlValue:
         around: dict[type[exp.Expr], exp.Expr] = {}
         while isinstance(node, _AROUND_AGGREGATES):
             around[type(node)], node = node, node.this

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from airflow_refresh_provider.sql.spark import types
 from airflow_refresh_provider.sql.spark.types import DOUBLE, MOST_DIGITS, Invalid, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, literal, whole
+from airflow_refresh_provider.sql.spark.values import SqlValue, literal, whole
 
 _MONTHS = {"year": 12, "month": 1}
 _MICROSECONDS = {
@@ -25,7 +25,7 @@ _COUNTED_IN = {"week": "day", "millisecond": "second", "microsecond": "second"}
 _AMOUNT = re.compile(r"\s*([+-]?\s*\d+(?:\.\d+)?)\s*([a-z]+?)s?\b\s*")
 
 
-def number(written: str) -> Value:
+def number(written: str) -> SqlValue:
     if "e" in written.lower():
         return literal(float(written), DOUBLE)
     if "." not in written and -(2**63) <= int(written) < 2**63:
@@ -35,10 +35,10 @@ def number(written: str) -> Value:
     if precision > MOST_DIGITS:
         raise Invalid(f"{written} has more than {MOST_DIGITS} digits. Write it as a double, with D after it.")
     type_ = types.decimal(precision, scale)
-    return Value(literal(written, type_).sql, type_, Decimal(written))
+    return SqlValue(literal(written, type_).sql, type_, Decimal(written))
 
 
-def interval(node: exp.Interval) -> Value:
+def interval(node: exp.Interval) -> SqlValue:
     amount, unit = node.this, node.args.get("unit")
     sign, amount = (-1, amount.this) if isinstance(amount, exp.Neg) else (1, amount)
     if not isinstance(amount, exp.Literal):
@@ -54,7 +54,7 @@ def interval(node: exp.Interval) -> Value:
     return interval_of(amounts, -sign if written.startswith("-") else sign)
 
 
-def interval_of(written: str, sign: int = 1) -> Value:
+def interval_of(written: str, sign: int = 1) -> SqlValue:
     """From text such as ``1 day 2 hours``. It is known as a count of months or of microseconds."""
     written = written.lower().strip().removeprefix("interval")
     amounts = [(Decimal(amount.replace(" ", "")), unit) for amount, unit in _AMOUNT.findall(written)]
@@ -63,4 +63,4 @@ def interval_of(written: str, sign: int = 1) -> Value:
         raise Invalid(f"'{written.strip()}' is no interval. Write years and months, or else days and shorter units.")
     total = sign * int(sum(amount * sizes[unit] for amount, unit in amounts))
     smallest = max((_COUNTED_IN.get(unit, unit) for _, unit in amounts), key=types.INTERVAL_UNITS.index)
-    return Value(f"to_{'months' if sizes is _MONTHS else 'microseconds'}({total})", types.interval(smallest), total)
+    return SqlValue(f"to_{'months' if sizes is _MONTHS else 'microseconds'}({total})", types.interval(smallest), total)

@@ -22,21 +22,21 @@ from airflow_refresh_provider.sql.spark.types import (
     as_decimal,
     decimal,
 )
-from airflow_refresh_provider.sql.spark.values import Value, failure, fill, in_python, shared, sort_key
+from airflow_refresh_provider.sql.spark.values import SqlValue, failure, fill, in_python, shared, sort_key
 
 EXACTLY = Context(prec=400, rounding=ROUND_HALF_UP)
 _LEAST_SCALE = 6
 _BY_ZERO = failure("Division by zero. Use try_divide to get NULL.")
 
 
-def compare(operator: str, left: Value, right: Value) -> Value:
+def compare(operator: str, left: SqlValue, right: SqlValue) -> SqlValue:
     operands = unified(_beside_decimals(left, right))
     if operator in ("<", "<=", ">", ">="):
         operands = list(map(sort_key, operands))
     return fill(f"($0 {operator} $1)", BOOLEAN, *operands)
 
 
-def calculate(operator: str, left: Value, right: Value) -> Value:
+def calculate(operator: str, left: SqlValue, right: SqlValue) -> SqlValue:
     """``operator`` is one of ``+ - * / % div``."""
     if any(value.type.is_time or value.type.kind == "interval" for value in (left, right)):
         return _with_times(operator, left, right)
@@ -48,7 +48,7 @@ def calculate(operator: str, left: Value, right: Value) -> Value:
     return _with_numbers(operator, left, right)
 
 
-def _with_numbers(operator: str, left: Value, right: Value) -> Value:
+def _with_numbers(operator: str, left: SqlValue, right: SqlValue) -> SqlValue:
     if operator == "div":
         return _whole_quotient(left, right)
     if left.type.kind == "decimal":
@@ -58,7 +58,7 @@ def _with_numbers(operator: str, left: Value, right: Value) -> Value:
     return fill(f"($0 {operator} $1)", left.type, left, right)
 
 
-def as_numbers(left: Value, right: Value) -> list[Value]:
+def as_numbers(left: SqlValue, right: SqlValue) -> list[SqlValue]:
     """Both in one type, or as decimals of their own sizes."""
     operands = _beside_decimals(left, right)
     common = types.common_type(value.type for value in operands)
@@ -71,24 +71,24 @@ def as_numbers(left: Value, right: Value) -> list[Value]:
     return [cast(value, common) for value in operands]
 
 
-def _beside_decimals(*operands: Value) -> list[Value]:
+def _beside_decimals(*operands: SqlValue) -> list[SqlValue]:
     """Beside a decimal, a whole constant counts with just the digits that it has."""
     if not any(value.type.kind == "decimal" for value in operands):
         return list(operands)
     return [
-        Value(cast(it, sized := decimal(len(str(abs(it.known))), 0)).sql, sized, Decimal(it.known))
+        SqlValue(cast(it, sized := decimal(len(str(abs(it.known))), 0)).sql, sized, Decimal(it.known))
         if it.type.is_integral and it.known is not None
         else it
         for it in operands
     ]
 
 
-def _not_zero(divisor: Value, unless_null: Value) -> Value:
+def _not_zero(divisor: SqlValue, unless_null: SqlValue) -> SqlValue:
     template = "CASE WHEN $0 <> 0 THEN $0 WHEN $0 = 0 AND $1 IS NOT NULL THEN $2 END"
     return fill(template, divisor.type, divisor, unless_null, _BY_ZERO.sql)
 
 
-def _whole_quotient(left: Value, right: Value) -> Value:
+def _whole_quotient(left: SqlValue, right: SqlValue) -> SqlValue:
     if left.type.is_floating:
         raise Invalid("div takes whole numbers and decimals. Cast its operands, or use / and floor.")
     if left.type.kind == "decimal":
@@ -103,7 +103,7 @@ def _fitted(precision: int, scale: int) -> Type:
     return decimal(precision, scale)
 
 
-def _with_decimals(operator: str, left: Value, right: Value) -> Value:
+def _with_decimals(operator: str, left: SqlValue, right: SqlValue) -> SqlValue:
     one, other = left.type, right.type
     wholes, scale = (one.precision - one.scale, other.precision - other.scale), max(one.scale, other.scale)
     if operator == "/":
@@ -115,7 +115,7 @@ def _with_decimals(operator: str, left: Value, right: Value) -> Value:
         precision = scale + (min(wholes) if operator == "%" else max(wholes) + 1)
     result = _fitted(precision, scale)
 
-    def quickly(left: Value, right: Value) -> Value:
+    def quickly(left: SqlValue, right: SqlValue) -> SqlValue:
         # DuckDB keeps to 18 digits unless an operand has more.
         wide = cast(left, decimal(MOST_DIGITS, one.scale)) if precision > 18 else left
         return fill(f"CAST($0 {operator} $1 AS {result.sql})", result, wide, right)
@@ -129,11 +129,16 @@ def _with_decimals(operator: str, left: Value, right: Value) -> Value:
 
 
 def _where_it_fits(
-    test: str, quickly: Callable[[Value, Value], Value], operator: str, left: Value, right: Value, result: Type
-) -> Value:
+    test: str,
+    quickly: Callable[[SqlValue, SqlValue], SqlValue],
+    operator: str,
+    left: SqlValue,
+    right: SqlValue,
+    result: Type,
+) -> SqlValue:
     """DuckDB's 38 digits do for most values, and Python has as many as the rest need."""
 
-    def build(left: Value, right: Value) -> Value:
+    def build(left: SqlValue, right: SqlValue) -> SqlValue:
         slowly = in_python(_exactly, result, left, right, operator=operator, result=result)
         return fill(f"CASE WHEN {test} THEN $2 ELSE $3 END", result, left, right, quickly(left, right).sql, slowly.sql)
 
@@ -149,13 +154,13 @@ def _exactly(left: Decimal, right: Decimal, *, operator: str, result: Type) -> D
     return rounded
 
 
-def quotient(left: Value, right: Value, result: Type) -> Value:
+def quotient(left: SqlValue, right: SqlValue, result: Type) -> SqlValue:
     """Of two decimals, rounded half up. DuckDB's own would be a double, so their digits are divided as integers."""
     shift = result.scale - left.type.scale + right.type.scale
     if not 0 <= shift < MOST_DIGITS or result.scale == MOST_DIGITS:
         return in_python(_exactly, result, left, right, operator="/", result=result)
 
-    def quickly(left: Value, right: Value) -> Value:
+    def quickly(left: SqlValue, right: SqlValue) -> SqlValue:
         step = f"CAST('1e-{result.scale}' AS DECIMAL({result.scale + 1}, {result.scale}))"
         digits = f"(($0 * {10**shift} + sign($0) * (abs($1) // 2)) // $1)"
         return fill(
@@ -168,7 +173,7 @@ def quotient(left: Value, right: Value, result: Type) -> Value:
     return _where_it_fits(fits, quickly, "/", left, right, result)
 
 
-def _with_times(operator: str, left: Value, right: Value) -> Value:
+def _with_times(operator: str, left: SqlValue, right: SqlValue) -> SqlValue:
     if operator in "+-" and left.type == STRING and right.type.kind == "interval" and not right.type.counts_months:
         return cast(_with_times(operator, cast(left, TIMESTAMP), right), STRING)
     if operator in "+*" and (right.type.is_time or (right.type.kind == "interval" and not left.type.is_time)):

@@ -11,22 +11,22 @@ from sqlglot import exp
 from airflow_refresh_provider.sql.spark import sources, types
 from airflow_refresh_provider.sql.spark.casts import unified
 from airflow_refresh_provider.sql.spark.expressions import Expressions
-from airflow_refresh_provider.sql.spark.relations import Result, converted, renamed, select, subquery
-from airflow_refresh_provider.sql.spark.scopes import Column, Scope
-from airflow_refresh_provider.sql.spark.selects import Selection, ending
+from airflow_refresh_provider.sql.spark.relations import TypedQuery, converted, renamed, select, subquery
+from airflow_refresh_provider.sql.spark.scopes import Scope, SqlColumn
+from airflow_refresh_provider.sql.spark.selects import SelectTranslator, ending
 from airflow_refresh_provider.sql.spark.syntax import only_has
 from airflow_refresh_provider.sql.spark.types import Invalid, Type, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, joined
+from airflow_refresh_provider.sql.spark.values import SqlValue, joined
 
 _ENDINGS = ("with_", "order", "limit", "offset", "sort", "cluster", "distribute")
 
 
 @dataclass(frozen=True)
 class Queries:
-    table: Callable[[str, str], list[Column]]
+    table: Callable[[str, str], list[SqlColumn]]
     """A table's columns, given its name and the alias that it has in the translation."""
-    unchecked_call: Callable[[str, str, list[Value]], Value]
-    ctes: Mapping[str, Result] = field(default_factory=dict)
+    unchecked_call: Callable[[str, str, list[SqlValue]], SqlValue]
+    ctes: Mapping[str, TypedQuery] = field(default_factory=dict)
     """Each has its name in the translation as its ``sql``."""
     numbers: Iterator[int] = field(default_factory=count)
 
@@ -36,7 +36,7 @@ class Queries:
     def expressions(self, scope: Scope) -> Expressions:
         return Expressions(scope, self._subquery, self.unchecked_call)
 
-    def query(self, node: exp.Expr, outer: Scope | None = None) -> Result:
+    def query(self, node: exp.Expr, outer: Scope | None = None) -> TypedQuery:
         if not (clause := node.args.get("with_")):
             return self._body(node, outer)
         queries, definitions = self, []
@@ -52,12 +52,12 @@ class Queries:
         recursive = "RECURSIVE " * bool(clause.args.get("recursive"))
         return body._replace(sql=f"WITH {recursive}{', '.join(definitions)} {body.sql}")
 
-    def _knowing(self, cte: exp.CTE, name: str, result: Result) -> Queries:
+    def _knowing(self, cte: exp.CTE, name: str, result: TypedQuery) -> Queries:
         columns = renamed(subquery(result, name).columns, cte.alias_column_names)
-        known = Result(name, [column.name for column in columns], result.types)
+        known = TypedQuery(name, [column.name for column in columns], result.types)
         return replace(self, ctes={**self.ctes, cte.alias.lower(): known})
 
-    def _cte(self, cte: exp.CTE, name: str, outer: Scope | None, *, is_recursive: bool) -> Result:
+    def _cte(self, cte: exp.CTE, name: str, outer: Scope | None, *, is_recursive: bool) -> TypedQuery:
         node = cte.this
         reads_itself = any(table.name.lower() == cte.alias.lower() for table in node.find_all(exp.Table))
         if not is_recursive or not reads_itself or not isinstance(node, exp.Union):
@@ -67,9 +67,9 @@ class Queries:
         step = converted(self._knowing(cte, name, start).query(node.expression, outer), start.types, self.alias())
         return start._replace(sql=f"({start.sql}) UNION ALL ({step.sql})")
 
-    def _body(self, node: exp.Expr, outer: Scope | None) -> Result:
+    def _body(self, node: exp.Expr, outer: Scope | None) -> TypedQuery:
         if isinstance(node, exp.Select):
-            return Selection(self, node, sources.from_clause(self, node, outer), outer).result()
+            return SelectTranslator(self, node, sources.from_clause(self, node, outer), outer).result()
         if isinstance(node, exp.SetOperation):
             only_has(node, "this", "expression", "distinct", *_ENDINGS)
             result = self._set_operation(node, outer)
@@ -85,7 +85,7 @@ class Queries:
         rows = subquery(result, self.alias())
         return select(rows.columns, rows.clause + ending(node, rows.columns, self.expressions(Scope(rows.columns))))
 
-    def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> Result:
+    def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> TypedQuery:
         sides = [self.query(side, outer) for side in (node.this, node.expression)]
         wanted = _common_types(node.key.upper(), sides[0].types, sides[1].types)
         left, right = (converted(side, wanted, self.alias()) for side in sides)
@@ -94,7 +94,7 @@ class Queries:
         is_flat = type(node.this) is type(node) and left is sides[0] and left.sql.startswith("(")
         return left._replace(sql=f"{left.sql if is_flat else f'({left.sql})'} {operator} ({right.sql})")
 
-    def values(self, node: exp.Values, outer: Scope | None) -> Result:
+    def values(self, node: exp.Values, outer: Scope | None) -> TypedQuery:
         expressions = self.expressions(Scope((), outer))
         rows = [expressions.arguments(row.expressions) for row in node.expressions]
         if len(set(map(len, rows))) > 1:
@@ -102,7 +102,7 @@ class Queries:
         columns = [unified(column) for column in zip(*rows, strict=True)]
         listed = ", ".join(f"({joined(row)})" for row in zip(*columns, strict=True))
         names = [it.alias or f"col{n}" for n, it in enumerate(node.expressions[0].expressions, start=1)]
-        source = subquery(Result(f"VALUES {listed}", names, [column[0].type for column in columns]), self.alias())
+        source = subquery(TypedQuery(f"VALUES {listed}", names, [column[0].type for column in columns]), self.alias())
         return select(source.columns, source.clause)
 
     def _subquery(self, node: exp.Expr, outer: Scope, beside: Sequence[Type]) -> tuple[str, list[Type]]:

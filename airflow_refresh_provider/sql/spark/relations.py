@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from airflow_refresh_provider.sql.quoting import quote_name
 from airflow_refresh_provider.sql.spark.casts import cast
-from airflow_refresh_provider.sql.spark.scopes import Column
+from airflow_refresh_provider.sql.spark.scopes import SqlColumn
 from airflow_refresh_provider.sql.spark.types import Invalid, Type
-from airflow_refresh_provider.sql.spark.values import Value, fields_of
+from airflow_refresh_provider.sql.spark.values import SqlValue, fields_of
 
 
 def name(identifier: str) -> str:
     return quote_name(identifier, dialect="duckdb")
 
 
-class Result(NamedTuple):
+class TypedQuery(NamedTuple):
     """A translated query."""
 
     sql: str
@@ -28,42 +28,42 @@ class Rows(NamedTuple):
     """A translated FROM clause, without that word. It is empty where a query has none."""
 
     sql: str = ""
-    columns: Sequence[Column] = ()
+    columns: Sequence[SqlColumn] = ()
 
     @property
     def clause(self) -> str:
         return f" FROM {self.sql}" if self.sql else ""
 
 
-def select(columns: Sequence[Column], rest: str, *, distinct: bool = False) -> Result:
+def select(columns: Sequence[SqlColumn], rest: str, *, distinct: bool = False) -> TypedQuery:
     outputs = ", ".join(f"{column.value.sql} AS {name(column.name)}" for column in columns)
     names, types = [column.name for column in columns], [column.value.type for column in columns]
-    return Result(f"SELECT {'DISTINCT ' * distinct}{outputs}{rest}", names, types)
+    return TypedQuery(f"SELECT {'DISTINCT ' * distinct}{outputs}{rest}", names, types)
 
 
-def rows_of(source: str, result: Result, alias: str) -> Rows:
+def rows_of(source: str, result: TypedQuery, alias: str) -> Rows:
     """``source`` is a subquery in parentheses or a CTE's name. DuckDB needs its columns' names to differ."""
     unique: list[str] = []
     taken: set[str] = set()
     for index, written in enumerate(result.names):
         unique.append(written if written and written.lower() not in taken else f"_column_{index}")
         taken.add(written.lower())
-    values = [Value(f"{alias}.{name(it)}", type_) for it, type_ in zip(unique, result.types, strict=True)]
-    return Rows(f"{source} AS {alias}({', '.join(map(name, unique))})", list(map(Column, result.names, values)))
+    values = [SqlValue(f"{alias}.{name(it)}", type_) for it, type_ in zip(unique, result.types, strict=True)]
+    return Rows(f"{source} AS {alias}({', '.join(map(name, unique))})", list(map(SqlColumn, result.names, values)))
 
 
-def subquery(result: Result, alias: str) -> Rows:
+def subquery(result: TypedQuery, alias: str) -> Rows:
     return rows_of(f"({result.sql})", result, alias)
 
 
-def renamed(columns: Sequence[Column], names: Sequence[str], table: str = "") -> list[Column]:
+def renamed(columns: Sequence[SqlColumn], names: Sequence[str], table: str = "") -> list[SqlColumn]:
     if names and len(names) != len(columns):
         raise Invalid(f"{len(names)} names ({', '.join(names)}) are given for {len(columns)} columns. Make them agree.")
     names = names or [column.name for column in columns]
     return [column._replace(name=new, table=table) for column, new in zip(columns, names, strict=True)]
 
 
-def converted(result: Result, wanted: Sequence[Type], alias: str) -> Result:
+def converted(result: TypedQuery, wanted: Sequence[Type], alias: str) -> TypedQuery:
     if result.types == list(wanted):
         return result
     rows = subquery(result, alias)
@@ -72,10 +72,10 @@ def converted(result: Result, wanted: Sequence[Type], alias: str) -> Result:
     )
 
 
-def generated(rows: Rows, items: Value, alias: str, *, outer: bool = False) -> tuple[Rows, list[Column]]:
+def generated(rows: Rows, items: SqlValue, alias: str, *, outer: bool = False) -> tuple[Rows, list[SqlColumn]]:
     """Each row once for each struct in an array, and the columns that the structs give."""
     listed = f"coalesce(nullif({items.sql}, []), [NULL])" if outer else items.sql
-    item = Column("_generated", Value(f"unnest({listed})", items.type.element))
+    item = SqlColumn("_generated", SqlValue(f"unnest({listed})", items.type.element))
     source, (*kept, item) = subquery(select([*rows.columns, item], rows.clause), alias)
     columns = [old._replace(value=new.value) for old, new in zip(rows.columns, kept, strict=True)]
-    return Rows(source, columns), [Column(*field) for field in fields_of(item.value)]
+    return Rows(source, columns), [SqlColumn(*field) for field in fields_of(item.value)]

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 
 from airflow_refresh_provider.errors import did_you_mean
 from airflow_refresh_provider.sql.spark.types import Invalid
-from airflow_refresh_provider.sql.spark.values import Value, each, fields_of, fill, text
+from airflow_refresh_provider.sql.spark.values import SqlValue, each, fields_of, fill, text
 
 
-class Column(NamedTuple):
+class SqlColumn(NamedTuple):
     name: str
-    value: Value
+    value: SqlValue
     table: str = ""
     """The name of its table in the query."""
     shown_by: Literal["*", "table.*", "name"] = "*"
@@ -20,18 +20,18 @@ class Column(NamedTuple):
 
 
 class Scope(NamedTuple):
-    columns: Sequence[Column] = ()
+    columns: Sequence[SqlColumn] = ()
     outer: Scope | None = None
     """Where to look next: aliases of the SELECT list, or the query around this one."""
 
-    def resolve(self, parts: Sequence[str]) -> Value:
+    def resolve(self, parts: Sequence[str]) -> SqlValue:
         if (found := self.find(parts)) is None:
             names = [column.name for scope in self._chain() for column in scope.columns]
             remedy = did_you_mean(parts[-1], names) or f" Choose from: {', '.join(dict.fromkeys(names)) or 'none'}."
             raise Invalid(f"""Column "{".".join(parts)}" not found.{remedy}""")
         return found
 
-    def find(self, parts: Sequence[str]) -> Value | None:
+    def find(self, parts: Sequence[str]) -> SqlValue | None:
         """``a.b`` is a column of the table ``a``, or else a field of the column ``a``."""
         first, *rest = (part.lower() for part in parts)
         for scope in self._chain():
@@ -46,7 +46,7 @@ class Scope(NamedTuple):
                 return value
         return None
 
-    def star(self, qualifier: Sequence[str]) -> list[Column]:
+    def star(self, qualifier: Sequence[str]) -> list[SqlColumn]:
         """What ``*`` gives, after a table's name or a struct's if there is one."""
         if not qualifier:
             return [column for column in self.columns if column.shown_by == "*"]
@@ -55,7 +55,7 @@ class Scope(NamedTuple):
             return [column for column in of_table if column.shown_by != "name"]
         if (value := self.resolve(qualifier)).type.kind != "struct":
             raise Invalid(f"{'.'.join(qualifier)}.* needs a table or a struct, and that is {value.type}.")
-        return [Column(name, field) for name, field in fields_of(value)]
+        return [SqlColumn(name, field) for name, field in fields_of(value)]
 
     def _chain(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -64,7 +64,7 @@ class Scope(NamedTuple):
             scope = scope.outer
 
 
-def field_of(value: Value, name: str) -> Value:
+def field_of(value: SqlValue, name: str) -> SqlValue:
     if value.type.kind == "array":
         return each(value, lambda item: field_of(item, name))
     if value.type.kind == "map":

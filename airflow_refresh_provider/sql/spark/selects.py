@@ -13,11 +13,11 @@ from airflow_refresh_provider.sql.spark import functions
 from airflow_refresh_provider.sql.spark.column_names import column_name
 from airflow_refresh_provider.sql.spark.expressions import Expressions, aggregates_rows
 from airflow_refresh_provider.sql.spark.functions import GENERATORS
-from airflow_refresh_provider.sql.spark.relations import Result, Rows, generated, renamed, select, subquery
-from airflow_refresh_provider.sql.spark.scopes import Column, Scope
+from airflow_refresh_provider.sql.spark.relations import Rows, TypedQuery, generated, renamed, select, subquery
+from airflow_refresh_provider.sql.spark.scopes import Scope, SqlColumn
 from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
-from airflow_refresh_provider.sql.spark.types import Invalid, Refused, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, is_costly, sort_key
+from airflow_refresh_provider.sql.spark.types import Invalid, KnownWrong, Unchecked
+from airflow_refresh_provider.sql.spark.values import SqlValue, is_costly, sort_key
 
 if TYPE_CHECKING:
     from airflow_refresh_provider.sql.spark.queries import Queries
@@ -31,7 +31,7 @@ _CLAUSES = (
 )
 
 
-def generator_items(expressions: Expressions, call: exp.Expr) -> tuple[Value, bool]:
+def generator_items(expressions: Expressions, call: exp.Expr) -> tuple[SqlValue, bool]:
     """A generator's rows as an array of structs, and whether it gives a row of NULLs in place of none."""
     name = call_name(call)
     if name.removesuffix("_outer") not in GENERATORS:
@@ -49,7 +49,7 @@ def _names_given(item: exp.Expr) -> list[str]:
     return [name.name for name in item.aliases] if isinstance(item, exp.Aliases) else [item.alias] * bool(item.alias)
 
 
-class Selection:
+class SelectTranslator:
     def __init__(self, queries: Queries, node: exp.Select, rows: Rows, outer: Scope | None) -> None:
         only_has(node, *_CLAUSES)
         if distinct := node.args.get("distinct"):
@@ -62,7 +62,7 @@ class Selection:
         self._generated: dict[int, range] = {}
         """By an item's place in the list, the places of its columns among those of the rows, if they are there already."""
 
-    def result(self) -> Result:
+    def result(self) -> TypedQuery:
         node = self._node
         self._add_time_window()
         self._complete_grouping_ids()
@@ -82,7 +82,7 @@ class Selection:
         columns = [column for item in outputs for column in item]
         return select(columns, self._body(outputs) + self._ending(columns), distinct=bool(node.args.get("distinct")))
 
-    def _expressions(self, *, before: Sequence[Column] = (), after: Sequence[Column] = ()) -> Expressions:
+    def _expressions(self, *, before: Sequence[SqlColumn] = (), after: Sequence[SqlColumn] = ()) -> Expressions:
         """With columns that a name means ``before`` the rows' own, or ``after`` them."""
         inputs = Scope(self._rows.columns, Scope(after, self._outer))
         windows = {window.name.lower(): window for window in self._node.args.get("windows") or ()}
@@ -93,7 +93,7 @@ class Selection:
     def _where(self) -> str:
         return f" WHERE {self._expressions().condition(self._filter.this).sql}" if self._filter else ""
 
-    def _multiply(self, items: Value, is_outer: bool) -> list[Column]:
+    def _multiply(self, items: SqlValue, is_outer: bool) -> list[SqlColumn]:
         """Filter the rows first, since a generator may fail on those that WHERE leaves out."""
         source = self._rows._replace(sql=(self._rows.sql or "(SELECT 1)") + self._where())
         self._rows, columns = generated(source, items, self._queries.alias(), outer=is_outer)
@@ -137,7 +137,7 @@ class Selection:
         )
         self._generated[place] = range(start, start + len(columns))
 
-    def _compute_early(self, column: Column) -> None:
+    def _compute_early(self, column: SqlColumn) -> None:
         """Make a value a column of the rows, in a subquery."""
         given = [*self._rows.columns, column._replace(shown_by="name")]
         source, computed = subquery(select(given, self._rows.clause + self._where()), self._queries.alias())
@@ -152,7 +152,7 @@ class Selection:
         for window in reversed(windows):
             if isinstance(window.find_ancestor(exp.Window, exp.Select), exp.Window):
                 self._compute_early(
-                    Column(name := f"_window{self._queries.alias()}", self._expressions().value(window))
+                    SqlColumn(name := f"_window{self._queries.alias()}", self._expressions().value(window))
                 )
                 window.replace(exp.column(name))
 
@@ -169,12 +169,12 @@ class Selection:
                     self._compute_early(column)
                     self._generated[place] = range(len(self._rows.columns) - 1, len(self._rows.columns))
 
-    def _generate_after_grouping(self, generators: dict[int, exp.Expr]) -> Result:
+    def _generate_after_grouping(self, generators: dict[int, exp.Expr]) -> TypedQuery:
         if len(generators) > 1:
             raise Invalid("A SELECT with aggregates can have only one generator. Put the others in an outer query.")
         [(place, item)] = generators.items()
         items, is_outer = generator_items(self._expressions(), _generator_of(item) or item)
-        outputs = self._outputs(given={place: [Column("_items", items)]})
+        outputs = self._outputs(given={place: [SqlColumn("_items", items)]})
         rows = subquery(select([it for given in outputs for it in given], self._body(outputs)), self._queries.alias())
         index = sum(map(len, outputs[:place]))
         self._rows, added = generated(rows, rows.columns[index].value, self._queries.alias(), outer=is_outer)
@@ -183,10 +183,12 @@ class Selection:
             columns, self._rows.clause + self._ending(columns), distinct=bool(self._node.args.get("distinct"))
         )
 
-    def _outputs(self, up_to: int | None = None, given: dict[int, list[Column]] | None = None) -> list[list[Column]]:
+    def _outputs(
+        self, up_to: int | None = None, given: dict[int, list[SqlColumn]] | None = None
+    ) -> list[list[SqlColumn]]:
         """The columns of each item of the list. An item may use the aliases before it."""
-        outputs: list[list[Column]] = []
-        aliases: list[Column] = []
+        outputs: list[list[SqlColumn]] = []
+        aliases: list[SqlColumn] = []
         for place, item in enumerate(self._node.expressions[:up_to]):
             expressions = self._expressions(after=aliases)
             if given and place in given:
@@ -194,16 +196,16 @@ class Selection:
             elif place in self._generated:
                 outputs.append([self._rows.columns[index]._replace(shown_by="*") for index in self._generated[place]])
             elif (columns := expressions.columns(item)) is not None:
-                outputs.append([Column(column.name, column.value) for column in columns])
+                outputs.append([SqlColumn(column.name, column.value) for column in columns])
             else:
                 value = expressions.value(item)
                 if len(value.sql) > _LONGEST_EXPRESSION:
-                    raise Refused(f"an expression for '{item.alias}' that expands too far")
-                outputs.append([Column(item.alias if isinstance(item, exp.Alias) else column_name(item), value)])
+                    raise KnownWrong(f"an expression for '{item.alias}' that expands too far")
+                outputs.append([SqlColumn(item.alias if isinstance(item, exp.Alias) else column_name(item), value)])
                 aliases += outputs[-1] * isinstance(item, exp.Alias)
         return outputs
 
-    def _body(self, outputs: list[list[Column]]) -> str:
+    def _body(self, outputs: list[list[SqlColumn]]) -> str:
         columns = [column for item in outputs for column in item]
         grouping, keys = self._grouping(outputs, columns)
         sql = self._rows.clause + self._where() + grouping
@@ -224,11 +226,11 @@ class Selection:
             sql += f" QUALIFY {expressions.condition(qualify.this).sql}"
         return sql
 
-    def _grouping(self, outputs: list[list[Column]], columns: list[Column]) -> tuple[str, list[Value]]:
+    def _grouping(self, outputs: list[list[SqlColumn]], columns: list[SqlColumn]) -> tuple[str, list[SqlValue]]:
         if not (group := self._node.args.get("group")):
             return "", []
         only_has(group, "expressions", "all", "rollup", "cube", "grouping_sets")
-        expressions, values, keys = self._expressions(after=columns), [it.value for it in columns], list[Value]()
+        expressions, values, keys = self._expressions(after=columns), [it.value for it in columns], list[SqlValue]()
 
         def key(node: exp.Expr, *, is_nested: bool = False) -> str:
             if isinstance(node, exp.Rollup | exp.Cube | exp.GroupingSets) or (
@@ -250,8 +252,8 @@ class Selection:
             parts = [_by_place(value, values) for value in keys]
         return f" GROUP BY {', '.join(parts)}" if parts else "", keys
 
-    def _all_keys(self, outputs: list[list[Column]]) -> list[Value]:
-        keys, aggregated = [], list[Column]()
+    def _all_keys(self, outputs: list[list[SqlColumn]]) -> list[SqlValue]:
+        keys, aggregated = [], list[SqlColumn]()
         for item, columns in zip(self._node.expressions, outputs, strict=True):
             uses_one = any(_names(item, it.name) and it.value.sql in columns[0].value.sql for it in aggregated)
             if aggregates_rows(item) or uses_one:
@@ -260,11 +262,11 @@ class Selection:
                 keys += [column.value for column in columns]
         return keys
 
-    def _ending(self, columns: Sequence[Column]) -> str:
+    def _ending(self, columns: Sequence[SqlColumn]) -> str:
         return ending(self._node, columns, self._expressions(before=columns))
 
 
-def ending(node: exp.Expr, columns: Sequence[Column], expressions: Expressions) -> str:
+def ending(node: exp.Expr, columns: Sequence[SqlColumn], expressions: Expressions) -> str:
     """ORDER BY, LIMIT and OFFSET."""
     sql, keys, values = "", [], [column.value for column in columns]
     # One order of all rows is also an order within each of Spark's partitions.
@@ -273,7 +275,7 @@ def ending(node: exp.Expr, columns: Sequence[Column], expressions: Expressions) 
         key = key if isinstance(key, exp.Ordered) else exp.Ordered(this=key.copy(), nulls_first=True)
         is_all = isinstance(key.this, exp.Var) and key.name.upper() == "ALL"
         for value in values if is_all else [_at_place(key.this, columns) or expressions.value(key.this)]:
-            keys.append(expressions.ordering(key, Value(_by_place(sort_key(value), values), value.type)))
+            keys.append(expressions.ordering(key, SqlValue(_by_place(sort_key(value), values), value.type)))
     if keys:
         sql += f" ORDER BY {', '.join(keys)}"
     for clause in ("limit", "offset"):
@@ -287,7 +289,7 @@ def _names(item: exp.Expr, name: str) -> bool:
     return any(node.name.lower() == name.lower() for node in item.find_all(exp.Column))
 
 
-def _at_place(node: exp.Expr, columns: Sequence[Column]) -> Value | None:
+def _at_place(node: exp.Expr, columns: Sequence[SqlColumn]) -> SqlValue | None:
     if not isinstance(node, exp.Literal) or not node.is_int:
         return None
     if not 1 <= int(node.name) <= len(columns):
@@ -295,7 +297,7 @@ def _at_place(node: exp.Expr, columns: Sequence[Column]) -> Value | None:
     return columns[int(node.name) - 1].value
 
 
-def _by_place(value: Value, outputs: list[Value]) -> str:
+def _by_place(value: SqlValue, outputs: list[SqlValue]) -> str:
     """A key that is also an output goes by its number, so that a random one is drawn once."""
     if value in outputs:
         return str(outputs.index(value) + 1)

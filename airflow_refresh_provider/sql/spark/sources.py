@@ -10,8 +10,8 @@ from airflow_refresh_provider.sql.spark import functions, types
 from airflow_refresh_provider.sql.spark.casts import cast
 from airflow_refresh_provider.sql.spark.column_names import column_name
 from airflow_refresh_provider.sql.spark.operators import compare
-from airflow_refresh_provider.sql.spark.relations import Result, Rows, generated, renamed, rows_of, select, subquery
-from airflow_refresh_provider.sql.spark.scopes import Column, Scope
+from airflow_refresh_provider.sql.spark.relations import Rows, TypedQuery, generated, renamed, rows_of, select, subquery
+from airflow_refresh_provider.sql.spark.scopes import Scope, SqlColumn
 from airflow_refresh_provider.sql.spark.selects import generator_items
 from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
 from airflow_refresh_provider.sql.spark.types import BIGINT, Unchecked
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def from_clause(queries: Queries, node: exp.Select, outer: Scope | None) -> Rows:
-    reader, first = _Sources(queries, outer), node.args.get("from_")
+    reader, first = _FromTranslator(queries, outer), node.args.get("from_")
     rows = reader.item(first.this, Rows()) if first else Rows()
     for join in node.args.get("joins") or ():
         rows = reader.join(rows, join)
@@ -37,14 +37,14 @@ def _is_generator(node: exp.Expr) -> bool:
     return isinstance(node, exp.Table | exp.Lateral) and call_name(node.this) not in ("", "range")
 
 
-class _Sources:
+class _FromTranslator:
     def __init__(self, queries: Queries, outer: Scope | None) -> None:
         self._queries, self._outer = queries, outer
 
     def item(self, node: exp.Expr, left: Rows) -> Rows:
         """``left`` is what a lateral item may read."""
         only_has(node, "this", "expressions", "alias", "joins", "pivots", "hints", "with_", "order", "limit", "offset")
-        lateral = _Sources(self._queries, Scope(left.columns, self._outer))
+        lateral = _FromTranslator(self._queries, Scope(left.columns, self._outer))
         if _is_generator(node):
             rows = lateral.generate(Rows(), node)
             rows = rows._replace(sql=f"LATERAL {rows.sql}") if left.sql else rows
@@ -72,7 +72,7 @@ class _Sources:
             raise Unchecked(f"{node.key.upper()} in FROM")
         if call_name(node.this) == "range":
             bounds = [cast(it, BIGINT) for it in queries.expressions(Scope()).arguments(node.this.expressions[:3])]
-            return rows_of(f"range({joined(bounds)})", Result("", ["id"], [BIGINT]), alias)
+            return rows_of(f"range({joined(bounds)})", TypedQuery("", ["id"], [BIGINT]), alias)
         if cte := queries.ctes.get(node.name.lower()):
             source, columns = rows_of(cte.sql, cte, alias)
         else:
@@ -112,7 +112,7 @@ class _Sources:
         pivoted = self._unpivot(rows, node, choices) if node.args.get("unpivot") else self._pivot(rows, node, choices)
         return _aliased(subquery(pivoted, self._queries.alias()), node)
 
-    def _pivot(self, rows: Rows, node: exp.Pivot, choices: exp.In) -> Result:
+    def _pivot(self, rows: Rows, node: exp.Pivot, choices: exp.In) -> TypedQuery:
         """One aggregate for each value, over the rows that have that value, by all columns that aren't named."""
         expressions = self._queries.expressions(Scope(rows.columns, self._outer))
         named = {it.name.lower() for part in (choices.this, *node.expressions) for it in part.find_all(exp.Column)}
@@ -137,10 +137,10 @@ class _Sources:
                 if gives_null:
                     value = functions.call("if", [is_there, value, NULL])
                 suffix = f"_{aggregate.alias or column_name(aggregate)}" if len(node.expressions) > 1 else ""
-                columns.append(Column((choice.alias or column_name(chosen)) + suffix, value))
+                columns.append(SqlColumn((choice.alias or column_name(chosen)) + suffix, value))
         return select(columns, rows.clause + (f" GROUP BY {joined([key.value for key in keys])}" if keys else ""))
 
-    def _unpivot(self, rows: Rows, node: exp.Pivot, choices: exp.In) -> Result:
+    def _unpivot(self, rows: Rows, node: exp.Pivot, choices: exp.In) -> TypedQuery:
         if len(node.expressions) != 1 or isinstance(node.expressions[0], exp.Tuple):
             raise Unchecked("UNPIVOT of several values")
         expressions = self._queries.expressions(Scope(rows.columns, self._outer))
@@ -162,11 +162,11 @@ def _aliased(rows: Rows, node: exp.Expr) -> Rows:
     return rows._replace(columns=renamed(shown, node.alias_column_names, node.alias) + renamed(hidden, [], node.alias))
 
 
-def _merged(left: Rows, right: Rows, names: list[str], side: str) -> tuple[str, list[Column]]:
+def _merged(left: Rows, right: Rows, names: list[str], side: str) -> tuple[str, list[SqlColumn]]:
     """The condition of a join with USING, and its columns, of which the shared ones come first and once."""
     pairs = [(Scope(left.columns).resolve([name]), Scope(right.columns).resolve([name])) for name in names]
     merged = [
-        Column(name, functions.call("coalesce", pair) if side == "FULL" else pair[side == "RIGHT"])
+        SqlColumn(name, functions.call("coalesce", pair) if side == "FULL" else pair[side == "RIGHT"])
         for name, pair in zip(names, pairs, strict=True)
     ]
     shared = {name.lower() for name in names}

@@ -13,10 +13,10 @@ from airflow_refresh_provider.errors import QueryError, did_you_mean
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.spark import functions, syntax, types, unchecked
 from airflow_refresh_provider.sql.spark.queries import Queries
-from airflow_refresh_provider.sql.spark.relations import Result, converted, name
-from airflow_refresh_provider.sql.spark.scopes import Column, Scope
-from airflow_refresh_provider.sql.spark.types import BIGINT, DAYS_BETWEEN, Invalid, Refused, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value
+from airflow_refresh_provider.sql.spark.relations import TypedQuery, converted, name
+from airflow_refresh_provider.sql.spark.scopes import Scope, SqlColumn
+from airflow_refresh_provider.sql.spark.types import BIGINT, DAYS_BETWEEN, Invalid, KnownWrong, Unchecked
+from airflow_refresh_provider.sql.spark.values import SqlValue
 
 _DUCKDB_S_OWN = re.compile(r"\b(U\w*INT(EGER)?|HUGEINT|UUID|ENUM|TIMESTAMP_[NM]?S|VARIANT)\b|\[\d+\]")
 
@@ -35,7 +35,7 @@ class Translator:
         """Return the checked translation or, where there is none, the unchecked one, with a warning."""
         try:
             return self._bound(self._checked(sql))
-        except Refused as error:
+        except KnownWrong as error:
             raise _refusal(error, error) from None
         except (QueryError, SqlglotError, RecursionError) as error:
             cause = error
@@ -50,11 +50,11 @@ class Translator:
     def _checked(self, sql: str) -> str:
         tree, queries = syntax.parse(sql, self.dialect), Queries(self._table, self._unchecked_call)
         if "" in self.known:
-            columns = [Column(field.name, _value(name(field.name), field.type)) for field in self.known[""]]
+            columns = [SqlColumn(field.name, _value(name(field.name), field.type)) for field in self.known[""]]
             return queries.expressions(Scope(columns)).value(tree).sql
         return self._storable(queries.query(tree), queries).sql
 
-    def _storable(self, result: Result, queries: Queries) -> Result:
+    def _storable(self, result: TypedQuery, queries: Queries) -> TypedQuery:
         if DAYS_BETWEEN in result.types:
             column = result.names[result.types.index(DAYS_BETWEEN)]
             self.warn(f"The column '{column}' is a number of days, where Spark gives an INTERVAL. Use datediff.")
@@ -69,14 +69,16 @@ class Translator:
         self.describe(f"WITH {', '.join(tables)} FROM ({query})" if tables else query)
         return sql
 
-    def _table(self, table: str, alias: str) -> list[Column]:
+    def _table(self, table: str, alias: str) -> list[SqlColumn]:
         hidden = self.hidden.get(table, ())
         return [
-            Column(it.name, _value(f"{alias}.{name(it.name)}", it.type), shown_by="name" if it.name in hidden else "*")
+            SqlColumn(
+                it.name, _value(f"{alias}.{name(it.name)}", it.type), shown_by="name" if it.name in hidden else "*"
+            )
             for it in self.known.get(table) or self.describe(f"FROM {name(table)}")
         ]
 
-    def _unchecked_call(self, what: str, function: str, arguments: list[Value]) -> Value:
+    def _unchecked_call(self, what: str, function: str, arguments: list[SqlValue]) -> SqlValue:
         """Return sqlglot's translation of one call, with a warning. Raises ``Unchecked`` if DuckDB refuses it."""
         names = {f"_refresh_argument_{index}": value for index, value in enumerate(arguments)}
         written = [_as_written(placeholder, value) for placeholder, value in names.items()]
@@ -94,7 +96,7 @@ class Translator:
         return _value(f"({re.sub(r'_refresh_argument_[0-9]+', lambda it: names[it[0]].sql, call)})", result.type)
 
 
-def _as_written(placeholder: str, value: Value) -> str:
+def _as_written(placeholder: str, value: SqlValue) -> str:
     """Return a constant argument as a literal, since sqlglot must see patterns, and any other as its placeholder."""
     return (
         exp.convert(value.known).sql("databricks")
@@ -108,9 +110,9 @@ def _no_rows(fields: Sequence[Field]) -> str:
     return f"SELECT {', '.join(nulls) or 1}"
 
 
-def _value(sql: str, duckdb_type: str) -> Value:
+def _value(sql: str, duckdb_type: str) -> SqlValue:
     type_ = types.from_duckdb(duckdb_type)
-    return Value(f"CAST({sql} AS {type_.sql})" if _DUCKDB_S_OWN.search(duckdb_type) else sql, type_)
+    return SqlValue(f"CAST({sql} AS {type_.sql})" if _DUCKDB_S_OWN.search(duckdb_type) else sql, type_)
 
 
 def _names_a_part(cause: Exception) -> bool:

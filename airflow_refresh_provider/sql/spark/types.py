@@ -38,8 +38,8 @@ class Invalid(Unchecked):
     """Spark would refuse the query too. The message is a whole sentence."""
 
 
-class Refused(Unchecked):
-    """DuckDB is known to give wrong values for it, so it doesn't even run with a warning."""
+class KnownWrong(Unchecked):
+    """A construct for which DuckDB is known to give wrong values, so the query doesn't even run with a warning."""
 
 
 class Type(NamedTuple):

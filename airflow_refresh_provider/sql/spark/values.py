@@ -21,7 +21,7 @@ _FOLDED_KINDS = ("string", "date", "timestamp", "timestamp_ntz")
 
 
 @dataclass(frozen=True)
-class Value:
+class SqlValue:
     sql: str
     """DuckDB's, which needs no parentheses around it."""
     type: Type
@@ -43,44 +43,46 @@ class Value:
         return "random()" in self.sql or "uuid()" in self.sql
 
 
-NULL = Value("NULL", VOID)
+NULL = SqlValue("NULL", VOID)
 
 
-def text(value: str) -> Value:
+def text(value: str) -> SqlValue:
     pieces = [quote_string(piece, "duckdb") for piece in value.split("\0")]
-    return Value(pieces[0] if len(pieces) == 1 else f"({' || chr(0) || '.join(pieces)})", STRING, value)
+    return SqlValue(pieces[0] if len(pieces) == 1 else f"({' || chr(0) || '.join(pieces)})", STRING, value)
 
 
-def whole(value: int) -> Value:
+def whole(value: int) -> SqlValue:
     if -(2**31) < value < 2**31:
-        return Value(str(value) if value >= 0 else f"({value})", INT, value)
+        return SqlValue(str(value) if value >= 0 else f"({value})", INT, value)
     return literal(value, INT if value == -(2**31) else BIGINT)
 
 
-def truth(value: bool) -> Value:
-    return Value(str(value).upper(), BOOLEAN, value)
+def truth(value: bool) -> SqlValue:
+    return SqlValue(str(value).upper(), BOOLEAN, value)
 
 
-def literal(value: object, type_: Type) -> Value:
+def literal(value: object, type_: Type) -> SqlValue:
     """A constant that DuckDB reads from Python's text of it."""
     if value is None:
-        return Value(f"CAST(NULL AS {type_.sql})", type_)
-    return text(str(value)) if type_ == STRING else Value(f"CAST({text(str(value)).sql} AS {type_.sql})", type_, value)
+        return SqlValue(f"CAST(NULL AS {type_.sql})", type_)
+    return (
+        text(str(value)) if type_ == STRING else SqlValue(f"CAST({text(str(value)).sql} AS {type_.sql})", type_, value)
+    )
 
 
-def joined(values: Sequence[Value], separator: str = ", ") -> str:
+def joined(values: Sequence[SqlValue], separator: str = ", ") -> str:
     return separator.join(value.sql for value in values)
 
 
-def fill(template: str, type_: Type, *arguments: Value | str) -> Value:
+def fill(template: str, type_: Type, *arguments: SqlValue | str) -> SqlValue:
     """A template of DuckDB's SQL, with the arguments in place of ``$0``, ``$1`` and so on.
 
     Users' text must come as an argument, never in the template. An argument that is a string is taken as SQL.
     """
 
-    def filled(*given: Value | str) -> Value:
+    def filled(*given: SqlValue | str) -> SqlValue:
         sql = [it if isinstance(it, str) else it.sql for it in given]
-        return Value(_PLACEHOLDER.sub(lambda found: sql[int(found[1])], template), type_)
+        return SqlValue(_PLACEHOLDER.sub(lambda found: sql[int(found[1])], template), type_)
 
     repeated = [arguments[int(index)] for index, count in Counter(_PLACEHOLDER.findall(template)).items() if count > 1]
     # DuckDB takes no subquery inside a lambda.
@@ -88,58 +90,58 @@ def fill(template: str, type_: Type, *arguments: Value | str) -> Value:
     return shared(filled, *arguments) if must_share else filled(*arguments)
 
 
-def shared(build: Callable[..., Value], *arguments: Value | str, always: bool = False) -> Value:
+def shared(build: Callable[..., SqlValue], *arguments: SqlValue | str, always: bool = False) -> SqlValue:
     """What ``build`` makes of arguments that it may repeat. If that would be long or wrong, they are computed once."""
-    bound = {n: it for n, it in enumerate(arguments) if isinstance(it, Value) and it.known is None and it != NULL}
+    bound = {n: it for n, it in enumerate(arguments) if isinstance(it, SqlValue) and it.known is None and it != NULL}
     if not bound or not (always or any(map(is_costly, bound.values()))):
         return build(*arguments)
-    names = {n: Value(f"struct_extract(_v, 'a{n}')", value.type) for n, value in bound.items()}
+    names = {n: SqlValue(f"struct_extract(_v, 'a{n}')", value.type) for n, value in bound.items()}
     body = build(*(names.get(n, argument) for n, argument in enumerate(arguments)))
     packed = ", ".join(f"'a{n}': {value.sql}" for n, value in bound.items())
-    return Value(f"list_extract(list_transform([{{{packed}}}], lambda _v: {body.sql}), 1)", body.type)
+    return SqlValue(f"list_extract(list_transform([{{{packed}}}], lambda _v: {body.sql}), 1)", body.type)
 
 
-def is_costly(argument: Value | str) -> bool:
+def is_costly(argument: SqlValue | str) -> bool:
     if isinstance(argument, str):
         return False
     return len(argument.sql) > _LONGEST_REPEATED or argument.is_random or _has_subquery(argument)
 
 
-def _has_subquery(argument: Value | str) -> bool:
-    return isinstance(argument, Value) and "SELECT " in argument.sql
+def _has_subquery(argument: SqlValue | str) -> bool:
+    return isinstance(argument, SqlValue) and "SELECT " in argument.sql
 
 
-def failure(*pieces: Value | str) -> Value:
+def failure(*pieces: SqlValue | str) -> SqlValue:
     """An error, when it is reached. Its message is made of texts and values."""
-    return Value(f"error(concat({joined([text(it) if isinstance(it, str) else it for it in pieces])}))", VOID)
+    return SqlValue(f"error(concat({joined([text(it) if isinstance(it, str) else it for it in pieces])}))", VOID)
 
 
-def struct_of(fields: Sequence[tuple[str, Value]]) -> Value:
+def struct_of(fields: Sequence[tuple[str, SqlValue]]) -> SqlValue:
     if not fields or len({name.lower() for name, _ in fields}) < len(fields):
         raise Invalid("A struct needs one or more fields, each with a name of its own.")
     packed = ", ".join(f"{text(name).sql}: {value.sql}" for name, value in fields)
-    return Value(f"{{{packed}}}", types.struct((name, value.type) for name, value in fields))
+    return SqlValue(f"{{{packed}}}", types.struct((name, value.type) for name, value in fields))
 
 
-def fields_of(value: Value) -> list[tuple[str, Value]]:
+def fields_of(value: SqlValue) -> list[tuple[str, SqlValue]]:
     return [(name, fill("struct_extract($0, $1)", type_, value, text(name))) for name, type_ in value.type.fields]
 
 
-def each(items: Value, change: Callable[[Value], Value]) -> Value:
+def each(items: SqlValue, change: Callable[[SqlValue], SqlValue]) -> SqlValue:
     """An array with each element changed. ``change`` may use no other value that isn't a constant."""
-    body = change(Value("_item", items.type.element))
-    return Value(f"list_transform({items.sql}, lambda _item: {body.sql})", types.array(body.type))
+    body = change(SqlValue("_item", items.type.element))
+    return SqlValue(f"list_transform({items.sql}, lambda _item: {body.sql})", types.array(body.type))
 
 
-def sort_key(value: Value) -> Value:
+def sort_key(value: SqlValue) -> SqlValue:
     """A value that sorts as this one does in Spark, where a NULL inside a struct or an array comes first, not last."""
 
-    def marked(part: Value) -> Value:
+    def marked(part: SqlValue) -> SqlValue:
         return shared(
             lambda it: struct_of([("there", fill("($0 IS NOT NULL)", BOOLEAN, it)), ("it", sort_key(it))]), part
         )
 
-    def of_fields(row: Value) -> Value:
+    def of_fields(row: SqlValue) -> SqlValue:
         key = struct_of([(f"f{n}", marked(part)) for n, (_, part) in enumerate(fields_of(row))])
         return fill("CASE WHEN $0 IS NOT NULL THEN $1 END", key.type, row, key.sql)
 
@@ -163,8 +165,8 @@ PYTHON_FUNCTIONS: dict[str, PythonFunction] = {}
 
 
 def in_python(
-    function: Callable[..., object], returns: Type, *arguments: Value, takes_null: bool = False, **settings: object
-) -> Value:
+    function: Callable[..., object], returns: Type, *arguments: SqlValue, takes_null: bool = False, **settings: object
+) -> SqlValue:
     """A call of ``function``, with ``settings`` as keywords. Unless it ``takes_null``, any NULL gives NULL."""
     call = partial(function, **settings)
     if returns.kind in _FOLDED_KINDS and all(it.known is not None and not it.type.is_nested for it in arguments):
@@ -176,7 +178,7 @@ def in_python(
     given = ", ".join(f"CAST({it.sql} AS {type_})" for it, type_ in zip(arguments, parameters, strict=True))
     # DuckDB 1 frees a result's strings while CASE still points at them. Going through a list copies them.
     result = f"{name}({given})" if returns.is_number or returns.is_time else f"list_extract([{name}({given})], 1)"
-    return Value(f"CAST({result} AS {returns.sql})", returns)
+    return SqlValue(f"CAST({result} AS {returns.sql})", returns)
 
 
 def _crossing(type_: Type) -> Type:

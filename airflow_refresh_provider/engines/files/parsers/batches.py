@@ -35,7 +35,7 @@ class BadFile(SourceError):
 
 
 @dataclass
-class Batch:
+class TextBatch:
     """Some records, before they have types."""
 
     files: Any = field(default_factory=list)

@@ -22,7 +22,7 @@ Path = tuple[str, ...]
 Values = list[Any]
 
 
-class Fault(NamedTuple):
+class Misfit(NamedTuple):
     """A value that has no place in its column."""
 
     row: int
@@ -32,9 +32,9 @@ class Fault(NamedTuple):
     """Whether it is only under a key that the type lacks."""
 
 
-class Column(NamedTuple):
+class TypedColumn(NamedTuple):
     values: pa.Array
-    faults: list[Fault]
+    faults: list[Misfit]
 
 
 def physical(type_: Type) -> Type:
@@ -139,7 +139,7 @@ class Typer:
                 fields[folded] = name, self.evolved(column, type_, then.get(folded, VOID), (*path, folded))
         return types.struct(fields.values())
 
-    def convert(self, values: Values | pa.Array, type_: Type, path: Path, label: str) -> Column:
+    def convert(self, values: Values | pa.Array, type_: Type, path: Path, label: str) -> TypedColumn:
         """``label`` is the column's name for people."""
         if isinstance(values, pa.Array) and type_.is_nested:
             values = list(map(_parsed, values.to_pylist()))
@@ -151,13 +151,13 @@ class Typer:
             values = [None if value is None else variants.render(value) for value in values]
         texts = values if isinstance(values, pa.Array) else _texts(values, as_numbers=type_.is_number)
         converted, unfit = self._scalars.convert(texts, physical(type_), is_declared=self.is_declared(path))
-        return Column(converted, [_unfit(row, texts[row].as_py(), label, type_) for row in unfit])
+        return TypedColumn(converted, [_unfit(row, texts[row].as_py(), label, type_) for row in unfit])
 
-    def _struct(self, values: Values, type_: Type, path: Path, label: str) -> Column:
+    def _struct(self, values: Values, type_: Type, path: Path, label: str) -> TypedColumn:
         objects = _only(dict, values)
         faults = _of_another_kind(values, objects, label, type_)
         columns, clashes = split_objects(objects)
-        faults += [Fault(row, f"the key '{label}.{key}' in two spellings") for row, key in clashes]
+        faults += [Misfit(row, f"the key '{label}.{key}' in two spellings") for row, key in clashes]
         by_name = {key.lower(): column for key, column in columns.items()}
         children = []
         for name, part in type_.fields:
@@ -168,11 +168,11 @@ class Typer:
         for key, column in by_name.items():
             faults += extra_faults(column, key and f"{label}.{key}")
         if not children:
-            return Column(pa.nulls(len(values), pa.string()), faults)
+            return TypedColumn(pa.nulls(len(values), pa.string()), faults)
         absent = pa.array([it is None for it in objects], pa.bool_())
-        return Column(pa.StructArray.from_arrays(children, type_.names, mask=absent), faults)
+        return TypedColumn(pa.StructArray.from_arrays(children, type_.names, mask=absent), faults)
 
-    def _collection(self, values: Values, type_: Type, path: Path, label: str) -> Column:
+    def _collection(self, values: Values, type_: Type, path: Path, label: str) -> TypedColumn:
         is_map = type_.kind == "map"
         given = _only(dict if is_map else list, values)
         faults = _of_another_kind(values, given, label, type_)
@@ -186,18 +186,18 @@ class Typer:
         faults += [fault._replace(row=rows[fault.row]) for child in children for fault in child.faults]
         if is_map and (spoilt := {rows[fault.row] for fault in children[0].faults}):  # A key can't be NULL.
             rest = self._collection([None if row in spoilt else it for row, it in enumerate(given)], type_, path, label)
-            return Column(rest.values, faults)
+            return TypedColumn(rest.values, faults)
         offsets = pa.array([0, *accumulate(len(items or ()) for items in given)], pa.int32())
         absent = pa.array([items is None for items in given], pa.bool_())
         build = pa.MapArray if is_map else pa.ListArray
-        return Column(build.from_arrays(offsets, *(child.values for child in children), mask=absent), faults)
+        return TypedColumn(build.from_arrays(offsets, *(child.values for child in children), mask=absent), faults)
 
 
-def extra_faults(values: Values | pa.Array, label: str) -> list[Fault]:
+def extra_faults(values: Values | pa.Array, label: str) -> list[Misfit]:
     """For the values of a column or a key that the schema lacks."""
     what = f"the new column '{label}'" if label else "a key with no name"
     given = values.to_pylist() if isinstance(values, pa.Array) else values
-    return [Fault(row, what, is_extra=bool(label)) for row, value in enumerate(given) if value is not None]
+    return [Misfit(row, what, is_extra=bool(label)) for row, value in enumerate(given) if value is not None]
 
 
 def _parsed(text: str | None) -> Any:
@@ -206,11 +206,11 @@ def _parsed(text: str | None) -> Any:
     return text
 
 
-def _unfit(row: int, text: str, label: str, type_: Type) -> Fault:
-    return Fault(row, f"'{text[:80]}' in the column '{label}', which is {str(type_).upper()[:80]}")
+def _unfit(row: int, text: str, label: str, type_: Type) -> Misfit:
+    return Misfit(row, f"'{text[:80]}' in the column '{label}', which is {str(type_).upper()[:80]}")
 
 
-def _of_another_kind(values: Values, kept: Values, label: str, type_: Type) -> list[Fault]:
+def _of_another_kind(values: Values, kept: Values, label: str, type_: Type) -> list[Misfit]:
     pairs = enumerate(zip(values, kept, strict=True))
     return [
         _unfit(row, variants.plain(value), label, type_)

@@ -21,7 +21,7 @@ from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.files.parsers.batches import (
     BATCH_CHARACTERS,
     LONGEST_RECORD,
-    Batch,
+    TextBatch,
     has_bad_bytes,
     not_text,
     open_text,
@@ -53,16 +53,16 @@ class CsvFiles:
     ) -> None:
         self._files, self._options = files, files.options
         self._declared, self._known, self._admit = declared, known, admit
-        self._batch, self._columns = Batch(), list[str]()
+        self._batch, self._columns = TextBatch(), list[str]()
         self._examined: tuple[list[str], Layout] | None = None
 
-    def batches(self, entries: Sequence[FileInfo]) -> Iterator[Batch]:
+    def batches(self, entries: Sequence[FileInfo]) -> Iterator[TextBatch]:
         for index, entry in enumerate(entries):
             with open_text(self._files, entry) as text:
                 yield from self._read(index, entry, text)
         yield from self._flush()
 
-    def _read(self, index: int, entry: FileInfo, text: TextIO) -> Iterator[Batch]:
+    def _read(self, index: int, entry: FileInfo, text: TextIO) -> Iterator[TextBatch]:
         skipped = sum(1 for _ in islice(text, self._options.skip_rows or 0))
         sample = list(islice(text, SAMPLE_LINES))
         self._admit(entry, layout := self._layout(entry, sample))
@@ -81,12 +81,12 @@ class CsvFiles:
         self._examined = sample, layout
         return layout
 
-    def _body(self, index: int, block: str, text: TextIO, line: int, layout: Layout) -> Iterator[Batch]:
+    def _body(self, index: int, block: str, text: TextIO, line: int, layout: Layout) -> Iterator[TextBatch]:
         while layout.columns and (block := block + text.read(BATCH_CHARACTERS)):
             block = self._up_to_a_record_s_end(block, text)
             if len(block) > _WORTH_ARROW and (table := self._regular_table(block, layout)):
                 yield from self._flush()
-                yield Batch(
+                yield TextBatch(
                     np.full(table.num_rows, index, np.int32),
                     texts=dict(zip(layout.columns, (it.combine_chunks() for it in table.columns), strict=True)),
                 )
@@ -139,7 +139,7 @@ class CsvFiles:
             return None
         return None if _has_odd_rows(table, layout) else table
 
-    def _records(self, index: int, lines: _Lines, layout: Layout) -> Generator[Batch, None, int]:
+    def _records(self, index: int, lines: _Lines, layout: Layout) -> Generator[TextBatch, None, int]:
         """Up to the end of the block's last record. It returns the number of lines read so far."""
         escape, quote, comment = self._options.escape, self._options.quote, self._options.comment
         # The csv module would take an escape off any character, and Spark only off a quote or another escape.
@@ -180,8 +180,8 @@ class CsvFiles:
             return "it repeats the header. Remove that line."
         return None
 
-    def _flush(self) -> Iterator[Batch]:
-        batch, self._batch = self._batch, Batch()
+    def _flush(self) -> Iterator[TextBatch]:
+        batch, self._batch = self._batch, TextBatch()
         if batch.records:
             columns = ([cell or None for cell in column] for column in zip(*batch.records, strict=True))
             batch.texts = {
@@ -234,7 +234,7 @@ class _Lines:
         return line
 
 
-def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _one_ahead(batches: Iterator[TextBatch]) -> Iterator[TextBatch]:
     """Reads the next batch on another core, while the caller gives this one its types."""
     with ThreadPoolExecutor(1, "refresh-csv") as reader:
         coming = reader.submit(lambda: next(batches, None))

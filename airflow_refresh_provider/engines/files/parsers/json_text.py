@@ -12,7 +12,7 @@ from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.files.parsers.batches import (
     BATCH_CHARACTERS,
     LONGEST_RECORD,
-    Batch,
+    TextBatch,
     has_bad_bytes,
     not_text,
     open_text,
@@ -47,8 +47,8 @@ def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decoder = json.JSONDecoder(parse_float=Fraction, parse_constant=Fraction, strict=False, object_pairs_hook=_as_object)
 
 
-def json_batches(files: FileSet, entries: Sequence[FileInfo]) -> Iterator[Batch]:
-    batch = Batch()
+def json_batches(files: FileSet, entries: Sequence[FileInfo]) -> Iterator[TextBatch]:
+    batch = TextBatch()
     for index, entry in enumerate(entries):
         with open_text(files, entry) as text:
             start = text.read(1024)
@@ -67,7 +67,7 @@ def json_batches(files: FileSet, entries: Sequence[FileInfo]) -> Iterator[Batch]
                 batch.add(index, line, {} if fault else value, len(written) + 100 * written.count(","))
                 if batch.is_full:
                     yield batch
-                    batch = Batch()
+                    batch = TextBatch()
     if batch.records:
         yield batch
 

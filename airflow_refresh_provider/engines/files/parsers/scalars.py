@@ -13,7 +13,7 @@ from airflow_refresh_provider.engines.duckdb.duck import Duck
 from airflow_refresh_provider.model.source import FileOptions
 from airflow_refresh_provider.sql.spark import date_patterns, types
 from airflow_refresh_provider.sql.spark.types import BIGINT, BOOLEAN, DATE, DOUBLE, STRING, TIMESTAMP, VOID, Type
-from airflow_refresh_provider.sql.spark.values import Value
+from airflow_refresh_provider.sql.spark.values import SqlValue
 
 # A leading zero marks a code, which a number would damage.
 _WHOLE = r"-?(0|[1-9]\d*)"
@@ -137,7 +137,7 @@ class Scalars:
         value, form = f"TRY_CAST(text AS {type_.sql})", self._form(type_, is_declared)
         if pattern := self._patterns.get(type_.kind):
             parsed = date_patterns.parsed(
-                Value("text", STRING), pattern, TIMESTAMP if type_ == DATE else type_, remedy=None
+                SqlValue("text", STRING), pattern, TIMESTAMP if type_ == DATE else type_, remedy=None
             )
             value, form = f"CAST({parsed.sql} AS {type_.sql})", None
         given = pc.if_else(matches(texts, form), texts, None) if form else texts

@@ -16,13 +16,13 @@ from airflow_refresh_provider.engines.files.parsers.batches import (
     MISFIT_REMEDY,
     RESCUE_REMEDY,
     BadFile,
-    Batch,
+    TextBatch,
     readable,
 )
 from airflow_refresh_provider.engines.files.parsers.columns import (
-    Column,
-    Fault,
+    Misfit,
     Path,
+    TypedColumn,
     Typer,
     extra_faults,
     physical,
@@ -106,7 +106,7 @@ class TextRows:
             map(physical, self._types.values())
         )
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[TextBatch]:
         if self._options.format == "json":
             return json_batches(self._files, self._entries)
         declared = self._named if self._has_schema else []
@@ -141,11 +141,11 @@ class TextRows:
     def _add(self, column: str) -> None:
         self._names[column.lower()], self._types[column.lower()] = column, VOID
 
-    def _typed(self, batch: Batch, about: pa.Table) -> pa.RecordBatch:
-        size, faults = len(batch.files), defaultdict[str, list[Fault]](list)
+    def _typed(self, batch: TextBatch, about: pa.Table) -> pa.RecordBatch:
+        size, faults = len(batch.files), defaultdict[str, list[Misfit]](list)
         given, clashes = (dict(batch.texts), []) if batch.texts else split_objects(batch.records)
         for row, key in clashes:
-            faults[key].append(Fault(row, f"the key '{key}' in two spellings"))
+            faults[key].append(Misfit(row, f"the key '{key}' in two spellings"))
         converted = {}
         for key, values in given.items():
             if key and key.lower() not in self._names and (self._is_open or key.lower() in map(str.lower, self._named)):
@@ -178,7 +178,7 @@ class TextRows:
             return values
         return pc.if_else(pc.is_in(values, pa.array([options.null_value or "", ""])), None, values)
 
-    def _column(self, name: str, values: Any, batch: Batch) -> Column:
+    def _column(self, name: str, values: Any, batch: TextBatch) -> TypedColumn:
         known, settled, label = self._types[name], self._settled.get(name, VOID), self._names[name]
         type_, column = known, None
         if isinstance(values, pa.Array):  # The first values suggest a type, and text that fits says nothing new.
@@ -202,7 +202,7 @@ class TextRows:
             self._warn_if_not_quite_text(label, values, batch)
         return column
 
-    def _warn_if_not_quite_text(self, label: str, texts: pa.Array, batch: Batch) -> None:
+    def _warn_if_not_quite_text(self, label: str, texts: pa.Array, batch: TextBatch) -> None:
         """``1,5`` and ``01/02/2027`` have two readings, so they stay as they are. A total row spoils a column too."""
         if (pc.mean(matches(texts[:_SAMPLE], _FIGURE).cast(pa.int8())).as_py() or 0) < 0.5:
             return
@@ -212,7 +212,7 @@ class TextRows:
                 "in it. Convert it in the query, or give read_files schemaHints."
             )
 
-    def _set_aside(self, batch: Batch, faults: Mapping[str, list[Fault]]) -> tuple[pa.Array, set[int]]:
+    def _set_aside(self, batch: TextBatch, faults: Mapping[str, list[Misfit]]) -> tuple[pa.Array, set[int]]:
         """Each row's rescued data, and the rows to drop. Raises for what the mode doesn't allow."""
         options, aside, unwanted = self._options, defaultdict[int, dict[str, Any]](dict), set[int]()
         for row, (text, what) in batch.malformed.items():
@@ -243,10 +243,10 @@ class TextRows:
             [variants.render(kept[row]) if row in kept else None for row in range(len(batch.files))]
         ), unwanted
 
-    def _url(self, batch: Batch, row: int) -> str:
+    def _url(self, batch: TextBatch, row: int) -> str:
         return self._files.url(self._entries[batch.files[row]])
 
-    def _bad(self, batch: Batch, row: int, message: str, *, has_line: bool = False) -> BadFile:
+    def _bad(self, batch: TextBatch, row: int, message: str, *, has_line: bool = False) -> BadFile:
         where = "," if has_line else f", line {batch.lines[row]}" if batch.lines else ""
         return BadFile(self._entries[batch.files[row]], f"{self._url(batch, row)}{where} {message}")
 

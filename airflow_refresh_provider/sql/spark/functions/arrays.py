@@ -11,7 +11,7 @@ from airflow_refresh_provider.sql.spark.functions import maps
 from airflow_refresh_provider.sql.spark.functions.registry import call, function, python, sql
 from airflow_refresh_provider.sql.spark.scopes import field_of
 from airflow_refresh_provider.sql.spark.types import BIGINT, DATE, INT, STRING, VOID, Invalid, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, each, failure, fill, joined, shared, sort_key
+from airflow_refresh_provider.sql.spark.values import SqlValue, each, failure, fill, joined, shared, sort_key
 
 _HAS_NULL = "list_position({0}, NULL) IS NOT NULL"
 
@@ -57,31 +57,33 @@ function("array_join", "array<string>, string")(join_texts)
 
 
 @function("array", "T...")
-def array_of(*items: Value) -> Value:
+def array_of(*items: SqlValue) -> SqlValue:
     known = [item.known for item in items]
-    return Value(f"[{joined(items)}]", types.array(items[0].type if items else VOID), None if None in known else known)
+    return SqlValue(
+        f"[{joined(items)}]", types.array(items[0].type if items else VOID), None if None in known else known
+    )
 
 
 @function("array_join", "array<string>, string, string")
-def _array_join(items: Value, separator: Value, for_null: Value) -> Value:
+def _array_join(items: SqlValue, separator: SqlValue, for_null: SqlValue) -> SqlValue:
     template = "CASE WHEN $1 IS NOT NULL THEN list_transform($0, lambda _x: coalesce(_x, $1)) END"
     return join_texts(fill(template, items.type, items, for_null), separator)
 
 
 @function("array_repeat", "any, int")
-def _array_repeat(item: Value, count: Value) -> Value:
+def _array_repeat(item: SqlValue, count: SqlValue) -> SqlValue:
     return shared(partial(fill, "list_transform(range($1), lambda _x: $0)", types.array(item.type)), item, count)
 
 
 @function("flatten", "array")
-def _flatten(arrays: Value) -> Value:
+def _flatten(arrays: SqlValue) -> SqlValue:
     if arrays.type.element.kind != "array":
         raise Invalid(f"flatten takes an array of arrays, not {arrays.type}.")
     return fill(f"CASE WHEN NOT {_HAS_NULL.format('$0')} THEN flatten($0) END", arrays.type.element, arrays)
 
 
-def _sorted(items: Value, nulls: str) -> Value:
-    def by_keys(items: Value) -> Value:
+def _sorted(items: SqlValue, nulls: str) -> SqlValue:
+    def by_keys(items: SqlValue) -> SqlValue:
         return fill(
             f"list_select($0, list_grade_up($1, 'ASC', 'NULLS {nulls}'))", items.type, items, each(items, sort_key)
         )
@@ -97,12 +99,12 @@ function("array_max", "array")(lambda it: fill("list_extract($0, -1)", it.type.e
 
 
 @function("sort_array", "array, boolean=True")
-def _sort_array(items: Value, ascending: Value) -> Value:
+def _sort_array(items: SqlValue, ascending: SqlValue) -> SqlValue:
     ordered = _sorted(items, "FIRST")
     return ordered if ascending.constant else fill("list_reverse($0)", items.type, ordered)
 
 
-def subscript(container: Value, key: Value) -> Value:
+def subscript(container: SqlValue, key: SqlValue) -> SqlValue:
     """``container[key]``"""
     if container.type.kind == "map":
         return maps.lookup(container, key)
@@ -124,12 +126,12 @@ def subscript(container: Value, key: Value) -> Value:
     )
 
 
-def _beyond(index: Value, remedy: str) -> str:
+def _beyond(index: SqlValue, remedy: str) -> str:
     return failure("The index ", index, f" is outside its array. Use {remedy} to get NULL.").sql
 
 
-def _element_at(safe: bool, items: Value, index: Value) -> Value:
-    def build(items: Value, index: Value) -> Value:
+def _element_at(safe: bool, items: SqlValue, index: SqlValue) -> SqlValue:
+    def build(items: SqlValue, index: SqlValue) -> SqlValue:
         outside = "$1 = 0 AND $0 IS NOT NULL" + " OR abs($1) > len($0)" * (not safe)
         error = failure("try_element_at counts from 1, not 0.").sql if safe else _beyond(index, "try_element_at")
         return fill(
@@ -144,7 +146,7 @@ function("try_element_at", "array, int")(partial(_element_at, True))
 
 
 @function("slice", "array, int, int")
-def _slice(items: Value, start: Value, length: Value) -> Value:
+def _slice(items: SqlValue, start: SqlValue, length: SqlValue) -> SqlValue:
     template = """CASE WHEN $0 IS NULL OR $1 + $2 IS NULL THEN NULL WHEN $1 = 0 OR $2 < 0 THEN $3
         WHEN -$1 > len($0) THEN list_slice($0, 1, 0)
         ELSE list_slice(list_slice($0, $1, len($0)), 1, $2) END"""
@@ -167,7 +169,7 @@ python("array_insert", "array<T>, int, T -> same", takes_null=True)(_inserted)
 
 @function("sequence", "T, T")
 @function("sequence", "T, T, any")
-def _sequence(start: Value, stop: Value, step: Value | None = None) -> Value:
+def _sequence(start: SqlValue, stop: SqlValue, step: SqlValue | None = None) -> SqlValue:
     type_ = start.type
     if step is None:
         one = "1" if type_.is_integral else "to_days(1)"
@@ -195,7 +197,7 @@ def _sequence(start: Value, stop: Value, step: Value | None = None) -> Value:
     return fill(f"CAST({listed} AS {type_.sql}[])", types.array(type_), start, stop, step, error.sql)
 
 
-def zipped(names: list[str], *arrays: Value) -> Value:
+def zipped(names: list[str], *arrays: SqlValue) -> SqlValue:
     """An array of structs, as long as the longest of the arrays."""
     if not arrays or any(it.type.kind != "array" for it in arrays):
         raise Invalid("Only arrays can be zipped.")

@@ -23,11 +23,11 @@ from airflow_refresh_provider.sql.spark.types import (
     TIMESTAMP_NTZ,
     TINYINT,
     Invalid,
-    Refused,
+    KnownWrong,
     Type,
     Unchecked,
 )
-from airflow_refresh_provider.sql.spark.values import NULL, Value, fill, in_python, text, whole
+from airflow_refresh_provider.sql.spark.values import NULL, SqlValue, fill, in_python, text, whole
 from airflow_refresh_provider.timing.zones import parse_zone
 
 _USUAL_PATTERN = "'yyyy-MM-dd HH:mm:ss'"
@@ -91,16 +91,16 @@ function("window_time", "struct")(lambda it: fill("($0 - to_microseconds(1))", i
 
 
 @function("date_format to_char to_varchar", "time, string")
-def _date_format(moment: Value, pattern: Value) -> Value:
+def _date_format(moment: SqlValue, pattern: SqlValue) -> SqlValue:
     return date_patterns.formatted(moment, pattern.constant)
 
 
 @function("from_unixtime", f"bigint, string={_USUAL_PATTERN}")
-def _from_unixtime(seconds: Value, pattern: Value) -> Value:
+def _from_unixtime(seconds: SqlValue, pattern: SqlValue) -> SqlValue:
     return _date_format(fill("make_timestamp($0 * 1000000)", TIMESTAMP_NTZ, seconds), pattern)
 
 
-def _to_time(wanted: Type, remedy: str | None, value: Value, pattern: Value | None = None) -> Value:
+def _to_time(wanted: Type, remedy: str | None, value: SqlValue, pattern: SqlValue | None = None) -> SqlValue:
     if pattern is None or value.type.is_time:
         return cast(value, wanted, safe=remedy is None)
     read_as = TIMESTAMP_NTZ if wanted == TIMESTAMP_NTZ else TIMESTAMP
@@ -116,11 +116,11 @@ for _parameters in ("any", "any, string"):
 
 
 @function("unix_timestamp to_unix_timestamp", f"any, string={_USUAL_PATTERN}")
-def _unix_timestamp(value: Value, pattern: Value) -> Value:
+def _unix_timestamp(value: SqlValue, pattern: SqlValue) -> SqlValue:
     return fill("(epoch_us($0) // 1000000)", BIGINT, _to_time(TIMESTAMP, "try_to_timestamp", value, pattern))
 
 
-def _truncated(moment: Value, written: str, units: set[str], result: Type) -> Value:
+def _truncated(moment: SqlValue, written: str, units: set[str], result: Type) -> SqlValue:
     """Spark gives NULL for a unit that it doesn't know."""
     written = written.lower()
     unit = _UNITS[written] if written in ("yyyy", "yy", "mm", "mon", "dd") else written
@@ -130,17 +130,17 @@ def _truncated(moment: Value, written: str, units: set[str], result: Type) -> Va
 
 
 @function("trunc", "date, string")
-def _trunc(day: Value, unit: Value) -> Value:
+def _trunc(day: SqlValue, unit: SqlValue) -> SqlValue:
     return _truncated(day, unit.constant, {*_MONTHS_IN, "week"}, DATE)
 
 
 @function("date_trunc", "string, time")
-def _date_trunc(unit: Value, moment: Value) -> Value:
+def _date_trunc(unit: SqlValue, moment: SqlValue) -> SqlValue:
     return _truncated(moment, unit.constant, {*_MONTHS_IN, *_MICROSECONDS_IN} - {"dayofyear"}, TIMESTAMP)
 
 
 @function("date_part datepart", "string, any")
-def _date_part(written: Value, value: Value) -> Value:
+def _date_part(written: SqlValue, value: SqlValue) -> SqlValue:
     unit = _UNITS.get(written.constant.lower(), written.known.lower())
     if value.type.kind == "interval":
         return _interval_part(unit, value)
@@ -153,7 +153,7 @@ def _date_part(written: Value, value: Value) -> Value:
     return fill("CAST(microsecond($0) * 0.000001 AS DECIMAL(8, 6))", types.decimal(8, 6), as_in_utc(value))
 
 
-def _interval_part(unit: str, span: Value) -> Value:
+def _interval_part(unit: str, span: SqlValue) -> SqlValue:
     micros = "CAST(round(epoch($0) * 1e6) AS BIGINT)"
     parts = {"year": ("year($0)", INT), "month": ("month($0)", TINYINT)}
     if not span.type.counts_months:
@@ -168,18 +168,18 @@ def _interval_part(unit: str, span: Value) -> Value:
     return fill(f"CAST({parts[unit][0]} AS {parts[unit][1].sql})", parts[unit][1], span)
 
 
-def as_in_utc(moment: Value) -> Value:
+def as_in_utc(moment: SqlValue) -> SqlValue:
     return moment if moment.type == TIMESTAMP_NTZ else cast(cast(moment, TIMESTAMP), TIMESTAMP_NTZ)
 
 
-def _unit(written: Value) -> str:
+def _unit(written: SqlValue) -> str:
     if (unit := str(written.constant).lower()) not in (*_MONTHS_IN, *_MICROSECONDS_IN):
         raise Invalid(f"'{written.known}' is no unit. Choose from: {', '.join([*_MONTHS_IN, *_MICROSECONDS_IN])}.")
     return unit
 
 
 @function("timestampadd dateadd date_add", "string, bigint, any")
-def _timestampadd(written: Value, amount: Value, moment: Value) -> Value:
+def _timestampadd(written: SqlValue, amount: SqlValue, moment: SqlValue) -> SqlValue:
     unit, result = _unit(written), TIMESTAMP_NTZ if moment.type == TIMESTAMP_NTZ else TIMESTAMP
     if unit in _MONTHS_IN:
         span = fill(f"to_months(CAST($0 * {_MONTHS_IN[unit]} AS INT))", types.interval("month"), amount)
@@ -189,7 +189,7 @@ def _timestampadd(written: Value, amount: Value, moment: Value) -> Value:
 
 
 @function("timestampdiff timediff datediff date_diff", "string, time, time")
-def _timestampdiff(written: Value, start: Value, end: Value) -> Value:
+def _timestampdiff(written: SqlValue, start: SqlValue, end: SqlValue) -> SqlValue:
     if (unit := _unit(written)) in _MICROSECONDS_IN:
         return fill(f"((epoch_us($1) - epoch_us($0)) // {_MICROSECONDS_IN[unit]})", BIGINT, start, end)
     # Java counts a month as whole once the day of the month and the time of day are reached.
@@ -199,7 +199,7 @@ def _timestampdiff(written: Value, start: Value, end: Value) -> Value:
 
 
 @function("months_between", "time, time, boolean=True")
-def _months_between(end: Value, start: Value, rounds: Value) -> Value:
+def _months_between(end: SqlValue, start: SqlValue, rounds: SqlValue) -> SqlValue:
     months = "CAST((year($0) - year($1)) * 12 + month($0) - month($1) AS DOUBLE)"
     is_whole = "day($0) = day($1) OR (day($0 + to_days(1)) = 1 AND day($1 + to_days(1)) = 1)"
     seconds = "(day({0}) * 86400 + hour({0}) * 3600 + minute({0}) * 60 + second({0}))"
@@ -209,7 +209,7 @@ def _months_between(end: Value, start: Value, rounds: Value) -> Value:
 
 
 @function("next_day", "date, string")
-def _next_day(day: Value, name: Value) -> Value:
+def _next_day(day: SqlValue, name: SqlValue) -> SqlValue:
     days = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
     wanted = [n for n, it in enumerate(days, start=1) if name.constant.lower() in (it, it[:2], it[:3])]
     if not wanted:
@@ -226,7 +226,7 @@ def _shifted(moment: datetime, zone: str, *, to_utc: bool) -> datetime:
         raise ValueError(str(error)) from None
 
 
-def _shift(moment: Value, zone: Value, *, to_utc: bool) -> Value:
+def _shift(moment: SqlValue, zone: SqlValue, *, to_utc: bool) -> SqlValue:
     """Between a wall clock's time in a zone and that in UTC."""
     try:
         known = parse_zone(zone.known) if zone.known is not None else None
@@ -250,7 +250,7 @@ function("convert_timezone", "string, timestamp_ntz")(lambda zone, moment: _shif
 
 
 @function("convert_timezone", "string, string, any")
-def _convert_timezone(source: Value, target: Value, moment: Value) -> Value:
+def _convert_timezone(source: SqlValue, target: SqlValue, moment: SqlValue) -> SqlValue:
     return _shift(_shift(cast(moment, TIMESTAMP_NTZ), source, to_utc=True), target, to_utc=False)
 
 
@@ -287,16 +287,16 @@ function("make_ym_interval", "int=0, int=0")(partial(fill, "to_months($0 * 12 + 
 
 
 @function("time_bucket", "interval, any, timestamp='1970-01-01'")
-def _time_bucket(size: Value, moment: Value, origin: Value) -> Value:
+def _time_bucket(size: SqlValue, moment: SqlValue, origin: SqlValue) -> SqlValue:
     if size.type.counts_months:
-        raise Refused("of months")
+        raise KnownWrong("of months")
     result = TIMESTAMP_NTZ if moment.type == TIMESTAMP_NTZ else TIMESTAMP
     start = "make_timestamp(epoch_us($0) - ((epoch_us($0) - epoch_us($1)) % $2 + $2) % $2)"
     return fill(f"CAST({start} AS {result.sql})", result, as_in_utc(moment), as_in_utc(origin), whole(size.constant))
 
 
 @function("make_interval", "int=0, int=0, int=0, int=0, int=0, int=0, decimal(18,6)=0")
-def _make_interval(years: Value, months: Value, weeks: Value, days: Value, *times: Value) -> Value:
+def _make_interval(years: SqlValue, months: SqlValue, weeks: SqlValue, days: SqlValue, *times: SqlValue) -> SqlValue:
     calendar = fill(
         "(to_months($0 * 12 + $1) + to_days($2 * 7 + $3))", types.interval("day"), years, months, weeks, days
     )

@@ -9,7 +9,7 @@ from urllib.parse import quote_plus, unquote_plus
 
 from airflow_refresh_provider.sql.spark.functions.registry import call, function, python, sql
 from airflow_refresh_provider.sql.spark.types import BINARY, STRING, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, fill, in_python
+from airflow_refresh_provider.sql.spark.values import SqlValue, fill, in_python
 
 _CHARSETS = {"us-ascii", "iso-8859-1", "utf-8", "utf-16be", "utf-16le"}
 _URL = re.compile(
@@ -85,7 +85,7 @@ function("try_to_binary", "string, string='hex'")(partial(in_python, _read_binar
 
 
 @function("to_char to_varchar", "binary, string")
-def _binary_as_text(value: Value, form: Value) -> Value:
+def _binary_as_text(value: SqlValue, form: SqlValue) -> SqlValue:
     if (name := form.constant.lower()) not in ("hex", "base64", "utf-8"):
         raise Unchecked(f"with the format '{form.known}'")
     return call("decode", [value, form]) if name == "utf-8" else call(name, [value])

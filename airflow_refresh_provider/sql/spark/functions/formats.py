@@ -12,7 +12,7 @@ from airflow_refresh_provider.sql.spark.casts import cast
 from airflow_refresh_provider.sql.spark.functions.registry import function, python
 from airflow_refresh_provider.sql.spark.operators import EXACTLY
 from airflow_refresh_provider.sql.spark.types import STRING, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, in_python
+from airflow_refresh_provider.sql.spark.values import SqlValue, in_python
 
 _JAVA_NUMBER = re.compile(r"([#,]*)([0,]*)(?:\.(0*)(#*))?")
 _SPECIFIER = re.compile(r"%(?:(\d+)\$)?([-+0,]*)(\d*)(?:\.(\d+))?(.?)")
@@ -32,7 +32,7 @@ def _with_pattern(value: Any, *, groups: bool, digits: int, places: int, most_pl
 
 
 @function("format_number", "number, string")
-def _format_number(value: Value, pattern: Value) -> Value:
+def _format_number(value: SqlValue, pattern: SqlValue) -> SqlValue:
     found = _JAVA_NUMBER.fullmatch(pattern.constant)
     if not found or not re.fullmatch("[#0]+(,[#0]{3})*", whole := found[1] + found[2]) or whole.count("0") > 3:
         raise Unchecked(f"with the pattern '{pattern.known}'")
@@ -63,7 +63,7 @@ def _formatted(pattern: str | None, *values: Any) -> str | None:
 
 
 @function("format_string printf", "string, any...")
-def _format_string(pattern: Value, *values: Value) -> Value:
+def _format_string(pattern: SqlValue, *values: SqlValue) -> SqlValue:
     given, place = list(values), 0
     for index, _, _, _, kind in _SPECIFIER.findall(pattern.constant):
         if kind in ("%", "n"):
@@ -109,7 +109,7 @@ def _follows(wanted: re.Match[str], before: str, dollar: str, whole: str, point:
     )
 
 
-def _to_number(safe: bool, value: Value, picture: Value) -> Value:
+def _to_number(safe: bool, value: SqlValue, picture: SqlValue) -> SqlValue:
     found = _picture(picture.constant)
     scale = len(found["places"] or "")
     result = types.decimal(len(found["whole"].replace(",", "")) + scale, scale)

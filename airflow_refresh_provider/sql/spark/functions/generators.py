@@ -8,33 +8,33 @@ from airflow_refresh_provider.sql.spark.functions.arrays import array_of
 from airflow_refresh_provider.sql.spark.functions.json_paths import member
 from airflow_refresh_provider.sql.spark.functions.registry import GENERATORS, function
 from airflow_refresh_provider.sql.spark.types import INT, TIMESTAMP, TIMESTAMP_NTZ, Invalid
-from airflow_refresh_provider.sql.spark.values import NULL, Value, each, fields_of, fill, shared, struct_of
+from airflow_refresh_provider.sql.spark.values import NULL, SqlValue, each, fields_of, fill, shared, struct_of
 
 function("explode", "map", GENERATORS)(entries_of)
 
 
 @function("explode", "array", GENERATORS)
-def _explode(items: Value) -> Value:
+def _explode(items: SqlValue) -> SqlValue:
     return each(items, lambda item: struct_of([("col", item)]))
 
 
 @function("posexplode", "array", GENERATORS)
 @function("posexplode", "map", GENERATORS)
-def _posexplode(items: Value) -> Value:
+def _posexplode(items: SqlValue) -> SqlValue:
     rows = entries_of(items) if items.type.kind == "map" else _explode(items)
-    row = struct_of([("pos", Value("CAST(_i - 1 AS INT)", INT)), *fields_of(Value("_x", rows.type.element))])
-    return Value(f"list_transform({rows.sql}, lambda _x, _i: {row.sql})", types.array(row.type))
+    row = struct_of([("pos", SqlValue("CAST(_i - 1 AS INT)", INT)), *fields_of(SqlValue("_x", rows.type.element))])
+    return SqlValue(f"list_transform({rows.sql}, lambda _x, _i: {row.sql})", types.array(row.type))
 
 
 @function("inline", "array", GENERATORS)
-def _inline(items: Value) -> Value:
+def _inline(items: SqlValue) -> SqlValue:
     if items.type.element.kind != "struct":
         raise Invalid(f"inline takes an array of structs, not {items.type}. Use explode.")
     return items
 
 
 @function("stack", "int, any, any...", GENERATORS)
-def _stack(count: Value, *values: Value) -> Value:
+def _stack(count: SqlValue, *values: SqlValue) -> SqlValue:
     if count.constant < 1:
         raise Invalid("stack needs one or more rows.")
     width = -(-len(values) // count.known)
@@ -44,7 +44,7 @@ def _stack(count: Value, *values: Value) -> Value:
 
 
 @function("json_tuple", "string, string, string...", GENERATORS)
-def _json_tuple(document: Value, *keys: Value) -> Value:
+def _json_tuple(document: SqlValue, *keys: SqlValue) -> SqlValue:
     return shared(
         lambda it, *names: array_of(struct_of([(f"c{n}", member(it, key)) for n, key in enumerate(names)])),
         document,
@@ -53,7 +53,7 @@ def _json_tuple(document: Value, *keys: Value) -> Value:
 
 
 @function("window", "any, string, string=None, string='0 seconds'", GENERATORS)
-def _window(moment: Value, *spans: Value) -> Value:
+def _window(moment: SqlValue, *spans: SqlValue) -> SqlValue:
     """The windows that a time falls in."""
     type_ = TIMESTAMP_NTZ if moment.type == TIMESTAMP_NTZ else TIMESTAMP
     lengths = [
@@ -66,7 +66,7 @@ def _window(moment: Value, *spans: Value) -> Value:
     latest = f"$0 - (($0 - {offset}) % {slide} + {slide}) % {slide}".replace("- -", "+ ")
     bounds = {"start": "_x", "end": f"_x + {length}"}
     window = struct_of(
-        [(name, Value(f"CAST(make_timestamp({it}) AS {type_.sql})", type_)) for name, it in bounds.items()]
+        [(name, SqlValue(f"CAST(make_timestamp({it}) AS {type_.sql})", type_)) for name, it in bounds.items()]
     )
     row = struct_of([("window", window)])
     micros = fill("epoch_us($0)", types.BIGINT, cast(moment, type_))

@@ -15,8 +15,8 @@ from typing import Any
 from airflow_refresh_provider.sql.spark.functions.numbers import signed
 from airflow_refresh_provider.sql.spark.functions.registry import function, python, sql
 from airflow_refresh_provider.sql.spark.operators import EXACTLY
-from airflow_refresh_provider.sql.spark.types import BIGINT, FLOAT, INT, STRING, Refused, Type
-from airflow_refresh_provider.sql.spark.values import Value, fill, in_python
+from airflow_refresh_provider.sql.spark.types import BIGINT, FLOAT, INT, STRING, KnownWrong, Type
+from airflow_refresh_provider.sql.spark.values import SqlValue, fill, in_python
 
 _SEED = 42
 _WORD = 2**32 - 1
@@ -31,7 +31,7 @@ def _sha2(value: bytes, bits: int) -> str | None:
 
 
 @function("sha2", "binary, int")
-def _sha2_of(value: Value, bits: Value) -> Value:
+def _sha2_of(value: SqlValue, bits: SqlValue) -> SqlValue:
     return fill("sha256($0)", STRING, value) if bits.known in (0, 256) else in_python(_sha2, STRING, value, bits)
 
 
@@ -83,9 +83,9 @@ def _hashed(*values: Any, kinds: tuple[Type, ...], result: Type, seed: int = _SE
     return seed
 
 
-def _hash(result: Type, *values: Value) -> Value:
+def _hash(result: Type, *values: SqlValue) -> SqlValue:
     if any(word in str(value.type) for value in values for word in ("map<", "variant")):
-        raise Refused("of a map or a variant")
+        raise KnownWrong("of a map or a variant")
     return in_python(_hashed, result, *values, takes_null=True, kinds=tuple(it.type for it in values), result=result)
 
 

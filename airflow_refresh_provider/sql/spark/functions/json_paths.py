@@ -14,7 +14,7 @@ from airflow_refresh_provider.sql.spark import types, variants
 from airflow_refresh_provider.sql.spark.casts import cast
 from airflow_refresh_provider.sql.spark.functions.registry import function, python, sql
 from airflow_refresh_provider.sql.spark.types import STRING, VARIANT, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, fill, in_python, shared, text
+from airflow_refresh_provider.sql.spark.values import SqlValue, fill, in_python, shared, text
 from airflow_refresh_provider.sql.spark.variants import Path
 
 _STEP = re.compile(r"""\.([^.\[*][^.\[]*)|\['([^']+)'\]|\["([^"]+)"\]|\[(\d+|\*)\]""")
@@ -29,7 +29,7 @@ def _read_path(written: str) -> Path | None:
     return tuple(None if index == "*" else int(index) if index else "".join(keys) for *keys, index in steps)
 
 
-def _quickly(document: Value, path: Path, slowly: Callable[[Value], Value]) -> Value:
+def _quickly(document: SqlValue, path: Path, slowly: Callable[[SqlValue], SqlValue]) -> SqlValue:
     """DuckDB finds a string, a whole number or a boolean as Spark would. Python has the rest."""
     if None in path:
         return slowly(document)
@@ -62,12 +62,12 @@ def _json_object(document: str, written: str) -> str | None:
 
 
 @function("get_json_object", "string, string")
-def _get_json_object(document: Value, written: Value) -> Value:
+def _get_json_object(document: SqlValue, written: SqlValue) -> SqlValue:
     path = _read_path(written.known or "")
     if (written.known or "").count("*") > 1 or ".*" in (written.known or ""):
         raise Unchecked("with several wildcards, or one for keys")
 
-    def slowly(it: Value) -> Value:
+    def slowly(it: SqlValue) -> SqlValue:
         return in_python(_json_object, STRING, it, written)
 
     return _quickly(document, path, slowly) if path else slowly(document)
@@ -80,7 +80,7 @@ def _member(document: str, key: str) -> str | None:
     return None
 
 
-def member(document: Value, key: Value) -> Value:
+def member(document: SqlValue, key: SqlValue) -> SqlValue:
     return in_python(_member, STRING, document, key)
 
 
@@ -97,7 +97,7 @@ def _in_variant(document: str, *, path: Path) -> str | None:
     return None
 
 
-def colon_path(document: Value, tree: exp.Expr) -> Value:
+def colon_path(document: SqlValue, tree: exp.Expr) -> SqlValue:
     """``document:a.b[0]``. In a string, as on Databricks, a name's case counts only in brackets."""
     steps = [step for step in tree.expressions if not isinstance(step, exp.JSONPathRoot)]
     if not isinstance(tree, exp.JSONPath) or not all(
@@ -113,7 +113,7 @@ def colon_path(document: Value, tree: exp.Expr) -> Value:
     return _quickly(document, path, partial(in_python, _at_colon_path, STRING, path=path, exact=exact))
 
 
-def _variant_get(safe: bool, document: Value, written: Value, wanted: Value) -> Value:
+def _variant_get(safe: bool, document: SqlValue, written: SqlValue, wanted: SqlValue) -> SqlValue:
     if (path := _read_path(written.constant)) is None or None in path:
         raise Unchecked(f"with the path '{written.known}'")
     return cast(in_python(_in_variant, VARIANT, document, path=path), types.from_ddl(wanted.constant), safe=safe)

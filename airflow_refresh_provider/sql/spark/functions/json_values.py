@@ -11,8 +11,8 @@ from typing import Any, cast
 
 from airflow_refresh_provider.sql.spark import types, variants
 from airflow_refresh_provider.sql.spark.functions.registry import function
-from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, STRING, TIMESTAMP, Refused, Type
-from airflow_refresh_provider.sql.spark.values import Value, in_python, text
+from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, STRING, TIMESTAMP, KnownWrong, Type
+from airflow_refresh_provider.sql.spark.values import SqlValue, in_python, text
 
 _CORRUPT = "_corrupt_record"
 
@@ -21,11 +21,11 @@ class _Mismatch(ValueError):
     """A JSON value is not of the wanted type."""
 
 
-def _options(given: Value | None, **allowed: Iterable[str]) -> Mapping[str, str]:
+def _options(given: SqlValue | None, **allowed: Iterable[str]) -> Mapping[str, str]:
     options = {str(key).lower(): str(value).lower() for key, value in (given.constant if given else {}).items()}
     for key, value in options.items():
         if value not in allowed.get(key, ()):
-            raise Refused(f"with the option {key} = '{value}'")
+            raise KnownWrong(f"with the option {key} = '{value}'")
     return options
 
 
@@ -113,7 +113,7 @@ def _read_json(document: str, *, wanted: Type, strictly: bool) -> object:
 
 @function("from_json", "string, string")
 @function("from_json", "string, string, map")
-def _from_json(document: Value, schema: Value, options: Value | None = None) -> Value:
+def _from_json(document: SqlValue, schema: SqlValue, options: SqlValue | None = None) -> SqlValue:
     wanted = types.from_ddl(schema.constant)
     strictly = _options(options, mode=("permissive", "failfast")).get("mode") == "failfast"
     return in_python(_read_json, wanted, document, wanted=wanted, strictly=strictly)
@@ -131,16 +131,16 @@ def _read_csv(line: str, *, wanted: Type) -> object:
 
 
 @function("from_csv", "string, string")
-def _from_csv(line: Value, schema: Value) -> Value:
+def _from_csv(line: SqlValue, schema: SqlValue) -> SqlValue:
     wanted = types.from_ddl(schema.constant)
     return in_python(_read_csv, wanted, line, wanted=wanted)
 
 
 @function("to_json", "any")
 @function("to_json", "any, map")
-def _to_json(value: Value, options: Value | None = None) -> Value:
+def _to_json(value: SqlValue, options: SqlValue | None = None) -> SqlValue:
     if any(f"map<{it}" in str(value.type) for it in ("struct", "array", "timestamp", "date")):
-        raise Refused(f"of {value.type}")
+        raise KnownWrong(f"of {value.type}")
     keeps_nulls = _options(options, ignorenullfields=("true", "false")).get("ignorenullfields") == "false"
     return in_python(variants.from_value, STRING, value, given=value.type, keeps_nulls=keeps_nulls)
 
@@ -166,8 +166,8 @@ def _schema(values: list[Any]) -> str:
 
 
 @function("schema_of_json", "string")
-def _schema_of_json(example: Value) -> Value:
+def _schema_of_json(example: SqlValue) -> SqlValue:
     try:
         return text(_schema([variants.parse(example.constant)]))
     except ValueError:
-        raise Refused("of a string that isn't JSON") from None
+        raise KnownWrong("of a string that isn't JSON") from None

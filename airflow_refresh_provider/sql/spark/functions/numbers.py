@@ -14,7 +14,7 @@ from airflow_refresh_provider.sql.spark.functions.conditions import nullif
 from airflow_refresh_provider.sql.spark.functions.registry import function, python, sql
 from airflow_refresh_provider.sql.spark.operators import EXACTLY, as_numbers, calculate
 from airflow_refresh_provider.sql.spark.types import BIGINT, BITS, DOUBLE, FLOAT, INT, Type, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, fill, in_python, shared
+from airflow_refresh_provider.sql.spark.values import SqlValue, fill, in_python, shared
 
 _NAN = "CAST('NaN' AS DOUBLE)"
 
@@ -71,8 +71,8 @@ function("mod", "any, any")(partial(calculate, "%"))
 
 
 @function("pmod", "any, any")
-def _pmod(value: Value, divisor: Value) -> Value:
-    def build(value: Value, divisor: Value) -> Value:
+def _pmod(value: SqlValue, divisor: SqlValue) -> SqlValue:
+    def build(value: SqlValue, divisor: SqlValue) -> SqlValue:
         rest = calculate("%", value, divisor)
         return fill(
             "CAST(CASE WHEN $0 < 0 THEN ($0 + $1) % $1 ELSE $0 END AS $2)", rest.type, rest, divisor, rest.type.sql
@@ -81,8 +81,8 @@ def _pmod(value: Value, divisor: Value) -> Value:
     return shared(build, *as_numbers(value, divisor))
 
 
-def _or_null(operator: str, left: Value, right: Value) -> Value:
-    def build(left: Value, right: Value) -> Value:
+def _or_null(operator: str, left: SqlValue, right: SqlValue) -> SqlValue:
+    def build(left: SqlValue, right: SqlValue) -> SqlValue:
         result = calculate(operator, left, right)
         return fill("TRY($0)", result.type, result)
 
@@ -114,7 +114,7 @@ def _round_exactly(value: Any, *, digits: int, mode: str, result: Type) -> objec
     return int(rounded) if result.is_integral else EXACTLY.quantize(rounded, Decimal(1).scaleb(-result.scale))
 
 
-def _round(mode: str, value: Value, digits: Value) -> Value:
+def _round(mode: str, value: SqlValue, digits: SqlValue) -> SqlValue:
     given, places = value.type, digits.constant
     result = _rounded_type(given, places)
     slowly = partial(in_python, _round_exactly, result, digits=places, mode=mode, result=result)
@@ -131,13 +131,13 @@ def _round(mode: str, value: Value, digits: Value) -> Value:
     return shared(lambda it: fill(template, DOUBLE, it, slowly(it).sql), value)
 
 
-def _to_whole(name: str, value: Value) -> Value:
+def _to_whole(name: str, value: SqlValue) -> SqlValue:
     given = value.type
     result = BIGINT if given.kind != "decimal" else _rounded_type(given, 0) if given.scale else given
     return cast(value, result) if given.is_integral else fill(f"CAST({name}($0) AS {result.sql})", result, value)
 
 
-def _to_places(mode: str, value: Value, digits: Value) -> Value:
+def _to_places(mode: str, value: SqlValue, digits: SqlValue) -> SqlValue:
     floating = {FLOAT: types.decimal(14, 7), DOUBLE: types.decimal(30, 15)}
     return _round(mode, cast(value, floating.get(value.type) or types.as_decimal(value.type)), digits)
 
@@ -150,7 +150,7 @@ function("ceil ceiling", "number, int")(partial(_to_places, decimal.ROUND_CEILIN
 function("floor", "number, int")(partial(_to_places, decimal.ROUND_FLOOR))
 
 
-def _bitwise(template: str, left: Value, right: Value) -> Value:
+def _bitwise(template: str, left: SqlValue, right: SqlValue) -> SqlValue:
     common = types.common_type([left.type, right.type])
     return fill(template, common, cast(left, common), cast(right, common))
 
@@ -172,7 +172,7 @@ def _shifted(value: int, by: int, *, way: str, bits: int) -> int:
     return signed(value << by % bits if way == "left" else value >> by % bits, bits)
 
 
-def _shift(way: str, value: Value, by: Value) -> Value:
+def _shift(way: str, value: SqlValue, by: SqlValue) -> SqlValue:
     result = BIGINT if value.type == BIGINT else INT
     return in_python(_shifted, result, value, by, way=way, bits=BITS[result.kind])
 
@@ -182,7 +182,7 @@ for _way in ("left", "right", "rightunsigned"):
 
 
 @function("bit_get getbit", "integral, int")
-def _bit_get(value: Value, place: Value) -> Value:
+def _bit_get(value: SqlValue, place: SqlValue) -> SqlValue:
     if not 0 <= place.constant < BITS[value.type.kind]:
         raise Unchecked("with a place outside its number")
     return fill("CAST(($0 >> $1) & 1 AS TINYINT)", types.TINYINT, value, place)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from airflow_refresh_provider.sql.spark import types
 from airflow_refresh_provider.sql.spark.functions.registry import function, python
 from airflow_refresh_provider.sql.spark.types import BOOLEAN, STRING, Invalid, Unchecked
-from airflow_refresh_provider.sql.spark.values import Value, fill, in_python, text
+from airflow_refresh_provider.sql.spark.values import SqlValue, fill, in_python, text
 
 _STRINGS = types.array(STRING)
 _PIECE = re.compile(
@@ -76,7 +76,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         raise ValueError(f"The pattern '{pattern}' is wrong, or has something that isn't supported: {error}") from None
 
 
-def _in_duckdb(pattern: Value, *, only_tests: bool = False) -> Value | None:
+def _in_duckdb(pattern: SqlValue, *, only_tests: bool = False) -> SqlValue | None:
     """The pattern for RE2, if that matches just what Java would. They differ over matches of nothing."""
     if pattern.known is None:
         return None
@@ -114,7 +114,7 @@ def _is_match(value: str, pattern: str) -> bool:
 
 
 @function("rlike regexp regexp_like", "string, string")
-def _rlike(value: Value, pattern: Value) -> Value:
+def _rlike(value: SqlValue, pattern: SqlValue) -> SqlValue:
     if quick := _in_duckdb(pattern, only_tests=True):
         return fill("regexp_matches($0, $1)", BOOLEAN, value, quick)
     return in_python(_is_match, BOOLEAN, value, pattern)
@@ -128,19 +128,19 @@ def _all_groups(value: str, pattern: str, index: int) -> list[str]:
     return [_group(found, index) for found in _matches(value, pattern)]
 
 
-def _groups_in(pattern: Value) -> int:
+def _groups_in(pattern: SqlValue) -> int:
     return sum(map(bool, re.findall(r"\\.|\[(?:\\.|[^]\\])*\]|(\((?!\?(?!P<)))", pattern.known)))
 
 
 @function("regexp_extract", "string, string, int=1")
-def _regexp_extract(value: Value, pattern: Value, index: Value) -> Value:
+def _regexp_extract(value: SqlValue, pattern: SqlValue, index: SqlValue) -> SqlValue:
     if (quick := _in_duckdb(pattern)) and index.known in range(min(_groups_in(quick), 9) + 1):
         return fill("regexp_extract($0, $1, $2)", STRING, value, quick, index)
     return in_python(_first_group, STRING, value, pattern, index)
 
 
 @function("regexp_extract_all", "string, string, int=1")
-def _regexp_extract_all(value: Value, pattern: Value, index: Value) -> Value:
+def _regexp_extract_all(value: SqlValue, pattern: SqlValue, index: SqlValue) -> SqlValue:
     if (quick := _in_duckdb(pattern)) and index.known in range(min(_groups_in(quick), 9) + 1):
         template = "list_transform(regexp_extract_all($0, $1, $2), lambda _x: coalesce(_x, ''))"
         return fill(template, _STRINGS, value, quick, index)
@@ -167,7 +167,7 @@ def _replaced(value: str, pattern: str, replacement: str, start: int) -> str:
 
 
 @function("regexp_replace", "string, string, string, int=1")
-def _regexp_replace(value: Value, pattern: Value, replacement: Value, start: Value) -> Value:
+def _regexp_replace(value: SqlValue, pattern: SqlValue, replacement: SqlValue, start: SqlValue) -> SqlValue:
     if start.constant < 1:
         raise Invalid("regexp_replace counts its position from 1.")
     quick = _in_duckdb(pattern)
@@ -194,7 +194,7 @@ def _parts(value: str, pattern: str, limit: int = -1) -> list[str]:
 
 
 @function("split", "string, string, int=-1")
-def _split(value: Value, pattern: Value, limit: Value) -> Value:
+def _split(value: SqlValue, pattern: SqlValue, limit: SqlValue) -> SqlValue:
     if (quick := _in_duckdb(pattern)) and limit.known in (0, -1) and "^" not in quick.known.replace("[^", ""):
         return fill("regexp_split_to_array($0, $1)", _STRINGS, value, quick)
     return in_python(_parts, _STRINGS, value, pattern, limit)

@@ -28,25 +28,25 @@ from airflow_refresh_provider.sql.spark.types import (
     TIMESTAMP_NTZ,
     VOID,
     Invalid,
-    Refused,
+    KnownWrong,
     Type,
     Unchecked,
 )
-from airflow_refresh_provider.sql.spark.values import NULL, Value, fill, in_python, shared, text, truth, whole
+from airflow_refresh_provider.sql.spark.values import NULL, SqlValue, fill, in_python, shared, text, truth, whole
 
 F = TypeVar("F", bound=Callable[..., Any])
 _EMPTY = {"array": types.array(VOID), "array<T>": types.array(VOID), "map": types.map_of(STRING, VOID)}
 
 
 class Lambda(NamedTuple):
-    body: Callable[..., Value]
+    body: Callable[..., SqlValue]
     """Translates it, with values for its parameters."""
     arity: int
     prefix: str
     """For the names of variables, which those of the lambdas around it don't have."""
 
-    def variable(self, index: int, type_: Type) -> Value:
-        return Value(f"{self.prefix}{index}", type_)
+    def variable(self, index: int, type_: Type) -> SqlValue:
+        return SqlValue(f"{self.prefix}{index}", type_)
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ class Aggregate:
     only: str = ""
     window: str = ""
     order: str = ""
-    keys: Sequence[tuple[Value, bool]] = ()
+    keys: Sequence[tuple[SqlValue, bool]] = ()
     """Of WITHIN GROUP, each with whether it descends."""
 
-    def __call__(self, function: str, type_: Type, *arguments: Value, inside: str = "", only: str = "") -> Value:
+    def __call__(self, function: str, type_: Type, *arguments: SqlValue, inside: str = "", only: str = "") -> SqlValue:
         # DuckDB computes the arguments for the rows that FILTER leaves out too.
         given = (
             f"CASE WHEN {self.only} THEN {it.sql} END" if self.only and it.may_fail else it.sql for it in arguments
@@ -69,12 +69,12 @@ class Aggregate:
         sql = f"{function}({'DISTINCT ' * self.is_distinct}{', '.join(given)}{inside})"
         if conditions := [condition for condition in (self.only, only) if condition]:
             sql += f" FILTER (WHERE {' AND '.join(conditions)})"
-        return Value(f"{sql} OVER {self.window}" if self.window else sql, type_)
+        return SqlValue(f"{sql} OVER {self.window}" if self.window else sql, type_)
 
 
 class _Form(NamedTuple):
     parameters: list[str]
-    build: Callable[..., Value]
+    build: Callable[..., SqlValue]
 
 
 Forms = dict[str, list[_Form]]
@@ -94,7 +94,7 @@ def names() -> set[str]:
 
 
 def function(names: str, parameters: str, among: Forms = SCALARS) -> Callable[[F], F]:
-    """Define a form by a function from its arguments to its ``Value``. An aggregate's gets an ``Aggregate`` first."""
+    """Define a form by a function from its arguments to its ``SqlValue``. An aggregate's gets an ``Aggregate`` first."""
 
     def define(build: F) -> F:
         for name in names.split():
@@ -108,7 +108,7 @@ def sql(names: str, signature: str, template: str) -> None:
     """Define a form by a template, as ``fill`` takes it."""
     parameters, _, result = signature.partition("-> ")
 
-    def build(*arguments: Value) -> Value:
+    def build(*arguments: SqlValue) -> SqlValue:
         type_ = result_type(result, arguments)
         return fill(f"CAST({template} AS $99)".replace("$99", f"${len(arguments)}"), type_, *arguments, type_.sql)
 
@@ -120,10 +120,10 @@ def python(names: str, signature: str, *, if_ascii: str = "", takes_null: bool =
     parameters, _, result = signature.partition("-> ")
 
     def define(compute: F) -> F:
-        def slowly(*arguments: Value) -> Value:
+        def slowly(*arguments: SqlValue) -> SqlValue:
             return in_python(compute, result_type(result, arguments), *arguments, takes_null=takes_null)
 
-        def quickly(*arguments: Value) -> Value:
+        def quickly(*arguments: SqlValue) -> SqlValue:
             slow = slowly(*arguments)
             is_ascii = " AND ".join(
                 f"strlen(${n}) = length(${n})" for n, it in enumerate(arguments) if it.type == STRING
@@ -137,13 +137,13 @@ def python(names: str, signature: str, *, if_ascii: str = "", takes_null: bool =
     return define
 
 
-def result_type(written: str, arguments: Sequence[Value]) -> Type:
+def result_type(written: str, arguments: Sequence[SqlValue]) -> Type:
     if written in ("same", "T"):
         return arguments[0].type if written == "same" else arguments[0].type.element
     return types.from_ddl(written)
 
 
-def call(name: str, arguments: Sequence[Value | Lambda], aggregate: Aggregate | None = None) -> Value:
+def call(name: str, arguments: Sequence[SqlValue | Lambda], aggregate: Aggregate | None = None) -> SqlValue:
     if aggregate:
         return _choose(AGGREGATES, name, arguments, aggregate)
     if name.removesuffix("_outer") in GENERATORS:
@@ -151,15 +151,15 @@ def call(name: str, arguments: Sequence[Value | Lambda], aggregate: Aggregate | 
     return _choose(SCALARS, name, arguments)
 
 
-def generate(name: str, arguments: Sequence[Value]) -> Value:
+def generate(name: str, arguments: Sequence[SqlValue]) -> SqlValue:
     """A generator's rows, as an array of structs."""
     return _choose(GENERATORS, name, arguments)
 
 
-def _choose(among: Forms, name: str, arguments: Sequence[Value | Lambda], *first: Aggregate) -> Value:
+def _choose(among: Forms, name: str, arguments: Sequence[SqlValue | Lambda], *first: Aggregate) -> SqlValue:
     """The first form that needs no cast, or else the first that Spark's casts allow."""
     if name not in among:
-        raise (Refused if name in _WRONG_IN_DUCKDB else Unchecked)(f"{name}()")
+        raise (KnownWrong if name in _WRONG_IN_DUCKDB else Unchecked)(f"{name}()")
     forms = sorted(among[name], key=lambda form: form.parameters[:1] == ["binary"])  # Text goes before bytes.
     for exactly in (True, False):
         for form in forms:
@@ -175,7 +175,7 @@ def _choose(among: Forms, name: str, arguments: Sequence[Value | Lambda], *first
     raise Unchecked(f"{name}({given})")
 
 
-def _paired(parameters: list[str], arguments: Sequence[Value | Lambda]) -> list[tuple[str, Any]] | None:
+def _paired(parameters: list[str], arguments: Sequence[SqlValue | Lambda]) -> list[tuple[str, Any]] | None:
     """Each argument with its kind of parameter, and defaults for those left out. None if their number is wrong."""
     if parameters and parameters[-1].endswith("..."):
         parameters = parameters[:-1] + [parameters[-1][:-3]] * (len(arguments) - len(parameters) + 1)
@@ -186,14 +186,14 @@ def _paired(parameters: list[str], arguments: Sequence[Value | Lambda]) -> list[
     return list(zip(kinds, [*arguments, *map(_default, left_out)], strict=True))
 
 
-def _default(written: str) -> Value:
+def _default(written: str) -> SqlValue:
     value = ast.literal_eval(written)
     if isinstance(value, bool):
         return truth(value)
     return NULL if value is None else text(value) if isinstance(value, str) else whole(value)
 
 
-def _fits(kind: str, argument: Value | Lambda, exactly: bool) -> bool:
+def _fits(kind: str, argument: SqlValue | Lambda, exactly: bool) -> bool:
     if isinstance(argument, Lambda) or kind == "lambda":
         return isinstance(argument, Lambda) and kind == "lambda"
     given = argument.type

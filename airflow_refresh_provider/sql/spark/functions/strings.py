@@ -11,7 +11,7 @@ from airflow_refresh_provider.sql.spark import types
 from airflow_refresh_provider.sql.spark.casts import cast, join_texts, unified
 from airflow_refresh_provider.sql.spark.functions.registry import call, function, python, sql
 from airflow_refresh_provider.sql.spark.types import BINARY, BOOLEAN, STRING, Invalid
-from airflow_refresh_provider.sql.spark.values import Value, failure, fill, joined, text, whole
+from airflow_refresh_provider.sql.spark.values import SqlValue, failure, fill, joined, text, whole
 
 _NOT_NEGATIVE = "CASE WHEN $1 < 0 THEN 0 ELSE $1 END"
 
@@ -74,7 +74,7 @@ def _initcap(value: str) -> str:
 
 
 @function("concat", "any...")
-def concat(*parts: Value) -> Value:
+def concat(*parts: SqlValue) -> SqlValue:
     kinds = {part.type.kind for part in parts} - {"void"}
     if kinds == {"array"}:
         arrays = unified(parts)
@@ -86,35 +86,37 @@ def concat(*parts: Value) -> Value:
     if any(part.type.is_nested for part in parts):
         raise Invalid("concat takes strings, or else arrays. Use array_join or to_json to make a string.")
     type_ = BINARY if kinds == {"binary"} else STRING
-    return Value(f"CAST({joined([cast(part, type_) for part in parts], ' || ')} AS {type_.sql})", type_)
+    return SqlValue(f"CAST({joined([cast(part, type_) for part in parts], ' || ')} AS {type_.sql})", type_)
 
 
 @function("concat_ws", "string, any...")
-def _concat_ws(separator: Value, *parts: Value) -> Value:
+def _concat_ws(separator: SqlValue, *parts: SqlValue) -> SqlValue:
     if any(part.type.kind == "array" for part in parts):
         lists = [
             cast(it if it.type.kind == "array" else call("array", [cast(it, STRING)]), types.array(STRING))
             for it in parts
         ]
-        return join_texts(Value(f"flatten([{joined(lists)}])", types.array(STRING)), separator)
-    return Value(f"concat_ws({separator.sql}, {joined([cast(part, STRING) for part in parts or [text('')]])})", STRING)
+        return join_texts(SqlValue(f"flatten([{joined(lists)}])", types.array(STRING)), separator)
+    return SqlValue(
+        f"concat_ws({separator.sql}, {joined([cast(part, STRING) for part in parts or [text('')]])})", STRING
+    )
 
 
 @function("elt", "int, string, string...")
-def _elt(index: Value, *choices: Value) -> Value:
+def _elt(index: SqlValue, *choices: SqlValue) -> SqlValue:
     beyond = failure(f"elt takes an index from 1 to {len(choices)}.")
     template = f"CASE WHEN $0 NOT BETWEEN 1 AND {len(choices)} THEN $2 ELSE list_extract($1, $0) END"
-    return fill(template, STRING, index, Value(f"[{joined(choices)}]", types.array(STRING)), beyond.sql)
+    return fill(template, STRING, index, SqlValue(f"[{joined(choices)}]", types.array(STRING)), beyond.sql)
 
 
 @function("split_part", "string, string, int")
-def _split_part(value: Value, separator: Value, index: Value) -> Value:
+def _split_part(value: SqlValue, separator: SqlValue, index: SqlValue) -> SqlValue:
     parts = "CASE WHEN $1 = '' THEN [$0] ELSE string_split($0, $1) END"
     template = f"CASE WHEN $0 || $1 || $2 IS NULL THEN NULL WHEN $2 = 0 THEN $3 ELSE coalesce(list_extract({parts}, $2), '') END"
     return fill(template, STRING, value, separator, index, failure("split_part counts from 1, not 0.").sql)
 
 
-def _like(operator: str, value: Value, pattern: Value, escape: Value) -> Value:
+def _like(operator: str, value: SqlValue, pattern: SqlValue, escape: SqlValue) -> SqlValue:
     is_needed = pattern.known is None or escape.constant in pattern.known
     return fill(f"($0 {operator} $1{' ESCAPE $2' * is_needed})", BOOLEAN, value, pattern, escape)
 
@@ -180,7 +182,7 @@ def _levenshtein(one: str, other: str) -> int:
 
 
 @function("levenshtein", "string, string, int")
-def _levenshtein_up_to(one: Value, other: Value, most: Value) -> Value:
+def _levenshtein_up_to(one: SqlValue, other: SqlValue, most: SqlValue) -> SqlValue:
     distance = call("levenshtein", [one, other])
     return fill("CASE WHEN $0 > $1 THEN -1 WHEN $0 <= $1 THEN $0 END", distance.type, distance, most)
 
