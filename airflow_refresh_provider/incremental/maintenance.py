@@ -6,35 +6,19 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
 from airflow_refresh_provider.incremental.changes import Changes
-from airflow_refresh_provider.incremental.rules.stage import Stage
+from airflow_refresh_provider.incremental.rules.stage import Stage, StageContext
 from airflow_refresh_provider.incremental.rules.table import Table
-from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.source import Source
 
 RowsBySign = Sequence[tuple[int, str]]
 """What to write in FROM for a source's inserted rows, with 1, and for its deleted ones, with -1."""
 
 
-class Maintenance:
-    def __init__(self, bench: Workbench, states: States) -> None:
-        self.bench, self.states = bench, states
-        self.rows_by_sign: Callable[[Source], RowsBySign] = lambda source: ()
-        self._changes: dict[Stage, Changes | None] = {}
-
-    def rows(self, stage: Stage) -> str:
-        """What to write in FROM for a stage's rows. They are the new ones from when its changes are known."""
-        if stage.is_stored:
-            return self.states.read(stage.name, stage.types)
-        return f"({stage.sql_over(self.inputs_of(stage))})"
-
-    def inputs_of(self, stage: Stage) -> dict[str, str]:
-        return {alias: self.rows(source) for alias, source in stage.inputs.items()}
-
-    def changes(self, stage: Stage) -> Changes | None:
-        return self._changes.get(stage)
+class Maintenance(StageContext):
+    """Runs a view's stages in order, each after its inputs."""
 
     def build(self, result: Stage) -> dict[str, int]:
-        """Make each state anew. Returns their numbers of rows, by name."""
+        """Make each state anew, and return the states' numbers of rows, by name."""
         stored = {stage.name: stage for stage in result.below if stage.is_stored}.values()
         return {it.name: self.states.create(it.name, it.sql_over(self.inputs_of(it)), it.keys) for it in stored}
 

@@ -41,7 +41,7 @@ class View:
             tree = parse_to_rewrite(sql, bench.dialect)
             if not tree.args.get("limit") and not tree.args.get("offset") and not tree.args.get("distinct"):
                 tree.set("order", None)
-            self.result, columns = Resolver(Inputs(bench), table_named).relation(tree, NameScope())
+            self.result, columns = Resolver(Inputs(bench, table_named)).relation(tree, NameScope())
         except (QueryError, SqlglotError, RecursionError) as error:
             raise NotMaintainable(f"its query can't be taken apart ({str(error).splitlines()[0]})") from None
         if isinstance(self.result, Opaque):

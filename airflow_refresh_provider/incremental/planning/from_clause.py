@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from sqlglot import exp
 
 from airflow_refresh_provider.errors import QueryError
-from airflow_refresh_provider.incremental.planning.inputs import column, own_aliases, table
-from airflow_refresh_provider.incremental.planning.scopes import Named, NamedStage, NameScope, name_of_clause
+from airflow_refresh_provider.incremental.planning.inputs import Inputs, column, own_aliases, table
+from airflow_refresh_provider.incremental.planning.scopes import (
+    Named,
+    NamedStage,
+    NameScope,
+    ResolvedQuery,
+    folded,
+    name_of_clause,
+    renamed,
+)
 from airflow_refresh_provider.incremental.planning.steps import stage_of
 from airflow_refresh_provider.incremental.rules.full_join import FullJoin
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
 from airflow_refresh_provider.sql.trees import function_name
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.planning.names import Resolver
 
 
 class Joined(NamedTuple):
@@ -32,11 +38,20 @@ class Joined(NamedTuple):
 
 
 class FromClause:
-    def __init__(self, resolver: Resolver, outer: NameScope) -> None:
-        self._resolver, self._inputs, self._outer = resolver, resolver.inputs, outer
+    """A FROM clause may hold any expression and any subquery, so it is given the functions that resolve those."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        outer: NameScope,
+        expression: Callable[[exp.Expr, NameScope], exp.Expr],
+        subquery: Callable[[exp.Expr, NameScope], NamedStage | ResolvedQuery],
+    ) -> None:
+        self._inputs, self._outer, self._expression, self._subquery = inputs, outer, expression, subquery
+        self._folded = partial(folded, dialect=inputs.bench.dialect)
 
     def resolve(self, select: exp.Select) -> tuple[exp.Select, NameScope]:
-        """A SELECT with only the FROM clause, and what its other clauses can name."""
+        """Return a SELECT with only the FROM clause, and the names that its other clauses can use."""
         if (clause := select.args.get("from_")) is None:
             return exp.Select(), self._outer.inside([], {})
         joined = self._joined(clause.this, select.args.get("joins") or [])
@@ -65,7 +80,7 @@ class FromClause:
         if join.side in ("RIGHT", "FULL"):
             left, right = self._as_one_input(left), self._as_one_input(right)
         columns, tables = _names_in([left, right])
-        on = join.args.get("on") and self._resolver.expression(join.args["on"], self._scope_of([*before, left, right]))
+        on = join.args.get("on") and self._expression(join.args["on"], self._scope_of([*before, left, right]))
         if join.method or join.args.get("using"):
             on, columns = self._using(left, right, join)
         if join.kind in ("SEMI", "ANTI"):
@@ -77,8 +92,8 @@ class FromClause:
         return self._as_one_input(joined) if join.side == "FULL" else joined
 
     def _using(self, left: Joined, right: Joined, join: exp.Join) -> tuple[exp.Expr, list[Named]]:
-        """The condition, and the columns with one for each pair."""
-        names = [self._resolver.folded(name) for name in join.args.get("using") or ()]
+        """Return the condition of a join with USING, and its columns, in which each shared pair is one."""
+        names = [self._folded(name) for name in join.args.get("using") or ()]
         names = names or [it.name for it in left.columns if it.name in {other.name for other in right.columns}]
         merges, conditions, merged = self._inputs.bench.idioms.merges_using_columns, [], {}
         for name in names:
@@ -136,7 +151,7 @@ class FromClause:
         if not isinstance(item, exp.Subquery) and not isinstance(inner, exp.Subquery):
             return self._function(item, before)
         is_lateral = isinstance(item, exp.Lateral)
-        found = self._resolver.subquery(inner, self._scope_of(before) if is_lateral else self._outer)
+        found = self._subquery(inner, self._scope_of(before) if is_lateral else self._outer)
         if isinstance(found, NamedStage):
             return self._reading(item, found)
         alias = self._inputs.new_alias()
@@ -147,11 +162,11 @@ class FromClause:
         return self._aliased(item, node, columns)
 
     def _named(self, item: exp.Table) -> NamedStage:
-        if not item.db and (cte := self._outer.ctes.get(self._resolver.folded(item.this))):
+        if not item.db and (cte := self._outer.ctes.get(self._folded(item.this))):
             return cte()
-        if (source := self._resolver.table_named(item)) is None:
+        if (source := self._inputs.table_named(item)) is None:
             raise NotMaintainable(f"{item.name}, which is none of its sources")
-        return NamedStage(source, {it: self._resolver.folded(name) for it, name in source.column_names.items()})
+        return NamedStage(source, {it: self._folded(name) for it, name in source.column_names.items()})
 
     def _reading(self, item: exp.Expr, relation: NamedStage) -> Joined:
         alias = self._inputs.add(relation.stage)
@@ -163,7 +178,7 @@ class FromClause:
         bare, alias, dialect = item.copy(), self._inputs.new_alias(), self._inputs.bench.dialect
         bare.set("joins", None)
         written = bare.args.pop("alias", None)
-        node = self._resolver.expression(bare, self._scope_of(before))
+        node = self._expression(bare, self._scope_of(before))
         name = (written and written.this) or exp.to_identifier(
             function_name(bare.this) if isinstance(bare.this, exp.Anonymous) else bare.key
         )
@@ -181,20 +196,18 @@ class FromClause:
         elif node.args.get("offset"):  # WITH ORDINALITY, whose column sqlglot keeps apart.
             node.set("offset", names.pop())
         node.set("alias", _alias(alias, names))
-        columns = [
-            Named(self._resolver.folded(field.name), column(alias, it)) for it, field in zip(types, fields, strict=True)
-        ]
-        tables = {self._resolver.folded(name): columns}
+        columns = [Named(self._folded(field.name), column(alias, it)) for it, field in zip(types, fields, strict=True)]
+        tables = {self._folded(name): columns}
         if len(columns) == 1 and isinstance(bare.this, exp.Anonymous) and not node.find(exp.ColumnDef):
-            tables[f"{self._resolver.folded(name)}()"] = [columns[0]._replace(name="")]
+            tables[f"{self._folded(name)}()"] = [columns[0]._replace(name="")]
         return Joined(node, [], columns, tables)
 
     def _aliased(self, item: exp.Expr, node: exp.Expr, columns: Sequence[Named]) -> Joined:
-        names = self._resolver.renamed([it.name for it in columns], item)
+        names = renamed([it.name for it in columns], item, self._inputs.bench.dialect)
         columns = [it._replace(name=name) for it, name in zip(columns, names, strict=True)]
         alias = item.args.get("alias")
         name = alias.this if isinstance(alias, exp.TableAlias) else item.this if isinstance(item, exp.Table) else None
-        return Joined(node, [], columns, {self._resolver.folded(name): columns} if name else {})
+        return Joined(node, [], columns, {self._folded(name): columns} if name else {})
 
 
 def _alias(name: str, columns: list[exp.Expr]) -> exp.TableAlias:

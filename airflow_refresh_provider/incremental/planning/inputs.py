@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 
 from sqlglot import exp
 
 from airflow_refresh_provider.incremental.rules.stage import Stage, fill, slot, stand_in
+from airflow_refresh_provider.incremental.rules.table import Table
 from airflow_refresh_provider.incremental.workbench import Types, Workbench
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.parsing import written_back
@@ -26,7 +27,7 @@ def select_from(alias: str, outputs: Iterable[exp.Expr], **clauses: exp.Expr | N
 
 
 def cast(value: exp.Expr, type_: str) -> exp.Cast:
-    """To a type as the engine writes it, which sqlglot might write otherwise."""
+    """Return a cast to a type as the engine spells it, which sqlglot might spell otherwise."""
     return exp.Cast(this=value, to=exp.DataType(this=exp.DType.USERDEFINED, kind=type_))
 
 
@@ -35,18 +36,18 @@ def own_aliases(query: exp.Expr) -> set[str]:
 
 
 class Inputs:
-    def __init__(self, bench: Workbench) -> None:
-        self.bench = bench
+    def __init__(self, bench: Workbench, table_named: Callable[[exp.Table], Table | None]) -> None:
+        self.bench, self.table_named = bench, table_named
         self.stages: dict[str, Stage] = {}
         self.types: dict[str, Types] = {}
-        """Also of the table functions."""
+        """The columns of each stage and each table function, by alias."""
         self._numbers = count()
 
     def new_alias(self) -> str:
         return f"_i{next(self._numbers)}"
 
     def add(self, stage: Stage, alias: str | None = None) -> str:
-        """Returns its alias. Given one, it takes the place of the stage that had it."""
+        """Add a stage, and return its alias. Given an alias, it takes the place of the stage that had it."""
         alias = alias or self.new_alias()
         self.stages[alias], self.types[alias] = stage, stage.all_types
         return alias

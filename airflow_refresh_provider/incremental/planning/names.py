@@ -7,10 +7,9 @@ name an output only by its number. A subquery that needs nothing from outside ha
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
 
 from sqlglot import exp
 
@@ -18,23 +17,24 @@ from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.incremental.planning.from_clause import FromClause
 from airflow_refresh_provider.incremental.planning.grouping import grouping_keys
 from airflow_refresh_provider.incremental.planning.inputs import Inputs, column, own_aliases, select_from
-from airflow_refresh_provider.incremental.planning.scopes import Named, NamedStage, NameScope, name_of_clause
+from airflow_refresh_provider.incremental.planning.scopes import (
+    Named,
+    NamedStage,
+    NameScope,
+    ResolvedQuery,
+    folded,
+    name_of_clause,
+    renamed,
+)
 from airflow_refresh_provider.incremental.planning.steps import stage_of
 from airflow_refresh_provider.incremental.rules.opaque import Opaque
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
-from airflow_refresh_provider.incremental.rules.table import Table
-from airflow_refresh_provider.sql.names import fold, quotes_keep_case
 from airflow_refresh_provider.sql.parsing import written_back
 from airflow_refresh_provider.sql.trees import function_name, tables_read
 
 _MODIFIERS = ("order", "limit", "offset")
 _CLAUSES = {"expressions", "from_", "joins", "where", "group", "having", "qualify", "windows", "distinct", "with_"}
 _READ_COLUMN_NAMES = {"alias", "columns", "struct_pack", "struct_insert", "union_value", "xmlattributes", "xmlforest"}
-
-
-class ResolvedQuery(NamedTuple):
-    tree: exp.Expr
-    names: list[str]
 
 
 def check_clauses(node: exp.Expr, known: set[str]) -> None:
@@ -44,24 +44,19 @@ def check_clauses(node: exp.Expr, known: set[str]) -> None:
 
 
 class Resolver:
-    def __init__(self, inputs: Inputs, table_named: Callable[[exp.Table], Table | None]) -> None:
-        self.inputs, self.table_named, self._dialect = inputs, table_named, inputs.bench.dialect
-
-    def folded(self, name: exp.Expr | str) -> str:
-        """A name from the query, or a plain one that the engine has given."""
-        if isinstance(name, str):
-            return name if quotes_keep_case(self._dialect) else name.lower()
-        return fold(name.name, bool(name.args.get("quoted")), self._dialect)
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs, self._dialect = inputs, inputs.bench.dialect
+        self._folded = partial(folded, dialect=self._dialect)
 
     def relation(self, query: exp.Expr, scope: NameScope) -> NamedStage:
-        """A query that needs nothing from outside."""
+        """Return the stage for a query that must read no column of an outer query."""
         found = self.subquery(query, scope.closed)
         if isinstance(found, ResolvedQuery):
             raise NotMaintainable("a CTE that reads a column of an outer query")
         return found
 
     def subquery(self, query: exp.Expr, scope: NameScope) -> NamedStage | ResolvedQuery:
-        """As a stage, unless it is correlated."""
+        """Return a subquery as a stage or, if it is correlated, as a resolved tree."""
         try:
             tree, names = resolved = self.query(query, scope)
             if {it.table for it in tree.find_all(exp.Column)} - own_aliases(tree):
@@ -75,14 +70,14 @@ class Resolver:
         for clause in reversed(scope.withs):
             whole = exp.select("*").from_(exp.Subquery(this=whole, alias="_inner"))
             whole.set("with_", clause.copy())
-        tables = {it.sql(): found for it in tables_read(whole) if (found := self.table_named(it))}
+        tables = {it.sql(): found for it in tables_read(whole) if (found := self.inputs.table_named(it))}
         try:
             fields = self.inputs.bench.describe(sql := written_back(whole, self._dialect))
         except QueryError:  # It is correlated, so the query around it must be opaque too.
             raise NotMaintainable(construct) from None
         stage = Opaque(sql, fields, tables, construct)
         return NamedStage(
-            stage, {it: self.folded(field.name) for it, field in zip(stage.all_types, fields, strict=True)}
+            stage, {it: self._folded(field.name) for it, field in zip(stage.all_types, fields, strict=True)}
         )
 
     def query(self, query: exp.Expr, scope: NameScope) -> ResolvedQuery:
@@ -119,22 +114,16 @@ class Resolver:
                 build = partial(self._opaque, named, defined, "a recursive CTE")
             else:
                 build = partial(self._cte, cte, scope)
-            scope = replace(defined, ctes={**scope.ctes, self.folded(cte.args["alias"].this): cache(build)})
+            scope = replace(defined, ctes={**scope.ctes, self._folded(cte.args["alias"].this): cache(build)})
         return scope
 
     def _cte(self, cte: exp.CTE, scope: NameScope) -> NamedStage:
         stage, columns = self.relation(cte.this, scope)
-        return NamedStage(stage, dict(zip(columns, self.renamed(list(columns.values()), cte), strict=True)))
-
-    def renamed(self, names: Sequence[str], aliased: exp.Expr) -> list[str]:
-        """Under an alias that may list the first columns."""
-        alias = aliased.args.get("alias")
-        given = [self.folded(name) for name in alias.columns] if isinstance(alias, exp.TableAlias) else []
-        return [*given, *names[len(given) :]]
+        return NamedStage(stage, dict(zip(columns, renamed(list(columns.values()), cte, self._dialect), strict=True)))
 
     def _select(self, select: exp.Select, outer: NameScope) -> ResolvedQuery:
         check_clauses(select, _CLAUSES.union(_MODIFIERS))
-        tree, scope = FromClause(self, outer).resolve(select)
+        tree, scope = FromClause(self.inputs, outer, self.expression, self.subquery).resolve(select)
         outputs: list[Named] = []
         aliases: dict[str, exp.Expr] = {}
         value = partial(self.expression, scope=scope, aliases=aliases)
@@ -151,7 +140,7 @@ class Resolver:
                 tree.set(clause, value(found))
 
         def term(node: exp.Expr, *, prefers_output: bool = True) -> exp.Expr:
-            name = self.folded(node.this) if isinstance(node, exp.Column) and not node.table else None
+            name = self._folded(node.this) if isinstance(node, exp.Column) and not node.table else None
             places = [place for place, output in enumerate(outputs, start=1) if output.name == name]
             is_input = not prefers_output and any(it.name == name for it in scope.columns)
             return exp.Literal.number(places[0]) if places and not is_input else value(node)
@@ -166,17 +155,17 @@ class Resolver:
     def _star(self, item: exp.Expr, scope: NameScope) -> Sequence[Named]:
         star = item.this if isinstance(item, exp.Column) else item
         check_clauses(star, {"except_"})
-        columns = scope.tables.get(self.folded(item.args["table"])) if item is not star else scope.columns
+        columns = scope.tables.get(self._folded(item.args["table"])) if item is not star else scope.columns
         left_out = star.args.get("except_") or ()
         if columns is None or any(it.args.get("table") for it in left_out):
             raise NotMaintainable(item.sql(self._dialect))
-        return [it for it in columns if it.name not in {self.folded(it.this) for it in left_out}]
+        return [it for it in columns if it.name not in {self._folded(it.this) for it in left_out}]
 
     def _name_of(self, item: exp.Expr) -> str:
         if isinstance(item, exp.Alias):
-            return self.folded(item.args["alias"])
+            return self._folded(item.args["alias"])
         if isinstance(item, exp.Column):
-            return self.folded(item.this)
+            return self._folded(item.this)
         if not self.inputs.bench.idioms.names_expressions:
             return ""
         if isinstance(
@@ -197,7 +186,7 @@ class Resolver:
             return ((default := item.args.get("default")) and self._name_of(default)) or "case"
         if isinstance(item, exp.Dot):
             return (
-                self.folded(item.expression)
+                self._folded(item.expression)
                 if isinstance(item.expression, exp.Identifier)
                 else self._name_of(item.expression)
             )
@@ -209,7 +198,7 @@ class Resolver:
         return call[1].lower() if call else ""
 
     def expression(self, node: exp.Expr, scope: NameScope, aliases: Mapping[str, exp.Expr] | None = None) -> exp.Expr:
-        """``aliases`` are those of the SELECT list, which some engines allow in other clauses."""
+        """Return an expression with its names resolved. Some engines let it use the ``aliases`` of the SELECT list."""
         windows = select.args.get("windows") or () if (select := node.find_ancestor(exp.Select)) else ()
 
         def resolved(part: exp.Expr) -> exp.Expr:
@@ -235,7 +224,9 @@ class Resolver:
 
     def _inline_window(self, window: exp.Window, definitions: Sequence[exp.Window]) -> None:
         while name := window.args.pop("alias", None):
-            if (defined := next((it for it in definitions if self.folded(it.this) == self.folded(name)), None)) is None:
+            if (
+                defined := next((it for it in definitions if self._folded(it.this) == self._folded(name)), None)
+            ) is None:
                 raise NotMaintainable(f"the window {name.name}")
             for part in ("alias", "partition_by", "order", "spec"):
                 window.set(part, window.args.get(part) or defined.copy().args.get(part))
@@ -265,9 +256,9 @@ class Resolver:
     def _column(
         self, node: exp.Column, scope: NameScope, aliases: Mapping[str, exp.Expr], *, is_late: bool
     ) -> exp.Expr:
-        """In a clause that ``is_late``, engines differ on whether an alias or a column of its name comes first."""
+        """Return what a name means. In a clause that ``is_late``, engines differ on whether an alias hides a column."""
         if not node.is_star:
-            parts = [self.folded(part) for part in node.parts]
+            parts = [self._folded(part) for part in node.parts]
             # Its first parts may be a schema, and its last ones the fields of a struct.
             for place in (*range(1, len(parts)), 0):
                 if (found := scope.find(parts[place - 1] if place else None, parts[place])) is None:

@@ -9,6 +9,21 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage
+from airflow_refresh_provider.sql.names import fold, quotes_keep_case
+
+
+def folded(name: exp.Expr | str, dialect: str) -> str:
+    """Return a name in the form that the dialect compares. It is the query's, or a plain one that the engine gave."""
+    if isinstance(name, str):
+        return name if quotes_keep_case(dialect) else name.lower()
+    return fold(name.name, bool(name.args.get("quoted")), dialect)
+
+
+def renamed(names: Sequence[str], aliased: exp.Expr, dialect: str) -> list[str]:
+    """Return columns' names under an alias, which may list new names for the first of them."""
+    alias = aliased.args.get("alias")
+    given = [folded(name, dialect) for name in alias.columns] if isinstance(alias, exp.TableAlias) else []
+    return [*given, *names[len(given) :]]
 
 
 def name_of_clause(argument: str) -> str:
@@ -20,7 +35,7 @@ def name_of_clause(argument: str) -> str:
 
 class Named(NamedTuple):
     name: str
-    """Folded as its dialect folds it. Empty where the engine makes one up."""
+    """The column's name, folded. Empty where the engine makes one up."""
     value: exp.Expr
 
 
@@ -30,27 +45,32 @@ class NamedStage(NamedTuple):
     """The user's name for each column of the stage that the user sees."""
 
 
+class ResolvedQuery(NamedTuple):
+    tree: exp.Expr
+    names: list[str]
+
+
 @dataclass(frozen=True)
 class NameScope:
     columns: Sequence[Named] = ()
-    """As ``*`` gives them."""
+    """The columns of the FROM clause, as ``*`` gives them."""
     tables: Mapping[str, Sequence[Named]] = field(default_factory=dict)
-    """By alias. A function's one value, which its alias alone can name, is also under ``alias()``, with no name."""
+    """Each table's columns, by alias. A function's one value is also under ``alias()``, since the alias can name it."""
     outer: NameScope | None = None
     ctes: Mapping[str, Callable[[], NamedStage]] = field(default_factory=dict)
     withs: tuple[exp.With, ...] = ()
-    """The clauses that define those, outermost first."""
+    """The WITH clauses that define ``ctes``, outermost first."""
 
     @property
     def closed(self) -> NameScope:
-        """With the CTEs, and no columns."""
+        """This scope's CTEs without its columns, for a query that may not be correlated."""
         return NameScope(ctes=self.ctes, withs=self.withs)
 
     def inside(self, columns: Sequence[Named], tables: Mapping[str, Sequence[Named]]) -> NameScope:
         return replace(self, columns=columns, tables=tables, outer=self)
 
     def find(self, table: str | None, name: str) -> exp.Expr | None:
-        """A column, from the innermost FROM that has it."""
+        """Return a column from the innermost FROM clause that has it."""
         if table is None or table in self.tables:
             found = [it.value for it in (self.columns if table is None else self.tables[table]) if it.name == name]
             if len(found) > 1:

@@ -8,7 +8,6 @@ A row of ``actual`` arrives for Monday. The old slices for Monday give (plan, NU
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -16,11 +15,8 @@ from airflow_refresh_provider.incremental.changes import Changes
 from airflow_refresh_provider.incremental.rules.join import Join
 from airflow_refresh_provider.incremental.rules.links import Link, conjuncts, links_of
 from airflow_refresh_provider.incremental.rules.slices import ALL_ROWS, Slicer
-from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage
+from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage, StageContext
 from airflow_refresh_provider.incremental.workbench import Workbench
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 
 class FullJoin(Join):
@@ -36,7 +32,7 @@ class FullJoin(Join):
         exact = [it for it in links_of(left, conjuncts(join.args.get("on")), [right]) if not it.is_loose]
         self._keys = {left: exact[0].own, right: exact[0].theirs} if exact else {}
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         slicer, slices = Slicer(run, self, self.links), {}
         for alias in self.inputs:
             conditions = [

@@ -10,18 +10,14 @@ subqueries need no rule of their own, and only rows that existed at the same tim
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from airflow_refresh_provider.incremental.changes import Changes, counted, difference, net_changes, signed
 from airflow_refresh_provider.incremental.rules.links import Links
 from airflow_refresh_provider.incremental.rules.slices import Slice, Slicer
-from airflow_refresh_provider.incremental.rules.stage import SelectStage, Stage
+from airflow_refresh_provider.incremental.rules.stage import SelectStage, Stage, StageContext
 from airflow_refresh_provider.incremental.workbench import Workbench
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 _CANNOT_FAIL = (exp.Column, exp.Identifier, exp.Literal, exp.Paren, exp.EQ, exp.LT, exp.LTE, exp.Between, exp.DataType)
 
@@ -45,7 +41,7 @@ class Join(SelectStage):
             column.set("table", None)
         return super().needs_of(alias)[0], " AND ".join(map(self.text_of, simple))
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         changed = {alias: found for alias, stage in self.inputs.items() if (found := run.changes(stage))}
         if len(changed) > 1 or not changed.keys() <= set(self.links.required):
             slicer = Slicer(run, self, self.links)
@@ -61,7 +57,7 @@ class Join(SelectStage):
             return net_changes(run.bench, self.types, sql)
         return counted(run.bench, run.bench.keep(sql))
 
-    def _subtract(self, run: Maintenance, slices: Mapping[str, Slice]) -> Changes | None:
+    def _subtract(self, run: StageContext, slices: Mapping[str, Slice]) -> Changes | None:
         if not slices:
             return None
         new = self.sql_over({**run.inputs_of(self), **{alias: it.new for alias, it in slices.items()}})

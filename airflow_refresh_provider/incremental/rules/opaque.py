@@ -9,16 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.incremental.changes import Changes
-from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage
+from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage, StageContext
 from airflow_refresh_provider.incremental.rules.table import Table
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.stored import digest
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 
 class Opaque(Stage):
@@ -44,5 +40,5 @@ class Opaque(Stage):
             sql = sql.replace(table.relation, table.source.portable_key)
         return digest(sql, self.types, length=12)
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         raise NotMaintainable(self.construct)

@@ -10,7 +10,7 @@ undone exactly, such as one of floats: 1 + 1e17 - 1e17 is 0.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sqlglot import exp
 
@@ -18,12 +18,9 @@ from airflow_refresh_provider.errors import OutOfStep
 from airflow_refresh_provider.incremental.changes import Changes, net_changes, signed
 from airflow_refresh_provider.incremental.keys import with_keys_of
 from airflow_refresh_provider.incremental.rules.join import Join
-from airflow_refresh_provider.incremental.rules.stage import Stage, stand_in
+from airflow_refresh_provider.incremental.rules.stage import Stage, StageContext, stand_in
 from airflow_refresh_provider.incremental.workbench import Workbench
 from airflow_refresh_provider.sql.trees import parse_type
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 ROWS = "p0"
 """The part that counts a group's rows."""
@@ -84,7 +81,7 @@ class Partials(Stage):
     def _may_regroup(self) -> bool:
         return self.has_inexact_sums or any(part.function in ("min", "max") for part in self._parts.values())
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         if (changes := run.changes(self._source)) is None:
             return None
         bench, types, keys = run.bench, self.types, {key: self.types[key] for key in self.keys}

@@ -9,17 +9,13 @@ stored row. The same serves any aggregate, ``DISTINCT ON``, ``INTERSECT`` and ``
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from airflow_refresh_provider.incremental.changes import Changes, difference
 from airflow_refresh_provider.incremental.keys import with_keys_of
-from airflow_refresh_provider.incremental.rules.stage import SelectStage, Stage
+from airflow_refresh_provider.incremental.rules.stage import SelectStage, Stage, StageContext
 from airflow_refresh_provider.incremental.workbench import Workbench
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 
 class Partitions(SelectStage):
@@ -45,7 +41,7 @@ class Partitions(SelectStage):
             return sql
         return f"SELECT * FROM ({sql}) AS _all WHERE {' OR '.join(sorted(self._wanted))}"
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         changed = filter(None, map(run.changes, self.inputs.values()))
         keys = " UNION ALL ".join(f"SELECT {', '.join(self.keys)} FROM {it.table} AS _changes" for it in changed)
         affected = with_keys_of(run.bench, {key: self.types[key] for key in self.keys}, keys)

@@ -9,7 +9,6 @@ Two of Ann's orders share their day, so the old slice can't tell which one the t
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -18,11 +17,8 @@ from airflow_refresh_provider.incremental.keys import with_keys_of
 from airflow_refresh_provider.incremental.rules.join import Join
 from airflow_refresh_provider.incremental.rules.links import Links
 from airflow_refresh_provider.incremental.rules.slices import ALL_ROWS, Slicer
-from airflow_refresh_provider.incremental.rules.stage import Stage
+from airflow_refresh_provider.incremental.rules.stage import Stage, StageContext
 from airflow_refresh_provider.incremental.workbench import Workbench
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 
 class Picks(Join):
@@ -37,7 +33,7 @@ class Picks(Join):
         super().__init__(bench, select.select(*(value.copy() for value in values)), inputs)
         self.title = "compute the rows of each changed key again, with their subqueries"
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         slicer, affected = Slicer(run, self, self.links), ALL_ROWS
         if self._anchor and not slicer.affects_all:
             alias = self._anchor.other

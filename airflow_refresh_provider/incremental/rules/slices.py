@@ -8,15 +8,12 @@ the same result before and after, and so do the rows that a slice holds needless
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from airflow_refresh_provider.incremental.changes import Changes, counted, without
 from airflow_refresh_provider.incremental.keys import among
 from airflow_refresh_provider.incremental.rules.links import Link, Links
-from airflow_refresh_provider.incremental.rules.stage import SelectStage
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
+from airflow_refresh_provider.incremental.rules.stage import SelectStage, StageContext
 
 ALL_ROWS = "TRUE"
 
@@ -30,7 +27,7 @@ class Slice(NamedTuple):
 
 
 class Slicer:
-    def __init__(self, run: Maintenance, join: SelectStage, links: Links) -> None:
+    def __init__(self, run: StageContext, join: SelectStage, links: Links) -> None:
         self._run, self._bench, self._join, self._links = run, run.bench, join, links
         self.changes = {alias: found for alias in join.inputs if (found := self._changes_that_matter(alias))}
         self.seeds: dict[str, str] = {}

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.incremental.changes import Changes
-from airflow_refresh_provider.incremental.workbench import Types, Workbench, typed
+from airflow_refresh_provider.incremental.workbench import States, Types, Workbench, typed
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.parsing import written_back
 from airflow_refresh_provider.stored import digest
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 # No SQL has a NUL in it, so the user's text can't pass for a slot.
 _SLOT = re.compile("\0(\\w+)\0")
@@ -25,11 +22,11 @@ _ALWAYS_KEPT = (exp.Func, exp.Query, exp.Window)
 
 
 class NotMaintainable(RefreshError):
-    """Its message names the construct that is in the way."""
+    """A view can't be computed from changes. The message names the construct that is in the way."""
 
 
 def slot(name: str) -> exp.Var:
-    """A place in a tree that is filled once the tree is text."""
+    """Return a placeholder for a tree, which ``fill`` replaces once the tree is text."""
     return exp.Var(this=f"\0{name}\0")
 
 
@@ -47,11 +44,32 @@ def columns_in(nodes: Iterable[exp.Expr], alias: str) -> set[str]:
     return {column.name for node in nodes for column in node.find_all(exp.Column) if column.table == alias}
 
 
+class StageContext:
+    """What a stage can ask for during a refresh: the engine, and the rows and changes of the stages below it."""
+
+    def __init__(self, bench: Workbench, states: States) -> None:
+        self.bench, self.states = bench, states
+        self.rows_by_sign: Callable[[Source], Iterable[tuple[int, str]]] = lambda source: ()
+        self._changes: dict[Stage, Changes | None] = {}
+
+    def rows(self, stage: Stage) -> str:
+        """Return what to write in FROM for a stage's rows. They are the new rows once its changes are known."""
+        if stage.is_stored:
+            return self.states.read(stage.name, stage.types)
+        return f"({stage.sql_over(self.inputs_of(stage))})"
+
+    def inputs_of(self, stage: Stage) -> dict[str, str]:
+        return {alias: self.rows(source) for alias, source in stage.inputs.items()}
+
+    def changes(self, stage: Stage) -> Changes | None:
+        return self._changes.get(stage)
+
+
 class Stage(ABC):
     is_stored = False
     """Whether its rows are kept as state. Others are computed from their inputs whenever they are read."""
     title: str
-    """What it does, for ``explain``. Empty if it only computes columns."""
+    """What the stage does, for ``explain``. Empty if it only computes columns."""
     keys: Sequence[str] = ()
     """The columns by which stored rows are looked up."""
     is_ordered = False
@@ -59,14 +77,14 @@ class Stage(ABC):
 
     def __init__(self, inputs: Mapping[str, Stage], types: Types) -> None:
         self.inputs = inputs
-        """By alias."""
+        """The stages that it reads, by alias."""
         self.all_types = types
         self._required: set[str] = set()
         self._is_required = False
 
     @property
     def types(self) -> Types:
-        """Of the columns that something reads. Changes to any others cancel out."""
+        """The types of the columns that a later stage reads. Changes to any other columns cancel out."""
         wanted = self._required.union(self.keys) or {"c0"}
         return {column: type_ for column, type_ in self.all_types.items() if column in wanted}
 
@@ -81,15 +99,15 @@ class Stage(ABC):
 
     @abstractmethod
     def needs_of(self, alias: str) -> tuple[Collection[str], str]:
-        """What it requires of an input."""
+        """Return the columns that the stage reads of an input, and a condition that the rows it reads all meet."""
 
     @abstractmethod
     def sql_over(self, rows: Mapping[str, str]) -> str:
-        """Its query, with what to write in FROM for each input."""
+        """Return the stage's query, given what to write in FROM for each input."""
 
     @abstractmethod
-    def changes(self, run: Maintenance) -> Changes | None:
-        """Only asked for if an input has changed."""
+    def changes(self, run: StageContext) -> Changes | None:
+        """Return the rows that the stage gains and loses. It is called only if an input has changed."""
 
     def reads_whole(self, alias: str) -> str | None:
         """The construct for which any change of this input means reading all rows of all inputs again."""
@@ -110,7 +128,7 @@ class Stage(ABC):
 
     @cached_property
     def name(self) -> str:
-        """The same for stages that give the same rows, so that a state is never taken for another."""
+        """The name of the stage's state: a digest of its SQL, so that one state is never taken for another."""
         return digest(self.sql_over({alias: stage.name for alias, stage in self.inputs.items()}), self.types, length=12)
 
     @cached_property

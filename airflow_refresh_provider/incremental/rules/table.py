@@ -9,17 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.incremental.changes import Changes, counted, net_changes, signed
-from airflow_refresh_provider.incremental.rules.stage import Stage
+from airflow_refresh_provider.incremental.rules.stage import Stage, StageContext
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
 from airflow_refresh_provider.stored import digest
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 
 class Table(Stage):
@@ -44,7 +40,7 @@ class Table(Stage):
     def name(self) -> str:
         return digest(self._select_from(self.source.portable_key), self.types)
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         parts = [signed(self.types, self._select_from(rows), sign) for sign, rows in run.rows_by_sign(self.source)]
         if len(parts) == 1:  # Nothing can cancel.
             return counted(run.bench, run.bench.keep(parts[0]))

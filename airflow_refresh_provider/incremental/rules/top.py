@@ -8,16 +8,12 @@ A new order is ranked with the ten that are stored. Only if one of those is dele
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from airflow_refresh_provider.incremental.changes import Changes, difference, without
-from airflow_refresh_provider.incremental.rules.stage import SelectStage, Stage
+from airflow_refresh_provider.incremental.rules.stage import SelectStage, Stage, StageContext
 from airflow_refresh_provider.incremental.workbench import Workbench
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 
 class Top(SelectStage):
@@ -30,7 +26,7 @@ class Top(SelectStage):
         self._limit, self.title = limit, f"rank the inserted rows with the first {limit:,}"
         self._required = {column.name for column in self._body.find_all(exp.Column)}
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         [(alias, source)] = self.inputs.items()
         if (changes := run.changes(source)) is None:
             return None

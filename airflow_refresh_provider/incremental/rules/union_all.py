@@ -8,14 +8,10 @@ An order that moves from one table to the other is deleted once and inserted onc
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.incremental.changes import Changes, net_changes, signed
-from airflow_refresh_provider.incremental.rules.stage import Stage
+from airflow_refresh_provider.incremental.rules.stage import Stage, StageContext
 from airflow_refresh_provider.incremental.workbench import Types
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.incremental.maintenance import Maintenance
 
 
 class UnionAll(Stage):
@@ -33,7 +29,7 @@ class UnionAll(Stage):
     def sql_over(self, rows: Mapping[str, str]) -> str:
         return " UNION ALL ".join(f"SELECT {', '.join(self.types)} FROM {rows[it]} AS {it}" for it in self.inputs)
 
-    def changes(self, run: Maintenance) -> Changes | None:
+    def changes(self, run: StageContext) -> Changes | None:
         parts = []
         for stage in self.inputs.values():
             if changes := run.changes(stage):

@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import count
+from dataclasses import replace
 
 from sqlglot import exp
 
-from airflow_refresh_provider.sql.spark import sources, types
-from airflow_refresh_provider.sql.spark.casts import unified
-from airflow_refresh_provider.sql.spark.expressions import Expressions
+from airflow_refresh_provider.sql.spark import sources
+from airflow_refresh_provider.sql.spark.context import QueryContext, common_types
 from airflow_refresh_provider.sql.spark.relations import TypedQuery, converted, renamed, select, subquery
-from airflow_refresh_provider.sql.spark.scopes import Scope, SqlColumn
+from airflow_refresh_provider.sql.spark.scopes import Scope
 from airflow_refresh_provider.sql.spark.selects import SelectTranslator, ending
 from airflow_refresh_provider.sql.spark.syntax import only_has
-from airflow_refresh_provider.sql.spark.types import Invalid, Type, Unchecked
-from airflow_refresh_provider.sql.spark.values import SqlValue, joined
+from airflow_refresh_provider.sql.spark.types import Unchecked
 
 _ENDINGS = ("with_", "order", "limit", "offset", "sort", "cluster", "distribute")
 
 
-@dataclass(frozen=True)
-class Queries:
-    table: Callable[[str, str], list[SqlColumn]]
-    """A table's columns, given its name and the alias that it has in the translation."""
-    unchecked_call: Callable[[str, str, list[SqlValue]], SqlValue]
-    ctes: Mapping[str, TypedQuery] = field(default_factory=dict)
-    """Each has its name in the translation as its ``sql``."""
-    numbers: Iterator[int] = field(default_factory=count)
-
-    def alias(self) -> str:
-        return f"_t{next(self.numbers)}"
-
-    def expressions(self, scope: Scope) -> Expressions:
-        return Expressions(scope, self._subquery, self.unchecked_call)
-
+class Queries(QueryContext):
     def query(self, node: exp.Expr, outer: Scope | None = None) -> TypedQuery:
         if not (clause := node.args.get("with_")):
             return self._body(node, outer)
@@ -74,7 +56,7 @@ class Queries:
             only_has(node, "this", "expression", "distinct", *_ENDINGS)
             result = self._set_operation(node, outer)
         elif isinstance(node, exp.Values):
-            result = self.values(node, outer)
+            result = sources.values(self, node, outer)
         elif isinstance(node, exp.Subquery):
             only_has(node, "this", *_ENDINGS)
             result = self.query(node.this, outer)
@@ -87,32 +69,9 @@ class Queries:
 
     def _set_operation(self, node: exp.SetOperation, outer: Scope | None) -> TypedQuery:
         sides = [self.query(side, outer) for side in (node.this, node.expression)]
-        wanted = _common_types(node.key.upper(), sides[0].types, sides[1].types)
+        wanted = common_types(node.key.upper(), sides[0].types, sides[1].types)
         left, right = (converted(side, wanted, self.alias()) for side in sides)
         operator = node.key.upper() + " ALL" * (not node.args.get("distinct"))
         # A long union stays flat, since each level of parentheses costs parsers a level of recursion.
         is_flat = type(node.this) is type(node) and left is sides[0] and left.sql.startswith("(")
         return left._replace(sql=f"{left.sql if is_flat else f'({left.sql})'} {operator} ({right.sql})")
-
-    def values(self, node: exp.Values, outer: Scope | None) -> TypedQuery:
-        expressions = self.expressions(Scope((), outer))
-        rows = [expressions.arguments(row.expressions) for row in node.expressions]
-        if len(set(map(len, rows))) > 1:
-            raise Invalid("The rows of VALUES have different numbers of columns. Make them agree.")
-        columns = [unified(column) for column in zip(*rows, strict=True)]
-        listed = ", ".join(f"({joined(row)})" for row in zip(*columns, strict=True))
-        names = [it.alias or f"col{n}" for n, it in enumerate(node.expressions[0].expressions, start=1)]
-        source = subquery(TypedQuery(f"VALUES {listed}", names, [column[0].type for column in columns]), self.alias())
-        return select(source.columns, source.clause)
-
-    def _subquery(self, node: exp.Expr, outer: Scope, beside: Sequence[Type]) -> tuple[str, list[Type]]:
-        result = self.query(node, outer)
-        if beside:
-            result = converted(result, _common_types("IN", beside, result.types), self.alias())
-        return result.sql, result.types
-
-
-def _common_types(operator: str, left: Sequence[Type], right: Sequence[Type]) -> list[Type]:
-    if len(left) != len(right):
-        raise Invalid(f"The sides of {operator} have {len(left)} and {len(right)} columns. Make them agree.")
-    return [types.common_type(pair) for pair in zip(left, right, strict=True)]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from airflow_refresh_provider.sql.spark import functions
 from airflow_refresh_provider.sql.spark.column_names import column_name
+from airflow_refresh_provider.sql.spark.context import QueryContext
 from airflow_refresh_provider.sql.spark.expressions import Expressions, aggregates_rows
 from airflow_refresh_provider.sql.spark.functions import GENERATORS
 from airflow_refresh_provider.sql.spark.relations import Rows, TypedQuery, generated, renamed, select, subquery
@@ -18,9 +18,6 @@ from airflow_refresh_provider.sql.spark.scopes import Scope, SqlColumn
 from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
 from airflow_refresh_provider.sql.spark.types import Invalid, KnownWrong, Unchecked
 from airflow_refresh_provider.sql.spark.values import SqlValue, is_costly, sort_key
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.sql.spark.queries import Queries
 
 _NO_EXPRESSIONS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Literal, exp.Column)
 _LONGEST_EXPRESSION = 200_000
@@ -50,7 +47,7 @@ def _names_given(item: exp.Expr) -> list[str]:
 
 
 class SelectTranslator:
-    def __init__(self, queries: Queries, node: exp.Select, rows: Rows, outer: Scope | None) -> None:
+    def __init__(self, queries: QueryContext, node: exp.Select, rows: Rows, outer: Scope | None) -> None:
         only_has(node, *_CLAUSES)
         if distinct := node.args.get("distinct"):
             only_has(distinct)

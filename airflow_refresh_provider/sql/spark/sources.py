@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sqlglot import exp
 
 from airflow_refresh_provider.sql.spark import functions, types
-from airflow_refresh_provider.sql.spark.casts import cast
+from airflow_refresh_provider.sql.spark.casts import cast, unified
 from airflow_refresh_provider.sql.spark.column_names import column_name
+from airflow_refresh_provider.sql.spark.context import QueryContext
 from airflow_refresh_provider.sql.spark.operators import compare
 from airflow_refresh_provider.sql.spark.relations import Rows, TypedQuery, generated, renamed, rows_of, select, subquery
 from airflow_refresh_provider.sql.spark.scopes import Scope, SqlColumn
 from airflow_refresh_provider.sql.spark.selects import generator_items
 from airflow_refresh_provider.sql.spark.syntax import call_name, only_has
-from airflow_refresh_provider.sql.spark.types import BIGINT, Unchecked
+from airflow_refresh_provider.sql.spark.types import BIGINT, Invalid, Unchecked
 from airflow_refresh_provider.sql.spark.values import NULL, joined, text, whole
 
-if TYPE_CHECKING:
-    from airflow_refresh_provider.sql.spark.queries import Queries
 
-
-def from_clause(queries: Queries, node: exp.Select, outer: Scope | None) -> Rows:
+def from_clause(queries: QueryContext, node: exp.Select, outer: Scope | None) -> Rows:
     reader, first = _FromTranslator(queries, outer), node.args.get("from_")
     rows = reader.item(first.this, Rows()) if first else Rows()
     for join in node.args.get("joins") or ():
@@ -33,16 +29,29 @@ def from_clause(queries: Queries, node: exp.Select, outer: Scope | None) -> Rows
     return rows
 
 
+def values(queries: QueryContext, node: exp.Values, outer: Scope | None) -> TypedQuery:
+    """Translate VALUES, with each column in the type that its rows have in common."""
+    expressions = queries.expressions(Scope((), outer))
+    rows = [expressions.arguments(row.expressions) for row in node.expressions]
+    if len(set(map(len, rows))) > 1:
+        raise Invalid("The rows of VALUES have different numbers of columns. Make them agree.")
+    columns = [unified(column) for column in zip(*rows, strict=True)]
+    listed = ", ".join(f"({joined(row)})" for row in zip(*columns, strict=True))
+    names = [it.alias or f"col{n}" for n, it in enumerate(node.expressions[0].expressions, start=1)]
+    source = subquery(TypedQuery(f"VALUES {listed}", names, [column[0].type for column in columns]), queries.alias())
+    return select(source.columns, source.clause)
+
+
 def _is_generator(node: exp.Expr) -> bool:
     return isinstance(node, exp.Table | exp.Lateral) and call_name(node.this) not in ("", "range")
 
 
 class _FromTranslator:
-    def __init__(self, queries: Queries, outer: Scope | None) -> None:
+    def __init__(self, queries: QueryContext, outer: Scope | None) -> None:
         self._queries, self._outer = queries, outer
 
     def item(self, node: exp.Expr, left: Rows) -> Rows:
-        """``left`` is what a lateral item may read."""
+        """Translate one item of FROM. A lateral item may read the columns of ``left``."""
         only_has(node, "this", "expressions", "alias", "joins", "pivots", "hints", "with_", "order", "limit", "offset")
         lateral = _FromTranslator(self._queries, Scope(left.columns, self._outer))
         if _is_generator(node):
@@ -62,7 +71,7 @@ class _FromTranslator:
     def _source(self, node: exp.Expr) -> Rows:
         queries, alias = self._queries, self._queries.alias()
         if isinstance(node, exp.Values):
-            return subquery(queries.values(node, self._outer), alias)
+            return subquery(values(queries, node, self._outer), alias)
         if isinstance(node, exp.Subquery) and (isinstance(node.this, exp.Table) or node.this.args.get("alias")):
             rows = self.item(node.this, Rows())
             return rows._replace(sql=f"({rows.sql})") if node.this.args.get("joins") else rows
