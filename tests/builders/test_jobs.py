@@ -134,6 +134,36 @@ def test_no_setting_is_dropped_without_a_word(tmp_path, setting, kind, message):
     assert any(trigger.paused for trigger in job.triggers) == ("max_concurrent_runs" in setting)
 
 
+def test_a_problem_points_at_its_own_job_and_task(tmp_path):
+    text = """\
+        # second: no health rule yet
+        bundle: {name: second}
+        resources:
+          jobs:
+            first:
+              tasks: [{task_key: second, typo: 1, libraries: &loop [*loop]}]
+            second:
+              description: Checks the health of typo
+              name: b
+              tasks:
+                - {task_key: a, typo: 1, depends_on: [{task_key: b}]}
+                - typo: 1
+                  task_key: b
+                  depends_on: [{task_key: gone}]
+              health: {rules: [slow]}
+        """
+    (file := tmp_path / "jobs.yml").write_text(dedent(text))
+    _, job = read_jobs(str(file), JobOptions())
+    places = [job.place, *(problem.place for problem in [*job.warnings, *job.hints])]
+    assert [(it.line, it.column) for it in places] == [(7, 5), (11, 25), (12, 11), (15, 7), (14, 35)]
+
+
+def test_a_problem_in_json_points_at_its_key(tmp_path):
+    (file := tmp_path / "job.json").write_text('{\n\t"name": "a typo",\n\t"tasks": [{"task_key": "a", "typo": 1}]\n}')
+    [job] = read_jobs(str(file), JobOptions())
+    assert [(it.place.line, it.place.column) for it in job.warnings] == [(3, 30)]
+
+
 def test_the_loader_passes_warnings_on(tmp_path):
     (tmp_path / "job.yml").write_text("max_concurrent_runs: 4\ncontinuous: {}")
     [[warning]] = parse(tmp_path, "load_job('job.yml')").captured_warnings.values()

@@ -19,7 +19,7 @@ _SIGNS_OF_A_JOB = re.compile(r"\b(task_key|quartz_cron_expression|table_update|f
 
 
 def looks_like_a_job(file: str) -> bool:
-    """A folder may hold any other JSON or YAML, and a bundle other resources with schedules."""
+    """Tell a job's file from a folder's other JSON or YAML, and from a bundle's other resources with schedules."""
     try:
         text = decode(read_bytes(file))
     except UnreadableFile:
@@ -27,11 +27,14 @@ def looks_like_a_job(file: str) -> bool:
     return bool(_SIGNS_OF_A_JOB.search(text)) and ("jobs:" in text or "resources:" not in text)
 
 
-def _parse(text: str, *, is_json: bool) -> Mapping[str, Any]:
+def read_document(file: str) -> Document:
+    text, root = decode(read_bytes(file)), None
     try:
-        if is_json:  # An excerpt may lack the outer braces.
-            return as_mapping(json.loads(f"{{{text}}}" if text.lstrip().startswith('"') else text), "the file")
-        return as_mapping(yaml.load(text, _Loader) or {}, "the file")
+        if file.lower().endswith(".json"):  # An excerpt may lack the outer braces.
+            values = json.loads(f"{{{text}}}" if text.lstrip().startswith('"') else text)
+        else:
+            root = yaml.compose(text, _Loader)
+            values = (root and _Loader("").construct_document(root)) or {}
     except json.JSONDecodeError as error:
         raise UnreadableFile(f"This is not valid JSON: {error.msg}.", error.lineno, error.colno) from None
     except yaml.MarkedYAMLError as error:
@@ -39,6 +42,7 @@ def _parse(text: str, *, is_json: bool) -> Mapping[str, Any]:
         raise UnreadableFile(f"This is not valid YAML: {error.problem}.", line, column) from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UnreadableFile(f"This file can't be parsed: {error}.") from None
+    return Document(file, text, as_mapping(values, "the file"), root)
 
 
 def as_mapping(value: object, what: str) -> Mapping[str, Any]:
@@ -51,20 +55,40 @@ class Document(NamedTuple):
     file: str
     text: str
     values: Mapping[str, Any]
+    root: yaml.Node | None
+    """The tree of a YAML file. JSON's parser keeps no positions, so there the text is searched."""
 
-    def place(self, word: str, after: str = "") -> Place:
-        start = max(self.text.find(after), 0)
-        lines = LINE_BREAK.split(self.text[: max(self.text.find(word, start), start)])
-        return Place(self.file, len(lines), len(lines[-1]) + 1)
+    def place(self, *words: str) -> Place:
+        """Return the position of the last of these keys or values, each of which is looked for under the one before."""
+        if self.root is None:
+            lines = LINE_BREAK.split(self.text[: max(self.text.find(f'"{words[-1]}"'), 0) if words else 0])
+            return Place(self.file, len(lines), len(lines[-1]) + 1)
+        place, under = Place(self.file), self.root
+        for word in words:
+            if (found := _nearest(word, under)) is None:
+                break
+            node, under = found
+            place = Place(self.file, node.start_mark.line + 1, node.start_mark.column + 1)
+        return place
 
 
-def read_document(file: str) -> Document:
-    text = decode(read_bytes(file))
-    return Document(file, text, _parse(text, is_json=file.lower().endswith(".json")))
+def _nearest(word: str, top: yaml.Node) -> tuple[yaml.Node, yaml.Node] | None:
+    """Return the least nested key that is this word, with its value, or the least nested value, with its mapping."""
+    nodes, seen = [top], {top}
+    for node in nodes:
+        if isinstance(node, yaml.ScalarNode):
+            continue
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ((it, it) for it in node.value):
+            if word in (key.value, value.value):
+                return (key, value) if key.value == word else (value, node)
+            if value not in seen:  # An alias can lead back to a node.
+                seen.add(value)
+                nodes.append(value)
+    return None
 
 
 def section(values: Mapping[str, Any], *keys: str) -> Mapping[str, Any]:
-    """What is nested under these keys, which may be nothing."""
+    """Return the mapping that is nested under these keys, or an empty one."""
     for key in keys:
         values = as_mapping(values.get(key) or {}, key)
     return values

@@ -37,11 +37,11 @@ class JobOptions:
     conn_id: str | None = None
     retry: bool = True
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    """Those that the DAG gets from elsewhere."""
+    """The job parameters that the DAG gets from elsewhere than the file."""
 
 
 def read_jobs(file: str, options: JobOptions) -> list[Job]:
-    """At least one. A file that can't be read gives a job that holds only the error."""
+    """Return a file's jobs. A file that can't be read gives one job, which holds only the error."""
     try:
         document = read_document(file)
         bundle, values = Bundle(document, options.target, options.variables), document.values
@@ -61,8 +61,8 @@ def read_jobs(file: str, options: JobOptions) -> list[Job]:
 class _JobReader:
     def __init__(self, bundle: Bundle, document: Document, bundle_key: str | None, options: JobOptions) -> None:
         self._bundle, self._bundle_key, self._options = bundle, bundle_key, options
-        self._place = partial(document.place, after=f"{bundle_key}:" if bundle_key else "")
-        self._job = Job(bundle_key or Path(document.file).stem, self._place(""))
+        self._place = partial(document.place, "jobs", bundle_key) if bundle_key else document.place
+        self._job = Job(bundle_key or Path(document.file).stem, self._place())
 
     def read(self, written: object) -> Job:
         job, given = self._job, as_mapping(self._bundle.shallow(written), "a job")
@@ -70,7 +70,8 @@ class _JobReader:
         self._read_settings(given)
         self._read_triggers(given)
         for entry in self._list(given, "tasks"):
-            with self._reporting(str(entry.get("task_key", "tasks")) if isinstance(entry, Mapping) else "tasks"):
+            key = entry.get("task_key", "tasks") if isinstance(entry, Mapping) else "tasks"
+            with self._reporting("tasks", str(key)):
                 job.tasks.append(self._task(as_mapping(self._bundle.shallow(entry), "a task")))
         self._check_graph()
         if not (job.tasks or job.triggers or job.errors):
@@ -79,10 +80,10 @@ class _JobReader:
         for word, message in omissions(
             self._partly_filled(given), (*Settings.__struct_fields__, *_TRIGGER_KEYS, "tasks", "variables")
         ):
-            self._warn(word, message)
+            self._warn(message, word)
         self._warn_of_default_target()
         for message in self._bundle.omissions():
-            self._warn("", message)
+            self._warn(message)
         return job
 
     def _read_settings(self, given: Mapping[str, Any]) -> None:
@@ -94,10 +95,10 @@ class _JobReader:
                     setattr(job.settings, key, getattr(value, key))
         job.key = self._bundle_key or job.settings.name or job.key
         if job.settings.max_concurrent_runs > 1:
-            self._warn("max_concurrent_runs", "Runs are one at a time here.")
+            self._warn("Runs are one at a time here.", "max_concurrent_runs")
         elif job.settings.max_concurrent_runs == 0:
             self._warn(
-                "max_concurrent_runs", "max_concurrent_runs is 0, so no trigger starts it. A manual run still works."
+                "max_concurrent_runs is 0, so no trigger starts it. A manual run still works.", "max_concurrent_runs"
             )
 
     def _read_triggers(self, given: Mapping[str, Any]) -> None:
@@ -126,7 +127,6 @@ class _JobReader:
             return
         if job.triggers and bundle.target_pauses and not bundle.pauses:
             self._warn(
-                "",
                 f"The default target, {bundle.target}, pauses its triggers on Databricks. "
                 "Here it does so only if you choose it with target= or --target.",
             )
@@ -134,22 +134,22 @@ class _JobReader:
         if len(bundle.targets) > 1 and (
             is_overridden or bundle.variables_used & section(bundle.overrides, "variables").keys()
         ):
-            self._warn("", f"It is read for the default target, {bundle.target}. Choose one with target= or --target.")
+            self._warn(f"It is read for the default target, {bundle.target}. Choose one with target= or --target.")
 
     def _list(self, given: Mapping[str, Any], key: str) -> list[Any]:
         with self._reporting(key):
             return msgspec.convert(self._bundle.shallow(given.get(key)) or [], list)
         return []
 
-    def _warn(self, word: str, message: str) -> None:
-        self._job.warnings.append(Problem(self._place(word), message))
+    def _warn(self, message: str, *words: str) -> None:
+        self._job.warnings.append(Problem(self._place(*words), message))
 
     @contextmanager
-    def _reporting(self, word: str) -> Iterator[None]:
+    def _reporting(self, *words: str) -> Iterator[None]:
         try:
             yield
         except (InvalidValue, msgspec.ValidationError) as error:
-            self._job.errors.append(Problem(self._place(word), f"In '{word}': {error}"))
+            self._job.errors.append(Problem(self._place(*words), f"In '{words[-1]}': {error}"))
 
     def _value(self, given: Mapping[str, Any], key: str) -> Any:
         """Variables are filled only into what we read, and only what decides a run needs them all."""
@@ -182,7 +182,7 @@ class _JobReader:
             try:
                 filled.append(self._bundle.filled(item))
             except NoValue as error:
-                self._warn(key, f"One of the {key} is left out: {error}")
+                self._warn(f"One of the {key} is left out: {error}", key)
         return filled
 
     def _task(self, given: Mapping[str, Any]) -> Task:
@@ -202,7 +202,7 @@ class _JobReader:
             left, right = (operand_template(side, known) for side in (condition.left, condition.right))
             task.condition_task = IfElse(parse_comparison(condition.op), left, right)
         for word, message in omissions(self._partly_filled(given), fields):
-            self._warn(word, f"In '{task.task_key}': {message}")
+            self._warn(f"In '{task.task_key}': {message}", "tasks", task.task_key, word)
         return task
 
     def _check_graph(self) -> None:
@@ -211,17 +211,17 @@ class _JobReader:
             for need in task.depends_on:
                 if need.task_key not in tasks and not self._job.errors:
                     message = f"'{need.task_key}' isn't defined here.{did_you_mean(need.task_key, tasks)} load_job needs it in tasks=."
-                    self._job.hints.append(Problem(self._place(need.task_key), message))
+                    self._job.hints.append(Problem(self._place("tasks", task.task_key, need.task_key), message))
                 elif need.outcome is not None and need.task_key in tasks and not tasks[need.task_key].condition_task:
                     message = (
                         f"'{task.task_key}' waits for an outcome of '{need.task_key}', which is no condition_task."
                     )
-                    self._job.errors.append(Problem(self._place("outcome"), message))
+                    self._job.errors.append(Problem(self._place("tasks", task.task_key, "outcome"), message))
         try:
             TopologicalSorter(
                 {key: [need.task_key for need in task.depends_on] for key, task in tasks.items()}
             ).prepare()
         except CycleError as error:
             self._job.errors.append(
-                Problem(self._place(error.args[1][0]), f"Dependency cycle: {', '.join(error.args[1])}.")
+                Problem(self._place("tasks", error.args[1][0]), f"Dependency cycle: {', '.join(error.args[1])}.")
             )
