@@ -24,13 +24,13 @@ _AS_TEXT = {byte: character for character, byte in _AS_BYTES.items()}
 
 class FileInfo(NamedTuple):
     path: str
-    """Relative to the folder."""
+    """The file's path, relative to the folder."""
     size: int
     changed: float
     identity: str
-    """Differs when the file is written again."""
+    """A text that changes when the file is written again."""
     is_growing: bool = False
-    """It is being appended to, so only its whole lines are read."""
+    """Whether the file is being appended to, so that only its whole lines are read."""
 
 
 def is_remote(location: str) -> bool:
@@ -38,12 +38,12 @@ def is_remote(location: str) -> bool:
 
 
 def on_disk(name: str) -> str:
-    """A listed name as the file system has it."""
+    """Return a listed name as the file system has it."""
     return name if name.isascii() else name.translate(_AS_BYTES)
 
 
 class Folder:
-    """On this machine. ``os`` is used directly, since a probe makes thousands of calls a second."""
+    """A local folder. It uses ``os`` and not fsspec, since a probe makes thousands of calls a second."""
 
     filesystem: Any = None
 
@@ -51,7 +51,7 @@ class Folder:
         self.location = location.rstrip("/")
 
     def identity(self, name: str) -> object:
-        """None if there is no such file."""
+        """Return a value that changes when a file is written again, or None if there is no such file."""
         try:
             status = os.stat(f"{self.location}/{name}")
         except (FileNotFoundError, NotADirectoryError):
@@ -59,7 +59,7 @@ class Folder:
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def entry(self, name: str) -> FileInfo | None:
-        """None unless it is a file."""
+        """Describe a file. Returns None for a folder, or a name that doesn't exist."""
         try:
             status = os.stat(f"{self.location}/{on_disk(name)}")
         except (FileNotFoundError, NotADirectoryError):
@@ -128,7 +128,7 @@ class Folder:
                 shutil.rmtree(path)
 
     def files_in(self, subfolder: str, skip: re.Pattern[str]) -> list[FileInfo]:
-        """Those below it, if there is such a folder."""
+        """Return the files below a subfolder, which needn't exist."""
         try:
             return list(self._below(subfolder).walk(skip))
         except FileNotFoundError:
@@ -142,7 +142,7 @@ class Folder:
         os.rename(f"{self.location}/{name}", path)
 
     def move_to(self, other: Folder) -> None:
-        """To a folder of the same store that doesn't exist yet."""
+        """Move this folder to one in the same store that doesn't exist yet."""
         os.makedirs(os.path.dirname(other.location), exist_ok=True)
         os.rename(self.location, other.location)
 
@@ -214,7 +214,7 @@ class RemoteFolder(Folder):
             file.write(data)
 
     def copy(self, name: str, to: str) -> None:
-        """The store copies it by itself."""
+        """Have the store copy a file, so that its bytes don't pass through here."""
         self._fresh().cp_file(f"{self._path}/{name}", f"{self._path}/{to}")
 
     def remove(self, name: str) -> None:
@@ -230,7 +230,7 @@ class RemoteFolder(Folder):
         self.remove(name)
 
     def move_to(self, other: Folder) -> None:
-        """A store can only copy. The log arrives last and leaves first, so neither folder is ever a table that lacks files."""
+        """Copy, then delete. The log arrives last and leaves first, so neither folder is a table that lacks files."""
         names = [path[len(self._path) + 1 :] for path in self._fresh().find(self._path)]
         for name in sorted(names, key=lambda name: (name.startswith("_delta_log/"), name)):
             self.filesystem.cp_file(f"{self._path}/{name}", f"{cast('RemoteFolder', other)._path}/{name}")

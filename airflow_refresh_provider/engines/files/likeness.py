@@ -1,4 +1,4 @@
-"""Finding new files that look like ingested ones, as they do after a move or a copy. Both have the same name."""
+"""Finding new files that have an ingested file's name and look like it, as they do after a move or a copy."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ class Likeness(NamedTuple):
 def find_likenesses(
     files: FileSet, new: Sequence[FileInfo], here: Intake, around: Sequence[Intake], apart: Sequence[Intake]
 ) -> list[Likeness]:
-    """At most one for each new file. ``around`` are the intakes of folders that hold ``here``, and ``apart`` the rest."""
+    """Return at most one likeness for each new file.
+
+    ``around`` are the intakes of the folders that hold ``here``, and ``apart`` are all other intakes.
+    """
     if not new:
         return []
     apart = [intake for intake in apart if not intake.is_unrelated]

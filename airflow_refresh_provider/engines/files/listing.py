@@ -26,7 +26,7 @@ _UNLIKE_BASH = re.compile(
 class Listing(NamedTuple):
     settled: dict[str, FileInfo]
     unsettled: list[FileInfo]
-    """Written to so lately that more may be coming."""
+    """The files that were written to so lately that more may be coming."""
 
 
 def _matcher(pattern: str, *, before: str = "", after: str = "") -> Callable[[str], bool]:
@@ -62,7 +62,7 @@ def _escaped(text: str) -> str:
 
 
 def split_pattern(location: str) -> tuple[str, str]:
-    """The folder that comes before any wildcard, and the rest."""
+    """Return the folder that comes before any wildcard, and the rest. A local path that exists is no wildcard."""
     for wildcard in _WILDCARD.finditer(location):
         end = f"{location}/".index("/", wildcard.end())
         if is_remote(location) or not os.path.exists(location[:end]):
@@ -123,7 +123,7 @@ class FileSet:
         return self.folder.walk(_IGNORED)
 
     def content_version(self, entries: Iterable[FileInfo]) -> str:
-        """A version that is the same in each checkout of a repository, where modification times are not."""
+        """Return a version made of the files' contents, which unlike their times are the same in each checkout."""
         return fingerprint(
             (entry._replace(identity=self.folder.content_hash(entry.path)) for entry in entries), contents=True
         )

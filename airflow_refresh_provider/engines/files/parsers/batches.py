@@ -1,4 +1,4 @@
-"""What the readers of text files give, and how they open a file."""
+"""Opening a text file, and the batches of records that the CSV and JSON parsers make of it."""
 
 from __future__ import annotations
 
@@ -21,13 +21,11 @@ from airflow_refresh_provider.errors import SourceError
 BATCH_CHARACTERS = 16 * 2**20
 LONGEST_RECORD = 64 * 2**20
 RESCUE_REMEDY = "Or set mode => 'PERMISSIVE' to keep what doesn't fit in _rescued_data."
-
-
 MISFIT_REMEDY = f"Mend the file, or give the column another type in schemaHints. {RESCUE_REMEDY}"
 
 
 class BadFile(SourceError):
-    """One file stops the reading. The message starts with its URL."""
+    """A file that can't be read, which stops the refresh. The message has the file's URL."""
 
     def __init__(self, entry: FileInfo, message: str) -> None:
         super().__init__(message)
@@ -36,18 +34,18 @@ class BadFile(SourceError):
 
 @dataclass
 class TextBatch:
-    """Some records, before they have types."""
+    """Records of CSV or JSON files, before their values have types."""
 
     files: Any = field(default_factory=list)
-    """Each record's file, by its place among the entries."""
+    """Each record's file, as an index into the list of files that are being read."""
     lines: list[int] = field(default_factory=list)
-    """Empty where they aren't counted."""
+    """Each record's line number. Empty for a block that Arrow read, since it doesn't count lines."""
     records: list[Any] = field(default_factory=list)
     """JSON objects, or CSV rows that aren't in ``texts`` yet."""
     texts: dict[str, pa.Array] = field(default_factory=dict)
-    """A CSV file's columns."""
+    """The columns of CSV rows, as text, by name."""
     malformed: dict[int, tuple[str, str]] = field(default_factory=dict)
-    """By row, its text and what is wrong with it."""
+    """Each malformed record's text and what is wrong with it, by row."""
     size: int = 0
 
     def add(self, file: int, line: int, record: object, size: int) -> None:
@@ -72,7 +70,7 @@ def has_bad_bytes(text: str) -> bool:
 
 
 def readable(text: str) -> str:
-    """With each byte that wasn't text written as ``\\xe9``."""
+    """Return the text with each byte that couldn't be decoded written as an escape, such as ``\\xe9``."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -82,7 +80,7 @@ def not_text(files: FileSet) -> str:
 
 @contextmanager
 def open_text(files: FileSet, entry: FileInfo) -> Iterator[TextIO]:
-    """Bytes that aren't text come as surrogates, so that they spoil only their own record."""
+    """Open a file as text. Bytes that can't be decoded come as surrogates, so they spoil only their own record."""
     try:
         with _open(files, entry) as raw:
             stream = compr["gzip" if entry.path.lower().endswith(".gz") else None](raw, mode="rb")
@@ -102,6 +100,7 @@ def open_text(files: FileSet, entry: FileInfo) -> Iterator[TextIO]:
 
 
 def _open(files: FileSet, entry: FileInfo) -> IO[bytes]:
+    """Open a file's bytes. Of a file that is being appended to, open a copy of its whole lines."""
     if not entry.is_growing:
         return files.folder.open(entry.path)
     copy = TemporaryFile()  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""The types of a feed's columns as they are learnt, and values in those types. Nested ones are checked like any other."""
+"""Inferring the types of a feed's columns, and converting values to those types, at any depth of nesting."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from airflow_refresh_provider.sql.spark.types import BOOLEAN, DATE, STRING, TIME
 from airflow_refresh_provider.sql.spark.variants import Fraction
 
 Path = tuple[str, ...]
-"""Names in lower case, with ``element`` for those of an array."""
+"""The names that lead to a nested field, in lower case. An array's items are under ``element``."""
 Values = list[Any]
 
 
@@ -27,9 +27,9 @@ class Misfit(NamedTuple):
 
     row: int
     what: str
-    """Follows "has", in an error."""
+    """A description of the value, to follow "has" in an error."""
     is_extra: bool = False
-    """Whether it is only under a key that the type lacks."""
+    """Whether the value's only fault is a key that the type lacks."""
 
 
 class TypedColumn(NamedTuple):
@@ -38,14 +38,14 @@ class TypedColumn(NamedTuple):
 
 
 def physical(type_: Type) -> Type:
-    """Where no value has been seen yet, there is an empty column of text."""
+    """Return the type that a column is stored in. A variant is text, and so is a part that has had no value yet."""
     if type_ in (VOID, VARIANT) or (type_.kind == "struct" and not type_.parts):
         return STRING
     return Type(type_.kind, parts=tuple(map(physical, type_.parts)), names=type_.names) if type_.parts else type_
 
 
 def split_objects(objects: Sequence[Any]) -> tuple[dict[str, Values], list[tuple[int, str]]]:
-    """Each key's values, under its first spelling, and the rows that have one key in two spellings."""
+    """Return each key's values, under its first spelling, and the rows that have one key in two spellings."""
     spellings: dict[str, list[str]] = {}
     for key in dict.fromkeys(chain.from_iterable(filter(None, objects))):
         spellings.setdefault(key.lower(), []).append(key)
@@ -80,7 +80,7 @@ def _texts(values: Values, *, as_numbers: bool = False) -> pa.Array:
 
 
 class Typer:
-    """``declared`` are the types that the user gave, by path. The others are inferred."""
+    """Infers columns' types and converts their values. ``declared`` are the types that the user gave, by path."""
 
     def __init__(self, duck: Duck, options: FileOptions, declared: Mapping[Path, Type]) -> None:
         self._duck, self._scalars, self._declared = duck, Scalars(duck, options), declared
@@ -92,7 +92,7 @@ class Typer:
         return any(path[:length] in self._declared for length in range(1, len(path) + 1))
 
     def evolved(self, values: Values | pa.Array, known: Type, settled: Type, path: Path) -> Type:
-        """The type for earlier values and these. What an earlier refresh ``settled`` may widen, but not turn to text."""
+        """Return the ``known`` type, widened for these values. A ``settled`` type never turns to text."""
         if path in self._declared:
             return self._declared[path]
         if known == STRING or (known == VOID and not self._infers):
@@ -140,7 +140,7 @@ class Typer:
         return types.struct(fields.values())
 
     def convert(self, values: Values | pa.Array, type_: Type, path: Path, label: str) -> TypedColumn:
-        """``label`` is the column's name for people."""
+        """Return the values in a type, with NULL for each misfit. ``label`` is the column's name in messages."""
         if isinstance(values, pa.Array) and type_.is_nested:
             values = list(map(_parsed, values.to_pylist()))
         if type_.kind == "struct":
@@ -194,7 +194,7 @@ class Typer:
 
 
 def extra_faults(values: Values | pa.Array, label: str) -> list[Misfit]:
-    """For the values of a column or a key that the schema lacks."""
+    """Return a misfit for each value of a column or a key that the schema lacks."""
     what = f"the new column '{label}'" if label else "a key with no name"
     given = values.to_pylist() if isinstance(values, pa.Array) else values
     return [Misfit(row, what, is_extra=bool(label)) for row, value in enumerate(given) if value is not None]

@@ -21,7 +21,7 @@ csv.field_size_limit(2**31 - 1)
 
 class Layout(NamedTuple):
     dialect: dict[str, Any]
-    """For the ``csv`` module."""
+    """The separator and the quoting, as arguments of ``csv.reader``."""
     columns: list[str]
     header: list[str] | None
     start: int
@@ -43,7 +43,7 @@ class _Row(NamedTuple):
 def read_layout(
     sample: list[str], url: str, options: FileOptions, known: Collection[str], declared: list[str]
 ) -> Layout:
-    """From a file's first lines. ``known`` are the columns so far, in lower case."""
+    """Return the layout that a file's first lines show. ``known`` are the earlier files' columns, in lower case."""
     sample, given = ["\n" if options.comment and it.startswith(options.comment) else it for it in sample], options.sep
     if sample and (excel_hint := re.fullmatch(r'"?sep=(.)"?\s*', sample[0])):
         sample[0], given = "\n", excel_hint[1]
@@ -52,7 +52,7 @@ def read_layout(
     text, candidates = "".join(sample), (*_SEPARATORS, given or ",")
     by_separator, titles, absent = {}, {}, None
     for it in dict.fromkeys(candidates):
-        if absent and it not in text:  # All that don't occur read it alike.
+        if absent and it not in text:  # Separators that aren't in the text all give the same rows.
             by_separator[it], titles[it] = by_separator[absent], titles[absent]
             continue
         by_separator[it], absent = _rows(sample, it, quoting), absent if it in text else it
@@ -74,7 +74,7 @@ def read_layout(
 
 
 def is_laid_out_alike(sample: list[str], earlier: list[str], layout: Layout) -> bool:
-    """Whether a file has an earlier one's header, and nothing that could be read another way. That is quick to tell."""
+    """Whether a file has an earlier file's header and no other separator, so that its layout can be reused."""
     if layout.header is None or layout.start != 1 or sample[:1] != earlier[:1]:
         return False
     text, used = "".join(sample), layout.dialect["delimiter"] * (len(layout.header) > 1)
@@ -100,7 +100,7 @@ def _reads_like_a_header(rows: list[_Row]) -> bool:
 
 
 def _title_rows(rows: list[_Row], known: Collection[str]) -> int:
-    """How many rows stand above the header, where that is beyond doubt."""
+    """Return the number of rows of title or notes above the header, or 0 if there is any doubt."""
     widths = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
     if not rows or (width := max(widths, key=lambda it: (widths[it], it))) < 2:
         return 0

@@ -1,4 +1,9 @@
-"""The records of CSV files. Arrow reads stretches that are known to be regular, and Python's ``csv`` the rest."""
+"""The records of CSV files. Arrow reads stretches that are known to be regular, and Python's ``csv`` the rest.
+
+DuckDB's reader can't do this job. Its sniffer takes a last row with one field too many for the whole table. Even when
+it is told the layout, it refuses mixed line ends, cuts a value at the comment character, and rejects the good rows
+that follow an unclosed quote.
+"""
 
 from __future__ import annotations
 
@@ -36,13 +41,13 @@ from airflow_refresh_provider.engines.folders import FileInfo
 from airflow_refresh_provider.errors import SourceError
 
 _BOM = "\ufeff"
-"""Files that were joined together keep theirs."""
+"""The byte order mark. Files that were joined together have one before each repeated header."""
 _WORTH_ARROW = 2**16
 _ARROW_BLOCK = 2**21
 
 
 class CsvFiles:
-    """``admit`` is given each file's layout before its records, and ``known`` gives the columns so far."""
+    """Reads CSV files in batches. ``known`` gives the columns so far, and ``admit`` may refuse a file's layout."""
 
     def __init__(
         self,
@@ -96,7 +101,7 @@ class CsvFiles:
             block = ""
 
     def _up_to_a_record_s_end(self, block: str, text: TextIO) -> str:
-        """If its quotes are regular."""
+        """Return the block with the rest of its last record, as far as counting quotes can find that record's end."""
         pieces, quote = [block, text.readline()], self._options.quote
         is_open = bool(quote) and sum(piece.count(quote) for piece in pieces if quote in piece) % 2 == 1
         while is_open and len(pieces) < 1000 and pieces[-1]:
@@ -105,7 +110,7 @@ class CsvFiles:
         return "".join(pieces)
 
     def _regular_table(self, block: str, layout: Layout) -> pa.Table | None:
-        """None unless the text is whole, plain rows, which any reader would read alike."""
+        """Return a block as Arrow reads it, or None unless it is whole, plain rows that any parser would read alike."""
         options, separator = self._options, layout.dialect["delimiter"]
         has_quotes = bool(options.quote) and options.quote in block
         if has_bad_bytes(block) or any(mark and mark in block for mark in (options.comment, options.escape, _BOM)):
@@ -140,7 +145,7 @@ class CsvFiles:
         return None if _has_odd_rows(table, layout) else table
 
     def _records(self, index: int, lines: _Lines, layout: Layout) -> Generator[TextBatch, None, int]:
-        """Up to the end of the block's last record. It returns the number of lines read so far."""
+        """Read a block's records one by one, noting the malformed ones. Return the number of lines read so far."""
         escape, quote, comment = self._options.escape, self._options.quote, self._options.comment
         # The csv module would take an escape off any character, and Spark only off a quote or another escape.
         given: Iterator[str] = lines
@@ -215,7 +220,7 @@ class _Lines:
         return bool(self._waiting)
 
     def keep_first(self) -> None:
-        """A quote that is never closed would take good rows with it."""
+        """Put back all of a bad record's lines but the first, since an unclosed quote would swallow good rows."""
         self._waiting.extendleft(reversed(self._taken[1:]))
         self.number -= len(self._taken) - 1
         del self._taken[1:]
@@ -235,7 +240,7 @@ class _Lines:
 
 
 def _one_ahead(batches: Iterator[TextBatch]) -> Iterator[TextBatch]:
-    """Reads the next batch on another core, while the caller gives this one its types."""
+    """Yield the batches, reading the next one on another core while the caller gives this one its types."""
     with ThreadPoolExecutor(1, "refresh-csv") as reader:
         coming = reader.submit(lambda: next(batches, None))
         while batch := coming.result():
@@ -244,7 +249,7 @@ def _one_ahead(batches: Iterator[TextBatch]) -> Iterator[TextBatch]:
 
 
 def _has_odd_rows(table: pa.Table, layout: Layout) -> bool:
-    """Whether a row is blank or repeats the header. The first column rules that out for nearly all."""
+    """Whether any row is blank or repeats the header. In most tables, the first column alone shows that none is."""
     for index in range(table.num_columns):
         odd = pa.array([None, "", *(cell.strip() for cell in (layout.header or [])[index : index + 1])], pa.string())
         if not pc.any(matches := pc.is_in(pc.ascii_trim_whitespace(table.column(index)), odd)).as_py():

@@ -94,7 +94,7 @@ def _on_lines(start: str, text: TextIO) -> Iterator[_Record]:
 
 
 def _in_documents(buffer: str, text: TextIO, url: str) -> Iterator[_Record]:
-    """Objects are read one at a time, so an array may be of any size."""
+    """Yield the objects of JSON documents one at a time, so that an array of them may be of any size."""
     place, line, depth = 0, 1, 0
     while True:
         between = _BETWEEN.match(buffer, place)

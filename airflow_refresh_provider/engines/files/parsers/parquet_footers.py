@@ -17,12 +17,12 @@ from airflow_refresh_provider.sql.spark.types import MOST_DIGITS, VOID, Type, fr
 
 class Footers(NamedTuple):
     fields: list[Field]
-    """Of each layout in turn."""
+    """The columns of each distinct schema in turn, so a name may come several times."""
     rows: int
 
 
 def plain_footers(duck: Duck, files: FileSet, entries: list[FileInfo]) -> Footers | None:
-    """None unless DuckDB and Spark would read the same values."""
+    """Return the files' columns and number of rows, or None unless DuckDB and Spark would read the same values."""
     layouts: dict[pa.Schema, pq.FileMetaData] = {}
     rows = 0
     for entry in entries:
@@ -81,7 +81,7 @@ def _is_plain(column: pq.ColumnSchema) -> bool:
 
 
 def _has_distinct_names(type_: pa.DataType) -> bool:
-    """DuckDB makes up names for those that are empty or differ only in case."""
+    """Whether no field's name is empty or differs from another only in case. DuckDB would rename such a field."""
     fields = [type_.field(index) for index in range(type_.num_fields)]
     is_distinct = len({field.name.lower() for field in fields} - {""}) == len(fields)
     return is_distinct and all(_has_distinct_names(field.type) for field in fields)

@@ -25,7 +25,7 @@ _PATH = "_refresh_path"
 
 
 class ParquetRows:
-    """It has the interface of ``TextRows``."""
+    """Gives the rows of Parquet files their types. It takes the arguments of ``TextRows``, and loads the same view."""
 
     def __init__(
         self,
@@ -139,7 +139,7 @@ def _value(field: Field) -> str:
 
 
 def _unfit(value: str, given: Type, wanted: Type, is_declared: bool) -> str:
-    """A test for a value that a cast would lose or change. A declared type may round a fraction, or read a text."""
+    """Return SQL that is true if a cast would lose or change a value. A declared type may round, or parse a text."""
     if given.is_nested != wanted.is_nested and STRING not in (given, wanted):
         return f"({value} IS NOT NULL)"
     cast = f"TRY_CAST({value} AS {wanted.sql})"
@@ -154,7 +154,7 @@ def _unfit(value: str, given: Type, wanted: Type, is_declared: bool) -> str:
 
 
 def _restricted(given: Type, wanted: Type) -> Type:
-    """Without the fields that are left out on purpose."""
+    """Return the given type without the struct fields that the wanted type leaves out on purpose."""
     if given.kind == wanted.kind == "struct":
         kept = {field.lower(): type_ for field, type_ in wanted.fields}
         return types.struct(
@@ -166,7 +166,7 @@ def _restricted(given: Type, wanted: Type) -> Type:
 
 
 def _joined(one: Type, other: Type, is_settled: bool) -> Type:
-    """The type that is likeliest to hold the values of both. Each value is checked."""
+    """Return the type that is likeliest to hold the values of both types. Each value is still checked as it is read."""
     if VOID in (one, other) or one == other:
         return other if one == VOID else one
     if one.kind == other.kind == "struct":

@@ -29,7 +29,7 @@ _MOST_WARNINGS = 10
 class FileRows(NamedTuple):
     view: str
     types: Types
-    """Of the files' own columns, to remember. Empty if none is known yet."""
+    """The types of the files' own columns, for a stream to remember. Empty if no column is known yet."""
     rescued: int
     warnings: list[str]
 
@@ -67,7 +67,7 @@ class Loader:
         return FileRows(view, columns.types, rows.rescued, warnings)
 
     def leave_in_place(self) -> FileRows | None:
-        """From Parquet footers alone. None if any value would have to be converted or judged."""
+        """Describe Parquet files from their footers, for Spark to read. None if any value must be checked."""
         duck, rows, entries = self._duck, self._rows, self._entries
         if not (entries and isinstance(rows, ParquetRows) and (footers := plain_footers(duck, self._files, entries))):
             return None
@@ -86,7 +86,7 @@ class Loader:
         return FileRows(view, columns.types, 0, [])
 
     def _row_for_each_file(self) -> str:
-        """Like a reader's rows, with NULL for all that is in the files."""
+        """Return a subquery with a reader's columns and one row for each file, in which the files' own are NULL."""
         nulls = "".join(f", CAST(NULL AS {physical(it).sql}) AS c{n}" for n, it in enumerate(self._rows.types.values()))
         return f"(SELECT *, CAST(NULL AS VARCHAR) AS {RESCUED}{nulls} FROM {self._duck.register(self._about)})"
 
@@ -122,7 +122,7 @@ class Loader:
 
 
 def _rescued(own: str | None, column: str) -> str:
-    """Files that were exported from such a table have the column already, and what they say in it is kept."""
+    """Return SQL for the rescued data. If the files have that column too, as exports do, their value is kept in it."""
     if own is None:
         return f"data.{RESCUED}"
     both = f"json_merge_patch(data.{RESCUED}, json_object({literal(column)}, {own}))"
@@ -134,7 +134,7 @@ def _spelled(column: str, known: Mapping[str, object]) -> str:
 
 
 def _to_remember(type_: Type) -> str:
-    """DuckDB's name for it, but with NULL where no value has been seen."""
+    """Return a type as a stream's ledger stores it: DuckDB's name, with NULL for a part that has had no value."""
     if type_ == types.VOID or (type_.kind == "struct" and not type_.parts):
         return "NULL"
     if type_.kind == "struct":
@@ -143,12 +143,12 @@ def _to_remember(type_: Type) -> str:
 
 
 def _recalled(text: str) -> Type:
-    """Format 1 kept nested values of several kinds as JSON, and they are text now."""
+    """Return the type that a ledger names. It may say JSON for values of several kinds, which are read as text."""
     return types.from_duckdb(re.sub(r"\bJSON(?=$|[,)\[])", "VARCHAR", text))
 
 
 def _about_files(files: FileSet, entries: list[FileInfo]) -> tuple[pa.Table, dict[str, str]]:
-    """Each file's metadata, and the columns that folders such as ``day=2027-01-05`` give."""
+    """Return a table of the files' metadata, and SQL over it for each column that a folder such as ``day=5`` gives."""
     folders = [dict(re.findall(r"(?:^|/)([^/=]+)=([^/]*)(?=/)", entry.path)) for entry in entries]
     keys = list(dict.fromkeys(key for found in folders for key in found))
     about = {

@@ -27,7 +27,7 @@ _FORMS = {
     "date": _DATE,
     "timestamp": rf"{_DATE}([ T]\d\d:\d\d(:\d\d(\.\d{{1,6}}0*)?)?(Z|[+-]\d\d(:?\d\d)?)?)?",
 }
-"""What a type that was inferred takes."""
+"""The text that each inferred type accepts. A declared type accepts more."""
 _SURE_DIGITS = 15
 _USUAL_SCALE = 18
 
@@ -52,7 +52,7 @@ def _trimmed(texts: pa.Array) -> pa.Array:
 
 
 def number_type(texts: pa.Array, *, takes_long_ids: bool) -> Type:
-    """The type that keeps every digit of these numbers."""
+    """Return a type that keeps every digit of these numbers."""
     longest = pc.max(pc.binary_length(pc.utf8_ltrim(texts, "-"))).as_py() or 0
     is_whole = _all(matches(texts, _WHOLE))
     if is_whole and (longest <= 18 or (takes_long_ids and _quick_cast(texts, pa.int64()) is not None)):
@@ -69,7 +69,7 @@ def number_type(texts: pa.Array, *, takes_long_ids: bool) -> Type:
 
 
 def _changed_by_a_double(numbers: pa.Array) -> list[str]:
-    """Those that are neither a double's shortest form, nor its digits written out to 17 or more."""
+    """Return the numbers that are neither a double's shortest form, nor its digits written out to 17 or more."""
     suspects = numbers.filter(pc.greater(pc.binary_length(numbers), _SURE_DIGITS))
     if b"e" in (data := (numbers.buffers()[2] or pa.py_buffer(b"")).to_pybytes()) or b"E" in data:
         suspects = pa.concat_arrays([suspects, numbers.filter(matches(numbers, r".*[eE].\d\d\d"))])
@@ -96,7 +96,7 @@ def _quick_cast(texts: pa.Array, type_: pa.DataType) -> pa.Array | None:
 
 
 def _are_plain_numbers(texts: pa.Array, alphabet: bytes, longest: int) -> bool:
-    """A test that costs a tenth of a regular expression. Arrow's cast does the rest."""
+    """Whether the texts are short, in this alphabet, and without leading zeros. It is far quicker than a regex."""
     data = texts.buffers()[2]
     if data is None or data.to_pybytes().translate(None, alphabet) or pc.max(pc.binary_length(texts)).as_py() > longest:
         return False
@@ -113,7 +113,7 @@ class Scalars:
         )
 
     def infer(self, texts: pa.Array) -> Type:
-        """VOID if there is no value."""
+        """Return the type that all of the texts fit, or VOID if there is no value."""
         if not len(texts := _trimmed(texts).drop_null()):
             return VOID
         for type_ in (DATE, TIMESTAMP):
@@ -124,7 +124,7 @@ class Scalars:
         return next((it for it in (BOOLEAN, DATE, TIMESTAMP) if not self.convert(texts, it).unfit), STRING)
 
     def convert(self, texts: pa.Array, type_: Type, *, is_declared: bool = False) -> Converted:
-        """A type that the user declared takes all that a cast does, short of dropping a fraction or a time of day."""
+        """Convert texts to a type. A declared one takes what a cast does, unless a fraction or a time is lost."""
         if type_ == STRING:
             return Converted(texts)
         if texts.null_count == len(texts):
@@ -158,7 +158,7 @@ class Scalars:
         return _FORMS.get(type_.kind)
 
     def _quickly(self, texts: pa.Array, type_: Type) -> pa.Array | None:
-        """None unless every value is plainly of the type."""
+        """Convert texts with Arrow's own cast, or return None unless every value is plainly of the type."""
         if self._patterns.get(type_.kind):
             return None
         if type_.is_integral and _are_plain_numbers(texts, b"0123456789-", 18):

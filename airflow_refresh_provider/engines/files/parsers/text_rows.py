@@ -43,7 +43,7 @@ _MOST_COLUMNS = 10_000
 
 
 class _Spooled:
-    """A scan can be consumed once, so each read of a query opens the file anew."""
+    """Spooled rows, for DuckDB to scan. An Arrow stream can be read only once, so each scan opens the file anew."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -53,7 +53,11 @@ class _Spooled:
 
 
 class TextRows:
-    """``settled`` are the columns of earlier refreshes, so that a stream's types don't vary with its values."""
+    """Gives the records of CSV or JSON files their types.
+
+    ``settled`` are the columns of earlier refreshes, so that a stream's types don't vary with its values. ``declared``
+    are the types that the schema or its hints give, and ``named`` are their columns, as they are spelled there.
+    """
 
     def __init__(
         self,
@@ -64,7 +68,6 @@ class TextRows:
         declared: Mapping[Path, Type],
         named: list[str],
     ) -> None:
-        """``named`` are the columns of the schema or its hints, as they are spelled there."""
         self._duck, self._files, self._entries, self._options = duck, files, entries, files.options
         self._typer, self._named = Typer(duck, files.options, declared), named
         self._has_schema = files.options.schema is not None
@@ -73,7 +76,7 @@ class TextRows:
         self._types = {name: declared.get((name,)) or self._settled[name] for name in self._names}
         self._is_open = not self._has_schema and (not settled or self._options.evolution == "addNewColumns")
         self.warnings: dict[str, str] = {}
-        """By what each is about."""
+        """The warnings by topic, so that many files give each only once."""
         self.rescued = self.dropped = 0
 
     @property
@@ -81,14 +84,18 @@ class TextRows:
         return {self._names[name]: type_ for name, type_ in self._types.items()}
 
     def load(self, about: pa.Table) -> str | None:
-        """A view with ``types`` as ``c0`` and so on, ``RESCUED``, and its file's row of ``about``. None for no rows."""
+        """Return a view of the rows, or None if there are none.
+
+        The view has the columns of ``types`` as ``c0``, ``c1`` and so on, those of each file's row of ``about``, and
+        ``RESCUED``.
+        """
         path = self._duck.scratch / self._duck.new_name()
         while not self._spool(str(path), about):
             path.unlink()
         return self._duck.register(_Spooled(str(path))) if path.exists() else None
 
     def _spool(self, path: str, about: pa.Table) -> bool:
-        """False if later rows changed the types, which takes another pass."""
+        """Write the typed rows to a file. Return False if later rows changed the types, which takes another pass."""
         self.rescued = self.dropped = 0
         writer, written = None, {}
         with ExitStack() as stack:
@@ -203,7 +210,7 @@ class TextRows:
         return column
 
     def _warn_if_not_quite_text(self, label: str, texts: pa.Array, batch: TextBatch) -> None:
-        """``1,5`` and ``01/02/2027`` have two readings, so they stay as they are. A total row spoils a column too."""
+        """Warn of a column that is mostly figures but stays text, because of ``1,5``, ``01/02/2027`` or a total row."""
         if (pc.mean(matches(texts[:_SAMPLE], _FIGURE).cast(pa.int8())).as_py() or 0) < 0.5:
             return
         for row in pc.indices_nonzero(pc.invert(matches(texts, rf"\d+|{NUMBER}|\d{{4}}-\d\d-\d\d")))[:1].to_pylist():
@@ -213,7 +220,7 @@ class TextRows:
             )
 
     def _set_aside(self, batch: TextBatch, faults: Mapping[str, list[Misfit]]) -> tuple[pa.Array, set[int]]:
-        """Each row's rescued data, and the rows to drop. Raises for what the mode doesn't allow."""
+        """Return each row's rescued data, and the rows to drop. Raises ``BadFile`` for a row that the mode refuses."""
         options, aside, unwanted = self._options, defaultdict[int, dict[str, Any]](dict), set[int]()
         for row, (text, what) in batch.malformed.items():
             if options.mode == "FAILFAST" or not (options.mode or options.rescued_column):
@@ -230,11 +237,7 @@ class TextRows:
                 elif options.mode == "DROPMALFORMED" and not is_extra:
                     unwanted.add(row)
                 elif not is_extra:
-                    raise self._bad(
-                        batch,
-                        row,
-                        f"has {what}. {MISFIT_REMEDY}",
-                    )
+                    raise self._bad(batch, row, f"has {what}. {MISFIT_REMEDY}")
         kept = {row: it | {"_file_path": self._url(batch, row)} for row, it in aside.items() if row not in unwanted}
         self.rescued, self.dropped = self.rescued + len(kept), self.dropped + len(unwanted)
         if not kept:
@@ -252,5 +255,5 @@ class TextRows:
 
 
 def _under(record: dict[str, Any], key: str) -> Any:
-    """In whichever spelling the record has it."""
+    """Return a record's value for a key, in whichever case the record spells that key."""
     return record[key] if key in record else next(value for it, value in record.items() if it.lower() == key.lower())

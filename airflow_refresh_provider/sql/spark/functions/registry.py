@@ -94,7 +94,7 @@ def names() -> set[str]:
 
 
 def function(names: str, parameters: str, among: Forms = SCALARS) -> Callable[[F], F]:
-    """Define a form by a function from its arguments to its ``SqlValue``. An aggregate's gets an ``Aggregate`` first."""
+    """Define a form by a function from arguments to a ``SqlValue``. An aggregate's gets an ``Aggregate`` first."""
 
     def define(build: F) -> F:
         for name in names.split():
