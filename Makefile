@@ -51,7 +51,8 @@ test-full:
 	$(MAKE) test-matrix
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest tests/definitions tests/timing tests/watching tests/sql/test_*.py $(ARGS)
+	$(BIN)/pytest tests/definitions tests/timing tests/watching tests/sql/test_*.py tests/refresh/test_decide.py \
+		tests/incremental/test_rules.py tests/incremental/test_planning.py tests/incremental/test_events.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

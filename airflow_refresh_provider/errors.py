@@ -52,7 +52,7 @@ class Redefined(NeedsFullRefresh, InvalidValue):
     """A streaming table's definition no longer fits what it holds."""
 
 
-class Misfit(NeedsFullRefresh, QueryError):
+class NewRowsMisfit(NeedsFullRefresh, QueryError):
     """New rows have values that a stored column can't hold."""
 
 

@@ -11,5 +11,5 @@ def with_seal(checkpoint: str, seal: object) -> str:
 
 
 def seal_in(checkpoint: str) -> Any:
-    """None for a checkpoint of format 1."""
+    """Return None for a checkpoint that has no seal."""
     return json.loads(checkpoint).get("seal")

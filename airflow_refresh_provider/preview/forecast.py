@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.protocols import Engine
-from airflow_refresh_provider.errors import NeedsFullRefresh, NoFilesYet, RefreshError
+from airflow_refresh_provider.errors import NoFilesYet, RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.preview.planned import PlannedAttempt, PlannedTable, previewing
 from airflow_refresh_provider.preview.rehearsal import rehearse
@@ -16,7 +16,6 @@ from airflow_refresh_provider.refresh.decide import decide
 from airflow_refresh_provider.refresh.decision import Decision
 from airflow_refresh_provider.refresh.findings import Findings, StreamsFindings, ViewFindings
 from airflow_refresh_provider.refresh.outcome import Method
-from airflow_refresh_provider.refresh.run import with_its_cost
 from airflow_refresh_provider.refresh.situation import Situation
 from airflow_refresh_provider.refresh.survey import survey
 
@@ -64,9 +63,8 @@ def _forecast(
         situation = real.situation
         attempt = PlannedAttempt(real, {name: it.table for name, it in parents.items() if it.table})
         try:
-            fields = rehearse(attempt, findings := survey(attempt))
-        except NeedsFullRefresh as error:
-            raise with_its_cost(error, situation) from None
+            with situation.naming_the_cost():
+                fields = rehearse(attempt, findings := survey(attempt))
         except NoFilesYet as error:
             return _untried(situation, str(error))
         except RefreshError:
@@ -74,10 +72,9 @@ def _forecast(
                 return _untried(situation, f"the columns of {min(unknown)} aren't known.")
             raise
         try:
-            found = _in_words(situation, findings, decide(situation, findings), parents)
-        except NeedsFullRefresh as error:
-            found = Forecast("break", str(with_its_cost(error, situation)))
-        except RefreshError as error:
+            with situation.naming_the_cost():
+                found = _in_words(situation, findings, decide(situation, findings), parents)
+        except RefreshError as error:  # Those downstream are still tried over its columns.
             found = Forecast("break", str(error))
         # A stream's columns change only with its next rows.
         keeps_columns = pipeline.kind == "streaming_table" and found.action in ("keep", "continue")

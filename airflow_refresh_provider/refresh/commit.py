@@ -21,7 +21,7 @@ _STALE_CHECKPOINT = 86_400
 _SAME_RESULT = "the result equals the target's contents"
 
 
-class Commit:
+class Committer:
     def __init__(self, attempt: Attempt, decision: Decision, work: Work, began: float) -> None:
         self._situation, self._transaction = attempt.situation, attempt.transaction
         self._decision, self._work, self._began = decision, work, began

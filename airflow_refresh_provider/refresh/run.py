@@ -9,17 +9,16 @@ import time
 from airflow_refresh_provider.engines.abilities import KeepsChanges, RescuesData
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.protocols import Engine, Replace
-from airflow_refresh_provider.errors import Conflict, NeedsFullRefresh, NoFilesYet, OutOfStep
-from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Pipeline
+from airflow_refresh_provider.errors import Conflict, NoFilesYet, OutOfStep
+from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.refresh.attempt import Attempt, situation_in
-from airflow_refresh_provider.refresh.commit import Commit
+from airflow_refresh_provider.refresh.commit import Committer
 from airflow_refresh_provider.refresh.decide import decide
 from airflow_refresh_provider.refresh.decision import Decision
 from airflow_refresh_provider.refresh.flows import carry_out
 from airflow_refresh_provider.refresh.flows.work import Work
 from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.outcome import Outcome
-from airflow_refresh_provider.refresh.situation import Situation
 from airflow_refresh_provider.refresh.survey import survey
 
 _ATTEMPTS = 12
@@ -45,11 +44,10 @@ def refresh(
                     found = situation_in(transaction, pipeline, engine.capabilities)
                     situation = dataclasses.replace(found, full=full, setback=setbacks.get(found.target.checkpoint))
                     journal.lap("opening")
-                    outcome = _run(Attempt(situation, transaction, journal))
+                    with situation.naming_the_cost():
+                        outcome = _run(Attempt(situation, transaction, journal))
                 journal.ended(pipeline, outcome)
                 return outcome
-            except NeedsFullRefresh as error:
-                raise with_its_cost(error, situation) from None
             except OutOfStep as error:
                 cancellation.check()
                 cause: Exception = error
@@ -62,15 +60,6 @@ def refresh(
     raise Conflict(
         f"Gave up on {pipeline.name} after {_ATTEMPTS} tries. {cause} Refresh it again once that has stopped."
     )
-
-
-def with_its_cost(error: NeedsFullRefresh, situation: Situation) -> NeedsFullRefresh:
-    """Add what a full refresh would drop, which the code that names that remedy doesn't know."""
-    pipeline, checkpoint = situation.pipeline, situation.checkpoint
-    if checkpoint and pipeline.kind == "streaming_table" and not situation.full:
-        forbidden = "" if pipeline.allows_reset else f", and '{RESET_ALLOWED}' forbids it"
-        error.args = (f"{error} A full refresh drops the {checkpoint.rows:,} rows that it has streamed{forbidden}.",)
-    return error
 
 
 def _run(attempt: Attempt) -> Outcome:
@@ -88,7 +77,7 @@ def _run(attempt: Attempt) -> Outcome:
     if work.why_rewritten:
         decision = decision._replace(method="recompute", why=decision.why._replace(text=work.why_rewritten))
     attempt.journal.computed(decision.method, decision.why.text, attempt.compute)
-    return Commit(attempt, decision, work, began).run()
+    return Committer(attempt, decision, work, began).run()
 
 
 def _work(attempt: Attempt, decision: Decision) -> Work:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from airflow_refresh_provider.engines.protocols import Compute, Name
-from airflow_refresh_provider.errors import FULL_REFRESH, BrokenExpectation, InvalidValue, Misfit, QueryError
+from airflow_refresh_provider.errors import FULL_REFRESH, BrokenExpectation, InvalidValue, NewRowsMisfit, QueryError
 from airflow_refresh_provider.model.pipeline import Column, Expectation, Pipeline, Query, Reference
 from airflow_refresh_provider.sql import translation
 from airflow_refresh_provider.sql.converting import arranged, converted, is_changed_by
@@ -150,7 +150,7 @@ def fit_to_columns(
                 widened.append(stored := stored._replace(type=field.type))
             elif misfit is not None:
                 declare = ", or declare a type for both in schemaHints or the column list" * bool(can_widen)
-                raise Misfit(
+                raise NewRowsMisfit(
                     f"The column '{stored.name}' of {table} is {stored.type}, and the new rows bring "
                     f"{field.type}{misfit}. Cast it in the query{declare}. Or: {FULL_REFRESH.lower()}."
                 )

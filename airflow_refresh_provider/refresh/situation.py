@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 from airflow_refresh_provider.engines.protocols import Capabilities, Target
-from airflow_refresh_provider.errors import OutOfStep
-from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.errors import NeedsFullRefresh, OutOfStep
+from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Pipeline
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Costs
 from airflow_refresh_provider.refresh.decision import Why
 
@@ -76,3 +78,15 @@ class Situation:
         if self.target.doubt:
             return Why("target", self.target.doubt)
         return None if self.is_same_definition else Why("definition", self.move or "the definition changed")
+
+    @contextmanager
+    def naming_the_cost(self) -> Iterator[None]:
+        """Add to an error that names a full refresh what that would drop, which the code that raises it doesn't know."""
+        try:
+            yield
+        except NeedsFullRefresh as error:
+            if self.checkpoint and self.pipeline.kind == "streaming_table" and not self.full:
+                forbidden = "" if self.pipeline.allows_reset else f", and '{RESET_ALLOWED}' forbids it"
+                cost = f"A full refresh drops the {self.checkpoint.rows:,} rows that it has streamed{forbidden}."
+                error.args = (f"{error} {cost}",)
+            raise

@@ -96,7 +96,7 @@ def test_a_probe_notices_by_polling_alone(system):
 
 
 def after_a_delete(engine):
-    return "incremental" if engine.has_new_rows else "recompute"
+    return "incremental" if engine.capabilities.appends and engine.has_new_rows else "recompute"
 
 
 def test_an_engine_follows_its_sources_and_its_query(engine):

@@ -1,13 +1,16 @@
 """What ``plan`` says, against what the refreshes then do."""
 
+import shutil
+
 import pytest
 
+from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.preview.explanation import explain
 from airflow_refresh_provider.preview.forecast import forecast
-from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.run import refresh
-from tests.support.definitions import project_of
+from tests.support.definitions import pipeline_of, project_of
 
 DEPLOYED = """
 CREATE MATERIALIZED VIEW head AS SELECT id, id * 2 AS twice FROM t;
@@ -94,23 +97,61 @@ def test_a_plus_selects_upstream_or_downstream(selectors, names):
     assert project_of(DEPLOYED).select(selectors.split()) == {f"main.default.{name}" for name in names.split()}
 
 
-def test_the_journal_tells_of_changes_the_plan_rows_expectations_and_time(lake):
-    sql = """CREATE STREAMING TABLE s (CONSTRAINT small EXPECT (id < 5) ON VIOLATION DROP ROW)
-        AS SELECT id FROM STREAM t LEFT JOIN u USING (id)"""
-    [pipeline], lines = project_of(sql).pipelines.values(), []
+def foretold_and_done(lake, sql):
+    """Returns plan's action and why, once the refresh has done as foretold."""
+    [found] = forecast(project_of(sql), open_engine(lake.environment), 60).values()
+    if found.action == "break":
+        with pytest.raises(RefreshError) as refusal:
+            lake.refresh(sql)
+        assert str(refusal.value) == found.why
+    else:
+        assert lake.refresh(sql).method == found.method
+    return found.action, found.why
+
+
+STREAM = "CREATE STREAMING TABLE s {} AS SELECT * FROM STREAM t"
+
+
+def test_a_stream_whose_source_had_deletes_breaks_until_they_are_skipped(lake):
+    lake.write("t", id=[1, 2])
+    assert foretold_and_done(lake, STREAM.format(""))[0] == "create"
+    lake.table("t").delete("id = 1")
+    action, why = foretold_and_done(lake, STREAM.format(""))
+    assert (action, "had deletes" in why, "drops the 2 rows" in why) == ("break", True, True)
+    assert foretold_and_done(lake, STREAM.format("TBLPROPERTIES ('refresh.skip' = 't@1')"))[0] == "keep"
+
+
+def test_a_strict_view_whose_source_was_made_again_breaks(lake):
+    sql = "CREATE MATERIALIZED VIEW v REFRESH POLICY INCREMENTAL STRICT AS SELECT sum(id) AS id FROM t"
     lake.write("t", id=[1])
-    lake.write("u", id=[1, 2])
     lake.refresh(sql)
-    lake.write("t", id=[2, 3, 9])
-    refresh(pipeline, open_engine(lake.environment), journal=Journal(lines.append))
-    assert [line.replace("main.default.", "") for line in lines[:-1]] == [
-        "Source: t has new rows.",
-        "Plan: incremental. Why: t has new rows.",
-        "Rows in: 3 new from t.",
-        "Rows in: 2 from u.",
-        "Expectation small: 1 of the rows broke it, and those were dropped.",
-        "Rows out: 2 inserted and 0 deleted. The target has 3.",
-    ]
-    assert all(
-        f" s {activity}" in lines[-1] for activity in ("opening", "finding what changed", "computing", "writing")
-    )
+    shutil.rmtree(lake.path("t"))
+    lake.write("t", id=[2])
+    assert "would have to be recomputed" in foretold_and_done(lake, sql)[1]
+
+
+def test_a_stream_s_old_files_are_not_read_again(lake, tmp_path):
+    sql = f"CREATE STREAMING TABLE s AS SELECT id FROM STREAM read_files('{tmp_path}/*.json')"
+    (tmp_path / "1.json").write_text('{"id": 1}')
+    lake.refresh(sql)
+    (tmp_path / "1.json").write_text('{"id"  1}')
+    assert foretold_and_done(lake, sql)[0] == "keep"
+    (tmp_path / "2.json").write_text('{"id": 2}')
+    assert foretold_and_done(lake, sql)[0] == "keep"
+
+
+def test_a_snapshot_s_version_is_asked_for(lake):
+    sql = """CREATE STREAMING TABLE s FLOW AUTO CDC FROM SNAPSHOT (SELECT id FROM t)
+        WITH VERSION (SELECT max(id) FROM t) KEYS (id) STORED AS SCD TYPE 2"""
+    for ids, action in [([5], "create"), ([5, 4], "keep"), ([6], "keep"), ([1], "break")]:
+        lake.write("t", "overwrite", id=ids)
+        assert foretold_and_done(lake, sql)[0] == action
+
+
+def test_explain_shows_the_next_refresh(lake):
+    lake.write("t", id=[1, 2])
+    lake.refresh(sql := "CREATE MATERIALIZED VIEW v AS SELECT sum(id) AS id FROM t")
+    lake.table("t").delete("id = 1")
+    shown = explain(pipeline_of(sql), open_engine(lake.environment), Cancellation())["next_refresh"]
+    outcome = lake.refresh(sql)
+    assert shown == {"method": outcome.method, "reason": outcome.reason}

@@ -1,4 +1,5 @@
-"""Drawn histories of writes, DDL, settings and edits. After each step, each refresh is right or names a remedy.
+"""Drawn histories of writes, DDL, settings and edits. After each step, each refresh is right or names a remedy,
+and does what ``plan`` foretold.
 
 ``HISTORY_SEEDS="100 300"`` runs the seeds from 100 to 299.
 """
@@ -6,17 +7,18 @@
 import os
 import random
 from collections import Counter
-from contextlib import suppress
 from itertools import count
 
 import duckdb
-import psycopg
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 from deltalake.exceptions import DeltaError
 
+from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.preview.forecast import forecast
+from tests.support.definitions import project_of
 
 SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "1 2").split()))
 STEPS = 20
@@ -29,6 +31,7 @@ class History:
         self.system, self.random, self.ids, self.log = system, random.Random(seed), count(1), []
         self.views = {f"v{n}": self.random.choice(self.queries) for n in range(3)}
         self.streamed, self.unread, self.may_stop = Counter(), set(), False
+        self.foretold = Counter()
 
     def play(self, *, streams):
         for _ in range(STEPS):
@@ -37,6 +40,22 @@ class History:
                 self.check_stream()
             for _ in range(self.random.choice([1, 1, 2, 4])):
                 self.step()
+        assert self.foretold["none"]
+        assert self.foretold["recompute"]
+
+    def refresh(self, sql):
+        [found] = forecast(project_of(sql, dialect=self.dialect), open_engine(self.system.environment), 60).values()
+        self.log.append(f"plan: {found.action}, {found.method}, {found.why}")
+        self.foretold[found.method] += 1
+        try:
+            outcome = self.system.refresh(sql)
+        except RefreshError as error:
+            if found.action != "break":
+                pytest.fail("\n".join([*self.log[-25:], str(error)]))
+            raise
+        self.log.append(f"{sql}: {outcome.method}, {outcome.reason}")
+        assert found.action != "break", "\n".join(self.log[-25:])
+        assert found.method == outcome.method or (found.method is None and self.needs_scans), "\n".join(self.log[-25:])
 
     def edit(self):
         self.views[self.random.choice(list(self.views))] = self.random.choice(self.queries)
@@ -47,8 +66,7 @@ class History:
     def check_views(self):
         for name, (query, expectation) in self.views.items():
             header = f"(CONSTRAINT c EXPECT ({expectation}) ON VIOLATION DROP ROW)" if expectation else ""
-            outcome = self.system.refresh(f"CREATE MATERIALIZED VIEW {name} {header} AS {query}")
-            self.log.append(f"{name}: {query}: {outcome.result}, {outcome.reason}")
+            self.refresh(f"CREATE MATERIALIZED VIEW {name} {header} AS {query}")
             plain = f"SELECT * FROM ({query}) AS q WHERE {expectation or 'true'}"
             stored = f"SELECT {self.columns_of(plain)} FROM {name}"
             assert self.texts(stored) == self.texts(plain), "\n".join(self.log[-25:])
@@ -59,7 +77,7 @@ class History:
     def check_stream(self):
         sql = f"CREATE STREAMING TABLE s AS SELECT {self.streamed_columns} FROM STREAM t"
         try:
-            self.system.refresh(sql)
+            self.refresh(sql)
         except RefreshError as error:
             if not self.may_stop or "full refresh" not in str(error).lower():
                 pytest.fail("\n".join([*self.log[-25:], str(error)]))
@@ -74,6 +92,7 @@ class History:
 
 
 class OnPostgres(History):
+    dialect = "postgres"
     streamed_columns = "id, price::float8 AS price, mood::text AS mood, twice::float8 AS twice"
     queries = (
         ("SELECT id, price, mood::text AS mood FROM t", ""),
@@ -94,7 +113,8 @@ class OnPostgres(History):
 
     def set_up(self, tracked):
         self.is_partitioned, self.is_tracked, self.names = self.random.random() < 0.4, tracked, count()
-        storage = "VIRTUAL" if self.system.sql("SHOW server_version_num")[0][0] >= "18" else "STORED"
+        self.version, self.needs_scans = int(self.system.sql("SHOW server_version_num")[0][0]) // 10_000, not tracked
+        storage = "VIRTUAL" if self.version >= 18 else "STORED"
         self.system.sql(f"""
             CREATE TYPE mood AS ENUM ('sad', 'ok'); CREATE TYPE pair AS (a int, b mood);
             CREATE FUNCTION inner_f(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT n';
@@ -127,11 +147,8 @@ class OnPostgres(History):
             return Counter(fresh.execute(f"SELECT q::text FROM ({query}) AS q").fetchall())
 
     def run(self, statement):
-        with suppress(psycopg.Error):  # Not every step fits every state.
-            self.system.sql(statement)
-            self.log.append(statement)
-            return True
-        return False
+        self.log.append(statement)
+        self.system.sql(statement)
 
     def insert(self, ids):
         rows = (
@@ -140,13 +157,15 @@ class OnPostgres(History):
             for id_ in ids
         )
         columns = "id, price, mood, at, city"
-        assert self.run(f"""INSERT INTO t ({columns}, pair.a, pair.b) SELECT id, price, mood, at::timestamptz, city, id, mood
+        self.run(f"""INSERT INTO t ({columns}, pair.a, pair.b) SELECT id, price, mood, at::timestamptz, city, id, mood
             FROM (VALUES {", ".join(rows)}) AS new ({columns})""")
 
-    def step(self):
-        draw, n, name = self.random, self.random.randint(2, 40), f"n{next(self.names)}"
-        last = self.system.sql("SELECT attname FROM pg_attribute WHERE attrelid = 't'::regclass AND NOT attisdropped "
-            "AND (attname = 'spare' OR attname ~ '^n[0-9]') ORDER BY attnum DESC LIMIT 1") or [("none",)]  # fmt: skip
+    def statements(self, name):
+        """The harmless ones and those that rewrite rows, as far as each fits the state and the server."""
+        draw, n = self.random, self.random.randint(2, 40)
+        spare = self.system.sql("SELECT attname FROM pg_attribute WHERE attrelid = 't'::regclass AND NOT attisdropped "
+            "AND (attname = 'spare' OR attname ~ '^n[0-9]') ORDER BY attnum DESC LIMIT 1")  # fmt: skip
+        views = [view for view in self.views if self.system.sql(f"SELECT to_regclass('{view}')") != [(None,)]]
         label = self.system.sql("SELECT unnest(enum_range(NULL::mood))::text")[n % 2][0]
         harmless = [
             f"CREATE OR REPLACE FUNCTION inner_f(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT n + {n}'",
@@ -161,19 +180,23 @@ class OnPostgres(History):
             "ALTER POLICY p ON guarded USING (id < (SELECT max(rate) FROM rates))",
             f"UPDATE rates SET rate = {n} WHERE id = {n % 3}",
             f"ALTER TABLE t ADD {name} {draw.choice(['text', 'int DEFAULT 7', 'float8 DEFAULT random()'])}",
-            f"ALTER TABLE t RENAME {last[0][0]} TO {name}",
-            f"ALTER TABLE t DROP {last[0][0]}",
+            *(f"ALTER TABLE t {change}" for (it,) in spare for change in (f"RENAME {it} TO {name}", f"DROP {it}")),
             f"ALTER TABLE t ALTER price TYPE {draw.choice(['bigint', 'int'])} USING price + {n}",
-            f"ALTER TABLE t ALTER twice SET EXPRESSION AS (id * {n})",
+            *[f"ALTER TABLE t ALTER twice SET EXPRESSION AS (id * {n})"] * (self.version >= 17),
             "VACUUM FULL t",
             "BEGIN; INSERT INTO t (id) VALUES (999); ROLLBACK",
-            f"{draw.choice(['DELETE FROM', 'TRUNCATE', 'DROP TABLE'])} {draw.choice(list(self.views))}",
+            *(f"{draw.choice(['DELETE FROM', 'TRUNCATE', 'DROP TABLE'])} {view}" for view in views[n % 3 :][:1]),
         ]
         rewrites = [
             f"UPDATE t SET price = price + 1 WHERE id % {n} = 0",
             f"DELETE FROM t WHERE id % {n} = 0",
             "TRUNCATE t",
         ]
+        return harmless, rewrites
+
+    def step(self):
+        draw, name = self.random, f"n{next(self.names)}"
+        harmless, rewrites = self.statements(name)
         match draw.choices(["insert", "harmless", "rewrite", "edit", "unwatched", "partition"], [8, 10, 1, 1, 0.3, 1])[
             0
         ]:
@@ -183,7 +206,8 @@ class OnPostgres(History):
             case "harmless":
                 self.run(draw.choice(harmless))
             case "rewrite":
-                self.may_stop |= self.run(draw.choice(rewrites))
+                self.run(draw.choice(rewrites))
+                self.may_stop = True
             case "edit":
                 self.edit()
             case "unwatched":
@@ -205,6 +229,7 @@ class OnPostgres(History):
 
 
 class OnDelta(History):
+    dialect, needs_scans = "databricks", False
     streamed_columns = "id, v, city"
     queries = (
         ("SELECT id, v FROM t WHERE v = 1", ""),
@@ -242,7 +267,8 @@ class OnDelta(History):
         )
         self.unread |= {*ids}
 
-    def step(self):
+    def steps(self):
+        """The harmless ones, and those that rewrite rows."""
         table, n = self.system.table("t"), self.random.randint(2, 9)
         view = self.system.table(self.random.choice(list(self.views)))
         harmless = {
@@ -261,10 +287,17 @@ class OnDelta(History):
             "restore": lambda: table.version() and table.restore(max(table.version() - n, 0)),
             "vacuum": lambda: table.vacuum(0, dry_run=False, enforce_retention_duration=False),
         }
+        return harmless, rewrites
+
+    def step(self):
+        harmless, rewrites = self.steps()
         [step] = self.random.choices([*harmless, *rewrites], [8, 1, 2, 1, 1, 2, 1, *[0.5] * len(rewrites)])
         self.log.append(step)
-        with suppress(DeltaError):  # Such as a restore of files that a vacuum took.
+        try:
             (harmless | rewrites)[step]()
+        except DeltaError:
+            if step != "restore" or "vacuum" not in self.log:  # Only a vacuum may have taken the files to restore.
+                raise
         self.may_stop |= step in rewrites
 
 
@@ -277,3 +310,22 @@ def test_on_postgres(pg, tracked, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_on_delta(lake, seed):
     OnDelta(lake, seed).set_up().play(streams=True)
+
+
+def test_every_step_can_run_on_postgres(pg):
+    history = OnPostgres(pg, 1).set_up(tracked=True)
+    history.insert(history.new_ids())
+    history.check_views()
+    for place in range(sum(map(len, history.statements("n0")))):
+        harmless, rewrites = history.statements(f"n{place}")
+        history.run([*harmless, *rewrites][place])
+        history.check_views()
+
+
+def test_every_step_can_run_on_delta(lake):
+    history = OnDelta(lake, 1).set_up()
+    history.check_views()
+    for step in [name for steps in history.steps() for name in steps]:
+        harmless, rewrites = history.steps()
+        (harmless | rewrites)[step]()
+        history.check_views()

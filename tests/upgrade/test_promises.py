@@ -42,12 +42,23 @@ def public_interface():
             place = f" at {position}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
             yield f"{name}({parameter.replace(annotation=parameter.empty)}){place}"
     for command in get_cli_commands()[0].subcommands:
-        yield from (f"airflow refresh {command.name} {flag}" for argument in command.args for flag in argument.flags)
+        flags = [flag for argument in command.args for flag in argument.flags if flag.startswith("--")]
+        yield from (f"airflow refresh {command.name} {flag}".strip() for flag in ("", *flags))
     yield from (f"[refresh] {name}" for name in SETTINGS)
 
 
 def test_the_public_interface_is_the_pinned_one():
     assert sorted(public_interface()) == (HERE / "public_interface.txt").read_text().splitlines()
+
+
+def test_each_pinned_name_is_in_the_manual():
+    root = HERE.parents[1]
+    manual = " ".join(
+        page.read_text() for page in (root / "README.md", *root.glob("docs/*.md"), *root.glob("dags/**/*.py"))
+    )
+    words = set(re.findall(r"[\w-]+", manual))
+    names = (re.findall(r"[\w-]+", re.sub(r"=.*|\) at .*|\*\*\w+", "", line)) for line in public_interface())
+    assert {name for line in names for name in line} <= words
 
 
 def test_every_setting_is_documented_with_its_default():

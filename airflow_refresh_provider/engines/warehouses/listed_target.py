@@ -191,7 +191,7 @@ class ListedTarget:
         return mark
 
     def _ensure_mark(self) -> str | None:
-        """A table that was adopted or made by an earlier release may have none, and nor has one whose comment was replaced."""
+        """A table that was adopted has no mark, and nor has one whose comment was replaced."""
         if (mark := mark_in(self._note or "")) or not self._adapter.traits.has_notes:
             return mark
         with suppress(QueryError):  # Only the table's owner may.

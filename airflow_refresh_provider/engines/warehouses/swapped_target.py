@@ -22,15 +22,13 @@ from airflow_refresh_provider.engines.protocols import Counts, MakeCheckpoint, N
 from airflow_refresh_provider.engines.seals import seal_in, with_seal
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Contents
 from airflow_refresh_provider.engines.warehouses.checkpoints import (
-    CHECKPOINTS,
     CLAIMED,
-    CheckpointRow,
-    targets_with_rows,
 )
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute, staged_tables
 from airflow_refresh_provider.engines.warehouses.reshaping import Reshaping, difference
 from airflow_refresh_provider.engines.warehouses.seal import Seal, mark_in, type_hashes, with_mark
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+from airflow_refresh_provider.upgrade.warehouse_rows import old_row_of, targets_with_old_rows
 
 LEAST_PATIENCE = 30.0
 """Seconds that a racer's staged table may stay before it is taken for that of a killed refresh."""
@@ -60,11 +58,9 @@ class SwappedTarget:
         self._began = time.monotonic()
         self._note = self._adapter.note(table)
         self._stored = _decode(self._note or "", self._adapter.qualify(table))
-        self._released_row: CheckpointRow | None = None
-        """0.1.0 kept every checkpoint in a table, and 0.2.0 those on Spark. It moves to the note with the next commit."""
-        if self._note is not None and not self._stored and self._adapter.note((*table[:-1], CHECKPOINTS)) is not None:
-            self._released_row = CheckpointRow(self._adapter, table)
-            self._stored = self._released_row.read()
+        self._old_row = old_row_of(self._adapter, table) if self._note is not None and not self._stored else None
+        if self._old_row:
+            self._stored = self._old_row.checkpoint
 
     @staticmethod
     def names_in(adapter: Adapter, schema: Name) -> list[str]:
@@ -72,9 +68,9 @@ class SwappedTarget:
             names = adapter.tables_in(schema)
         except QueryError:  # The schema isn't made yet.
             return []
-        released = targets_with_rows(adapter, schema) if CHECKPOINTS in names else []
+        listed = targets_with_old_rows(adapter, schema, names)
         tables = {name: adapter.qualify((*schema, name)) for name in names}
-        return [name for name, table in tables.items() if name in released or _decode(adapter.note(table) or "", table)]
+        return [name for name, table in tables.items() if name in listed or _decode(adapter.note(table) or "", table)]
 
     @cached_property
     def _contents(self) -> Contents:
@@ -94,7 +90,7 @@ class SwappedTarget:
             return Target(True, True, self._stored)
         found = self._seal.judge(self._stored, self._contents, self._adapter.signer)
         # A row outlives its table, whose name someone may have used since.
-        return Target(True) if found.edited and self._released_row else found
+        return Target(True) if found.edited and self._old_row else found
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         """Any write is a ``Replace``, since the engine's capabilities allow no other."""
@@ -121,18 +117,18 @@ class SwappedTarget:
                 self._make(write, model, checkpoint(counts))
             else:
                 self._overwrite(write, reshaping, checkpoint(counts))
-        self._forget_released_row()
+        self._forget_old_row()
         self._compute.check_not_displaced()
 
     def rename(self, new: Name) -> None:
         self._adapter.rename(self._table, new)
         self._adapter.set_note(new, _encode(self._note or "", self._adapter.qualify(new), self._stored or CLAIMED))
-        self._forget_released_row()
+        self._forget_old_row()
 
     def drop(self) -> None:
         for table in (self._table, *staged_tables(self._adapter, self._table)):
             self._adapter.drop(table)
-        self._forget_released_row()
+        self._forget_old_row()
 
     def _check_unwritten(self) -> None:
         if self._adapter.note(self._table) != self._note:
@@ -209,6 +205,6 @@ class SwappedTarget:
         if not compute.staged:
             raise Conflict(f"Another refresh of {self._adapter.name(*self._table)} went first.")
 
-    def _forget_released_row(self) -> None:
-        if self._released_row and self._stored:
-            self._released_row.delete()
+    def _forget_old_row(self) -> None:
+        if self._old_row:
+            self._adapter.fetch(self._old_row.removal)

@@ -250,7 +250,7 @@ def test_a_renamed_enum_is_no_type_set_by_hand(system):
     system.sql("""ALTER TYPE mood RENAME TO old_mood; CREATE TYPE mood AS ENUM ('ok', 'glad');
         ALTER TABLE people ALTER mood TYPE mood USING mood::text::mood; INSERT INTO people VALUES (2, 'glad')""")
     system.refresh(sql)
-    assert system.rows("v") == [("ok",), ("glad",)]
+    assert system.sql("SELECT mood::text FROM v ORDER BY 1") == [("glad",), ("ok",)]
 
 
 @on([PostgresThroughADriver])

@@ -20,6 +20,14 @@ MOST_COMPARED = 10_000
 Row = tuple[Any, ...]
 
 
+class StatementRefused(QueryError):
+    """The server has judged a statement, so the session itself is in order."""
+
+
+class NoSuchTable(StatementRefused):
+    """A table or its schema isn't there, or is hidden from this role."""
+
+
 @dataclass(frozen=True)
 class Traits:
     """What a system can do, which decides how its targets are written."""
@@ -170,7 +178,11 @@ class Adapter:
         except RefreshError:
             raise
         except Exception as error:
-            raise QueryError(f"{type(error).__name__}: {error}") from None
+            raise self._kind_of(error)(f"{type(error).__name__}: {error}") from None
+
+    def _kind_of(self, error: Exception) -> type[RefreshError]:
+        """Classify a driver's error. Many tell their kind only in their text, which is read here and nowhere else."""
+        return QueryError
 
     def run(self, sql: str) -> Result:
         """With no parameters, since every driver marks them differently."""

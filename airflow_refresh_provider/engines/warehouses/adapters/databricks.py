@@ -10,7 +10,7 @@ from typing import Any
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.spark import PROPERTY, Spark
 from airflow_refresh_provider.engines.warehouses.attachments import Attachment, mentioning
-from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.errors import QueryError, RefreshError
 
 _NEEDS_MAPPING = re.compile("INVALID_CHARACTERS_IN_COLUMN_NAME|COLUMN_MAPPING_MODE_CHANGE")
 _LONGEST_TIMEOUT = 172_800
@@ -23,6 +23,10 @@ _GOVERNANCE = {
 """The views of Unity Catalog's ``information_schema`` that list what SHOW CREATE TABLE may leave out."""
 _COLUMN_LISTS = ("column_name", "mask_col_usage", "filter_col_usage", "using_columns", "target_columns")
 """Where those views name columns. The manual has the first three, and Databricks' own dbt adapter reads the last two."""
+
+
+class _NeedsColumnMapping(QueryError):
+    """A column's name can't be stored in Parquet as it is."""
 
 
 class Databricks(Spark):
@@ -45,6 +49,9 @@ class Databricks(Spark):
             time.sleep(min(0.02 + (time.monotonic() - began) / 10, 1))
         cursor.get_async_execution_result()
 
+    def _kind_of(self, error: Exception) -> type[RefreshError]:
+        return _NeedsColumnMapping if _NEEDS_MAPPING.search(str(error)) else super()._kind_of(error)
+
     def cancel(self) -> None:
         self._is_cancelled = True
 
@@ -53,9 +60,7 @@ class Databricks(Spark):
         start = f"{verb} TABLE {self.name(*table)} USING DELTA TBLPROPERTIES ('{PROPERTY}' = {self.literal(note)}"
         try:
             self.fetch(f"{start}) AS {sql}")
-        except QueryError as error:
-            if not _NEEDS_MAPPING.search(str(error)):
-                raise
+        except _NeedsColumnMapping:
             self.fetch(f"{start}, 'delta.columnMapping.mode' = 'name') AS {sql}")
 
     def attachments(self, table: Name, model: Name) -> list[Attachment]:

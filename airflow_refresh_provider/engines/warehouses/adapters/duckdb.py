@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Result, Traits
 from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns, TableDefinition, mentioning
-from airflow_refresh_provider.errors import Conflict, QueryError
-
-_LOST_RACE = re.compile(r"TransactionException: .*conflict", re.IGNORECASE)
+from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError
 
 
 class DuckDB(Adapter):
@@ -30,13 +27,13 @@ class DuckDB(Adapter):
         """Each of DuckDB's cursors is a session of its own, without our transaction and our temporary tables."""
         return nullcontext(self.connection)
 
+    def _kind_of(self, error: Exception) -> type[RefreshError]:
+        """The second writer of a row doesn't wait."""
+        has_lost_a_race = type(error).__name__ == "TransactionException" and "conflict" in str(error).lower()
+        return Conflict if has_lost_a_race else QueryError
+
     def run(self, sql: str) -> Result:
-        try:
-            result = super().run(sql)
-        except QueryError as error:
-            if _LOST_RACE.match(str(error)):  # The second writer of a row doesn't wait.
-                raise Conflict(str(error)) from None
-            raise
+        result = super().run(sql)
         return result._replace(touched=result.rows[0][0]) if sql.startswith("UPDATE") else result
 
     def qualify(self, table: Name) -> Name:

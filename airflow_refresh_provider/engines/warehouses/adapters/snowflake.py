@@ -11,16 +11,19 @@ from airflow_refresh_provider.engines.warehouses.adapters.base import (
     Adapter,
     Alterations,
     ColumnChanges,
-    Result,
+    NoSuchTable,
+    StatementRefused,
     Traits,
 )
 from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns, TableDefinition, mentioning
-from airflow_refresh_provider.errors import Conflict, QueryError
+from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError
 from airflow_refresh_provider.sql.fields import Field
 
 _LONGEST_TIMEOUT = 604_800
 _TIMES = (4, 6, 7, 8, 12)
 """The connector's codes for TIME and the kinds of TIMESTAMP."""
+_TOO_MANY_WAIT_FOR_A_LOCK, _CANNOT_CONNECT = "000625", "(08001)"
+_IS_HIDDEN = re.compile("does not exist|not authorized|cannot be performed")
 _BARE_NAME = re.compile(r"[A-Z_][A-Z\d_$]*")
 _TEXT = re.compile(r"VARCHAR\((\d+)\)")
 _PLAIN_HEAD = re.compile(r"""create or replace TABLE ("([^"]|"")*"|[\w$.])+""", re.IGNORECASE)
@@ -57,13 +60,12 @@ class Snowflake(Adapter):
     def name_as_text(self, table: Name) -> str:
         return ".".join(part if _BARE_NAME.fullmatch(part) else self.name(part) for part in table)
 
-    def run(self, sql: str) -> Result:
-        try:
-            return super().run(sql)
-        except QueryError as error:
-            if "000625" in str(error):  # Too many statements were waiting for a table's lock.
-                raise Conflict(str(error)) from None
-            raise
+    def _kind_of(self, error: Exception) -> type[RefreshError]:
+        if _TOO_MANY_WAIT_FOR_A_LOCK in (text := str(error)):
+            return Conflict
+        if type(error).__name__ != "ProgrammingError" or _CANNOT_CONNECT in text:
+            return QueryError
+        return NoSuchTable if _IS_HIDDEN.search(text) else StatementRefused
 
     def cancel(self) -> None:
         if self._session_id is not None:

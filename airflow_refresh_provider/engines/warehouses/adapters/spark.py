@@ -7,13 +7,21 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from airflow_refresh_provider.engines.protocols import Name
-from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Alterations, ColumnChanges, Traits
+from airflow_refresh_provider.engines.warehouses.adapters.base import (
+    Adapter,
+    Alterations,
+    ColumnChanges,
+    NoSuchTable,
+    StatementRefused,
+    Traits,
+)
 from airflow_refresh_provider.engines.warehouses.attachments import Attachment, TableDefinition, mentioning
-from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.errors import QueryError, RefreshError
 from airflow_refresh_provider.sql.fields import Field
 
 PROPERTY = "airflow.refresh"
-NOT_FOUND = re.compile(
+_ERROR_CLASS = re.compile(r"\[[A-Z_.]+\]")
+_NOT_FOUND = re.compile(
     r"\[(TABLE_OR_VIEW|SCHEMA|CATALOG)_NOT_FOUND\]|\[NO_SUCH_CATALOG_EXCEPTION\]|Table or view not found"
 )
 _USUAL_CLAUSES = re.compile("COLLATE UTF8_BINARY")
@@ -32,6 +40,11 @@ class Spark(Adapter):
     def _schema(self) -> Name:
         return self.fetch("SELECT current_catalog(), current_database()")[0]
 
+    def _kind_of(self, error: Exception) -> type[RefreshError]:
+        if _NOT_FOUND.search(text := str(error)):
+            return NoSuchTable
+        return StatementRefused if _ERROR_CLASS.search(text) else QueryError
+
     def qualify(self, table: Name) -> Name:
         return table if len(table) > 2 else self._schema[: 3 - len(table)] + table
 
@@ -44,10 +57,8 @@ class Spark(Adapter):
     def note(self, table: Name) -> str | None:
         try:
             return self._properties(table).get(PROPERTY, "")
-        except QueryError as error:
-            if NOT_FOUND.search(str(error)):
-                return None
-            raise
+        except NoSuchTable:
+            return None
 
     def set_note(self, table: Name, note: str) -> None:
         self.fetch(f"ALTER TABLE {self.name(*table)} SET TBLPROPERTIES ('{PROPERTY}' = {self.literal(note)})")

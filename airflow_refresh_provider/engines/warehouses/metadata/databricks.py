@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any
 
 from airflow_refresh_provider.engines.protocols import Name
+from airflow_refresh_provider.engines.warehouses.adapters.base import NoSuchTable, StatementRefused
 from airflow_refresh_provider.engines.warehouses.adapters.databricks import Databricks
-from airflow_refresh_provider.engines.warehouses.adapters.spark import NOT_FOUND
 from airflow_refresh_provider.engines.warehouses.metadata.base import (
     USUAL_INTERVAL,
     Findings,
@@ -29,7 +29,6 @@ _WORTH_LISTING = 20
 _HAS_OWN_LOG = ("MANAGED", "EXTERNAL", "MANAGED_SHALLOW_CLONE", "EXTERNAL_SHALLOW_CLONE", "STREAMING_TABLE")
 _CATALOG_MANAGED = re.compile(r"delta\.feature\.catalog(Managed|Owned)")
 _KEEPS_ROWS = re.compile(r"OPTIMIZE|VACUUM|TBLPROPERTIES|CONSTRAINT|CLUSTER BY|PROTOCOL|COMPUTE STATS")
-_ERROR_CLASS = re.compile(r"\[[A-Z_.]+\]")
 _COMMITS_LOOKED_AT = 100
 
 
@@ -119,11 +118,11 @@ class DatabricksMetadata:
             commits = self._adapter.run(
                 f"DESCRIBE HISTORY {self._adapter.name(*name)} LIMIT {_COMMITS_LOOKED_AT}"
             ).named()
-        except QueryError as error:
-            if NOT_FOUND.search(str(error)):
-                return missing(name)
-            if not _ERROR_CLASS.search(str(error)):  # The session or its token may have expired.
-                return error
+        except NoSuchTable:
+            return missing(name)
+        except StatementRefused as error:
             return NoVersion(name, self._adapter.given.conn_id, f"has no history ({error})")
+        except QueryError as error:  # The session or its token may have expired.
+            return error
         last = next((commit for commit in commits if not _KEEPS_ROWS.search(commit["operation"])), commits[-1])
         return Found((last["version"], str(last["timestamp"])))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from functools import cache
 
 from airflow_refresh_provider.engines.protocols import Name
+from airflow_refresh_provider.engines.warehouses.adapters.base import NoSuchTable, StatementRefused
 from airflow_refresh_provider.engines.warehouses.adapters.snowflake import Snowflake
 from airflow_refresh_provider.engines.warehouses.metadata.base import (
     USUAL_INTERVAL,
@@ -20,7 +20,6 @@ from airflow_refresh_provider.engines.warehouses.metadata.views import definitio
 from airflow_refresh_provider.errors import QueryError, RefreshError, SourceError
 
 _TABLES_IN_A_QUERY = 200
-_IS_HIDDEN = re.compile("does not exist|not authorized|cannot be performed")
 
 
 class SnowflakeMetadata:
@@ -37,7 +36,7 @@ class SnowflakeMetadata:
         findings: Findings = {}
         for table, token in in_batches(sorted(tables), self._tokens, _TABLES_IN_A_QUERY).items():
             if isinstance(token, RefreshError):
-                findings[table] = missing(table) if _IS_HIDDEN.search(str(token)) else token
+                findings[table] = missing(table) if isinstance(token, NoSuchTable) else token
             elif token is None:
                 findings[table] = NoVersion(table, self._adapter.given.conn_id, "has no time of a last commit")
             else:
@@ -50,20 +49,16 @@ class SnowflakeMetadata:
         calls = (f"SYSTEM$LAST_CHANGE_COMMIT_TIME({adapter.literal(adapter.name(*table))})" for table in tables)
         try:
             [tokens] = adapter.fetch(f"SELECT {', '.join(calls)}")
-        except QueryError as error:
-            if "ProgrammingError" not in str(error) or "(08001)" in str(
-                error
-            ):  # The session is at fault, and no table.
-                raise SourceError(str(error)) from None
+        except StatementRefused:
             raise
+        except QueryError as error:  # The session is at fault, and no table.
+            raise SourceError(str(error)) from None
         return dict(zip(tables, tokens, strict=True))
 
     def _views_in(self, schema: Name) -> dict[str, str]:
         """Only a secure view's owner sees its text, but one that is replaced has a new time."""
         try:
             found = self._adapter.run(f"SHOW VIEWS IN SCHEMA {self._adapter.name(*schema)}").named()
-        except QueryError as error:
-            if _IS_HIDDEN.search(str(error)):  # A view may read from a schema that this role can't use.
-                return {}
-            raise
+        except NoSuchTable:  # A view may read from a schema that this role can't use.
+            return {}
         return {row["name"]: row["text"] or f"SELECT '{row['created_on']}'" for row in found}

@@ -1,0 +1,44 @@
+"""The columns of a stream that 0.1.0 began.
+
+In the lakehouse it named a column with no alias after its text, and computed doubles where Spark has exact numbers.
+"""
+
+from __future__ import annotations
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.model.pipeline import Pipeline
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
+from airflow_refresh_provider.sql.parsing import parse_to_translate
+from airflow_refresh_provider.sql.spark import syntax
+from airflow_refresh_provider.sql.spark.column_names import column_name
+
+_HAD_ITS_OWN_NAME = (exp.Alias, exp.Aliases, exp.Column, exp.Star, exp.Dot, exp.UDTF, exp.Explode)
+
+
+def first_columns(pipeline: Pipeline, stored: list[Field]) -> dict[str, Field]:
+    """Return ``Checkpoint.stored_as``, given the columns that the target has."""
+    if pipeline.dialect not in SPARK_DIALECTS:
+        return {}
+    names, types = {it.name: it.name for it in pipeline.columns if it.generated or not it.type}, dict(stored)
+    for flow in pipeline.all_flows:
+        names |= _computed_columns(flow.query.render(lambda _: "t"), pipeline.dialect)
+    columns = {now: Field(then, "DOUBLE" * (types[then] == "DOUBLE")) for now, then in names.items() if then in types}
+    return {now: then for now, then in columns.items() if then != (now, "") and (now == then.name or now not in types)}
+
+
+def _computed_columns(sql: str, dialect: str) -> dict[str, str]:
+    """Return the name that 0.1.0 gave each column that a query computes, by its name today."""
+    try:
+        now, then = syntax.parse(sql, dialect), parse_to_translate(sql, dialect)
+    except (SqlglotError, RefreshError):  # Such a query is still translated as it was then.
+        return {}
+    names = {it.alias: it.alias for it in then.find_all(exp.Alias) if not isinstance(it.this, exp.Column)}
+    if isinstance(now, exp.Query) and isinstance(then, exp.Query):
+        for today, first in zip(now.selects, then.selects, strict=False):
+            if not isinstance(first, _HAD_ITS_OWN_NAME):
+                names[column_name(today)] = first.sql("databricks", normalize_functions="lower")
+    return names
