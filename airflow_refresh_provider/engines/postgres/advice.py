@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database, name
-from airflow_refresh_provider.engines.postgres.relations import Resolved, has_row_security, resolve_one
+from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, has_row_security, resolve_one
 from airflow_refresh_provider.model.source import Source
 
 _QUICK_TO_SCAN = 2**20
@@ -14,11 +14,11 @@ _LEADING_COLUMNS = """
     WHERE indrelid = %s::oid AND indisvalid AND indpred IS NULL"""
 
 
-def how_to_track(database: Database, source: Resolved) -> str:
+def how_to_track(database: Database, source: ResolvedSource) -> str:
     return f"Run `airflow refresh track {source.head.sql} {database.arguments}`"
 
 
-def capture_obstacle(database: Database, source: Resolved, *, is_tracked: bool) -> str | None:
+def capture_obstacle(database: Database, source: ResolvedSource, *, is_tracked: bool) -> str | None:
     """Why the log can't give this role a source's rows."""
     head = source.head
     if head.kind not in ("r", "p") or head.is_partition:
@@ -33,7 +33,7 @@ def capture_obstacle(database: Database, source: Resolved, *, is_tracked: bool) 
     return None
 
 
-def outdated_triggers(database: Database, source: Resolved) -> str | None:
+def outdated_triggers(database: Database, source: ResolvedSource) -> str | None:
     if source.head.oid in tracking.tables_without_old_rows(database):
         return f"has triggers of an earlier release, which don't capture updates. {how_to_track(database, source)}"
     return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from airflow_refresh_provider.engines.postgres.database import Database
-from airflow_refresh_provider.engines.postgres.relations import Resolved
+from airflow_refresh_provider.engines.postgres.relations import ResolvedSource
 
 _COLUMNS = """
 SELECT attnum, attname, format_type(atttypid, atttypmod), atttypid > 16383, atthasdef OR attidentity <> '', attgenerated::text,
@@ -78,7 +78,7 @@ def read_table_columns(database: Database, table: int) -> list[TableColumn]:
     return columns
 
 
-def value_in_older_rows(database: Database, source: Resolved, column: str) -> str | None:
+def value_in_older_rows(database: Database, source: ResolvedSource, column: str) -> str | None:
     """As text, what the rows from before a column was added have in it, as long as the table hasn't been rewritten."""
     query = """
         SELECT (attmissingval::text::text[])[1] FROM pg_attribute

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.log import log_format
-from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, ResolvedSource
 from airflow_refresh_provider.engines.postgres.tracking import tidy
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 
@@ -68,7 +68,7 @@ class Consumer:
                 AND most_bytes IS NOT DISTINCT FROM %s::bigint AND EXISTS (SELECT FROM pg_class WHERE oid = target_oid)"""
         return bool(self._database.value(query, [self.target, list(tables), self._limit]) == len(tables))
 
-    def register(self, source: Resolved, cancellation: Cancellation, *, wait: bool) -> None:
+    def register(self, source: ResolvedSource, cancellation: Cancellation, *, wait: bool) -> None:
         """Before the refresh's transaction. From here on, writers capture their rows."""
         database, arguments = self._database, {"table": source.head.oid, "target": self.target}
         mine = "relid = %(table)s::oid AND target = %(target)s"
@@ -96,7 +96,7 @@ class Consumer:
             arguments,
         )
 
-    def _wait_for_writers(self, source: Resolved, cancellation: Cancellation) -> None:
+    def _wait_for_writers(self, source: ResolvedSource, cancellation: Cancellation) -> None:
         """Those who began earlier may have captured nothing. Once they are done, the first load sees their rows."""
         members = [[relation.oid for relation in source.relations]]
         writers = set(self._database.fetch(_WRITERS, members))

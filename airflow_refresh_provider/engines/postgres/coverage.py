@@ -10,7 +10,7 @@ from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.consumer import CAPTURED_EVER
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, has_todays_tables, log_format
-from airflow_refresh_provider.engines.postgres.relations import SCHEMA, TRIGGER_PREFIX, Relation, Resolved
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, TRIGGER_PREFIX, CatalogRelation, ResolvedSource
 from airflow_refresh_provider.model.naming import table
 from airflow_refresh_provider.model.source import Source
 
@@ -59,9 +59,9 @@ def tracking_status(database: Database, sources: Sequence[Source]) -> list[dict[
     return [_status(database, tree, log_format(database)) for tree in tracking.trees_behind(database, sources)]
 
 
-def _status(database: Database, tree: list[Relation], found_format: int | None) -> dict[str, Any]:
+def _status(database: Database, tree: list[CatalogRelation], found_format: int | None) -> dict[str, Any]:
     root, coverage = tree[0], "complete"
-    if not tracking.read_logs(database, [Resolved(root, tree)]):
+    if not tracking.read_logs(database, [ResolvedSource(root, tree)]):
         bare = [member.sql for member in tree if not member.seal]
         cause = (
             f"{', '.join(bare[:3])} has no working triggers"

@@ -16,7 +16,7 @@ from itertools import pairwise
 from typing import Any
 
 from airflow_refresh_provider.engines.postgres.database import DIALECT, Database
-from airflow_refresh_provider.engines.postgres.relations import Relation, Resolved
+from airflow_refresh_provider.engines.postgres.relations import CatalogRelation, ResolvedSource
 from airflow_refresh_provider.engines.protocols import Dependencies
 from airflow_refresh_provider.sql.names import fold
 from airflow_refresh_provider.sql.tokens import Token, code_tokens
@@ -60,18 +60,22 @@ def columns_read(database: Database, sql: str, table: int) -> set[int] | None:
         return {number for (number,) in database.fetch(query, [rule, table])}
 
 
-def find_dependencies(database: Database, sources: Iterable[Resolved], is_vouched: bool, sql: str) -> Dependencies:
+def find_dependencies(
+    database: Database, sources: Iterable[ResolvedSource], is_vouched: bool, sql: str
+) -> Dependencies:
     """With ``is_vouched``, the user has named the tables that the query's functions read."""
     with _resolved(database, sql) as rule:
         return _behind(database, sources, is_vouched, {("pg_rewrite", rule)})
 
 
-def dependencies_of_tables(database: Database, sources: Collection[Resolved], is_vouched: bool) -> Dependencies:
+def dependencies_of_tables(database: Database, sources: Collection[ResolvedSource], is_vouched: bool) -> Dependencies:
     """Of reading them whole. This needs no right to write."""
     return _behind(database, sources, is_vouched, {("pg_class", source.head.oid) for source in sources})
 
 
-def _behind(database: Database, sources: Iterable[Resolved], is_vouched: bool, objects: set[_Object]) -> Dependencies:
+def _behind(
+    database: Database, sources: Iterable[ResolvedSource], is_vouched: bool, objects: set[_Object]
+) -> Dependencies:
     walk = _Walk(database, [relation for source in sources for relation in source.relations], is_vouched)
     walk.follow(objects)
     settings = database.value(
@@ -81,7 +85,7 @@ def _behind(database: Database, sources: Iterable[Resolved], is_vouched: bool, o
 
 
 class _Walk:
-    def __init__(self, database: Database, versioned: list[Relation], is_vouched: bool) -> None:
+    def __init__(self, database: Database, versioned: list[CatalogRelation], is_vouched: bool) -> None:
         self._database, self._is_vouched = database, is_vouched
         self._versioned = {relation.oid for relation in versioned}
         self._has_views = any(relation.kind == "v" for relation in versioned)

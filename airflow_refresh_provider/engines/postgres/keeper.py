@@ -11,7 +11,7 @@ from airflow_refresh_provider.engines.postgres.consumer import move_claims
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
 from airflow_refresh_provider.engines.postgres.locks import wait_for_lock
 from airflow_refresh_provider.engines.postgres.log import has_todays_tables, log_format
-from airflow_refresh_provider.engines.postgres.relations import Resolved, resolve
+from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, resolve
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, stored_checkpoints
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.errors import QueryError, SourceMissing
@@ -27,7 +27,7 @@ class PostgresKeeper:
 
     def qualify(self, table: Source) -> Source:
         schema, own_name = self._database.locate(table)
-        if schema is None and isinstance(found := self._resolve([table])[table.key], Resolved):
+        if schema is None and isinstance(found := self._resolve([table])[table.key], ResolvedSource):
             schema = found.head.schema
         return naming.table([schema or self._database.value("SELECT current_schema()") or "public", own_name])
 

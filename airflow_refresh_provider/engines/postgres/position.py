@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from airflow_refresh_provider.engines.postgres.columns import ColumnStorage, TableColumn
 from airflow_refresh_provider.engines.postgres.consumer import Claim
-from airflow_refresh_provider.engines.postgres.relations import Resolved
+from airflow_refresh_provider.engines.postgres.relations import ResolvedSource
 from airflow_refresh_provider.engines.postgres.tracking import LogTotals
 from airflow_refresh_provider.engines.protocols import ChangeKind
 from airflow_refresh_provider.stored import Stored, digest
@@ -31,7 +31,7 @@ class LogPosition(Stored):
 
     @classmethod
     def of(
-        cls, source: Resolved, logs: list[LogTotals], snapshot: str | None, columns: list[TableColumn]
+        cls, source: ResolvedSource, logs: list[LogTotals], snapshot: str | None, columns: list[TableColumn]
     ) -> LogPosition:
         layout = digest(source.shape, [relation.file for relation in source.relations])
         inserts, rewrites, gaps = (sum(log[field] for log in logs) for field in range(3))

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
-from airflow_refresh_provider.engines.postgres.relations import Resolved, resolve, scan
+from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, resolve, scan
 from airflow_refresh_provider.errors import QueryError, RefreshError
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.stored import digest
@@ -39,7 +39,7 @@ class _Scanned:
     job: Future[None] | None = None
 
 
-def _hint(source: Resolved) -> object:
+def _hint(source: ResolvedSource) -> object:
     return [(relation.oid, relation.file, relation.writes, relation.shape) for relation in source.relations]
 
 
@@ -57,7 +57,7 @@ class PostgresProbe:
     def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:
         with self._database.transaction():
             found = resolve(self._database, sources)
-            resolved = {key: source for key, source in found.items() if isinstance(source, Resolved)}
+            resolved = {key: source for key, source in found.items() if isinstance(source, ResolvedSource)}
             logs = tracking.read_logs(self._database, resolved.values())
         readings: dict[str, Reading] = {
             key: Fault(str(it)) for key, it in found.items() if isinstance(it, RefreshError)
@@ -78,7 +78,7 @@ class PostgresProbe:
                 tracking.tidy(self._database, long_logs[:5])
         return readings | {key: reading for key in untracked if (reading := self._scans[key].reading)}
 
-    def _scan_what_is_due(self, sources: dict[str, Resolved], exact: bool) -> None:
+    def _scan_what_is_due(self, sources: dict[str, ResolvedSource], exact: bool) -> None:
         now, due = time.monotonic(), []
         for key, source in sources.items():
             last = self._scans.get(key) or self._scans.setdefault(key, _Scanned())
@@ -95,7 +95,7 @@ class PostgresProbe:
             elif time.monotonic() - now < (_ROUTINE_BUDGET if is_routine else _CHANGED_BUDGET):
                 self._scan(self._database, key, source, timeout=_CHANGED_BUDGET)
 
-    def _scan(self, database: Database, key: str, source: Resolved, timeout: float) -> None:
+    def _scan(self, database: Database, key: str, source: ResolvedSource, timeout: float) -> None:
         last, started = self._scans[key], time.monotonic()
         try:
             with database.transaction():
@@ -112,7 +112,7 @@ class PostgresProbe:
             last.rested_at = time.monotonic() + (took * _REST_PER_SCAN if isinstance(reading, Version) else 0)
             last.is_slow = took > _CHANGED_BUDGET / 2
 
-    def _scan_in_background(self, key: str, source: Resolved) -> None:
+    def _scan_in_background(self, key: str, source: ResolvedSource) -> None:
         """On a second connection, one at a time, so that a large table delays no poll."""
         try:
             with Database(self._environment, lock_timeout="2s") as self._background_database:

@@ -16,7 +16,7 @@ TRIGGER_PREFIX = "airflow_refresh_log_"
 
 SEAL = """concat(
     string_agg(xmin::text, ',' ORDER BY tgname), '/', (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = {table}))"""
-"""``Relation.seal``, over the table's rows of ``pg_trigger``."""
+"""``CatalogRelation.seal``, over the table's rows of ``pg_trigger``."""
 
 _NAMED = """
     unnest(%s::name[], %s::name[]) WITH ORDINALITY AS wanted (schema, name, position),
@@ -81,7 +81,7 @@ ORDER BY position, c.oid <> head, base, c.oid
 """
 
 
-class Relation(NamedTuple):
+class CatalogRelation(NamedTuple):
     base: int
     """The table or view that a query names, of which this may be a partition."""
     oid: int
@@ -108,14 +108,14 @@ class Relation(NamedTuple):
         return name(*self.parts)
 
 
-class Resolved(NamedTuple):
+class ResolvedSource(NamedTuple):
     """A source, with the views, tables and partitions behind it, and the tables that their row policies read."""
 
-    head: Relation
-    relations: list[Relation]
+    head: CatalogRelation
+    relations: list[CatalogRelation]
 
     @property
-    def tables(self) -> list[Relation]:
+    def tables(self) -> list[CatalogRelation]:
         return [relation for relation in self.relations if relation.oid == relation.base and relation.kind != "v"]
 
     @property
@@ -127,9 +127,9 @@ class Resolved(NamedTuple):
         return any(relation.kind in ("f", "S") for relation in self.relations)
 
 
-def resolve(database: Database, sources: Sequence[Source]) -> dict[str, Resolved | RefreshError]:
+def resolve(database: Database, sources: Sequence[Source]) -> dict[str, ResolvedSource | RefreshError]:
     """By ``Source.key``: what was found, or why it can't be read."""
-    found: dict[str, Resolved | RefreshError] = {}
+    found: dict[str, ResolvedSource | RefreshError] = {}
     places: dict[Source, tuple[str | None, str]] = {}
     for source in sources:
         try:
@@ -139,9 +139,9 @@ def resolve(database: Database, sources: Sequence[Source]) -> dict[str, Resolved
     rows = database.fetch(
         _RESOLVE, [[schema for schema, _ in places.values()], [table for _, table in places.values()]]
     )
-    by_position: dict[int, list[Relation]] = defaultdict(list)
+    by_position: dict[int, list[CatalogRelation]] = defaultdict(list)
     for row in rows:
-        by_position[row[0]].append(Relation._make(row[1:]))
+        by_position[row[0]].append(CatalogRelation._make(row[1:]))
     for position, source in enumerate(places, start=1):
         if not (relations := by_position[position]):
             found[source.key] = SourceMissing(
@@ -151,11 +151,11 @@ def resolve(database: Database, sources: Sequence[Source]) -> dict[str, Resolved
             grant = f"GRANT USAGE ON SCHEMA {name(relations[0].schema)} TO {name(database.user)}; GRANT SELECT ON {relations[0].sql}"
             found[source.key] = SourceError(f"no SELECT on {source.name}. Run: {grant} TO {name(database.user)}")
         else:
-            found[source.key] = Resolved(relations[0], relations)
+            found[source.key] = ResolvedSource(relations[0], relations)
     return found
 
 
-def resolve_one(database: Database, source: Source) -> Resolved:
+def resolve_one(database: Database, source: Source) -> ResolvedSource:
     found = resolve(database, [source])[source.key]
     if isinstance(found, RefreshError):
         raise found
@@ -169,7 +169,7 @@ def find_lockable(database: Database, sources: Sequence[Source]) -> dict[int, st
     return {oid: name(schema, table) for oid, schema, table in rows}
 
 
-def scan(database: Database, source: Resolved) -> str:
+def scan(database: Database, source: ResolvedSource) -> str:
     """An exact version, from reading the source. Every write gives a row a new ``xmin``, or changes the count."""
     tables = source.tables
     # A view reads its tables under its owner's row policies, which may show more than ours.
@@ -184,5 +184,5 @@ def scan(database: Database, source: Resolved) -> str:
     return digest(source.shape, sums)
 
 
-def has_row_security(database: Database, source: Resolved) -> bool:
+def has_row_security(database: Database, source: ResolvedSource) -> bool:
     return bool(database.value("SELECT row_security_active(%s::oid)", [source.head.oid]))

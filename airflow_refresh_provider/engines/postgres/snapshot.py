@@ -16,7 +16,7 @@ from airflow_refresh_provider.engines.postgres.log import log_format
 from airflow_refresh_provider.engines.postgres.neighbours import check_subscribers
 from airflow_refresh_provider.engines.postgres.relations import (
     LOCKABLE_KINDS,
-    Resolved,
+    ResolvedSource,
     find_lockable,
     has_row_security,
     resolve,
@@ -35,7 +35,7 @@ class SourcesInSnapshot:
     compute: PostgresCompute
     consumer: Consumer
     snapshot: str
-    resolved: dict[str, Resolved]
+    resolved: dict[str, ResolvedSource]
     """By ``Source.key``."""
     logs: dict[int, LogTotals]
     """By table, for those that are tracked."""
@@ -154,13 +154,13 @@ def _try_to_hold(database: Database, tables: Collection[str]) -> bool:
     return True
 
 
-def _resolve_all(database: Database, pipeline: Pipeline, tables: list[Source]) -> dict[str, Resolved]:
+def _resolve_all(database: Database, pipeline: Pipeline, tables: list[Source]) -> dict[str, ResolvedSource]:
     resolved, needed = {}, {source.key for source in pipeline.lasting_sources}
     with database.transaction(keep=False):
         database.fetch("SET LOCAL jit = off")
         found_by_key = resolve(database, tables)
     for key, found in found_by_key.items():
-        if isinstance(found, Resolved):
+        if isinstance(found, ResolvedSource):
             resolved[key] = found
         elif key in needed:
             raise found
@@ -178,7 +178,7 @@ def _wanted(pipeline: Pipeline, consumer: Consumer, tables: list[Source]) -> lis
 
 
 def _followed(
-    database: Database, wanted: list[Source], resolved: dict[str, Resolved], logs: dict[int, LogTotals]
+    database: Database, wanted: list[Source], resolved: dict[str, ResolvedSource], logs: dict[int, LogTotals]
 ) -> list[Source]:
     """Those of them whose rows the log can capture."""
     return [

@@ -9,7 +9,7 @@ from contextlib import suppress
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, literal
 from airflow_refresh_provider.engines.postgres.locks import try_lock
 from airflow_refresh_provider.engines.postgres.privacy import USERS_TABLES, hiding_statements
-from airflow_refresh_provider.engines.postgres.relations import Resolved, resolve
+from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, resolve
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, stored_checkpoints
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -44,7 +44,7 @@ class StatePrivacy:
         remembered = [naming.table(parts) for parts in self._target.state_sources]
         database.fetch("SET LOCAL jit = off")
         found = resolve(database, [*remembered, *(source for source in pipeline.sources if source.kind == "table")])
-        missing = {key for key, source in found.items() if not isinstance(source, Resolved)}
+        missing = {key for key, source in found.items() if not isinstance(source, ResolvedSource)}
         # A source that the pipeline can't do without will be back. Any other is gone, but its events are kept.
         has_lost_a_source = pipeline.cdc and missing and not any(it.key in missing for it in pipeline.lasting_sources)
         reads_a_function = any(source.kind == "unknown" for source in pipeline.sources)
@@ -87,7 +87,7 @@ def _carry_out(database: Database, target: TargetTable, query: str) -> list[str]
 
 
 def _tables_behind(sources: Mapping[str, object]) -> str:
-    found = [source for source in sources.values() if isinstance(source, Resolved)]
+    found = [source for source in sources.values() if isinstance(source, ResolvedSource)]
     return f"ARRAY{sorted({relation.base for source in found for relation in source.relations})}::oid[]"
 
 

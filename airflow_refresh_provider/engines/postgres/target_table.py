@@ -39,7 +39,7 @@ _SCHEMAS = f"""
     WHERE relname = '{CHECKPOINTS}' AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')"""
 
 
-class Seal(msgspec.Struct, array_like=True):
+class TableSeal(msgspec.Struct, array_like=True):
     """How a refresh left its target."""
 
     layout: str
@@ -53,7 +53,7 @@ class Seal(msgspec.Struct, array_like=True):
     """The schemas and names of the tables whose values its states may hold."""
     types: dict[str, str] = {}
 
-    def shows_edits_since(self, before: Seal) -> bool:
+    def shows_edits_since(self, before: TableSeal) -> bool:
         was_rewritten = self.stamps != before.stamps and self.file != before.file
         return self.layout != before.layout or was_rewritten
 
@@ -89,7 +89,7 @@ class TargetTable:
         self._retyped_by_hand: set[str] = set()
         """The columns of a view that have another type than the last refresh left."""
         self.state_sources: list[tuple[str, str]] = []
-        """As ``Seal.sources``, once ``describe`` has read it."""
+        """As ``TableSeal.sources``, once ``describe`` has read it."""
 
     def _create_checkpoints(self) -> None:
         database = self._database
@@ -127,7 +127,7 @@ class TargetTable:
         checkpoint, edited = rows[0] if rows else (None, True)
         is_view = checkpoint is not None and json.loads(checkpoint)["kind"] == "materialized_view"
         if checkpoint and (sealed := seal_in(checkpoint)):
-            before, now = msgspec.convert(sealed, Seal), Seal(*marks)
+            before, now = msgspec.convert(sealed, TableSeal), TableSeal(*marks)
             self.state_sources = before.sources
             # Without a list, any column may be a user's once the layout has changed. A write claims those that it gives.
             if before.own_columns is not None or before.layout != now.layout:
@@ -179,7 +179,7 @@ class TargetTable:
             with suppress(Denied), database.transaction():  # Only the table's owner may.
                 database.fetch(f"ALTER TABLE {self.sql} ENABLE ALWAYS TRIGGER {GUARD}")
             [(_, _, _, _, _, *marks)] = database.fetch(_STATE_OF_TABLE, [self.sql])
-        seal = Seal(*marks)
+        seal = TableSeal(*marks)
         seal.types = dict(zip(columns or (), types or (), strict=True))
         seal.own_columns = [it for it in seal.types if it not in self._users_columns]
         seal.sources = self.state_sources

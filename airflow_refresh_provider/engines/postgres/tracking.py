@@ -13,8 +13,8 @@ from airflow_refresh_provider.engines.postgres.relations import (
     SCHEMA,
     SEAL,
     TRIGGER_PREFIX,
-    Relation,
-    Resolved,
+    CatalogRelation,
+    ResolvedSource,
     resolve_one,
 )
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
@@ -40,7 +40,9 @@ class LogTotals(NamedTuple):
     length: int
 
 
-def read_logs(database: Database, sources: Iterable[Resolved], *, is_installed: bool = False) -> dict[int, LogTotals]:
+def read_logs(
+    database: Database, sources: Iterable[ResolvedSource], *, is_installed: bool = False
+) -> dict[int, LogTotals]:
     """By table, for those whose every partition has had our triggers without a break since ``track``."""
     members: dict[int, set[tuple[int, str | None]]] = {}
     for source in sources:
@@ -100,9 +102,9 @@ def uninstall_if_unused(database: Database) -> None:
             DROP TABLE {", ".join(_TABLES)}; DROP SCHEMA {SCHEMA}""")
 
 
-def trees_behind(database: Database, sources: Sequence[Source]) -> list[list[Relation]]:
+def trees_behind(database: Database, sources: Sequence[Source]) -> list[list[CatalogRelation]]:
     """Each table behind the sources, followed by its partitions."""
-    trees: dict[int, list[Relation]] = {}
+    trees: dict[int, list[CatalogRelation]] = {}
     for source in sources:
         resolved = resolve_one(database, source)
         for table in resolved.tables:
@@ -110,7 +112,7 @@ def trees_behind(database: Database, sources: Sequence[Source]) -> list[list[Rel
     return list(trees.values())
 
 
-def _check_trackable(database: Database, tree: list[Relation]) -> None:
+def _check_trackable(database: Database, tree: list[CatalogRelation]) -> None:
     root, obstacle = tree[0], None
     if root.is_partition:
         obstacle = "is a partition. Track its parent"
@@ -128,11 +130,11 @@ def _check_trackable(database: Database, tree: list[Relation]) -> None:
         raise InvalidValue(f"Can't track {root.sql}: it {obstacle}. Untracked, it can still be watched.")
 
 
-def _drop_triggers(member: Relation) -> list[str]:
+def _drop_triggers(member: CatalogRelation) -> list[str]:
     return [f"DROP TRIGGER IF EXISTS {TRIGGER_PREFIX}{event} ON {member.sql}" for event in _EVENTS]
 
 
-def _create_triggers(member: Relation) -> list[str]:
+def _create_triggers(member: CatalogRelation) -> list[str]:
     creates = [
         f"CREATE TRIGGER {TRIGGER_PREFIX}{event} AFTER {event.upper()} ON {member.sql} "
         f"{rows}FOR EACH STATEMENT EXECUTE FUNCTION {SCHEMA}.log_change({argument})"
@@ -142,7 +144,7 @@ def _create_triggers(member: Relation) -> list[str]:
     return [*_drop_triggers(member), *creates, f"ALTER TABLE ONLY {member.sql} {always}"]
 
 
-def _vouch(tree: list[Relation], unvouched: list[Relation], known: set[int]) -> list[str]:
+def _vouch(tree: list[CatalogRelation], unvouched: list[CatalogRelation], known: set[int]) -> list[str]:
     root = f"{literal(tree[0].sql)}::regclass"
     # A new partition that is still empty has missed nothing. Anything else may have, which streams must learn.
     is_fresh = tree[0].oid in known and not any(member.oid in known for member in unvouched)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from airflow_refresh_provider.engines.postgres.columns import TableColumn, value_in_older_rows
 from airflow_refresh_provider.engines.postgres.database import BadValue, Database, literal, name
 from airflow_refresh_provider.engines.postgres.position import LogPosition
-from airflow_refresh_provider.engines.postgres.relations import SCHEMA, Resolved
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA, ResolvedSource
 from airflow_refresh_provider.errors import HistoryLost
 
 
@@ -35,7 +35,7 @@ class _Layout(NamedTuple):
 @dataclass
 class UnreadRows:
     database: Database
-    source: Resolved
+    source: ResolvedSource
     columns: list[TableColumn]
     before: LogPosition
     now: LogPosition
