@@ -10,6 +10,7 @@ from airflow_refresh_provider.cli.output import note, say, show
 from airflow_refresh_provider.engines import postgres
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.naming import named_source
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.runtime import connections
 
 
@@ -28,8 +29,9 @@ def track(args: Namespace) -> None:
     from airflow_refresh_provider.engines.postgres.consumer import move_claims
     from airflow_refresh_provider.engines.postgres.coverage import tracking_status
     from airflow_refresh_provider.engines.postgres.database import Database
-    from airflow_refresh_provider.engines.postgres.log import has_todays_tables, log_format, upgrade_scripts
+    from airflow_refresh_provider.engines.postgres.log import find_log, open_log, upgrade_scripts
     from airflow_refresh_provider.engines.postgres.state_privacy import hide_all_states
+    from airflow_refresh_provider.engines.postgres.target_table import stored_checkpoints
 
     if args.forget:
         with Database(environment, lock_timeout=tracking.LOCK_TIMEOUT) as database:
@@ -44,15 +46,18 @@ def track(args: Namespace) -> None:
         return
     with Database(environment) as database:
         plan = tracking.plan_remove if args.remove else tracking.plan_track
-        statements = [*upgrade_scripts(database), *plan(database, sources)]
+        log = find_log(database)
+        statements = [*upgrade_scripts(log), *plan(database, sources)]
         if not args.dry_run:
-            adds_tables = statements and not has_todays_tables(log_format(database))
+            adds_tables = statements and not (log and log.is_usable)
             if adds_tables and not (args.subscribers_ready or args.remove):
                 neighbours.check_subscribers(database)
             tracking.carry_out(database, statements)
-            if log_format(database):
+            log, warnings = open_log(database)
+            if log:
                 tracking.forget_untracked(database)
-                for warning in tracking.hide_copies(database) + hide_all_states(database):
+                source_keys = {target: _source_keys(it) for target, it in stored_checkpoints(database).items()}
+                for warning in warnings + hide_all_states(database, source_keys):
                     note(f"warning: {warning}")
                 if args.remove:
                     tracking.uninstall_if_unused(database)
@@ -64,6 +69,10 @@ def track(args: Namespace) -> None:
     status = "dry run" if args.dry_run else "not tracked" if args.remove else "tracked"
     rows = [{"table": source.name, "status": status} for source in sources]
     show({"tables": rows, "statements": statements}, args.output, rows)
+
+
+def _source_keys(checkpoint: str) -> list[str]:
+    return [key for positions in Checkpoint.from_json(checkpoint).positions_by_flow.values() for key in positions]
 
 
 def _show_status(tables: list[dict[str, Any]], output: str) -> None:

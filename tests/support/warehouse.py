@@ -4,7 +4,7 @@ from collections import Counter
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database
-from airflow_refresh_provider.engines.postgres.log import upgrade_scripts
+from airflow_refresh_provider.engines.postgres.log import find_log, upgrade_scripts
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.model.naming import named_source
 from airflow_refresh_provider.refresh.run import refresh
@@ -47,7 +47,11 @@ class Warehouse:
         with Database(self.environment) as database:
             plan = tracking.plan_remove if remove else tracking.plan_track
             tracking.carry_out(
-                database, [*upgrade_scripts(database), *plan(database, [named_source(table, "pg") for table in tables])]
+                database,
+                [
+                    *upgrade_scripts(find_log(database)),
+                    *plan(database, [named_source(table, "pg") for table in tables]),
+                ],
             )
 
     def refresh(self, sql, **options):

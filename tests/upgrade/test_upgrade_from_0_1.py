@@ -9,9 +9,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from airflow_refresh_provider.engines.postgres.database import Database
-from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, log_format
+from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import RefreshError
+from airflow_refresh_provider.preview.forecast import forecast
+from tests.support.definitions import project_of
 from tests.support.servers import program
 from tests.support.warehouse import Warehouse
 from tests.upgrade.release import RELEASE_0_1, RELEASES, Release
@@ -59,8 +60,17 @@ def test_on_the_lakehouse(release, lake, has_unread_rows):
     check_chain(release, lake, lambda n: lake.write("t", id=[n]), has_unread_rows)
 
 
+def log_format(pg):
+    return pg.sql("SELECT obj_description('airflow_refresh.tracked'::regclass)")[0][0]
+
+
+def planned(pg):
+    found = forecast(project_of(*CHAIN, dialect="postgres"), open_engine(pg.environment), 60)
+    return [found[name] for name in ("s", "chained", "total", "copied")]
+
+
 @pytest.mark.parametrize("has_unread_rows", [True, False])
-@pytest.mark.parametrize("upgraded_by", ["a refresh", "track", "nobody"])
+@pytest.mark.parametrize("upgraded_by", ["a refresh", "track"])
 def test_on_postgres(release, pg, has_unread_rows, upgraded_by):
     def insert(n):
         pg.sql(f"INSERT INTO t VALUES ({n})")
@@ -69,14 +79,62 @@ def test_on_postgres(release, pg, has_unread_rows, upgraded_by):
 
     pg.sql("CREATE TABLE t (id int)")
     release.track(pg, "t")
+    check_chain(release, pg, insert, has_unread_rows)
+    assert (log_format(pg), pg.sql("TABLE airflow_refresh.captured")) == ("format 3", [])
+    assert pg.sql("SELECT relname FROM pg_class WHERE relname ~ '^_airflow_refresh_state_[0-9a-f]+$'") == []
+
+
+@pytest.fixture
+def behind(release, pg):
+    """A chain that has yet to read the row 2."""
+    pg.sql("CREATE TABLE t AS SELECT 1 AS id")
+    release.track(pg, "t")
+    for sql in CHAIN:
+        release.refresh(pg, sql)
+    pg.sql("INSERT INTO t VALUES (2)")
+    return pg
+
+
+def test_plan_leaves_the_log_as_it_is(behind):
+    assert [it.action for it in planned(behind)] == ["keep", "keep", "rebuild", "rebuild"]
+    assert log_format(behind) == "format 1"
+
+
+@pytest.mark.parametrize("obstacle", ["a subscriber", "its owner"])
+def test_until_the_log_can_be_upgraded_views_recompute_and_streams_wait(behind, obstacle):
+    pg, tables = behind, ("tracked", "changes", "captured", "consumers")
     with pg.connect(user="postgres") as admin:
-        if upgraded_by != "a refresh":  # A subscriber would lack the log's new table.
+        if obstacle == "a subscriber":  # It would lack the log's new table.
             admin.execute("CREATE PUBLICATION everything FOR ALL TABLES WITH (publish = 'insert')")
             admin.execute(f"SELECT pg_create_logical_replication_slot('{pg.name}', 'pgoutput', temporary => true)")
-        check_chain(release, pg, insert, has_unread_rows)
-    with Database(pg.environment) as database:
-        assert log_format(database) == (1 if upgraded_by == "nobody" else LOG_FORMAT)
-    assert pg.sql("TABLE airflow_refresh.captured") == []
+        else:
+            admin.execute("; ".join(f"ALTER TABLE airflow_refresh.{table} OWNER TO postgres" for table in tables))
+            admin.execute("GRANT ALL ON ALL TABLES IN SCHEMA airflow_refresh TO PUBLIC")
+        assert planned(pg)[0].action == "break"
+        for n in (3, 4):
+            pg.sql(f"INSERT INTO t VALUES ({n})")
+            with pytest.raises(RefreshError, match=r"must be upgraded.*airflow refresh track"):
+                pg.refresh(CHAIN[0])
+            outcome = pg.refresh(CHAIN[3])
+            assert (outcome.method, outcome.rows_inserted > 0, pg.column("copied", "id")[-1]) == ("recompute", True, n)
+            assert "airflow refresh track" in outcome.warnings[0]
+        assert (log_format(pg), pg.column("s", "id")) == ("format 1", [1])
+        assert '"public"."copied"' not in pg.column("airflow_refresh.consumers", "target")
+        admin.execute("; ".join(f"ALTER TABLE airflow_refresh.{table} OWNER TO {pg.name}" for table in tables))
+        pg.track("t")
+    for sql in CHAIN:
+        pg.refresh(sql)
+    assert [pg.column(name, "id") for name in ("s", "chained", "copied")] == [[1, 2, 3, 4]] * 3
+
+
+@pytest.mark.parametrize(
+    ("migration", "value"),
+    [("ADD x int", None), ("ADD x int DEFAULT 7", 7), ("ADD x int DEFAULT 7 + floor(random())", 7)],
+)
+def test_unread_rows_follow_a_migration_from_before_the_upgrade(behind, migration, value):
+    behind.sql(f"ALTER TABLE t {migration}; INSERT INTO t VALUES (3, 9)")
+    behind.refresh(CHAIN[0])
+    assert behind.rows("s") == [(1, None), (2, value), (3, 9)]
 
 
 def test_a_source_that_is_respelled_along_with_the_upgrade(release, lake, pg):
@@ -202,6 +260,7 @@ def test_deletes_are_maintained_once_a_table_is_tracked_again(release, pg):
     release.track(pg, "t")
     for sql in (total, CHAIN[3], stream := f"{CHAIN[0]} WITH (SKIPCHANGECOMMITS)"):
         release.refresh(pg, sql)
+    pg.refresh(CHAIN[3])
     pg.sql("UPDATE t SET id = 2; INSERT INTO t VALUES (5)")
     assert "airflow refresh track" in pg.refresh(CHAIN[3]).reason
     pg.track("t")

@@ -4,7 +4,12 @@ from contextlib import closing
 
 import pytest
 
+from airflow_refresh_provider.engines.registry import open_engine, open_keeper
+from airflow_refresh_provider.errors import StateLost
+from airflow_refresh_provider.model.naming import named_source
+from airflow_refresh_provider.preview.forecast import forecast
 from tests.support.change_feeds import Home, modelled
+from tests.support.definitions import project_of
 from tests.upgrade.release import RELEASE_0_2, Release
 
 PAIR = {"id": int, "city": str}
@@ -89,6 +94,23 @@ def test_a_snapshot_keeps_the_versions_that_only_it_has_seen(home):
     home.add("loads", (3,))
     home.refresh(sql)
     assert home.rows("d") == [(1, "A", 1, 2), (1, "B", 2, 3), (1, "C", 3, None)]
+
+
+def test_events_in_postgres_are_planned_from_renamed_and_then_guarded(release, pg):
+    sql = """CREATE STREAMING TABLE {} FLOW AUTO CDC FROM SNAPSHOT (SELECT * FROM t) WITH VERSION (SELECT max(v) FROM t)
+        KEYS (id) STORED AS SCD TYPE 2"""
+    pg.sql("CREATE TABLE t AS SELECT 1 AS id, 1 AS v")
+    release.refresh(pg, sql.format("old"))
+    with open_keeper(pg.environment) as keeper:
+        keeper.rename(*(keeper.qualify(named_source(name, "pg")) for name in ("old", "d")))
+    [found] = forecast(project_of(sql := sql.format("d"), dialect="postgres"), open_engine(pg.environment), 60).values()
+    assert (found.action, found.untried, pg.refresh(sql).method) == ("keep", None, "none")
+    [(events,)] = pg.sql("SELECT tablename FROM pg_tables WHERE tablename ~ '_kept_.*_events'")
+    pg.sql("UPDATE t SET v = 2")
+    assert (pg.refresh(sql).rows_inserted, pg.rows("d")) == (2, [(1, 1, 1, 2), (1, 2, 2, None)])
+    pg.sql(f"UPDATE t SET v = 3; DELETE FROM {events}")
+    with pytest.raises(StateLost):
+        pg.refresh(sql)
 
 
 def test_each_flow_goes_on_from_its_own_position(home):

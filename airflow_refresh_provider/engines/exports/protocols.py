@@ -36,6 +36,7 @@ class Request(NamedTuple):
     claimant: str
     """The name under which the system keeps changes for it."""
     cancellation: Cancellation
+    is_preview: bool = False
 
 
 class Export(Protocol):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database, name
 from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, has_row_security, resolve_one
 from airflow_refresh_provider.model.source import Source
@@ -19,7 +18,7 @@ def how_to_track(database: Database, source: ResolvedSource) -> str:
 
 
 def capture_obstacle(database: Database, source: ResolvedSource, *, is_tracked: bool) -> str | None:
-    """Why the log can't give this role a source's rows."""
+    """Say why the log can't give this role a source's rows."""
     head = source.head
     if head.kind not in ("r", "p") or head.is_partition:
         return "is a view or a partition, whose new rows aren't captured. Read the table behind it"
@@ -30,12 +29,6 @@ def capture_obstacle(database: Database, source: ResolvedSource, *, is_tracked: 
         )
     if has_row_security(database, source):
         return "has row security, which captured rows would bypass. Grant BYPASSRLS to this role"
-    return None
-
-
-def outdated_triggers(database: Database, source: ResolvedSource) -> str | None:
-    if source.head.oid in tracking.tables_without_old_rows(database):
-        return f"has triggers of an earlier release, which don't capture updates. {how_to_track(database, source)}"
     return None
 
 

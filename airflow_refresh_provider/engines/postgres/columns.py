@@ -38,11 +38,11 @@ class ColumnStorage(Struct, frozen=True, array_like=True):
     stamp: str
     """The transaction and the place of its row in the catalog, which change with each ``ALTER`` of it."""
     labels: dict[str, str] | None
-    """Those of the enums in it, by OID."""
+    """The labels of the enums in its type, by OID."""
 
     @property
     def altered_by(self) -> str:
-        """Unlike the place, this outlasts a VACUUM FULL of the catalog."""
+        """The transaction that last altered the column. Unlike the place, it outlasts a VACUUM FULL of the catalog."""
         return self.stamp.partition("(")[0]
 
 
@@ -79,7 +79,7 @@ def read_table_columns(database: Database, table: int) -> list[TableColumn]:
 
 
 def value_in_older_rows(database: Database, source: ResolvedSource, column: str) -> str | None:
-    """As text, what the rows from before a column was added have in it, as long as the table hasn't been rewritten."""
+    """Return as text what the rows from before a column was added have in it, as long as the table hasn't been rewritten."""
     query = """
         SELECT (attmissingval::text::text[])[1] FROM pg_attribute
         WHERE attrelid = ANY(%s::oid[]) AND attname = %s AND atthasmissing LIMIT 1"""

@@ -21,11 +21,13 @@ _CHECKS_FOR_DEAD_CLIENTS = 140_000
 
 
 @contextmanager
-def connect(environment: Environment, cancellation: Cancellation) -> Iterator[Database]:
+def connect(
+    environment: Environment, cancellation: Cancellation, kind: type[Database] = Database
+) -> Iterator[Database]:
     # The server's own limits end the statement even if this process is killed outright.
     timeout = min(int((cancellation.timeout + 5) * 1000), _LONGEST_TIMEOUT_MS) if cancellation.timeout else 0
     settings = {"statement_timeout": timeout, "extra_float_digits": 3, "client_min_messages": "error"}
-    with Database(environment, **settings) as database, cancellation.interrupting(database.cancel):
+    with kind(environment, **settings) as database, cancellation.interrupting(database.cancel):
         if database.version >= _CHECKS_FOR_DEAD_CLIENTS:
             with suppress(QueryError):  # Not on every platform.
                 database.fetch("SELECT set_config('client_connection_check_interval', '1s', true)")
@@ -59,7 +61,7 @@ class PostgresCompute:
         return f"_refresh_{next(self._numbers)}"
 
     def make_room_for_hashing(self) -> None:
-        """A few thousand groups outgrow the default of 4 MB, and sorting them instead is twice as slow."""
+        """Raise ``work_mem``. A few thousand groups outgrow its default, and sorting them instead is twice as slow."""
         if not self._has_room:
             self.fetch(
                 "SELECT set_config('work_mem', '32MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < 2 ^ 25"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.postgres.database import Database
-from airflow_refresh_provider.engines.postgres.log import log_format
+from airflow_refresh_provider.engines.postgres.log import HOW_TO_UPGRADE, InstalledLog, find_log
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, ResolvedSource
 from airflow_refresh_provider.engines.postgres.tracking import tidy
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
@@ -29,26 +29,23 @@ _IS_IDLE = "(signed AND NOT holds AND dropped_at IS NULL)"
 
 class Claim(NamedTuple):
     snapshot: str | None
-    """From which the log has kept the table's rows. None until the first load."""
+    """The snapshot from which the log has kept the table's rows. None until the first load."""
     dropped_at: datetime | None = None
-    """When it let them go, since there were too many."""
+    """When the log let the rows go, since there were too many."""
 
 
 class Consumer:
-    obstacle: str | None = None
-    """Why it can claim nothing, as it follows a source's name."""
     _TARGET_OID = "target::regclass"
 
-    def __init__(self, database: Database, target: str, most_bytes: str, *, is_signed: bool) -> None:
-        self._is_signed = is_signed
-        self._database, self.target, self._most_bytes = database, target, most_bytes
-        self._format: int | None = None
-
-    @property
-    def log_format(self) -> int | None:
-        """The log may be installed as a refresh begins, to track another pipeline's target."""
-        self._format = self._format or log_format(self._database)
-        return self._format
+    def __init__(
+        self, database: Database, log: InstalledLog | None, target: str, most_bytes: str, *, is_signed: bool
+    ) -> None:
+        self._database, self.log, self.target = database, log, target
+        self._most_bytes, self._is_signed = most_bytes, is_signed
+        self.obstacle: str | None = None
+        """Why it can claim nothing, as it follows a source's name."""
+        if log and not log.is_usable:
+            self.obstacle = f"is in a database whose trigger log must be upgraded first. {HOW_TO_UPGRADE}"
 
     @cached_property
     def _limit(self) -> int | None:
@@ -58,9 +55,9 @@ class Consumer:
             raise InvalidValue(f"Bad setting [refresh] max_captured_size: {error}") from None
 
     def is_registered(self, tables: Collection[int]) -> bool:
-        """Whether each of these has a claim that is past its first load, and that ``register`` would leave as it is."""
-        if not tables or self.log_format == 1:
-            return not tables
+        """Whether each table has a claim that is past its first load, and that ``register`` would leave as it is."""
+        if not tables:
+            return True
         query = f"""
             SELECT count(*) FROM {SCHEMA}.consumers
             WHERE target = %s AND relid = ANY(%s::oid[]) AND (holds OR {_IS_IDLE}) AND snapshot IS NOT NULL
@@ -69,7 +66,7 @@ class Consumer:
         return bool(self._database.value(query, [self.target, list(tables), self._limit]) == len(tables))
 
     def register(self, source: ResolvedSource, cancellation: Cancellation, *, wait: bool) -> None:
-        """Before the refresh's transaction. From here on, writers capture their rows."""
+        """Commit a claim, before the refresh's transaction. From here on, writers capture their rows."""
         database, arguments = self._database, {"table": source.head.oid, "target": self.target}
         mine = "relid = %(table)s::oid AND target = %(target)s"
         with database.transaction():
@@ -78,8 +75,7 @@ class Consumer:
             database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE {mine} AND {was_dropped}", arguments)
             insert = f"INSERT INTO {SCHEMA}.consumers (relid, target) VALUES (%(table)s::oid, %(target)s)"
             is_new = bool(database.fetch(f"{insert} ON CONFLICT DO NOTHING RETURNING 1", arguments))
-            if self.log_format != 1:
-                self._renew(mine, arguments, is_new)
+            self._renew(mine, arguments, is_new)
         if wait and self.claims().get(source.head.oid, Claim(None)).snapshot is None:
             self._wait_for_writers(source, cancellation)
 
@@ -97,7 +93,7 @@ class Consumer:
         )
 
     def _wait_for_writers(self, source: ResolvedSource, cancellation: Cancellation) -> None:
-        """Those who began earlier may have captured nothing. Once they are done, the first load sees their rows."""
+        """Wait for writers that began before the claim and so captured nothing, so that the first load sees their rows."""
         members = [[relation.oid for relation in source.relations]]
         writers = set(self._database.fetch(_WRITERS, members))
         while writers:
@@ -106,55 +102,41 @@ class Consumer:
             writers &= set(self._database.fetch(_WRITERS, members))
 
     def claims(self, *, lock: bool = False) -> dict[int, Claim]:
-        """By table. Those that are locked aren't dropped for their size while the refresh reads them."""
-        if not self.log_format or self.obstacle:
+        """Return the claims by table. Locked claims aren't dropped for their size while the refresh reads them."""
+        if not self.log or self.obstacle:
             return {}
-        columns = "snapshot::text" if self.log_format == 1 else "CASE WHEN holds THEN snapshot::text END, dropped_at"
+        columns = "CASE WHEN holds THEN snapshot::text END, dropped_at"
         query = f"SELECT relid, {columns} FROM {SCHEMA}.consumers WHERE target = %s{' FOR UPDATE' * lock}"
         return {table: Claim(*claim) for table, *claim in self._database.fetch_with_times(query, [self.target])}
 
     def advance(self, tables: list[int], snapshot: str, wanted: Collection[int] | None) -> None:
-        """In the refresh's transaction. If it is known which tables are ``wanted``, the other claims become idle."""
-        changes, holds = f"snapshot = %s::pg_snapshot, target_oid = {self._TARGET_OID}", "true"
-        if self.log_format != 1:
-            changes, holds = (
-                f"{changes}, since = now(), dropped_at = NULL, read_bytes = {CAPTURED_EVER}",
-                f"(holds OR {_IS_IDLE})",
-            )
-            if wanted is not None:
-                changes += f", holds = relid = ANY(ARRAY{list(wanted)}::oid[])"
+        """Move claims to a snapshot. If it is known which tables are ``wanted``, the other claims become idle."""
+        changes = f"target_oid = {self._TARGET_OID}, since = now(), dropped_at = NULL, read_bytes = {CAPTURED_EVER}"
+        if wanted is not None:
+            changes += f", holds = relid = ANY(ARRAY{list(wanted)}::oid[])"
         moved = self._database.fetch(
-            f"UPDATE {SCHEMA}.consumers SET {changes} WHERE target = %s AND relid = ANY(%s::oid[]) AND {holds} RETURNING relid",
+            f"UPDATE {SCHEMA}.consumers SET snapshot = %s::pg_snapshot, {changes} "
+            f"WHERE target = %s AND relid = ANY(%s::oid[]) AND (holds OR {_IS_IDLE}) RETURNING relid",
             [snapshot, self.target, tables],
         )
         if len(moved) != len(tables):
             raise Conflict("A source's tracking changed during the refresh.")
 
-    def end_claims(self, tables: Collection[int]) -> None:
-        if tables:
-            mine = "target = %s AND relid = ANY(%s::oid[])"
-            self._database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE {mine}", [self.target, list(tables)])
+    def end_claims(self, *, but: Collection[int]) -> None:
+        others = "target = %s AND relid <> ALL(%s::oid[])"
+        self._database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE {others}", [self.target, list(but)])
 
 
 class ForeignConsumer(Consumer):
-    """For a target in another system, which doesn't commit together with its claims."""
+    """The consumer for a target in another system, which doesn't commit together with its claims."""
 
     _TARGET_OID = "relid"
     """A claim lasts as long as that relation."""
 
-    def __init__(self, database: Database, target: str, most_bytes: str, *, is_signed: bool) -> None:
-        super().__init__(database, target, most_bytes, is_signed=is_signed)
-        if database.value("SHOW transaction_read_only") == "on":
-            self.obstacle = (
-                "is read through a connection that can't write, as to a replica, so its changes can't be kept"
-            )
-        elif self.log_format == 1:
-            self.obstacle = f"has a log of an earlier release. Run `airflow refresh track {database.arguments}` on any tracked table"
-
 
 def move_claims(database: Database, target: str, to: str | None) -> bool:
     """Give a target's claims another name, or with None, end them. Returns whether it had any."""
-    if not log_format(database):
+    if not find_log(database):
         return False
     with database.transaction():
         ended = database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE target = %s RETURNING relid", [to or target])

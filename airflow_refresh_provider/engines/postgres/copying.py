@@ -62,7 +62,7 @@ def _arrow_type(own: str, known: dict[str, pa.DataType]) -> pa.DataType | None:
 
 
 def _value(column: str, own: str, type_: pa.DataType | None) -> str:
-    """Text that Arrow reads as the type."""
+    """Return an expression for the column, whose text Arrow reads as the type."""
     if own.endswith("[]"):
         return f"to_json({column}::text[])"
     if type_ == _UTC:

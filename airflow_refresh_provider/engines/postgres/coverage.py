@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.consumer import CAPTURED_EVER
 from airflow_refresh_provider.engines.postgres.database import Database
-from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, has_todays_tables, log_format
+from airflow_refresh_provider.engines.postgres.log import InstalledLog, find_log
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, TRIGGER_PREFIX, CatalogRelation, ResolvedSource
 from airflow_refresh_provider.model.naming import table
 from airflow_refresh_provider.model.source import Source
@@ -49,41 +49,41 @@ class LogReader(NamedTuple):
 
 
 def read_readers(database: Database, tables: Iterable[int]) -> list[LogReader]:
-    """Those whose role this one has."""
+    """Return the tables' readers whose role this one has."""
     return list(map(LogReader._make, database.fetch_with_times(_READERS, [list(tables)])))
 
 
 def tracking_status(database: Database, sources: Sequence[Source]) -> list[dict[str, Any]]:
-    """Of the tables behind these sources, or of all that have our triggers."""
+    """Return the status of the tables behind these sources, or of all that have our triggers."""
     sources = sources or [table(parts) for parts in database.fetch(_TRIGGERED)]
-    return [_status(database, tree, log_format(database)) for tree in tracking.trees_behind(database, sources)]
+    log = find_log(database)
+    return [_status(database, tree, log) for tree in tracking.trees_behind(database, sources)]
 
 
-def _status(database: Database, tree: list[CatalogRelation], found_format: int | None) -> dict[str, Any]:
+def _status(database: Database, tree: list[CatalogRelation], log: InstalledLog | None) -> dict[str, Any]:
     root, coverage = tree[0], "complete"
-    if not tracking.read_logs(database, [ResolvedSource(root, tree)]):
+    if not tracking.read_logs(database, log, [ResolvedSource(root, tree)]):
         bare = [member.sql for member in tree if not member.seal]
         cause = (
             f"{', '.join(bare[:3])} has no working triggers"
             if bare
             else "it was restored, or its triggers or partitions were altered"
         )
-        is_known = found_format and database.value(
-            f"SELECT true FROM {SCHEMA}.tracked WHERE relid = %s::oid", [root.oid]
-        )
+        is_known = log and database.value(f"SELECT true FROM {SCHEMA}.tracked WHERE relid = %s::oid", [root.oid])
         coverage = f"lost: {cause}. Track it again" if is_known or root.seal else "not tracked"
     sizes = f"""
         SELECT (SELECT count(*) FROM {SCHEMA}.changes WHERE relid = {root.oid}), coalesce(sum(pg_column_size(rows)), 0)
-        FROM {SCHEMA}.{"captured" if found_format == 1 else "changed_rows"} WHERE relid = {root.oid}"""
-    log_rows, captured_bytes = database.fetch(sizes)[0] if found_format else (0, 0)
-    readers = read_readers(database, [root.oid]) if has_todays_tables(found_format) else []
+        FROM {SCHEMA}.changed_rows WHERE relid = {root.oid}"""
+    log_rows, captured_bytes, readers = None if log else 0, None if log else 0, []
+    if log and log.is_usable:
+        [(log_rows, captured_bytes)], readers = database.fetch(sizes), read_readers(database, [root.oid])
     warnings = [reader.warning for reader in readers if reader.warning]
     if root.seal and (foreign := [member.sql for member in tree if member.kind == "f"]):
         warnings.append(
             f"Writes through {root.sql} to the foreign partition {foreign[0]} fail while it is tracked. Use --remove."
         )
-    if found_format and found_format < LOG_FORMAT:
-        warnings.append("The log has an old format. Track any table again to upgrade it.")
+    if log and log.migrations:
+        warnings.append("The log must be upgraded. Track any table again to do so.")
     return {
         "table": f"{root.schema}.{root.name}",
         "coverage": coverage,

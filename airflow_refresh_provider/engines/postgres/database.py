@@ -50,12 +50,12 @@ def name(*parts: str) -> str:
 
 
 def literal(text: str) -> str:
-    """For statements that take no parameters. It reads the same whatever ``standard_conforming_strings`` is."""
+    """Quote text for a statement that takes no parameters. It reads the same whatever ``standard_conforming_strings`` is."""
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 class Database:
-    """In autocommit, outside ``transaction``.
+    """A connection, which is in autocommit outside ``begin`` and ``transaction``.
 
     Behind a pooler, the next transaction may get another server session and another client gets this one. So nothing
     may outlast a transaction: ``settings`` are made anew in each, and no lock or temporary table is the session's.
@@ -96,7 +96,7 @@ class Database:
         self.arguments = f"--conn-id {given.conn_id}" + f" --database {environment.database}" * bool(
             environment.database
         )
-        """Those that take a command here."""
+        """The arguments that point a command at this database."""
         self.user, self.version, self.name = info.user, info.server_version, info.dbname
         if self.version < _OLDEST_SERVER:
             self.close()
@@ -112,22 +112,30 @@ class Database:
 
     def close(self) -> None:
         with suppress(psycopg.Error):  # A pooler would throw away a session that is left in a transaction.
-            if self._connection.info.transaction_status in _IN_TRANSACTION:
+            if self._is_in_transaction:
                 self._connection.rollback()
         self._connection.close()
+
+    @property
+    def _is_in_transaction(self) -> bool:
+        return self._connection.info.transaction_status in _IN_TRANSACTION
+
+    def is_read_only(self) -> bool:
+        return bool(self.value("SHOW transaction_read_only") == "on")
 
     def cancel(self) -> None:
         self._connection.cancel_safe(timeout=5)
 
     def locate(self, source: Source) -> tuple[str | None, str]:
-        """A source's schema, if it names one, and its table."""
+        """Return a source's schema, if it names one, and its table."""
         *database, schema, table = (None, *table_parts(source, DIALECT))
         if database[1:] not in ([], [self.name]):
             raise SourceError(f"{source.name} is not in the database '{self.name}'. Use a connection to its own.")
         return schema, str(table)
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _running(self) -> Iterator[None]:
+        """Surrounds each statement, to raise our errors in place of psycopg's."""
         try:
             yield
         except (errors.SerializationFailure, errors.DeadlockDetected) as error:
@@ -151,23 +159,23 @@ class Database:
     def fetch(
         self, sql: str, parameters: Sequence[object] | Mapping[str, object] | None = None
     ) -> list[tuple[Any, ...]]:
-        with self._translating():
+        with self._running():
             cursor = self._connection.execute(sql.encode(), parameters)
             return cursor.fetchall() if cursor.description else []
 
     def fetch_with_times(self, sql: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
-        """In binary, since psycopg reads a time's text only under the ISO ``DateStyle``."""
-        with self._translating():
+        """Fetch in binary, since psycopg reads a time's text only under the ISO ``DateStyle``."""
+        with self._running():
             return self._connection.execute(sql.encode(), parameters, binary=True).fetchall()
 
     def fetch_named(self, sql: str, parameters: Mapping[str, object]) -> list[dict[str, Any]]:
-        with self._translating():
+        with self._running():
             return self._connection.cursor(row_factory=dict_row).execute(sql.encode(), parameters).fetchall()
 
     def copy_out(self, sql: str, size: int) -> Iterator[bytearray]:
-        """A query's result as CSV, in whole rows of about ``size`` bytes together."""
+        """Yield a query's result as CSV, in whole rows of about ``size`` bytes together."""
         with (
-            self._translating(),
+            self._running(),
             self._connection.cursor().copy(f"COPY ({sql}) TO STDOUT (FORMAT csv)".encode()) as copy,
         ):
             rows = bytearray()
@@ -184,8 +192,8 @@ class Database:
         return rows[0][0] if rows else None
 
     def fields(self, sql: str) -> list[Field]:
-        """An error ends the transaction that this is called in."""
-        with self._translating():
+        """Return a query's columns. An error ends the transaction that this is called in."""
+        with self._running():
             result = self._connection.execute(f"SELECT * FROM ({sql}) AS _query WHERE false".encode()).pgresult
         if result is None:
             return []
@@ -204,11 +212,18 @@ class Database:
 
     @contextmanager
     def transaction(self, *, keep: bool = True) -> Iterator[None]:
-        """Or a savepoint, inside one. Without ``keep``, it is rolled back even if all goes well."""
-        is_outermost = self._connection.info.transaction_status not in _IN_TRANSACTION
-        with self._translating(), self._connection.transaction(force_rollback=not keep):
+        """Open a transaction, or a savepoint inside one. Without ``keep``, it is rolled back even if all goes well."""
+        is_outermost = not self._is_in_transaction
+        with self._running(), self._connection.transaction(force_rollback=not keep):
             if is_outermost and self.settings:
                 self.fetch(self._set_locally())
+            yield
+
+    @contextmanager
+    def without_jit(self) -> Iterator[None]:
+        """Read the catalog in here. Such queries look costly to the planner, and take longer to compile than to run."""
+        with self.transaction(keep=False):
+            self.fetch("SET LOCAL jit = off")
             yield
 
     def _set_locally(self) -> str:

@@ -45,14 +45,14 @@ def _queries() -> dict[str, str]:
 
 @contextmanager
 def _resolved(database: Database, sql: str) -> Iterator[int]:
-    """The OID of the rule that the server makes of a query."""
+    """Give the OID of the rule that the server makes of a query."""
     with database.transaction(keep=False):
         database.fetch(f"CREATE TEMPORARY VIEW _refresh_query AS SELECT FROM ({sql}) AS _query")
         yield database.value("SELECT oid FROM pg_rewrite WHERE ev_class = 'pg_temp._refresh_query'::regclass")
 
 
 def columns_read(database: Database, sql: str, table: int) -> set[int] | None:
-    """The numbers of the table's columns that a query reads. None if it reads whole rows."""
+    """Return the numbers of the table's columns that a query reads. None if it reads whole rows."""
     with _resolved(database, sql) as rule:
         if database.value("SELECT strpos(ev_action, ':varattno 0 ') > 0 FROM pg_rewrite WHERE oid = %s::oid", [rule]):
             return None
@@ -63,13 +63,13 @@ def columns_read(database: Database, sql: str, table: int) -> set[int] | None:
 def find_dependencies(
     database: Database, sources: Iterable[ResolvedSource], is_vouched: bool, sql: str
 ) -> Dependencies:
-    """With ``is_vouched``, the user has named the tables that the query's functions read."""
+    """Return a query's dependencies. With ``is_vouched``, the user has named the tables that its functions read."""
     with _resolved(database, sql) as rule:
         return _behind(database, sources, is_vouched, {("pg_rewrite", rule)})
 
 
 def dependencies_of_tables(database: Database, sources: Collection[ResolvedSource], is_vouched: bool) -> Dependencies:
-    """Of reading them whole. This needs no right to write."""
+    """Return the dependencies of reading these sources whole. This needs no right to write."""
     return _behind(database, sources, is_vouched, {("pg_class", source.head.oid) for source in sources})
 
 
@@ -168,7 +168,7 @@ def _name_of(token: Token) -> str:
 
 
 def _tables_in(tokens: list[Token]) -> list[str]:
-    """The names that may stand where a table's would, from the first clause that can have one."""
+    """Return the names that may stand where a table's would, from the first clause that can have one."""
     names, has_begun = [], False
     for index, token in enumerate(tokens[1:], start=1):
         before = tokens[index - 1]

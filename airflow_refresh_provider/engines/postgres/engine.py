@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,16 +15,25 @@ from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, c
 from airflow_refresh_provider.engines.postgres.consumer import Consumer
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.dependencies import find_dependencies
+from airflow_refresh_provider.engines.postgres.log import InstalledLog, open_log
+from airflow_refresh_provider.engines.postgres.preview import (
+    PreviewCompute,
+    PreviewDatabase,
+    PreviewedReader,
+    PreviewedSources,
+    log_to_preview,
+)
+from airflow_refresh_provider.engines.postgres.previewed_target import PreviewedTarget, PreviewWriter
 from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import resolve_one
-from airflow_refresh_provider.engines.postgres.snapshot import begin_snapshot
-from airflow_refresh_provider.engines.postgres.state_privacy import StatePrivacy
+from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot, begin_snapshot
+from airflow_refresh_provider.engines.postgres.state_privacy import hide_states
 from airflow_refresh_provider.engines.postgres.states import PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
-from airflow_refresh_provider.engines.postgres.tracking import hide_copies
+from airflow_refresh_provider.engines.postgres.target_table import TargetTable
 from airflow_refresh_provider.engines.postgres.workbench import workbench
 from airflow_refresh_provider.engines.postgres.writer import PostgresWriter
-from airflow_refresh_provider.engines.protocols import Capabilities, Transaction, Workspace
+from airflow_refresh_provider.engines.protocols import Capabilities, Dependencies, Transaction, Workspace
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 
@@ -46,28 +56,56 @@ class Postgres:
     def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
         with connect(self._environment, cancellation) as database:
             compute, target = PostgresCompute(database, cancellation), PostgresTarget(database, pipeline, cancellation)
-            most_bytes, warnings = self._environment.max_captured_size, hide_copies(database)
-            privacy = StatePrivacy(database, pipeline, target, warnings)
-            privacy.hide_stored()
+            log, warnings = open_log(database)
             target.prepare()
-            consumer = Consumer(database, target.sql, most_bytes, is_signed=pipeline.takes_deletes)
-            sources = begin_snapshot(compute, pipeline, consumer, pipeline.sources)
-            states = PostgresStates(compute, target)
-            writer = PostgresWriter(compute, target, sources, states, privacy, warnings, workbench(compute))
+            consumer = self._consumer(database, log, target, pipeline)
+            sources, found = begin_snapshot(compute, pipeline, consumer, pipeline.sources), target.describe()
+            hiding = hide_states(sources, target)
+            warnings += hiding.warnings
+            if hiding.has_changed_grants:  # That must last even if the refresh fails, or finds no change.
+                database.fetch("COMMIT")
+                sources, found = begin_snapshot(compute, pipeline, consumer, pipeline.sources), target.describe()
+            if sources.error:
+                raise sources.error
+            found = found._replace(is_outdated=target.upgrade_states())
+            states = PostgresStates(compute, target.states)
             yield Transaction(
-                _IndexedWorkspace(compute, lambda source: PostgresReader(sources, source).rows(), database),
+                Workspace(compute, lambda source: sources.find(source).head.parts),
                 partial(PostgresReader, sources),
-                writer,
+                PostgresWriter(compute, target, found, sources, states, warnings, workbench(compute)),
                 warnings,
-                partial(find_dependencies, database, sources.resolved.values(), bool(pipeline.options.sources)),
+                partial(_dependencies, sources),
+            )
+
+    @contextmanager
+    def preview(self, pipeline: Pipeline, cancellation: Cancellation) -> Iterator[Transaction]:
+        with connect(self._environment, cancellation, PreviewDatabase) as database:
+            compute, target = PreviewCompute(database, cancellation), PreviewedTarget(database, pipeline.target)
+            is_onlooker = not target.may_be_refreshed()
+            consumer = self._consumer(database, log_to_preview(database, is_onlooker=is_onlooker), target, pipeline)
+            sources = PreviewedSources(compute, pipeline, consumer, pipeline.sources, is_onlooker=is_onlooker)
+            found = target.describe()
+            as_stored = Dependencies(json.loads(found.checkpoint or "{}").get("dependencies", ""))
+            yield Transaction(
+                _IndexedWorkspace(compute, lambda source: sources.find(source).head.parts, database),
+                lambda source: PreviewedReader(sources, PostgresReader(sources, source)),
+                PreviewWriter(target, found, PostgresStates(compute, target.states), workbench(compute), pipeline.name),
+                [],
+                (lambda sql: as_stored) if is_onlooker else partial(_dependencies, sources),
             )
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
         with connect(self._environment, cancellation) as database:
             database.begin("READ ONLY")
-            compute = PostgresCompute(database, cancellation)
-            yield Workspace(
-                compute,
-                lambda source: resolve_one(database, source).head.parts,
-            )
+            yield Workspace(PostgresCompute(database, cancellation), lambda it: resolve_one(database, it).head.parts)
+
+    def _consumer(
+        self, database: Database, log: InstalledLog | None, target: TargetTable, pipeline: Pipeline
+    ) -> Consumer:
+        most_bytes = self._environment.max_captured_size
+        return Consumer(database, log, target.sql, most_bytes, is_signed=pipeline.takes_deletes)
+
+
+def _dependencies(sources: SourcesInSnapshot, sql: str) -> Dependencies:
+    return find_dependencies(sources.database, sources.resolved.values(), bool(sources.pipeline.options.sources), sql)

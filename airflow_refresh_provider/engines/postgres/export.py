@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 
 import pyarrow as pa
@@ -21,14 +20,23 @@ from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, c
 from airflow_refresh_provider.engines.postgres.consumer import Claim, ForeignConsumer, move_claims
 from airflow_refresh_provider.engines.postgres.database import Database, name
 from airflow_refresh_provider.engines.postgres.dependencies import dependencies_of_tables
+from airflow_refresh_provider.engines.postgres.log import InstalledLog, open_log
 from airflow_refresh_provider.engines.postgres.position import LogPosition
+from airflow_refresh_provider.engines.postgres.preview import (
+    PreviewDatabase,
+    PreviewedReader,
+    PreviewedSources,
+    log_to_preview,
+)
 from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, resolve_one
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot, begin_snapshot
 from airflow_refresh_provider.engines.postgres.unread import is_unread
-from airflow_refresh_provider.engines.protocols import ChangeKind, Dependencies, Name
+from airflow_refresh_provider.engines.protocols import ChangeKind, Dependencies, Name, Reader
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.source import Source
+
+_READ_ONLY = "is read through a connection that can't write, as to a replica, so its changes can't be kept"
 
 
 class PostgresExporter:
@@ -37,21 +45,39 @@ class PostgresExporter:
 
     @contextmanager
     def export(self, request: Request) -> Iterator[PostgresExport]:
-        with connect(self._environment, request.cancellation) as database:
+        kind = PreviewDatabase if request.is_preview else Database
+        with connect(self._environment, request.cancellation, kind) as database:
             # It is idle while the lakehouse computes.
             database.settings |= {
                 **copying.SETTINGS,
                 "idle_in_transaction_session_timeout": database.settings["statement_timeout"],
             }
-            warnings = tracking.hide_copies(database)
-            consumer = ForeignConsumer(
-                database,
-                request.claimant,
-                self._environment.max_captured_size,
-                is_signed=request.pipeline.takes_deletes,
-            )
             compute = PostgresCompute(database, request.cancellation)
-            yield PostgresExport(begin_snapshot(compute, request.pipeline, consumer, request.needs), request, warnings)
+            yield self._preview(compute, request) if request.is_preview else self._begin(compute, request)
+
+    def _begin(self, compute: PostgresCompute, request: Request) -> PostgresExport:
+        log, warnings = open_log(compute.database)
+        consumer = self._consumer(compute.database, log, request)
+        if compute.database.is_read_only():
+            consumer.obstacle = _READ_ONLY
+        sources = begin_snapshot(compute, request.pipeline, consumer, request.needs)
+        if sources.error:
+            raise sources.error
+        return PostgresExport(sources, request, warnings)
+
+    def _preview(self, compute: PostgresCompute, request: Request) -> PostgresExport:
+        database, pipeline = compute.database, request.pipeline
+        is_onlooker = database.is_read_only()
+        consumer = self._consumer(database, log_to_preview(database, is_onlooker=is_onlooker), request)
+        # Refreshes may have a connection that can write, so this is told only where it foretells no failure.
+        if is_onlooker and pipeline.takes_deletes and pipeline.policy not in ("incremental", "incremental_strict"):
+            consumer.obstacle = _READ_ONLY
+        sources = PreviewedSources(compute, pipeline, consumer, request.needs, is_onlooker=is_onlooker)
+        return PostgresExport(sources, request, [])
+
+    def _consumer(self, database: Database, log: InstalledLog | None, request: Request) -> ForeignConsumer:
+        most_bytes = self._environment.max_captured_size
+        return ForeignConsumer(database, log, request.claimant, most_bytes, is_signed=request.pipeline.takes_deletes)
 
     def columns(self, source: Source, need: Need) -> list[Column]:
         with Database(self._environment) as database:
@@ -59,15 +85,15 @@ class PostgresExporter:
 
     def move_claims(self, claimant: str, to: str | None) -> None:
         with Database(self._environment, lock_timeout=tracking.LOCK_TIMEOUT) as database:
-            if not ForeignConsumer(database, claimant, "", is_signed=True).obstacle:
+            if not database.is_read_only():
                 move_claims(database, claimant, to)
 
 
 class PostgresExport:
     def __init__(self, sources: SourcesInSnapshot, request: Request, warnings: list[str]) -> None:
-        self._warnings = warnings
-        self._sources, self._needs = replace(sources, exported=self._query), request.needs
-        self._database, self._is_vouched = sources.compute.database, bool(request.pipeline.options.sources)
+        self._sources, self._needs, self._warnings = sources, request.needs, warnings
+        sources.exported = self._query
+        self._database, self._is_vouched = sources.database, bool(request.pipeline.options.sources)
         self._columns = cache(
             lambda source: copying.columns_of(self._database, self._table(source), self._needs[source])
         )
@@ -76,7 +102,7 @@ class PostgresExport:
         self._server = self._database.name, started
 
     def _table(self, source: Source) -> str:
-        return self._sources.resolved[source.key].head.sql
+        return self._sources.find(source).head.sql
 
     def _query(self) -> str:
         found = (source for source in self._needs if source.key in self._sources.resolved)
@@ -86,9 +112,9 @@ class PostgresExport:
             for source in found
         )
 
-    def reader(self, source: Source) -> PostgresReader:
-        self._readers.append(_ForeignReader(self._sources, source, self._server))
-        return self._readers[-1]
+    def reader(self, source: Source) -> Reader:
+        self._readers.append(reader := _ForeignReader(self._sources, source, self._server))
+        return PreviewedReader(self._sources, reader) if isinstance(self._sources, PreviewedSources) else reader
 
     def columns(self, source: Source) -> list[Column]:
         return self._columns(source)
@@ -104,7 +130,7 @@ class PostgresExport:
 
     def _move_claims(self, has_committed: bool, followed: Collection[Source] | None) -> list[str]:
         sources, lagging = self._sources, [it.lagging for it in self._readers if it.lagging]
-        if sources.consumer.obstacle or not (has_committed or lagging):
+        if isinstance(sources, PreviewedSources) or sources.consumer.obstacle or not (has_committed or lagging):
             return []
         try:
             if has_committed:
@@ -129,13 +155,13 @@ class _ForeignReader(PostgresReader):
         self._server: tuple[str, str] = server
 
     def recognizes(self, position: str) -> bool:
-        """A database that was made from another has its OIDs."""
+        """Compare the database's name too, since one that was made from another has its OIDs."""
         parsed = LogPosition.parse(position)
         return super().recognizes(position) and bool(parsed and parsed.server and parsed.server[0] == self._server[0])
 
     def _change(self, before: LogPosition | None, now: LogPosition) -> tuple[ChangeKind, str]:
-        table = self._resolved.head.oid
-        claim = self._sources.claims.get(table, Claim(None))
+        table = self.resolved.head.oid
+        claim = self._sources.claim_on(table, before)
         is_acknowledged = before and before.snapshot and before.snapshot == claim.snapshot
         if before is None or is_acknowledged or before.members[0] != table:
             return now.change_since(before, claim)
@@ -149,6 +175,6 @@ class _ForeignReader(PostgresReader):
         return now.change_since(before, claim)
 
     def _was_told_of(self, position: LogPosition) -> bool:
-        """Under any name. An acknowledgement shows that the server still has all that was read from it."""
+        """Whether any claim is at this position, which shows that the server still has all that was read from it."""
         query = f"SELECT true FROM {SCHEMA}.consumers WHERE relid = %s::oid AND snapshot::text = %s"
         return bool(self._database.value(query, [position.members[0], position.snapshot]))

@@ -10,7 +10,7 @@ from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.consumer import move_claims
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
 from airflow_refresh_provider.engines.postgres.locks import wait_for_lock
-from airflow_refresh_provider.engines.postgres.log import has_todays_tables, log_format
+from airflow_refresh_provider.engines.postgres.log import find_log
 from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, resolve
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, stored_checkpoints
 from airflow_refresh_provider.engines.protocols import Target
@@ -53,7 +53,7 @@ class PostgresKeeper:
         with self._changing(target) as (table,):
             table.drop()
             move_claims(database, table.sql, None)
-            if has_todays_tables(log_format(database)):
+            if (log := find_log(database)) and log.is_usable:
                 tracking.forget_untracked(database)
 
     def close(self) -> None:
@@ -65,7 +65,7 @@ class PostgresKeeper:
 
     @contextmanager
     def _changing(self, *targets: Source) -> Iterator[list[TargetTable]]:
-        """All or nothing, with their refreshes kept out."""
+        """Open a transaction that keeps the targets' refreshes out."""
         try:
             with self._database.transaction():
                 tables = [TargetTable(self._database, target) for target in targets]

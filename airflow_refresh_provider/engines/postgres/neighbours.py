@@ -18,7 +18,7 @@ _DUMPERS = f"""
 
 
 def check_subscribers(database: Database) -> None:
-    """Before the log gets new tables. A subscriber stops at the first row of a table that it doesn't have."""
+    """Raise if new tables in the log would reach a subscriber, which stops at the first row of a table that it lacks."""
     for publication, slot in database.fetch(_FEEDS):
         raise InvalidValue(
             f"The publication {publication} would also send the trigger log, and a subscriber behind the slot {slot} would "
@@ -27,7 +27,7 @@ def check_subscribers(database: Database) -> None:
 
 
 def advice_on_backups(database: Database) -> str | None:
-    """The copies are hidden from most roles, and only their owner may decide who else sees them."""
+    """Return the grant that backup roles need. Only the log's owner may decide who else sees its copies."""
     if not (roles := ", ".join(name(role) for (role,) in database.fetch(_DUMPERS))):
         return None
     return (

@@ -35,7 +35,7 @@ _VARIETY = """
 
 
 def index_columns(database: Database, table: str, candidates: Collection[str]) -> list[str]:
-    """The quoted columns to look a table's rows up by. One that is large enough gets an index on them, if it has none."""
+    """Return the quoted columns to look a table's rows up by. A large table gets an index on them, if it has none."""
     [(oid, is_large, indexed)] = database.fetch(_ABOUT_TABLE, {"table": table, "columns": list(candidates)})
     if indexed or not is_large or not candidates:
         return [name(column) for column in indexed or ()]
@@ -55,12 +55,12 @@ class _Variety(NamedTuple):
 
     @property
     def may_be_a_key(self) -> bool:
-        """Those are quick to index, and seldom change."""
+        """Integer keys are quick to index, and seldom change."""
         return self.type in ("integer", "bigint") and self.values * 1000 > self.rows
 
 
 def _most_varied(columns: list[_Variety]) -> tuple[list[str], str]:
-    """Columns that leave few rows for each value, and their kind of index."""
+    """Return columns that leave few rows for each value, and their kind of index."""
     chosen, combinations = list[str](), 1.0
     for column, type_, values, rows in sorted(columns, key=lambda it: not it.may_be_a_key):
         if is_exact(type_) and type_ != "bytea" and combinations * _FEW_ROWS < rows and len(chosen) < _MOST_COLUMNS:

@@ -46,19 +46,19 @@ class LogPosition(Stored):
     def parse(cls, version: str | None) -> LogPosition | None:
         return cls.from_json(version) if version and version.startswith("{") else None
 
-    def change_since(self, before: LogPosition | None, claim: Claim | None) -> tuple[ChangeKind, str]:
-        """The kind of change, and its reason."""
+    def change_since(self, before: LogPosition | None, claim: Claim) -> tuple[ChangeKind, str]:
+        """Return the kind of change since a position, and its reason."""
         if before is None:
             return "lost", "wasn't tracked before"
         if before.members[0] != self.members[0]:
             return "lost", "was created again"
         has_inserts = before.inserts != self.inserts
-        if has_inserts and claim and claim.dropped_at:
+        if has_inserts and claim.dropped_at:
             return "lost", (
                 f"had more unread rows than [refresh] max_captured_size on {claim.dropped_at:%Y-%m-%d at %H:%M %Z}, and "
                 f"the log has dropped those of {self.inserts - before.inserts:,} inserts"
             )
-        rows_were_kept = claim and before.snapshot and before.snapshot == claim.snapshot
+        rows_were_kept = before.snapshot and before.snapshot == claim.snapshot
         if before.gaps != self.gaps or (has_inserts and not rows_were_kept):
             return "lost", "changed while its rows weren't captured" if self.snapshot else "changed"
         if before.rewrites != self.rewrites or set(before.members) - set(self.members):

@@ -19,7 +19,7 @@ USERS_TABLES = f"""pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't
 
 
 def passes_row_security(role: str, table: str) -> str:
-    """A condition: the role sees every row of the table, which is a row of ``pg_class``. For a group, so do its members."""
+    """Return the condition that the role sees every row of the table, which is a row of ``pg_class``. For a group, so do its members."""
     is_open = "pg_get_expr(polqual, polrelid) = 'true'"
     policies = f"FROM pg_policy, unnest(polroles) AS bound WHERE polrelid = {table}.oid AND polcmd IN ('r', '*')"
     return f"""(NOT {table}.relrowsecurity
@@ -38,7 +38,7 @@ def _reads_sources(role: str) -> str:
 
 
 def hiding_statements(side_tables: str, sources: str, neighbour: str, *, may_open: bool = True) -> str:
-    """A query for the statements that hide the side tables. The tables and the sources are arrays of OIDs, in SQL.
+    """Return a query for the statements that hide the side tables. The tables and the sources are arrays of OIDs, in SQL.
 
     ``neighbour`` names a table of ours that keeps its grants, and so shows who was meant to read the side tables. A caller
     that may not know all of the sources turns ``may_open`` off, so that no row security is lifted.

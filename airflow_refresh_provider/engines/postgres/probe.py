@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
+from airflow_refresh_provider.engines.postgres.log import find_log
 from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, resolve, scan
 from airflow_refresh_provider.errors import QueryError, RefreshError
 from airflow_refresh_provider.model.source import Source
@@ -58,7 +59,9 @@ class PostgresProbe:
         with self._database.transaction():
             found = resolve(self._database, sources)
             resolved = {key: source for key, source in found.items() if isinstance(source, ResolvedSource)}
-            logs = tracking.read_logs(self._database, resolved.values())
+            has_triggers = any(relation.seal for source in resolved.values() for relation in source.relations)
+            installed = find_log(self._database) if has_triggers else None
+            logs = tracking.read_logs(self._database, installed, resolved.values())
         readings: dict[str, Reading] = {
             key: Fault(str(it)) for key, it in found.items() if isinstance(it, RefreshError)
         }
@@ -113,7 +116,7 @@ class PostgresProbe:
             last.is_slow = took > _CHANGED_BUDGET / 2
 
     def _scan_in_background(self, key: str, source: ResolvedSource) -> None:
-        """On a second connection, one at a time, so that a large table delays no poll."""
+        """Scan on a second connection, one table at a time, so that a large table delays no poll."""
         try:
             with Database(self._environment, lock_timeout="2s") as self._background_database:
                 self._scan(self._background_database, key, source, timeout=0)

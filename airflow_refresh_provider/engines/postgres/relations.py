@@ -128,7 +128,7 @@ class ResolvedSource(NamedTuple):
 
 
 def resolve(database: Database, sources: Sequence[Source]) -> dict[str, ResolvedSource | RefreshError]:
-    """By ``Source.key``: what was found, or why it can't be read."""
+    """Return each source by ``Source.key``, or the error that says why it can't be read."""
     found: dict[str, ResolvedSource | RefreshError] = {}
     places: dict[Source, tuple[str | None, str]] = {}
     for source in sources:
@@ -163,14 +163,14 @@ def resolve_one(database: Database, source: Source) -> ResolvedSource:
 
 
 def find_lockable(database: Database, sources: Sequence[Source]) -> dict[int, str]:
-    """By OID, the quoted names of the sources that this role can lock. It costs a fraction of ``resolve``."""
+    """Return by OID the quoted names of the sources that this role can lock. It costs a fraction of ``resolve``."""
     places = [database.locate(source) for source in sources]
     rows = database.fetch(_LOCKABLE, [[schema for schema, _ in places], [table for _, table in places]])
     return {oid: name(schema, table) for oid, schema, table in rows}
 
 
 def scan(database: Database, source: ResolvedSource) -> str:
-    """An exact version, from reading the source. Every write gives a row a new ``xmin``, or changes the count."""
+    """Return an exact version, from reading the source. Every write gives a row a new ``xmin``, or changes the count."""
     tables = source.tables
     # A view reads its tables under its owner's row policies, which may show more than ours.
     if all(table.readable and (table == source.head or not table.has_policies) for table in tables):

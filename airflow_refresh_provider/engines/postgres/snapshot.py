@@ -4,25 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cached_property
 
 from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.consumer import Claim, Consumer
 from airflow_refresh_provider.engines.postgres.coverage import read_readers
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
+from airflow_refresh_provider.engines.postgres.dependencies import columns_read
 from airflow_refresh_provider.engines.postgres.locks import try_lock, wait_for_lock
-from airflow_refresh_provider.engines.postgres.log import log_format
+from airflow_refresh_provider.engines.postgres.log import find_log
 from airflow_refresh_provider.engines.postgres.neighbours import check_subscribers
+from airflow_refresh_provider.engines.postgres.position import LogPosition
 from airflow_refresh_provider.engines.postgres.relations import (
     LOCKABLE_KINDS,
     ResolvedSource,
     find_lockable,
     has_row_security,
     resolve,
+    resolve_one,
 )
 from airflow_refresh_provider.engines.postgres.target_table import is_ours
-from airflow_refresh_provider.engines.postgres.tracking import LogTotals
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError, RefreshError
 from airflow_refresh_provider.incremental.appends.analysis import policy_obstacle
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
@@ -30,87 +32,126 @@ from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.quoting import quote_name
 
 
-@dataclass(frozen=True)
 class SourcesInSnapshot:
-    compute: PostgresCompute
-    consumer: Consumer
-    snapshot: str
-    resolved: dict[str, ResolvedSource]
-    """By ``Source.key``."""
-    logs: dict[int, LogTotals]
-    """By table, for those that are tracked."""
-    followed: set[int]
-    """The tables whose new rows are captured for this pipeline."""
-    claims: dict[int, Claim]
-    pipeline: Pipeline
+    """A pipeline's tables, their logs and its claims on them, as the open transaction sees them."""
+
     exported: Callable[[], str] | None = None
     """For a pipeline that runs elsewhere, a query over all that it reads here."""
+    _LOCKS_CLAIMS = True
 
-    def query(self) -> str:
-        """The pipeline's query over the tables themselves."""
-        if self.exported:
-            return self.exported()
+    def __init__(self, compute: PostgresCompute, pipeline: Pipeline, consumer: Consumer, tables: list[Source]) -> None:
+        self.compute, self.database, self.pipeline, self.consumer = compute, compute.database, pipeline, consumer
+        self.snapshot: str = self.database.value("SELECT pg_current_snapshot()::text")
+        with self.database.without_jit():
+            found = resolve(self.database, tables)
+        self.resolved = {key: it for key, it in found.items() if isinstance(it, ResolvedSource)}
+        """By ``Source.key``."""
+        lasting = (found.get(source.key) for source in pipeline.lasting_sources)
+        self.error = next((it for it in lasting if isinstance(it, RefreshError)), None)
+        """Why a source that the pipeline can't do without can't be read."""
+        self.logs = tracking.read_logs(self.database, consumer.log, self.resolved.values())
+        """By table, for those that are tracked."""
+        self.claims = consumer.claims(lock=self._LOCKS_CLAIMS)
+        wanted = [] if consumer.obstacle else _wanted(pipeline)
+        self._wanted = {source: self.resolved[source.key] for source in wanted if source.key in self.resolved}
+
+    @cached_property
+    def followed(self) -> dict[int, ResolvedSource]:
+        """By OID, the tables whose changed rows are captured for this pipeline."""
+        tracked = (source for source in self._wanted.values() if source.head.oid in self.logs)
+        return {source.head.oid: source for source in tracked if not has_row_security(self.database, source)}
+
+    def untracked_targets(self) -> list[Source]:
+        """Return the other pipelines' targets that a refresh tracks, so that a chain needs no command."""
+        pipeline = self.pipeline
+        if not (pipeline.kind == "streaming_table" or pipeline.must_be_maintainable or self.consumer.log):
+            return []  # AUTO alone installs no log.
+        heads = {source: resolved.head for source, resolved in self._wanted.items()}
+        return [source for source, head in heads.items() if not head.seal and is_ours(self.database, head.oid)]
+
+    def find(self, source: Source) -> ResolvedSource:
+        return self.resolved.get(source.key) or resolve_one(self.database, source)
+
+    def claim_on(self, table: int, position: LogPosition | None) -> Claim:
+        return self.claims.get(table, Claim(None))
+
+    def columns_read(self, table: int) -> set[int] | None:
+        """Return the numbers of the table's columns that the pipeline reads, or None for all."""
+        return columns_read(self.database, self.exported() if self.exported else self._query(), table)
+
+    def _query(self) -> str:
+        """Return the pipeline's query over the tables themselves."""
         dialect = self.pipeline.dialect
 
         def relation(reference: Reference) -> str:
             source = reference.source
-            return source.location or quote_name(*self.resolved[source.key].head.parts, dialect=dialect)
+            return source.location or quote_name(*self.find(source).head.parts, dialect=dialect)
 
         queries = [query for flow in self.pipeline.all_flows if not flow.once for query in flow.queries]
         sql = [self.compute.translate(query.render(relation), dialect) for query in queries]
         return sql[0] if len(sql) == 1 else " UNION ALL ".join(f"SELECT 1 FROM ({it}) AS _flow" for it in sql)
 
     def move_claims(self, wanted: Collection[Source] | None) -> None:
-        """To this snapshot. If it is known whose changes are ``wanted``, the other claims become idle."""
+        """Move the claims to this snapshot. If it is known whose changes are ``wanted``, the other claims become idle."""
         tables = (
             None if wanted is None else [self.resolved[it.key].head.oid for it in wanted if it.key in self.resolved]
         )
         if self.followed:
             self.consumer.advance(sorted(self.followed), self.snapshot, tables)
-        self.consumer.end_claims(self.claims.keys() - self.followed)
+        if self.consumer.obstacle or self.claims.keys() - self.followed.keys():
+            self.consumer.end_claims(but=self.followed)
 
     def trim_log(self, *targets: int) -> list[str]:
-        """After the commit. Gives warnings."""
-        database = self.compute.database
-        if not (found := self.consumer.log_format):
+        """Drop the rows that all readers have read, after the commit. Returns warnings."""
+        if not self.consumer.log or self.consumer.obstacle:
             return []
         try:
             sealed = {it.base for source in self.resolved.values() for it in source.relations if it.seal}
-            tracking.tidy(database, {*targets, *sealed, *self.claims})
-            if found == 1:
-                return []
-            tracking.forget_untracked(database)
-            return [reader.warning for reader in read_readers(database, sealed) if reader.warning]
+            tracking.tidy(self.database, {*targets, *sealed, *self.claims})
+            tracking.forget_untracked(self.database)
+            return [reader.warning for reader in read_readers(self.database, sealed) if reader.warning]
         except RefreshError as error:  # The next refresh tidies again.
             return [f"Couldn't trim the trigger log: {error}"]
+
+
+def _wanted(pipeline: Pipeline) -> list[Source]:
+    """Return the sources whose changes the pipeline may have a use for."""
+    if not pipeline.takes_deletes:
+        return pipeline.streams
+    [flow] = pipeline.all_flows
+    return [source for source in pipeline.lasting_sources if not policy_obstacle(pipeline, flow, [source])]
 
 
 def begin_snapshot(
     compute: PostgresCompute, pipeline: Pipeline, consumer: Consumer, sources: Iterable[Source]
 ) -> SourcesInSnapshot:
-    """Claims must be committed before the snapshot. They nearly always are, so look first, and begin again if not."""
+    """Claims must be committed before the snapshot. They nearly always are, so look first, and begin again if not.
+
+    The caller raises the result's ``error``.
+    """
     database, tables = compute.database, [source for source in sources if source.kind == "table"]
     found = _take_snapshot(compute, pipeline, consumer, tables)
-    # Another pipeline's target is no user's table, so a chain needs no command. Yet AUTO alone installs no log.
-    may_track = pipeline.kind == "streaming_table" or pipeline.must_be_maintainable or consumer.log_format
-    untracked_targets = [
-        source
-        for source in _wanted(pipeline, consumer, tables)
-        if may_track and (it := found.resolved.get(source.key)) and not it.head.seal and is_ours(database, it.head.oid)
-    ]
+    if found.error:
+        return found
+    untracked_targets, to_claim = found.untracked_targets(), list(found.followed.values())
     if not untracked_targets and consumer.is_registered(found.followed):
         return found
     database.fetch("ROLLBACK")
-    for source in untracked_targets:
+    for target in untracked_targets:
         with suppress(QueryError, InvalidValue):
-            if not log_format(database):
-                check_subscribers(database)
-            tracking.carry_out(database, tracking.plan_track(database, [source]))
-    resolved = _resolve_all(database, pipeline, tables)
-    logs = tracking.read_logs(database, resolved.values())
-    for source in _followed(database, _wanted(pipeline, consumer, tables), resolved, logs):
-        consumer.register(resolved[source.key], compute.cancellation, wait=source in pipeline.streams)
+            tracking.carry_out(database, plan_to_track_target(database, target))
+            if not has_row_security(database, found.find(target)):
+                to_claim.append(found.find(target))
+    for source in to_claim:
+        consumer.register(source, compute.cancellation, wait=not pipeline.takes_deletes)
     return _take_snapshot(compute, pipeline, consumer, tables)
+
+
+def plan_to_track_target(database: Database, target: Source) -> list[str]:
+    """Return the statements that track another pipeline's target. Raises ``InvalidValue`` if a refresh must not."""
+    if not find_log(database):
+        check_subscribers(database)
+    return tracking.plan_track(database, [target])
 
 
 def _take_snapshot(
@@ -128,21 +169,15 @@ def _take_snapshot(
             with database.transaction():
                 database.fetch(f"LOCK TABLE {table} IN ACCESS SHARE MODE")
         wait_for_lock(database, consumer.target)
-    snapshot = database.value("SELECT pg_current_snapshot()::text")
-    resolved = _resolve_all(database, pipeline, tables)
-    if {it.head.oid for it in resolved.values() if it.head.kind in LOCKABLE_KINDS} != lockable.keys():
+    consumer.log = consumer.log or find_log(database)  # This refresh or another may just have installed it.
+    found = SourcesInSnapshot(compute, pipeline, consumer, tables)
+    if {it.head.oid for it in found.resolved.values() if it.head.kind in LOCKABLE_KINDS} != lockable.keys():
         raise Conflict("A source was replaced as the refresh began.")
-    logs = tracking.read_logs(database, resolved.values(), is_installed=True) if consumer.log_format else {}
-    followed = {
-        resolved[it.key].head.oid for it in _followed(database, _wanted(pipeline, consumer, tables), resolved, logs)
-    }
-    return SourcesInSnapshot(
-        compute, consumer, snapshot, resolved, logs, followed, consumer.claims(lock=True), pipeline
-    )
+    return found
 
 
 def _try_to_hold(database: Database, tables: Collection[str]) -> bool:
-    """Against TRUNCATE and a rename swap, which would show our snapshot an empty table.
+    """Lock the tables against TRUNCATE and a rename swap, which would show our snapshot an empty table.
 
     Waiting for one table while holding another could make a migration fail with a deadlock.
     """
@@ -152,37 +187,3 @@ def _try_to_hold(database: Database, tables: Collection[str]) -> bool:
     except TooSlow:
         return False
     return True
-
-
-def _resolve_all(database: Database, pipeline: Pipeline, tables: list[Source]) -> dict[str, ResolvedSource]:
-    resolved, needed = {}, {source.key for source in pipeline.lasting_sources}
-    with database.transaction(keep=False):
-        database.fetch("SET LOCAL jit = off")
-        found_by_key = resolve(database, tables)
-    for key, found in found_by_key.items():
-        if isinstance(found, ResolvedSource):
-            resolved[key] = found
-        elif key in needed:
-            raise found
-    return resolved
-
-
-def _wanted(pipeline: Pipeline, consumer: Consumer, tables: list[Source]) -> list[Source]:
-    """The sources whose changes the pipeline may have a use for."""
-    if consumer.obstacle:
-        return []
-    if not pipeline.takes_deletes:
-        return [source for source in pipeline.streams if source in tables]
-    [flow] = pipeline.all_flows
-    return [it for it in pipeline.lasting_sources if it in tables and not policy_obstacle(pipeline, flow, [it])]
-
-
-def _followed(
-    database: Database, wanted: list[Source], resolved: dict[str, ResolvedSource], logs: dict[int, LogTotals]
-) -> list[Source]:
-    """Those of them whose rows the log can capture."""
-    return [
-        source
-        for source in wanted
-        if resolved[source.key].head.oid in logs and not has_row_security(database, resolved[source.key])
-    ]

@@ -1,30 +1,40 @@
-"""A view's states in PostgreSQL: a table for each, beside the target."""
+"""A pipeline's cached and durable states in PostgreSQL: a table for each, beside the target."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.database import name as quoted
 from airflow_refresh_provider.engines.postgres.exchange import Exchange
 from airflow_refresh_provider.engines.postgres.patching import index_columns, replace_rows
-from airflow_refresh_provider.engines.postgres.target_table import TargetTable
+from airflow_refresh_provider.engines.postgres.state_tables import Condition, StateTables, durable_name, is_durable
+from airflow_refresh_provider.errors import FULL_REFRESH, StateLost
 from airflow_refresh_provider.incremental.workbench import Types
 
 
 class PostgresStates:
-    def __init__(self, compute: PostgresCompute, target: TargetTable) -> None:
-        self._compute, self._database, self._target = compute, compute.database, target
+    """One transaction's states. Used as they are, they are the cache. ``GuardedStates`` makes some of them durable."""
+
+    def __init__(self, compute: PostgresCompute, tables: StateTables) -> None:
+        self._compute, self._database, self.tables = compute, compute.database, tables
         self.created: set[str] = set()
 
+    @cached_property
+    def conditions(self) -> dict[str, Condition]:
+        """The durable states. They are checked once, before this transaction's own writes mark them."""
+        return self.tables.conditions()
+
     def names(self) -> set[str]:
-        return self._target.state_names()
+        return {name for name in self.tables.names() if not is_durable(name)}
 
     def read(self, name: str, types: Types) -> str:
-        return self._target.state_table(name)
+        return self.tables.sql(name)
 
     def create(self, name: str, sql: str, keys: Sequence[str]) -> int:
-        table = self._target.state_table(name)
+        table = self.tables.sql(name)
         self.created.add(name)
         self._compute.make_room_for_hashing()
         # A publication of all tables refuses deletes from one that has no replica identity.
@@ -36,14 +46,55 @@ class PostgresStates:
         return int(self._database.value("SELECT reltuples FROM pg_class WHERE oid = %s::regclass", [table]))
 
     def patch(self, name: str, types: Types, keys: Sequence[str], inserted: str | None, deleted: str | None) -> None:
-        table = self._target.state_table(name)
+        table = self.tables.sql(name)
         lookup = index_columns(self._database, table, keys or types)
         if deleted:
             replace_rows(Exchange(self._database, table, list(map(quoted, types))), deleted, inserted, lookup)
         elif inserted:
             self._compute.fetch(f"INSERT INTO {table} {inserted}")
 
-    def drop_others(self) -> None:
-        """Those that this transaction hasn't created."""
-        for name in self.names() - self.created:
-            self._compute.fetch(f"DROP TABLE {self._target.state_table(name)}")
+    def sweep_cache(self) -> None:
+        """Drop the cached states that this transaction hasn't created."""
+        self.tables.drop(self.names() - self.created)
+
+    def discard_durable(self) -> None:
+        if self.conditions:
+            self.tables.drop(self.conditions, with_all_seals=True)
+            self.conditions.clear()
+
+
+@dataclass
+class GuardedStates:
+    """One flow's durable states, each named by its purpose."""
+
+    states: PostgresStates
+    flow: str
+    pipeline_name: str
+
+    def names(self) -> set[str]:
+        start = durable_name(self.flow, "")
+        existing = (name for name, condition in self.states.conditions.items() if condition != "gone")
+        return {name.removeprefix(start) for name in existing if name.startswith(start)}
+
+    def read(self, name: str, types: Types) -> str:
+        return self.states.read(self._checked(name, if_unknown="gone"), types)
+
+    def create(self, name: str, sql: str, keys: Sequence[str]) -> int:
+        rows = self.states.create(state := self._checked(name, if_unknown="intact"), sql, keys)
+        self.states.tables.guard(state)
+        self.states.conditions[state] = "intact"
+        return rows
+
+    def patch(self, name: str, types: Types, keys: Sequence[str], inserted: str | None, deleted: str | None) -> None:
+        self.states.patch(state := self._checked(name, if_unknown="gone"), types, keys, inserted, deleted)
+        self.states.tables.seal(state)
+
+    def _checked(self, purpose: str, *, if_unknown: Condition) -> str:
+        """Return a state's full name, or raise ``StateLost``."""
+        state = durable_name(self.flow, purpose)
+        if (condition := self.states.conditions.get(state, if_unknown)) == "intact":
+            return state
+        raise StateLost(
+            f"{self.pipeline_name} keeps what its sources can't give back in {self.states.tables.sql(state)}, which "
+            f"{'is gone' if condition == 'gone' else 'someone else has changed'}. {FULL_REFRESH}."
+        )

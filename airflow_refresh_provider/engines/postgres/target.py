@@ -37,7 +37,7 @@ class PostgresTarget(TargetTable):
         self._pipeline, self._cancellation = pipeline, cancellation
 
     def prepare(self) -> None:
-        """What comes before the refresh's transaction, since it would hold a lock for too long in there."""
+        """Set up the checkpoints and the replica identity, which would hold a lock too long in the refresh's transaction."""
         [(has_checkpoints, publishes)] = self._database.fetch(
             "SELECT to_regclass(%s) IS NOT NULL, EXISTS (SELECT FROM pg_publication)", [self.checkpoints]
         )
@@ -49,11 +49,11 @@ class PostgresTarget(TargetTable):
                 self._database.fetch(f"ALTER TABLE {self.sql} REPLICA IDENTITY FULL")
 
     def _has_checkpoints(self) -> bool:
-        """``prepare`` has seen to it."""
+        """``prepare`` has created the table of checkpoints."""
         return True
 
     def misplaces_columns(self, sql: str) -> bool:
-        """PostgreSQL can't move a column, and making the table again would lose its indexes and grants."""
+        """Whether the columns aren't in the query's order. PostgreSQL can't move one, and a new table would lose its grants."""
         may_be_dropped = not self._pipeline.options.adopt and not self._pipeline.cdc
         return may_be_dropped and self._own_fields() != self._database.fields(sql)
 
@@ -190,15 +190,12 @@ class PostgresTarget(TargetTable):
         with attachments.expecting(gain=write.rows - write.deleted_rows):
             replace_rows(self._exchange(attachments, fields), write.deleted_sql, write.sql, lookup)
 
-    def drop_partial_aggregates(self) -> None:
-        self._database.fetch(f"DROP TABLE IF EXISTS {self._state}")
-
     def note_sources(self, tables: Iterable[tuple[str, str]]) -> None:
         """A view's states are made from today's sources. Kept events also hold what earlier definitions read."""
         self.state_sources = sorted({*tables, *(self.state_sources if self._pipeline.cdc else ())})
 
     def record(self, checkpoint: str) -> int:
-        """Returns the table's OID."""
+        """Store the comments and the checkpoint. Returns the table's OID."""
         database, pipeline = self._database, self._pipeline
         comments = {f"COLUMN {self.sql}.{name(column.name)}": column.comment for column in pipeline.columns}
         for subject, comment in {f"TABLE {self.sql}": pipeline.comment, **comments}.items():

@@ -8,21 +8,25 @@ the checkpoint's seal shows the changes that fire no trigger.
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
 
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, literal, name
+from airflow_refresh_provider.engines.postgres.state_tables import StateTables, durable_name
 from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.engines.seals import seal_in, with_seal
+from airflow_refresh_provider.engines.seals import with_seal
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.stored import digest
+from airflow_refresh_provider.upgrade.postgres_targets import upgrade_target
 
 GUARD = "airflow_refresh_guard"
 CHECKPOINTS = "_airflow_refresh"
+_STATES = f"{CHECKPOINTS}_state_"
 _SPARE = "_airflow_refresh_renaming"
 _LONGEST_NAME = 63
 _STATE_OF_TABLE = f"""
@@ -47,8 +51,8 @@ class TableSeal(msgspec.Struct, array_like=True):
     stamps: str
     """A hash that changes with each ``ALTER`` of a column."""
     file: int
-    own_columns: list[str] | None = None
-    """Those that refreshes have made. None in format 2."""
+    own_columns: list[str] = []
+    """The columns that refreshes have made."""
     sources: list[tuple[str, str]] = []
     """The schemas and names of the tables whose values its states may hold."""
     types: dict[str, str] = {}
@@ -59,11 +63,12 @@ class TableSeal(msgspec.Struct, array_like=True):
 
 
 def stored_checkpoints(database: Database) -> dict[Source, str]:
-    """By target, in each schema whose checkpoints this role may read."""
+    """Return each target's checkpoint, in each schema whose checkpoints this role may read."""
     return {
         naming.table([schema, target]): checkpoint
         for (schema,) in sorted(database.fetch(_SCHEMAS))
         for target, checkpoint in sorted(database.fetch(f"SELECT target, checkpoint FROM {name(schema, CHECKPOINTS)}"))
+        if not target.startswith(_STATES)
     }
 
 
@@ -82,14 +87,15 @@ class TargetTable:
             )
         self.sql = name(self._schema, self._name)
         self.checkpoints = name(self._schema, CHECKPOINTS)
-        self._state_name = f"{CHECKPOINTS}_state_{digest(self._name, length=12)}"
-        self._state = name(self._schema, self._state_name)
+        start = _STATES + digest(self._name, length=12)
+        self.states = StateTables(database, self._schema, start, self.checkpoints, name(self._schema, GUARD))
+        self._earlier_states: Mapping[str, str | None] = {}
         self._users_columns: set[str] = set()
         """The columns that users have added, which refreshes leave alone. ``describe`` finds them."""
         self._retyped_by_hand: set[str] = set()
         """The columns of a view that have another type than the last refresh left."""
         self.state_sources: list[tuple[str, str]] = []
-        """As ``TableSeal.sources``, once ``describe`` has read it."""
+        """``TableSeal.sources``, once ``describe`` has read it."""
 
     def _create_checkpoints(self) -> None:
         database = self._database
@@ -126,12 +132,11 @@ class TargetTable:
         rows = self._database.fetch(stored) if ours and self._has_checkpoints() else []
         checkpoint, edited = rows[0] if rows else (None, True)
         is_view = checkpoint is not None and json.loads(checkpoint)["kind"] == "materialized_view"
-        if checkpoint and (sealed := seal_in(checkpoint)):
+        if checkpoint:
+            sealed, self._earlier_states = upgrade_target(json.loads(checkpoint), marks, columns or [])
             before, now = msgspec.convert(sealed, TableSeal), TableSeal(*marks)
             self.state_sources = before.sources
-            # Without a list, any column may be a user's once the layout has changed. A write claims those that it gives.
-            if before.own_columns is not None or before.layout != now.layout:
-                self._users_columns = set(columns or ()) - set(before.own_columns or ())
+            self._users_columns = set(columns or ()) - set(before.own_columns)
             now_typed = zip(columns, types, strict=True) if columns and before.layout != now.layout else ()
             self._retyped_by_hand = {it for it, type_ in now_typed if is_view and before.types.get(it, type_) != type_}
             # A streaming table's columns are the user's to widen. A view is recomputed after any change to them.
@@ -148,26 +153,26 @@ class TargetTable:
     def _own_fields(self) -> list[Field]:
         return [field for field in self.fields() if field.name not in self._users_columns]
 
-    def _state_suffixes(self) -> list[str]:
-        """What follows the common start in the names of its states' tables: nothing, or ``_`` and a stage's state."""
-        query = """
-            SELECT substr(relname, length(%(start)s) + 1) FROM pg_class
-            WHERE relname >= %(start)s::name AND relname < (%(start)s || '_g')::name AND relkind = 'r'
-                AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = %(schema)s)"""
-        return [it for (it,) in self._database.fetch(query, {"start": self._state_name, "schema": self._schema})]
+    def earlier_states(self) -> dict[str, str | None]:
+        """Return the states that are to be upgraded, as in ``UpgradedTarget``, once ``describe`` has run."""
+        existing = self.states.names() if self._earlier_states else set()
+        return {state: purpose for state, purpose in self._earlier_states.items() if state in existing}
 
-    def state_names(self) -> set[str]:
-        """Of the states of its stages."""
-        return {suffix[1:] for suffix in self._state_suffixes() if suffix}
-
-    def state_tables(self) -> list[str]:
-        return [name(self._schema, self._state_name + suffix) for suffix in self._state_suffixes()]
-
-    def state_table(self, state: str) -> str:
-        return name(self._schema, f"{self._state_name}_{state}")
+    def upgrade_states(self) -> bool:
+        """Rename or drop the ``earlier_states``. Returns whether there were any, in which case the refresh must commit."""
+        earlier = self.earlier_states()
+        self.states.drop([state for state, purpose in earlier.items() if not purpose])
+        for state, purpose in earlier.items():
+            if purpose:
+                durable = durable_name("", purpose)
+                self._database.fetch(
+                    f"ALTER TABLE {self.states.sql(state)} RENAME TO {self.states.table_name(durable)}"
+                )
+                self.states.guard(durable)
+        return bool(earlier)
 
     def store(self, checkpoint: str) -> int:
-        """As the checkpoint of the table as it is now. Returns the table's OID."""
+        """Store a checkpoint, sealed with the table as it is now. Returns the table's OID."""
         database = self._database
         [(oid, _, guard, columns, types, *marks)] = database.fetch(_STATE_OF_TABLE, [self.sql])
         if guard is None:
@@ -194,10 +199,11 @@ class TargetTable:
         return self._oid(self.checkpoints) is not None
 
     def rename_to(self, new: TargetTable) -> None:
-        """Inside a transaction that holds both locks. A table that someone else has changed stays marked so."""
+        """Rename it, in a transaction that holds both locks. A table that someone else has changed stays marked so."""
         database, before = self._database, self.describe()
         new._create_checkpoints()
-        states = [(self._state_name + it, new._state_name + it) for it in self._state_suffixes()]
+        conditions = self.states.conditions() if self._has_checkpoints() else {}
+        states = [(self.states.table_name(it), new.states.table_name(it)) for it in self.states.names()]
         for old, renamed in ((self._name, new._name), *states):
             if self._oid(name(self._schema, old)):
                 # By way of a spare name, since either schema may have a table of the other name.
@@ -206,6 +212,7 @@ class TargetTable:
                 database.fetch(f"ALTER TABLE {name(new._schema, _SPARE)} RENAME TO {name(renamed)}")
         if new._schema != self._schema:  # The guard marks the checkpoints of its own schema.
             database.fetch(f"DROP TRIGGER {GUARD} ON {new.sql}")
+        new.states.guard_moved(conditions)
         new._users_columns, new.state_sources = self._users_columns, self.state_sources
         new.store(before.checkpoint or "{}")
         if before.checkpoint is None:
@@ -215,16 +222,17 @@ class TargetTable:
         self._forget()
 
     def drop(self) -> None:
-        """Inside a transaction that holds its lock."""
-        tables = [self.sql, *self.state_tables()]
+        """Drop it with its states, in a transaction that holds its lock."""
+        tables = [self.sql, *map(self.states.sql, self.states.names())]
         self._database.fetch(f"DROP TABLE IF EXISTS {', '.join(tables)}")
         self._forget()
 
     def _forget(self) -> None:
-        """The schema's last target takes the table of checkpoints and the guard's function with it."""
+        """Delete its checkpoint. The schema's last target takes the table of checkpoints and the guard's function along."""
         database = self._database
         if self._has_checkpoints():
             database.fetch(f"DELETE FROM {self.checkpoints} WHERE target = {literal(self._name)}")
+            self.states.forget_seals()
             with suppress(QueryError), database.transaction():
                 database.fetch(f"LOCK TABLE {self.checkpoints} NOWAIT")
                 if not database.value(f"SELECT true FROM {self.checkpoints} LIMIT 1"):

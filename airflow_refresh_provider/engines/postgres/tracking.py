@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, TooSlow, literal, name
-from airflow_refresh_provider.engines.postgres.log import LOG_FORMAT, install_scripts, log_format, upgrade_scripts
-from airflow_refresh_provider.engines.postgres.neighbours import check_subscribers
+from airflow_refresh_provider.engines.postgres.log import HIDE_COPIES, InstalledLog, find_log, install_scripts
 from airflow_refresh_provider.engines.postgres.relations import (
     SCHEMA,
     SEAL,
@@ -17,7 +16,7 @@ from airflow_refresh_provider.engines.postgres.relations import (
     ResolvedSource,
     resolve_one,
 )
-from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+from airflow_refresh_provider.errors import InvalidValue, QueryError
 from airflow_refresh_provider.model.source import Source
 
 _EVENTS = {
@@ -26,10 +25,8 @@ _EVENTS = {
     "delete": ("REFERENCING OLD TABLE AS touched ", ""),
     "truncate": ("", ""),
 }
-_WITHOUT_OLD_ROWS = f"SELECT tgrelid FROM pg_trigger WHERE tgname = '{TRIGGER_PREFIX}update' AND tgnargs = 0"
 _TABLES = ("tracked", "changes", "all_consumers", "all_captured", "upkeep")
 LOCK_TIMEOUT = "5s"
-_HIDE_COPIES = f"SELECT {SCHEMA}.hide_copies()"
 
 
 class LogTotals(NamedTuple):
@@ -40,16 +37,14 @@ class LogTotals(NamedTuple):
     length: int
 
 
-def read_logs(
-    database: Database, sources: Iterable[ResolvedSource], *, is_installed: bool = False
-) -> dict[int, LogTotals]:
-    """By table, for those whose every partition has had our triggers without a break since ``track``."""
+def read_logs(database: Database, log: InstalledLog | None, sources: Iterable[ResolvedSource]) -> dict[int, LogTotals]:
+    """Return the totals of each table whose every partition has had our triggers without a break since ``track``."""
     members: dict[int, set[tuple[int, str | None]]] = {}
     for source in sources:
         for relation in source.relations:
             members.setdefault(relation.base, set()).add((relation.oid, relation.seal))
     sealed = [base for base, found in members.items() if all(seal for _, seal in found)]
-    if not sealed or not (is_installed or log_format(database)):
+    if not sealed or not log:
         return {}
     vouched = database.fetch(f"SELECT relid, member, seal FROM {SCHEMA}.tracked WHERE relid = ANY(%s::oid[])", [sealed])
     for base, member, seal in vouched:
@@ -71,30 +66,8 @@ def forget_untracked(database: Database) -> None:
     database.fetch(f"SELECT {SCHEMA}.forget_untracked()")
 
 
-def hide_copies(database: Database) -> list[str]:
-    """Keep the log's copies from roles that were granted too much, upgrading it first. Gives warnings."""
-    if not (found := log_format(database)):
-        return []
-    try:
-        if found == 1:
-            check_subscribers(database)
-        with database.transaction():
-            if found < LOG_FORMAT:  # It gives way to other refreshes before their deadlock check comes.
-                database.fetch("; ".join(["SET LOCAL lock_timeout = '200ms'", *upgrade_scripts(database)]))
-            else:
-                database.fetch(_HIDE_COPIES)
-    except (Conflict, InvalidValue, QueryError) as error:
-        if found == LOG_FORMAT or log_format(database) != LOG_FORMAT:  # Otherwise another refresh has upgraded it.
-            cause = "it is another role's" if isinstance(error, Denied) else str(error).rstrip(".")
-            return [
-                f"Couldn't {'upgrade the trigger log and ' * (found < LOG_FORMAT)}check who may read the log's copies: "
-                f"{cause}. As the owner of the schema {SCHEMA}, run `airflow refresh track` on any tracked table."
-            ]
-    return []
-
-
 def uninstall_if_unused(database: Database) -> None:
-    """Leave nothing behind. Triggers that still call the log, or a user's objects in its schema, make this fail whole."""
+    """Drop the log's schema, unless triggers still call the log or the schema holds a user's objects."""
     with suppress(QueryError), database.transaction():
         database.fetch(f"""
             SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; SET LOCAL search_path = {SCHEMA};
@@ -103,7 +76,7 @@ def uninstall_if_unused(database: Database) -> None:
 
 
 def trees_behind(database: Database, sources: Sequence[Source]) -> list[list[CatalogRelation]]:
-    """Each table behind the sources, followed by its partitions."""
+    """Return each table behind the sources, followed by its partitions."""
     trees: dict[int, list[CatalogRelation]] = {}
     for source in sources:
         resolved = resolve_one(database, source)
@@ -160,17 +133,13 @@ def _vouch(tree: list[CatalogRelation], unvouched: list[CatalogRelation], known:
     ]
 
 
-def tables_without_old_rows(database: Database) -> set[int]:
-    """Those whose triggers are of format 1, and can't capture an update."""
-    return {table for (table,) in database.fetch(_WITHOUT_OLD_ROWS)}
-
-
 def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
-    """The statements that complete the tracking of these tables. There are none for a table that is fully tracked.
+    """Return the statements that complete the tracking of these tables. There are none for a table that is fully tracked.
 
-    They are for a log that has today's format by the time they are run.
+    Any ``upgrade_scripts`` must run before them.
     """
-    installed, statements, outdated = log_format(database), [], tables_without_old_rows(database)
+    installed, statements = find_log(database), []
+    outdated = installed.tables_with_outdated_triggers(database) if installed else set()
     for tree in trees_behind(database, sources):
         _check_trackable(database, tree)
         query = f"SELECT member, seal FROM {SCHEMA}.tracked WHERE relid = %s::oid"
@@ -179,19 +148,19 @@ def plan_track(database: Database, sources: Sequence[Source]) -> list[str]:
         if tree[0] in unvouched and installed:
             # No reader can use these after the gap, and after a restore they may be another table's.
             statements.append(f"DELETE FROM {SCHEMA}.all_captured WHERE relid = {literal(tree[0].sql)}::regclass")
-        # Triggers of format 1 are replaced in one transaction, so they miss nothing.
+        # Outdated triggers are replaced in one transaction, so they miss nothing.
         if lacking := [member for member in tree if member in unvouched or member.oid in outdated]:
             statements += [statement for member in lacking for statement in _create_triggers(member)]
             statements += _vouch(tree, unvouched, set(known))
     if not statements:
         return []
-    return [*([] if installed else install_scripts()), *statements, _HIDE_COPIES]
+    return [*([] if installed else install_scripts()), *statements, HIDE_COPIES]
 
 
 def plan_remove(database: Database, sources: Sequence[Source]) -> list[str]:
-    """For a log that has today's format by the time they are run."""
+    """Return the statements that end the tracking of these tables. Any ``upgrade_scripts`` must run before them."""
     statements: list[str] = []
-    if not log_format(database):
+    if not find_log(database):
         return statements
     for tree in trees_behind(database, sources):
         statements += [statement for member in tree for statement in _drop_triggers(member)]
@@ -201,7 +170,7 @@ def plan_remove(database: Database, sources: Sequence[Source]) -> list[str]:
 
 
 def carry_out(database: Database, statements: Sequence[str]) -> None:
-    """All or none. Creating a trigger waits for writers, and new ones queue behind it, so it gives up soon."""
+    """Run all statements or none. Creating a trigger waits for writers, and new ones queue behind it, so give up soon."""
     try:
         with database.transaction():
             database.fetch(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'")

@@ -19,13 +19,13 @@ from airflow_refresh_provider.errors import HistoryLost
 
 
 def is_unread(table: int, snapshot: str) -> str:
-    """A condition on captured rows."""
+    """Return the condition that a captured row is of this table, and is new since the snapshot."""
     since = f"{literal(snapshot)}::pg_snapshot"
     return f"relid = {table} AND xid >= pg_snapshot_xmin({since}) AND NOT pg_visible_in_snapshot(xid, {since})"
 
 
 class _Layout(NamedTuple):
-    """The columns that some rows were captured under. A log of format 1 has only their names."""
+    """The columns that some rows were captured under. Only their names are always known."""
 
     names: list[str]
     numbers: list[str | None] | None
@@ -39,7 +39,6 @@ class UnreadRows:
     columns: list[TableColumn]
     before: LogPosition
     now: LogPosition
-    log_format: int | None
     columns_read: Callable[[], set[int] | None]
     """The numbers of the columns that the query reads, or None for all. Only asked for after a migration."""
     sign: int | None = None
@@ -56,19 +55,15 @@ class UnreadRows:
         return f"{SCHEMA}.changed_rows WHERE {self._is_unread} AND coalesce(sign, 1) = {self.sign}"
 
     def count(self) -> tuple[int, int]:
-        """The rows of any sign, and the statements that updated or deleted some, of those that the log has."""
-        if self.log_format == 1:
-            return self.database.value(
-                f"SELECT sum(cardinality(rows)) FROM {SCHEMA}.captured WHERE {self._is_unread}"
-            ) or 0, 0
+        """Count the unread rows of any sign that the log has, and the statements that updated or deleted some."""
         [(rows, statements)] = self.database.fetch(f"""
             SELECT coalesce(sum(coalesce(size, cardinality(rows))), 0), count(*) FILTER (WHERE is_first AND sign IS NOT NULL)
             FROM {SCHEMA}.changed_rows WHERE {self._is_unread}""")
         return rows, statements
 
     def may_have_left(self) -> bool:
-        """Whether a partition that some of them may have gone to is no longer the table's."""
-        if self.log_format == 1 or self.source.head.kind != "p":
+        """Whether a partition that some unread rows may have gone to is no longer the table's."""
+        if self.source.head.kind != "p":
             return False
         return bool(
             self.database.value(
@@ -77,7 +72,7 @@ class UnreadRows:
         )
 
     def load(self, table: str) -> None:
-        """Into a temporary table with the source's columns. Raises ``HistoryLost``."""
+        """Load the rows into a temporary table with the source's columns. Raises ``HistoryLost``."""
         database, head = self.database, self.source.head
         database.fetch(f"CREATE TEMPORARY TABLE {table} ON COMMIT DROP AS SELECT * FROM {head.sql} WITH NO DATA")
         if self.before.snapshot is None or (self.before.inserts == self.now.inserts and not self.sign):
@@ -85,11 +80,7 @@ class UnreadRows:
         reused = [it for it in self.columns if self.before.columns.get(it.name, it.number) != it.number]
         if reused := self._those_read(reused):
             raise HistoryLost(f"{head.sql} gave the name '{reused[0].name}' to another column while rows were unread")
-        about = (
-            "columns::text[], NULL::text[], NULL::text[]"
-            if self.log_format == 1
-            else "columns::text[], numbers::text[], stamps"
-        )
+        about = "columns::text[], numbers::text[], stamps"
         outdated: dict[int, TableColumn] = {}
         for index, found in enumerate(database.fetch(f"SELECT DISTINCT {about} FROM {self._captured}")):
             rows = f"{self._captured} AND ({about}) IS NOT DISTINCT FROM ({', '.join(map(_array, found))})"
@@ -111,7 +102,7 @@ class UnreadRows:
 
     @property
     def _uncaptured(self) -> list[TableColumn]:
-        """A trigger sees a row that is routed to a partition of another layout as it was before it was completed."""
+        """The generated columns that a trigger may see empty, as in a row routed to a partition of another layout."""
         return [it for it in self.columns if it.virtual or (it.generated_as and self.source.head.kind == "p")]
 
     def _those_read(self, columns: list[TableColumn]) -> list[TableColumn]:
@@ -168,22 +159,22 @@ class UnreadRows:
         return any(self.now.files.get(member, file) != file for member, file in self.before.files.items())
 
     def _value_if_absent(self, column: TableColumn, *, is_layout_known: bool) -> str | None:
-        """For a column that the rows were captured without."""
+        """Return the value of a column that the rows were captured without, or None if it isn't known."""
         if self._was_rewritten or not is_layout_known or column.number in self.before.columns.values():
             return None
         value = value_in_older_rows(self.database, self.source, column.name)
-        if value is None and not self.before.files and column.has_default:  # Format 1 can't tell of a rewrite.
+        if value is None and not self.before.files and column.has_default:  # Only files could rule out a rewrite.
             return None
         return f"CAST({'NULL' if value is None else literal(value)} AS {column.type})"
 
     def _value_from_text(self, column: TableColumn, field: str, stamp: str | None) -> tuple[str, str | None]:
-        """The type to read a captured field as, and the column's value from that, if the field still gives it."""
+        """Return the type to read a captured field as, and the column's value from that, if the field still gives it."""
         then, now = self.before.storage.get(column.number), column.storage
         is_unaltered = stamp == now.stamp
         is_same_text = not self._was_rewritten and column.type.startswith(("text", "character varying"))
         if (is_unaltered and not column.has_own_type) or is_same_text:
             return column.type, field
-        if then is None:  # The column is new, or the position is of format 1.
+        if then is None:  # The position doesn't say how the column was stored, as for a new one.
             return (column.type, field) if is_unaltered or not (stamp or self._was_rewritten) else ("text", None)
         was_altered = then.altered_by != now.altered_by and not is_unaltered
         if then.makeup != now.makeup or (was_altered and self._was_rewritten):

@@ -47,14 +47,14 @@ class PostgresIdioms:
         return f'({column} COLLATE "C")' if is_text(type_) else f"CAST({column} AS text)"
 
     def spelled(self, column: str, type_: str) -> str:
-        """Text keeps its collation this way."""
+        """Text goes through ``min``, so that it keeps its collation."""
         return f"CAST({f'min({column})' if is_text(type_) else self.spelling(column, type_)} AS {type_})"
 
     def repeat(self, times: str) -> str:
         return f"generate_series(1, {times})"
 
     def struct(self, fields: Mapping[str, str]) -> str:
-        """A table can't have a column of an anonymous row type."""
+        """Build JSON, since a table can't have a column of an anonymous row type."""
         return f"jsonb_build_object({', '.join(f'{literal(field)}, {value}' for field, value in fields.items())})"
 
 

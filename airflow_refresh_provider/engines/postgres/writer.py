@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
-from airflow_refresh_provider.engines.postgres.state_privacy import StatePrivacy
-from airflow_refresh_provider.engines.postgres.states import PostgresStates
+from airflow_refresh_provider.engines.postgres.state_privacy import hide_states
+from airflow_refresh_provider.engines.postgres.states import GuardedStates, PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Target, Write
-from airflow_refresh_provider.engines.renamed_states import KindOfStates
 from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.source import Source
 
@@ -20,28 +19,24 @@ from airflow_refresh_provider.model.source import Source
 class PostgresWriter:
     compute: PostgresCompute
     target: PostgresTarget
+    found: Target
     sources: SourcesInSnapshot
-    states: PostgresStates
-    privacy: StatePrivacy
+    cache: PostgresStates
     warnings: list[str]
     bench: Workbench
     _wanted: Collection[Source] | None = None
 
-    @property
-    def cache(self) -> States:
-        return KindOfStates(self.states, are_durable=False)
-
     def durable(self, flow: str) -> States:
-        return KindOfStates(self.states, are_durable=True)
+        return GuardedStates(self.cache, flow, self.sources.pipeline.name)
 
     def discard_durable(self) -> None:
-        """The ``Replace`` that follows does."""
+        self.cache.discard_durable()
 
     def follow_only(self, sources: Collection[Source]) -> None:
         self._wanted = sources
 
     def inspect(self) -> Target:
-        return self.target.describe()
+        return self.found
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         counts = None
@@ -52,11 +47,10 @@ class PostgresWriter:
             self.target.patch(write)
             counts = Counts(write.rows, write.deleted_rows)
         elif write:
-            self.states.drop_others()
+            self.cache.sweep_cache()
             # These statements join results that have no statistics, where a nested loop could take for ever.
             self.compute.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
             self.compute.make_room_for_hashing()
-            self.target.drop_partial_aggregates()
             counts = self.target.replace(write)
             if counts and self.target.misplaces_columns(write.sql):
                 self.warnings.append(
@@ -64,8 +58,8 @@ class PostgresWriter:
                     "To put them in order, remove it with `airflow refresh drop`, and refresh."
                 )
         self.target.note_sources(source.head.parts for source in self.sources.resolved.values())
-        if self.states.created:
-            self.privacy.hide_created()
+        if self.cache.created:
+            self.warnings += hide_states(self.sources, self.target).warnings
         target_oid = self.target.record(checkpoint(counts))
         self.sources.move_claims(self._wanted)
         self.compute.fetch("COMMIT")

@@ -1,54 +1,56 @@
-"""The trigger log's own tables and functions, and their format.
-
-``install.sql`` makes today's tables, ``upgrade_<n>.sql`` turns those of the format before ``n`` into those of ``n``, and
-``functions.sql`` follows either. A refresh may lack the right to upgrade, so it works with every format.
-"""
+"""The trigger log's own tables and functions. ``install.sql`` makes the tables, and ``functions.sql`` the rest."""
 
 from __future__ import annotations
 
-import re
 from importlib.resources import files
 
-from airflow_refresh_provider.engines.postgres.database import Database
+from airflow_refresh_provider.engines.postgres.database import Database, Denied
+from airflow_refresh_provider.engines.postgres.neighbours import check_subscribers
 from airflow_refresh_provider.engines.postgres.privacy import hiding_statements
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, SEAL, TRIGGER_PREFIX
-from airflow_refresh_provider.stored import NewerFormat
+from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+from airflow_refresh_provider.upgrade.trigger_log import InstalledLog, find_log
 
-LOG_FORMAT = 3
-_FORMAT = f"""
-    SELECT (SELECT description FROM pg_description WHERE objoid = tracked.oid AND classoid = tracked.tableoid AND objsubid = 0),
-        1 + EXISTS (SELECT FROM pg_class WHERE relname = 'upkeep' AND relnamespace = tracked.relnamespace)::int
-            + EXISTS (SELECT FROM pg_proc WHERE proname = 'hide_copies' AND pronamespace = tracked.relnamespace)::int
-    FROM pg_class AS tracked
-    WHERE relname = 'tracked' AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = '{SCHEMA}')
-        AND has_schema_privilege(relnamespace, 'USAGE')"""
+__all__ = [
+    "HIDE_COPIES",
+    "HOW_TO_UPGRADE",
+    "InstalledLog",
+    "find_log",
+    "install_scripts",
+    "open_log",
+    "upgrade_scripts",
+]
 
-
-def log_format(database: Database) -> int | None:
-    """None if the log isn't installed, or this role may not use it."""
-    if not (rows := database.fetch(_FORMAT)):
-        return None
-    [(comment, by_its_parts)] = rows
-    number = re.fullmatch(r"format (\d+)", comment or "")  # A restore with --no-comments loses it.
-    found = int(number[1]) if number else by_its_parts
-    if found > LOG_FORMAT:
-        raise NewerFormat(f"The trigger log in the schema {SCHEMA}", found, LOG_FORMAT)
-    return found
+HIDE_COPIES = f"SELECT {SCHEMA}.hide_copies()"
+HOW_TO_UPGRADE = f"As the owner of the schema {SCHEMA}, run `airflow refresh track` on any tracked table"
 
 
-def has_todays_tables(found_format: int | None) -> bool:
-    """Whether there is a log, and an upgrade would give it only new views and functions."""
-    return found_format not in (None, 1)
+def open_log(database: Database) -> tuple[InstalledLog | None, list[str]]:
+    """Upgrade the log if this role can, and hide its copies from roles that were granted too much. Also returns warnings."""
+    if not (log := find_log(database)):
+        return None, []
+    upgrade = upgrade_scripts(log)
+    try:
+        if not log.is_usable:
+            check_subscribers(database)
+        with database.transaction():
+            # An upgrade gives way to other refreshes before their deadlock check comes.
+            database.fetch("; ".join(["SET LOCAL lock_timeout = '200ms'", *(upgrade or [HIDE_COPIES])]))
+    except (Conflict, InvalidValue, QueryError) as error:
+        if not upgrade or find_log(database) == log:  # Otherwise another refresh has upgraded it.
+            what = "upgrade the trigger log and check" if upgrade else "check"
+            cause = "it is another role's" if isinstance(error, Denied) else str(error).rstrip(".")
+            return log, [f"Couldn't {what} who may read the log's copies: {cause}. {HOW_TO_UPGRADE}."]
+    return find_log(database) if upgrade else log, []
 
 
 def install_scripts() -> list[str]:
     return [_script("install"), _functions()]
 
 
-def upgrade_scripts(database: Database) -> list[str]:
-    """What brings an installed log to today's format."""
-    upgrades = [_script(f"upgrade_{n + 1}") for n in range(log_format(database) or LOG_FORMAT, LOG_FORMAT)]
-    return [*upgrades, _functions()] if upgrades else []
+def upgrade_scripts(log: InstalledLog | None) -> list[str]:
+    """Return the statements that bring a log up to date. There are none if it is, or isn't installed."""
+    return [*log.migrations, _functions()] if log and log.migrations else []
 
 
 def _functions() -> str:

@@ -146,7 +146,7 @@ BEGIN
             RETURN NULL;
         END IF;
     END IF;
-    -- An update's trigger has an argument if it gives the old rows too, which one of format 1 doesn't.
+    -- An update's trigger has an argument if it gives the old rows too. That of a TRUNCATE gives no rows.
     captures := is_insert OR TG_OP = 'DELETE' OR TG_NARGS > 0;
     -- An older snapshot could miss a new stream, so such writers always capture what they insert.
     IF captures AND NOT (is_insert AND isolation <> 'read committed') THEN
