@@ -34,7 +34,7 @@ FROM pg_attribute AS a WHERE attrelid = %(table)s::oid AND attnum > 0 AND NOT at
 
 class ColumnStorage(Struct, frozen=True, array_like=True):
     makeup: str
-    """Its type, with the fields of any composite type in it."""
+    """The column's type, with the fields of any composite type in it."""
     stamp: str
     """The transaction and the place of its row in the catalog, which change with each ``ALTER`` of it."""
     labels: dict[str, str] | None
@@ -52,10 +52,10 @@ class TableColumn(NamedTuple):
     type: str
     is_enum: bool
     has_own_type: bool
-    """Its type is not a built-in one."""
+    """Whether its type is not a built-in one."""
     has_default: bool
     virtual: bool
-    """It is generated and not stored, and so isn't captured."""
+    """Whether it is generated and not stored, and so isn't captured."""
     generated_as: str | None
     storage: ColumnStorage
 

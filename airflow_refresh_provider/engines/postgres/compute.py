@@ -69,7 +69,7 @@ class PostgresCompute:
         self._has_room = True
 
     def size(self, rows: Name) -> Size | None:
-        """New rows are counted. For a source itself, the planner's estimate must do."""
+        """Count new rows. For a source itself, the planner's estimate must do."""
         if rows[0] == "pg_temp":
             return Size(self.database.value(f"SELECT count(*) FROM {name(*rows)}"))
         estimate = self.database.value("SELECT reltuples FROM pg_class WHERE oid = %s::regclass", [name(*rows)])

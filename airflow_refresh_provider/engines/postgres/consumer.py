@@ -43,7 +43,7 @@ class Consumer:
         self._database, self.log, self.target = database, log, target
         self._most_bytes, self._is_signed = most_bytes, is_signed
         self.obstacle: str | None = None
-        """Why it can claim nothing, as it follows a source's name."""
+        """Why the pipeline can claim nothing, in words that follow a source's name."""
         if log and not log.is_usable:
             self.obstacle = f"is in a database whose trigger log must be upgraded first. {HOW_TO_UPGRADE}"
 
@@ -131,7 +131,7 @@ class ForeignConsumer(Consumer):
     """The consumer for a target in another system, which doesn't commit together with its claims."""
 
     _TARGET_OID = "relid"
-    """A claim lasts as long as that relation."""
+    """A claim lasts as long as the relation in its ``target_oid``, which here is the source."""
 
 
 def move_claims(database: Database, target: str, to: str | None) -> bool:

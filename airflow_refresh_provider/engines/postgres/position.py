@@ -24,7 +24,7 @@ class LogPosition(Stored):
     columns: dict[str, int]
     """Each column's number, by its name."""
     storage: dict[int, ColumnStorage] = {}
-    """By column number. With ``files``, it shows which captured values a migration has outdated."""
+    """How each column is stored, by number. With ``files``, it shows which captured values a migration has outdated."""
     files: dict[int, int] = {}
     server: tuple[str, str] | None = None
     """For a target in another system: the database, and when its server started."""

@@ -45,12 +45,12 @@ class SourcesInSnapshot:
         with self.database.without_jit():
             found = resolve(self.database, tables)
         self.resolved = {key: it for key, it in found.items() if isinstance(it, ResolvedSource)}
-        """By ``Source.key``."""
+        """The sources that can be read, by ``Source.key``."""
         lasting = (found.get(source.key) for source in pipeline.lasting_sources)
         self.error = next((it for it in lasting if isinstance(it, RefreshError)), None)
         """Why a source that the pipeline can't do without can't be read."""
         self.logs = tracking.read_logs(self.database, consumer.log, self.resolved.values())
-        """By table, for those that are tracked."""
+        """The log's totals for each tracked table, by OID."""
         self.claims = consumer.claims(lock=self._LOCKS_CLAIMS)
         wanted = [] if consumer.obstacle else _wanted(pipeline)
         self._wanted = {source: self.resolved[source.key] for source in wanted if source.key in self.resolved}
@@ -125,9 +125,9 @@ def _wanted(pipeline: Pipeline) -> list[Source]:
 def begin_snapshot(
     compute: PostgresCompute, pipeline: Pipeline, consumer: Consumer, sources: Iterable[Source]
 ) -> SourcesInSnapshot:
-    """Claims must be committed before the snapshot. They nearly always are, so look first, and begin again if not.
+    """Begin a refresh's transaction. The caller raises the result's ``error``.
 
-    The caller raises the result's ``error``.
+    Claims must be committed before the snapshot. They nearly always are, so look first, and begin again if not.
     """
     database, tables = compute.database, [source for source in sources if source.kind == "table"]
     found = _take_snapshot(compute, pipeline, consumer, tables)

@@ -38,9 +38,9 @@ class _StateSeal(NamedTuple):
     layout: str
     """A hash of the columns, and of whether the trigger fires. It outlasts a dump."""
     birth: str
-    """Changes when a restore or ``pg_upgrade`` creates the table again."""
+    """The table's OID and first transaction, which a restore or ``pg_upgrade`` changes."""
     trigger: str
-    """Changes then too, and when the trigger is turned off and on."""
+    """The trigger's last transaction, which also changes when it is turned off and on."""
 
     def matches(self, stored: _StateSeal) -> bool:
         return self.layout == stored.layout and (self.birth != stored.birth or self.trigger == stored.trigger)

@@ -16,7 +16,7 @@ from airflow_refresh_provider.incremental.workbench import Types
 
 
 class PostgresStates:
-    """One transaction's states. Used as they are, they are the cache. ``GuardedStates`` makes some of them durable."""
+    """The cache of one transaction. ``GuardedStates`` writes the durable states through it, under names of their own."""
 
     def __init__(self, compute: PostgresCompute, tables: StateTables) -> None:
         self._compute, self._database, self.tables = compute, compute.database, tables

@@ -88,7 +88,7 @@ class PostgresTarget(TargetTable):
                 raise type_set_by_hand(self.sql, column, type_, dict(wanted)[column])
 
     def _check_all_rows_show(self, attachments: Attachments, visible_rows: int) -> None:
-        """A row that a policy hides from this role would stay, and be written a second time."""
+        """Raise if a policy may hide rows from this role, since they would stay, and be written a second time."""
         if not attachments.has_row_security or attachments.lets_all_rows_through():
             return
         found = self.describe()
@@ -154,7 +154,7 @@ class PostgresTarget(TargetTable):
         return bool(new == old)
 
     def _wait_for_older_snapshots(self) -> None:
-        """Changing a column's type rewrites the table, which then looks empty to any snapshot from before."""
+        """Wait before a column's type changes. That rewrites the table, which then looks empty to older snapshots."""
         deadline = time.monotonic() + _PATIENCE_WITH_SNAPSHOTS
         older = set(self._database.fetch(_OLDER_SNAPSHOTS))
         while older:
@@ -169,7 +169,7 @@ class PostgresTarget(TargetTable):
             older &= set(self._database.fetch(_OLDER_SNAPSHOTS))
 
     def append(self, write: Append) -> None:
-        """The rows come with NULL in each stored column that the query lacks, which would override a user's default."""
+        """Add rows. They have NULL in each stored column that the query lacks, which must not override a user's default."""
         database = self._database
         wanted = database.fields(write.sql)
         self._users_columns -= {
@@ -191,7 +191,7 @@ class PostgresTarget(TargetTable):
             replace_rows(self._exchange(attachments, fields), write.deleted_sql, write.sql, lookup)
 
     def note_sources(self, tables: Iterable[tuple[str, str]]) -> None:
-        """A view's states are made from today's sources. Kept events also hold what earlier definitions read."""
+        """Note the tables whose values the states hold: today's sources, and for kept events earlier ones too."""
         self.state_sources = sorted({*tables, *(self.state_sources if self._pipeline.cdc else ())})
 
     def record(self, checkpoint: str) -> int:

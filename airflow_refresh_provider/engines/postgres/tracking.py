@@ -33,7 +33,7 @@ class LogTotals(NamedTuple):
     inserts: int
     rewrites: int
     gaps: int
-    """Moves when rows were added and not captured."""
+    """A sum that rises when rows were added and not captured."""
     length: int
 
 

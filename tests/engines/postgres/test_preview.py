@@ -1,7 +1,7 @@
 """A preview finds what a refresh would, and leaves no trace."""
 
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import pytest
@@ -19,7 +19,8 @@ from airflow_refresh_provider.preview.planned import previewing
 from airflow_refresh_provider.preview.rehearsal import rehearse
 from airflow_refresh_provider.refresh.survey import survey
 from tests.support.definitions import pipeline_of, project_of
-from tests.support.servers import program
+from tests.support.servers import Postgres, program
+from tests.support.warehouse import Warehouse
 
 STREAM = "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"
 CHAINED = "CREATE STREAMING TABLE chained AS SELECT * FROM STREAM s"
@@ -177,6 +178,28 @@ def test_what_an_onlooker_can_t_see_is_a_guess(built, kind):
 def test_an_onlooker_may_not_see_the_log_at_all(built, blinding):
     built.sql(f"INSERT INTO t VALUES (3); {blinding}")
     assert {it.action for it in plan(onlooker(built, "another role"), STREAM, STRICT).values()} == {"keep"}
+
+
+class Standby(Postgres):
+    def __init__(self, primary):
+        super().__init__()
+        self._primary = primary
+
+    def set_up(self):
+        primary = ["-h", "127.0.0.1", "-p", str(self._primary.port), "-U", "postgres"]
+        self.run(program("pg_basebackup"), *primary, "-D", "data", "-R", "-N", "--checkpoint=fast")
+
+
+def test_on_a_standby():
+    with Postgres() as primary, closing(Warehouse(primary)) as pg:  # A copy of the shared server would be large.
+        pg.sql("CREATE TABLE t AS SELECT 1 AS id")
+        pg.track("t")
+        for sql in ALL:
+            pg.refresh(sql)
+        pg.sql("INSERT INTO t VALUES (2)")
+        with Standby(primary) as standby:
+            found = plan(replace(pg.environment, connection=standby.connection(pg.name)), *ALL)
+    assert [(it.action, it.untried) for it in found.values()] == [("keep", None)] * 4
 
 
 @contextmanager
