@@ -24,7 +24,11 @@ class SourceMissing(SourceError):
     """A source doesn't exist."""
 
 
-class NoFilesYet(SourceMissing):
+class CannotBeTried(RefreshError):
+    """A preview lacks something that the refresh may have, so it foretells neither success nor failure."""
+
+
+class NoFilesYet(SourceMissing, CannotBeTried):
     """A folder is empty, so its columns are unknown."""
 
 

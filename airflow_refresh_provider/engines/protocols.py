@@ -113,7 +113,7 @@ class Change(NamedTuple):
     signed_rows: SignedRows | Obstacle | None = None
     """For a source that was ``appended`` to or ``rewritten``, in a system whose writer ``Patches``."""
     is_guess: bool = False
-    """Whether a preview took the source for unchanged, since only a scan could tell."""
+    """Whether a preview couldn't tell for certain, as when that would take a scan."""
 
 
 class Reader(Protocol):

@@ -46,9 +46,9 @@ def _next_refresh(situation: Situation, found: ViewFindings) -> dict[str, str]:
         decision = decide(situation, found)
     except RefreshError as error:
         return {"method": "refused", "reason": str(error)}
-    unscanned = [source.name for source, change in found.changes.items() if change.is_guess]
-    if unscanned and decision.method != "recompute":
-        return {"method": "unknown", "reason": f"only a scan can tell whether {', '.join(unscanned)} changed"}
+    guessed = [source.name for source, change in found.changes.items() if change.is_guess]
+    if guessed and decision.method != "recompute":
+        return {"method": "unknown", "reason": f"only the refresh can tell whether {', '.join(guessed)} changed"}
     return {"method": decision.method, "reason": decision.why.text}
 
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.protocols import Engine
-from airflow_refresh_provider.errors import NoFilesYet, RefreshError
+from airflow_refresh_provider.errors import CannotBeTried, RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.preview.planned import PlannedAttempt, PlannedTable, previewing
 from airflow_refresh_provider.preview.rehearsal import rehearse
@@ -65,7 +65,7 @@ def _forecast(
         try:
             with situation.naming_the_cost():
                 fields = rehearse(attempt, findings := survey(attempt))
-        except NoFilesYet as error:
+        except CannotBeTried as error:
             return _untried(situation, str(error))
         except RefreshError:
             if unknown := [name for name, it in parents.items() if it.table is None]:

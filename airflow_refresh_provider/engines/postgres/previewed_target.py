@@ -9,7 +9,7 @@ from airflow_refresh_provider.engines.postgres.state_tables import durable_name
 from airflow_refresh_provider.engines.postgres.states import GuardedStates, PostgresStates
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable
 from airflow_refresh_provider.engines.protocols import MakeCheckpoint, Target, Write
-from airflow_refresh_provider.errors import Conflict, NoFilesYet
+from airflow_refresh_provider.errors import CannotBeTried, Conflict
 from airflow_refresh_provider.incremental.workbench import States, Types, Workbench
 from airflow_refresh_provider.sql.fields import Field
 
@@ -22,10 +22,6 @@ _MAY_REFRESH = """
         has_schema_privilege(to_regnamespace(%s), 'CREATE'),
         has_database_privilege(current_database(), 'CREATE'))"""
 _IS_IN_SNAPSHOT = "SELECT true FROM pg_class WHERE oid = to_regclass(%s)"
-
-
-class StateUnseen(NoFilesYet):
-    """A preview can't read a durable state. As over an empty folder, it leaves the query untried and foretells no failure."""
 
 
 class PreviewedTarget(TargetTable):
@@ -81,9 +77,9 @@ class _PreviewedStates(GuardedStates):
         try:
             tables.database.fetch(f"LOCK TABLE {table} IN ACCESS SHARE MODE NOWAIT")
         except Denied:
-            raise StateUnseen(f"this role may not read {table}, which {self.pipeline_name} keeps.") from None
+            raise CannotBeTried(f"this role may not read {table}, which {self.pipeline_name} keeps.") from None
         except TooSlow:
-            raise StateUnseen(f"{self.pipeline_name} is being refreshed.") from None
+            raise CannotBeTried(f"{self.pipeline_name} is being refreshed.") from None
         if not tables.database.value(_IS_IN_SNAPSHOT, [table]):
-            raise StateUnseen(f"{self.pipeline_name} is being refreshed.")
+            raise CannotBeTried(f"{self.pipeline_name} is being refreshed.")
         return table if name in self.earlier else super().read(name, types)

@@ -170,8 +170,8 @@ def _stages_obstacle(situation: Situation, found: ViewFindings, changed: Collect
 
 
 def _check_policy(situation: Situation, found: ViewFindings) -> None:
-    """A view that asks to be incremental and never could be is refused when it is built."""
-    if not situation.pipeline.must_be_maintainable:
+    """A view that asks to be incremental and never could be is refused when it is built, but not when it is only checked."""
+    if not situation.pipeline.must_be_maintainable or situation.target.doubt:
         return
     reaches = [reach_of(situation, found, source) for source in found.changes]
     if unsteady := found.dependencies.unsteady:
