@@ -20,6 +20,7 @@ _MODULES = (
     "sqlglot.dialects.duckdb",
     "sqlglot.dialects.postgres",
 )
+_LAKEHOUSE_MODULES = ("delta.reader", "delta.writer", "duckdb.writing", "exports.tables", "files.readers")
 
 
 @hookimpl
@@ -33,6 +34,7 @@ def on_starting(component: Any) -> None:
         import_module("airflow_refresh_provider.engines.registry").system_named("lakehouse")
         # Importing these starts only their allocators' threads, which a fork does without. DuckDB 1 also opens a database.
         if all(map(find_spec, ("deltalake", "duckdb", "pyarrow"))) and not version("duckdb").startswith("1."):
-            import_module("airflow_refresh_provider.engines.lakehouse.engine")
+            for module in _LAKEHOUSE_MODULES:
+                import_module(f"airflow_refresh_provider.engines.{module}")
             if find_spec("pandas"):  # Arrow imports it wherever it is installed.
                 import_module("pandas")

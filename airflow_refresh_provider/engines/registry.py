@@ -5,15 +5,11 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, closing
 from functools import cache
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.protocols import Engine, Keeper, Probe, System
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.model.source import Catalog, Source
-
-if TYPE_CHECKING:
-    from airflow_refresh_provider.engines.exports.protocols import Exporter
+from airflow_refresh_provider.model.source import Source
 
 GROUP = "airflow_refresh_provider.systems"
 
@@ -25,37 +21,28 @@ def system_named(name: str) -> System:
     return system
 
 
-def _system_for(environment: Environment) -> System:
+def system_for(environment: Environment) -> System:
     return system_named(environment.connection.conn_type if environment.connection else "lakehouse")
 
 
 def open_probe(environment: Environment, source: Source) -> Probe:
-    """A probe for this source and others of its kind."""
+    """Return a probe for this source and others of its kind."""
     environment = environment.behind(source.catalog) if source.catalog else environment
-    system = system_named("files") if source.kind == "files" else _system_for(environment)
+    system = system_named("files") if source.kind == "files" else system_for(environment)
     return system.probe(environment)
 
 
 def open_engine(environment: Environment) -> Engine:
-    if make_engine := _system_for(environment).engine:
+    if make_engine := system_for(environment).engine:
         return make_engine(environment)
     kind = environment.connection.conn_type if environment.connection else "lakehouse"
     raise InvalidValue(f"A '{kind}' connection can be watched but can't run queries. Use it with TableUpdate.")
 
 
 def open_keeper(environment: Environment) -> AbstractContextManager[Keeper]:
-    if make_keeper := _system_for(environment).keeper:
+    if make_keeper := system_for(environment).keeper:
         return closing(make_keeper(environment))
     kind = environment.connection.conn_type if environment.connection else "lakehouse"
     raise InvalidValue(
         f"Targets on a '{kind}' connection can't be looked after from here. Use that system's own tools."
-    )
-
-
-def open_exporter(environment: Environment, catalog: Catalog) -> Exporter:
-    behind = environment.behind(catalog)
-    if make_exporter := _system_for(behind).exporter:
-        return make_exporter(behind)
-    raise InvalidValue(
-        f"The connection '{catalog.conn_id}' can't stand behind a foreign catalog, which takes a SQL database."
     )

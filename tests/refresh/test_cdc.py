@@ -191,10 +191,10 @@ def test_a_target_that_someone_edits_is_made_again_from_its_events(home):
 def test_lost_events_are_never_taken_for_none(lake):
     lake.write("events", id=[1], op=["insert"], seq=[1])
     lake.refresh(cdc())
-    for file in lake.path("t").glob("_refresh/*stage-cdc*"):
+    for file in lake.path("t").glob("_refresh/*durable*"):
         file.unlink()
     lake.write("events", id=[2], op=["insert"], seq=[2])
-    with pytest.raises(SourceError, match=r"events that .* keeps beside it are gone"):
+    with pytest.raises(SourceError, match=r"that .* keeps beside its rows is gone"):
         lake.refresh(cdc())
 
 

@@ -80,6 +80,20 @@ def test_late_events_find_their_places_among_the_kept_ones(home, scd_type):
     assert (home.refresh(sql).method, home.rows("d")) == ("incremental", modelled(early + late, history=scd_type == 2))
 
 
+def test_kept_events_get_their_checksums_in_a_refresh_that_has_no_work(release, lake):
+    sql = "CREATE STREAMING TABLE d FLOW AUTO CDC FROM STREAM(events) KEYS (id) SEQUENCE BY seq"
+    lake.write("events", id=[1], seq=[1])
+    release.refresh(lake, sql)
+    files = lake.table("d").file_uris()
+    assert [lake.refresh(sql).method for _ in range(2)] == ["none", "none"]
+    assert (lake.table("d").version(), lake.table("d").file_uris()) == (1, files)
+    [events], [horizon] = (lake.path("d").glob(f"_refresh/*cdc00000000{n}*") for n in (0, 1))
+    events.write_bytes(horizon.read_bytes())
+    lake.write("events", id=[1], seq=[2])
+    with pytest.raises(StateLost, match="'events'"):
+        lake.refresh(sql)
+
+
 def test_a_snapshot_keeps_the_versions_that_only_it_has_seen(home):
     sql = """CREATE STREAMING TABLE d FLOW AUTO CDC FROM SNAPSHOT (SELECT * FROM t) WITH VERSION (SELECT max(id) FROM loads)
         KEYS (id) STORED AS SCD TYPE 2"""

@@ -1,1 +1,4 @@
-"""Delta Lake tables: their log, a probe, a reader, and the store that commits a target."""
+"""Delta Lake tables, as a source (``probe`` and ``reader``) and as the lakehouse's store (``writer`` and ``keeper``).
+
+Nothing here touches a row. What does is asked of a compute, through the protocols in ``computing``.
+"""

@@ -27,12 +27,12 @@ def comment_to_keep(stored: str | None, declared_before: str | None, declared: s
 
 
 def tags_in(metadata: Mapping[str, object]) -> list[str]:
-    """The keys that users have set on a column, other than its comment. Delta's and Spark's own have prefixes."""
+    """Return the keys that users have set on a column, other than its comment. Delta's and Spark's own have prefixes."""
     return [key for key, value in metadata.items() if value and not key.startswith(("comment", "delta.", "__"))]
 
 
 def with_attachments(field: pa.Field, stored: pa.Field) -> pa.Field:
-    """A column with the comment, tags and NOT NULL of the stored one of its name, and so for the fields in it."""
+    """Return a column with the comment, tags and NOT NULL of the stored one of its name, and so for the fields in it."""
     type_, old = field.type, stored.type
     if pa.types.is_struct(type_) and pa.types.is_struct(old):
         known = {it.name: it for it in old}

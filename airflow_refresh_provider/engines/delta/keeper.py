@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER, DeltaLog
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.exports.claims import claimant, release
 from airflow_refresh_provider.engines.folders import is_remote, open_folder
 from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.engines.registry import open_exporter
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model import naming
-from airflow_refresh_provider.model.source import Catalog, Source
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.model.urls import without_connection
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from airflow_refresh_provider.engines.delta.stored_target import StoredTarget
 
 
-class LakehouseKeeper:
+class DeltaKeeper:
     def __init__(self, environment: Environment) -> None:
         self._environment, self._root = environment, open_folder(environment.lakehouse, environment.stores)
 
@@ -42,17 +41,14 @@ class LakehouseKeeper:
         return [target for target, its in logs if its.identity(0) is None and its.latest() is None]
 
     def inspect(self, target: Source) -> Target:
-        from airflow_refresh_provider.engines.lakehouse import require_extra
+        return self._open(target).describe()
 
-        require_extra()
-        from airflow_refresh_provider.engines.delta.target import StoredTarget
+    def _open(self, target: Source) -> StoredTarget:
+        from airflow_refresh_provider.engines.delta.stored_target import StoredTarget  # Only this needs the extra.
 
-        return StoredTarget(target, self._environment).describe()
+        return StoredTarget(target, self._environment)
 
     def rename(self, target: Source, new: Source) -> None:
-        for catalog in self._catalogs_of(target):
-            old_name, new_name = (claimant(it, catalog, self._environment) for it in (target, new))
-            open_exporter(self._environment, catalog).move_claims(old_name, new_name)
         try:
             DeltaLog(target, self._environment).folder.move_to(DeltaLog(new, self._environment).folder)
         except OSError as error:
@@ -61,8 +57,6 @@ class LakehouseKeeper:
     def drop(self, target: Source) -> None:
         """In this order, a drop that is cut short leaves no half of a table, and can be run again."""
         folder = DeltaLog(target, self._environment).folder
-        for warning in release(target, self._catalogs_of(target), self._environment):
-            log.warning("%s", warning)
         try:
             for name in sorted(folder.names(), key=lambda name: (name != "_delta_log", name == SIDE_FOLDER)):
                 if folder.entry(name):
@@ -73,10 +67,5 @@ class LakehouseKeeper:
         except OSError as error:
             raise SourceError(f"Can't remove {folder.location}: {error}. Check the access to it.") from None
 
-    def _catalogs_of(self, target: Source) -> list[Catalog]:
-        from airflow_refresh_provider.engines.delta.target import StoredTarget
-
-        return StoredTarget(target, self._environment).catalogs
-
     def close(self) -> None:
-        """It holds nothing open."""
+        """This keeper holds nothing open."""

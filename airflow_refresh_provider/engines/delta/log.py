@@ -23,7 +23,7 @@ _COMMIT_NAME = re.compile(r"\d{20}\.json")
 _HARMLESS = re.compile(r"TBLPROPERTIES|CONSTRAINT|UPDATE (TABLE|FIELD) METADATA|FEATURE|PROTOCOL|CLUSTER BY|OPTIMIZE")
 
 
-class Commit(NamedTuple):
+class LogCommit(NamedTuple):
     version: int
     digest: str
     operation: str
@@ -34,7 +34,7 @@ class Commit(NamedTuple):
     may_be_staged: bool
     """Whether it has an in-commit timestamp, as all do where a catalog holds commits before the log gets them."""
     feed: list[dict[str, Any]]
-    """Its ``cdc`` actions."""
+    """The ``cdc`` actions, which name the files of a change data feed."""
     info: dict[str, Any]
 
     @property
@@ -82,8 +82,8 @@ class DeltaLog:
     def identity(self, version: int) -> object:
         return self.folder.identity(f"_delta_log/{version:020}.json")
 
-    def commit(self, version: int) -> Commit | None:
-        """None if it isn't written yet, or was cleaned up."""
+    def commit(self, version: int) -> LogCommit | None:
+        """Read one commit. None if it isn't written yet, or was cleaned up."""
         try:
             data = self.folder.read(f"_delta_log/{version:020}.json")
         except FileNotFoundError:
@@ -107,10 +107,10 @@ class DeltaLog:
         operation = info.get("operation") or ""
         alters = bool(metadata) and not _HARMLESS.search(operation)
         digest = hashlib.sha256(data).hexdigest()[:12]
-        return Commit(version, digest, operation, added, removed, alters, b"inCommitTimestamp" in data, feed, info)
+        return LogCommit(version, digest, operation, added, removed, alters, b"inCommitTimestamp" in data, feed, info)
 
-    def commits(self, after: int, upto: int) -> list[Commit] | None:
-        """None if one of them was cleaned up."""
+    def commits(self, after: int, upto: int) -> list[LogCommit] | None:
+        """Read a range of commits. None if one of them was cleaned up."""
         found = []
         for version in range(after + 1, upto + 1):
             if (commit := self.commit(version)) is None:

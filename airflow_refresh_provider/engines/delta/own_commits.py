@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-import time
 import uuid
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timezone
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -14,8 +12,8 @@ import pyarrow as pa
 from deltalake import DeltaTable, Schema
 from deltalake.transaction import AddAction
 
+from airflow_refresh_provider.engines.delta.data_files import DataFile, now_in_milliseconds
 from airflow_refresh_provider.engines.delta.log import DeltaLog
-from airflow_refresh_provider.engines.delta.snapshot import partition_text
 from airflow_refresh_provider.errors import Conflict, QueryError
 
 _Json = dict[str, Any]
@@ -28,21 +26,8 @@ _FEATURES_THAT_ALLOW_COPIES = {
 
 
 def as_deltalake_logs(path: str) -> str:
-    """A file's path in the table's folder, as deltalake spells it in the log."""
+    """Return a file's path in the table's folder, as deltalake spells it in the log."""
     return quote(path, safe=_UNESCAPED)
-
-
-def partition_values(file: Mapping[str, Any]) -> dict[str, str | None]:
-    """Those of a listed file, as the log has them. Its folders need not tell."""
-
-    def text(value: object) -> str | None:
-        if isinstance(value, datetime) and value.tzinfo:
-            return value.astimezone(timezone.utc).isoformat("T", "microseconds").replace("+00:00", "Z")
-        if isinstance(value, datetime):
-            return value.isoformat(" ", "microseconds")
-        return json.dumps(value) if isinstance(value, bool) else partition_text(value)
-
-    return {column: text(value) for column, value in (file.get("partition") or {}).items()}
 
 
 def respell_paths(table: DeltaTable, log: DeltaLog) -> None:
@@ -60,16 +45,16 @@ def respell_paths(table: DeltaTable, log: DeltaLog) -> None:
             f"{log.name} uses Delta features that can't be written here: {', '.join(sorted(unknown))}. Drop them from the table."
         )
     actions = []
-    for file in listed.take(odd).to_pylist():
-        folder, slash, _ = (path := unquote(file["path"])).rpartition("/")
+    for file in map(DataFile.listed, listed.take(odd).to_pylist()):
+        folder, slash, _ = (path := unquote(file.path)).rpartition("/")
         log.folder.copy(path, copy := f"{folder}{slash}part-{uuid.uuid4()}.parquet")
-        removal = _removal(file, changes_data=False)
+        removal = file.removal(changes_data=False)
         addition = {
             key: value for key, value in removal.items() if key not in ("deletionTimestamp", "extendedFileMetadata")
         }
-        addition |= {"path": as_deltalake_logs(copy), "modificationTime": _now()}
-        if file["num_records"] is not None:
-            addition["stats"] = json.dumps({"numRecords": file["num_records"]})
+        addition |= {"path": as_deltalake_logs(copy), "modificationTime": now_in_milliseconds()}
+        if file.rows is not None:
+            addition["stats"] = json.dumps({"numRecords": file.rows})
         actions += [{"remove": removal}, {"add": addition}]
     _commit(table, log, {"operation": "OPTIMIZE"}, actions)
 
@@ -110,39 +95,22 @@ def repartition(
         }
         for file in files
     )
+    old_files = map(DataFile.listed, pa.table(table.get_add_actions()).to_pylist())
     actions = [
         {"metaData": metadata},
         {"txn": {"appId": transaction[0], "version": transaction[1]}},
-        *({"remove": _removal(file, changes_data=True)} for file in pa.table(table.get_add_actions()).to_pylist()),
+        *({"remove": file.removal(changes_data=True)} for file in old_files),
         *({"add": addition} for addition in additions),
     ]
     _commit(table, log, {"operation": "WRITE", "operationParameters": {"mode": "Overwrite"}, **marks}, actions)
 
 
-def _removal(file: Mapping[str, Any], *, changes_data: bool) -> _Json:
-    removal = {
-        "path": file["path"],
-        "partitionValues": partition_values(file),
-        "size": file["size_bytes"],
-        "dataChange": changes_data,
-        "deletionTimestamp": _now(),
-        "extendedFileMetadata": True,
-    }
-    if vector := file.get("deletion_vector"):
-        removal["deletionVector"] = {key: value for key, value in vector.items() if value is not None}
-    return removal
-
-
 def _commit(table: DeltaTable, log: DeltaLog, info: _Json, actions: list[_Json]) -> None:
-    """As the version after the one that ``table`` has, which it then moves to."""
+    """Commit the version after the one that ``table`` has, which it then moves to."""
     version = table.version() + 1
-    lines = map(json.dumps, [{"commitInfo": {"timestamp": _now(), **info}}, *actions])
+    lines = map(json.dumps, [{"commitInfo": {"timestamp": now_in_milliseconds(), **info}}, *actions])
     try:
         log.folder.create(f"_delta_log/{version:020}.json", "\n".join(lines).encode())
     except FileExistsError:
         raise Conflict(f"Another writer committed to {log.name} first.") from None
     table.load_as_version(version)
-
-
-def _now() -> int:
-    return int(time.time() * 1000)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from airflow_refresh_provider.engines.delta.log import Commit, DeltaLog
+from airflow_refresh_provider.engines.delta.log import DeltaLog, LogCommit
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import is_remote
 from airflow_refresh_provider.errors import RefreshError
@@ -55,7 +55,7 @@ class _Tail:
         self._position, self._identity, self._version = latest, identity, _version_of(commit)
 
 
-def _version_of(commit: Commit) -> Version:
+def _version_of(commit: LogCommit) -> Version:
     return Version(f"{commit.version}:{commit.digest}")
 
 

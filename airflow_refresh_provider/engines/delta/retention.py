@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from urllib.parse import unquote
 
 from deltalake import DeltaTable
 
 from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER
+from airflow_refresh_provider.engines.delta.side_files import APP_ID
 from airflow_refresh_provider.engines.folders import Folder
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import FILE_RETENTION, LOG_RETENTION
@@ -33,7 +35,7 @@ def _seconds_in(properties: Mapping[str, str], key: str, default: float) -> floa
 
 
 def clean_up(table: DeltaTable, folder: Folder, retention: float) -> None:
-    """Just after a checkpoint of this version. The log stays as long as the files, since it tells when each was replaced."""
+    """Call this just after a log checkpoint. The log stays as long as the files, since it tells when each was replaced."""
     properties = table.metadata().configuration
     retention = max(retention, _seconds_in(properties, FILE_RETENTION, 0))
     log_retention = max(retention, _seconds_in(properties, LOG_RETENTION, DEFAULT_LOG_RETENTION))
@@ -44,6 +46,13 @@ def clean_up(table: DeltaTable, folder: Folder, retention: float) -> None:
         starts = [version for name, version in log_files.items() if name.endswith(_CHECKPOINT) and version < needed]
         for name in (name for name, version in log_files.items() if version < max(starts, default=0)):
             folder.remove(f"_delta_log/{name}")
+
+
+def oldest_retained_id(table: DeltaTable, retention: float) -> int:
+    """Return the id of our commit that was the latest when the retention began, or 0."""
+    retention = max(retention, _seconds_in(table.metadata().configuration, FILE_RETENTION, 0))
+    with _as_it_was(table, time.time() - retention):
+        return table.transaction_version(APP_ID) or 0
 
 
 def _vacuum(table: DeltaTable, folder: Folder, retention: float, oldest_version: int) -> None:
@@ -83,10 +92,16 @@ def _removal_times(table: DeltaTable, folder: Folder) -> dict[str, float]:
 
 
 def _version_at(table: DeltaTable, moment: float) -> int:
-    """The version that the table had then, or else the oldest in its log."""
+    with _as_it_was(table, moment):
+        return table.version()
+
+
+@contextmanager
+def _as_it_was(table: DeltaTable, moment: float) -> Iterator[None]:
+    """Move a table to the version that it had then, or else to the oldest in its log."""
     now = table.version()
     try:
         table.load_as_version(datetime.fromtimestamp(max(moment, 0), timezone.utc))
-        return table.version()
+        yield
     finally:
         table.load_as_version(now)

@@ -1,118 +1,100 @@
-"""A view's states in the lakehouse: Parquet files beside the target, which its checkpoint names."""
+"""A target's two kinds of state. Each state is some Parquet files among its side files, which any compute can read."""
 
 from __future__ import annotations
 
-import os
-import re
-import uuid
 from collections.abc import Sequence
 
-from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER
-from airflow_refresh_provider.engines.delta.snapshot import FILE, ROW, rows_elsewhere
+from airflow_refresh_provider.engines.delta.computing import WritesDelta
+from airflow_refresh_provider.engines.delta.data_files import DataFile, ParquetFiles, check_row_count
+from airflow_refresh_provider.engines.delta.side_files import CACHE, DURABLE, FilesByState, StateFile
 from airflow_refresh_provider.engines.delta.target import DeltaTarget
-from airflow_refresh_provider.engines.duckdb import patching
-from airflow_refresh_provider.engines.duckdb.duck import Duck, literal, parquet_scan
-from airflow_refresh_provider.errors import OutOfStep
-from airflow_refresh_provider.incremental.workbench import Types, typed
+from airflow_refresh_provider.errors import FULL_REFRESH, OutOfStep, StateLost
+from airflow_refresh_provider.incremental.workbench import Types
+from airflow_refresh_provider.sql.fields import Field
 
-PREFIX = "stage-"
-_FILE_BYTES = 2 * 2**20
-_GROUP_ROWS = 65_536
-_CHANGED_BY_PARQUET = re.compile(r"\b(U?HUGEINT|INTERVAL|BIT|BIGNUM|VARINT|UNION|TIME WITH TIME ZONE)\b")
+_SMALL_FILE = 2**18
 
 
-class AttachedStates:
-    """Each state is some of the target's attachments."""
+class _ParquetStates:
+    is_durable: bool
 
-    def __init__(self, target: DeltaTarget) -> None:
-        self._target = target
+    def __init__(self, target: DeltaTarget, compute: WritesDelta, files: FilesByState) -> None:
+        self._target, self._compute, self._files, self._folder = target, compute, files, target.log.folder
+        self._views: dict[str, str] = {}
         self._created: set[str] = set()
 
     def names(self) -> set[str]:
-        return {purpose.split("-")[1] for purpose in self._target.attachments if purpose.startswith(PREFIX)}
-
-    def drop_others(self) -> None:
-        """Those that this transaction hasn't created."""
-        for name in self.names() - self._created:
-            self._drop(name)
-
-    def _drop(self, name: str) -> None:
-        for purpose in self._purposes(name):
-            del self._target.attachments[purpose]
-
-    def _purposes(self, name: str) -> list[str]:
-        return [purpose for purpose in self._target.attachments if purpose.startswith(f"{PREFIX}{name}-")]
-
-    def _new_purpose(self, name: str) -> str:
-        return f"{PREFIX}{name}-{uuid.uuid4().hex[:12]}.parquet"
-
-
-class DeltaStates(AttachedStates):
-    def __init__(self, duck: Duck, target: DeltaTarget) -> None:
-        super().__init__(target)
-        self._duck = duck
-        self._paths: dict[str, str] = {}
-        self._views: dict[str, str] = {}
+        return set(self._files)
 
     def read(self, name: str, types: Types) -> str:
         if name not in self._views:
-            self._views[name] = self._duck.view(_rows(list(self._files(name)), types))
+            try:
+                self._views[name] = self._compute.rows_of(self._parquet(name, types))
+            except FileNotFoundError:
+                raise OutOfStep("a file of its state is gone") from None
         return self._views[name]
 
     def create(self, name: str, sql: str, keys: Sequence[str]) -> int:
-        self._drop(name)
         self._created.add(name)
-        return self._write(name, sql, keys)
+        return self._write(name, sql, keys, kept=[])
 
     def patch(self, name: str, types: Types, keys: Sequence[str], inserted: str | None, deleted: str | None) -> None:
-        duck, files = self._duck, self._files(name)
+        self.read(name, types)  # Which tells of a file that is gone.
+        compute, stored = self._compute, self._parquet(name, types)
+        holders, others_in_them = compute.without(stored, deleted) if deleted else (stored.only(()), None)
         # Small files are written again too, so that they don't pile up.
-        rewritten = {path for path in files if os.path.getsize(path) < _FILE_BYTES / 8}
-        if deleted:
-            stored, size = f"({_rows(list(files), types, with_places=True)})", sum(map(os.path.getsize, files))
-            places, paths = patching.locate(duck, stored, deleted, size)
-            rewritten.update(paths)
-            kept = rows_elsewhere(f"({_rows(sorted(rewritten), types, with_places=True)})", places)
-        else:
-            kept = _rows(sorted(rewritten), types) if rewritten else ""
-        self._write(name, " UNION ALL ".join(filter(None, [kept, inserted])), keys)
-        for path in rewritten:
-            del self._target.attachments[files[path]]
+        small = stored.only(it for it in stored.files if it.size < _SMALL_FILE and it not in holders.files)
+        parts = [others_in_them, f"SELECT * FROM {compute.rows_of(small)}" if small.files else None, inserted]
+        expected = holders.count_rows() + small.count_rows() + self._count(inserted) - self._count(deleted)
+        replaced = {file.path for file in (*holders.files, *small.files)}
+        kept = [file for file in self._files[name] if file.path not in replaced]
+        check_row_count(self._write(name, " UNION ALL ".join(filter(None, parts)), keys, kept), expected)
 
-    def _files(self, name: str) -> dict[str, str]:
-        """Their purposes, by their paths on this machine."""
-        snapshot = self._target.snapshot
-        for purpose in self._purposes(name):
-            if purpose not in self._paths and snapshot:
-                try:
-                    self._paths[purpose] = snapshot.fetched(
-                        self._duck, f"{SIDE_FOLDER}/{self._target.attachments[purpose]}"
-                    )
-                except FileNotFoundError:
-                    raise OutOfStep("a file of its state is gone") from None
-        return {self._paths[purpose]: purpose for purpose in self._purposes(name)}
+    def _count(self, sql: str | None) -> int:
+        return int(self._compute.bench.fetch(f"SELECT count(*) FROM ({sql}) AS _rows")[0][0]) if sql else 0
 
-    def _write(self, name: str, sql: str, keys: Sequence[str]) -> int:
-        """In the order of its keys, so that changes to neighbouring ones rewrite few files."""
-        duck = self._duck
-        columns = ", ".join(f"{_storable(*field)} AS {field.name}" for field in duck.fields(sql))
-        order, scratch = f" ORDER BY {keys[0]}" if keys else "", duck.scratch / duck.new_name()
-        options = f"FORMAT parquet, ROW_GROUP_SIZE {_GROUP_ROWS}, FILE_SIZE_BYTES {_FILE_BYTES}"
-        [(rows,)] = duck.fetch(f"COPY (SELECT {columns} FROM ({sql}){order}) TO {literal(str(scratch))} ({options})")
-        for file in scratch.iterdir():
-            self._target.attach(purpose := self._new_purpose(name), file.read_bytes())
-            self._paths[purpose] = str(file)
+    def _parquet(self, name: str, types: Types) -> ParquetFiles:
+        if name not in self._files:
+            raise OutOfStep("its state wasn't kept")
+        files = [DataFile(file.path, file.size) for file in self._files[name]]
+        return ParquetFiles(self._folder, files, [Field(*it) for it in types.items()])
+
+    def _write(self, name: str, sql: str, keys: Sequence[str], kept: list[StateFile]) -> int:
+        """Make a state of the kept files and of new ones with a query's rows. Returns the number of those rows."""
+        prefix = self._target.side_files.new_path(f"{DURABLE if self.is_durable else CACHE}{name}-")
+        written = self._compute.write_state(sql, keys, self._folder, prefix)
+        names = (file.path.rpartition("/")[2] for file in written)
+        self._files[name] = kept + [StateFile.found(self._folder, it, self.is_durable) for it in names]
         self._views.pop(name, None)
-        return int(rows)
+        return sum(file.rows or 0 for file in written)
 
 
-def _storable(column: str, type_: str) -> str:
-    if type_ == "HUGEINT":
-        return f"CAST({column} AS DECIMAL(38, 0))"
-    return f"CAST({column} AS VARCHAR)" if _CHANGED_BY_PARQUET.search(type_) else column
+class DeltaCache(_ParquetStates):
+    """A file that is gone or can't be read fails the statement that wanted it, and the refresh recomputes."""
+
+    is_durable = False
+
+    def keep_only_created(self) -> None:
+        for name in self.names() - self._created:
+            del self._files[name]
 
 
-def _rows(paths: list[str], types: Types, *, with_places: bool = False) -> str:
-    columns = [f"{typed(column, type_)} AS {column}" for column, type_ in types.items()]
-    columns += [FILE, f"file_row_number AS {ROW}"] * with_places
-    return f"SELECT {', '.join(columns)} FROM {parquet_scan(paths, f'filename = {literal(FILE)}')}"
+class DeltaDurableStates(_ParquetStates):
+    """The durable states of one flow. Each is held against its checksums before it is first used."""
+
+    is_durable = True
+
+    def __init__(self, target: DeltaTarget, compute: WritesDelta, files: FilesByState) -> None:
+        super().__init__(target, compute, files)
+        self._checked: set[str] = set()
+
+    def _parquet(self, name: str, types: Types) -> ParquetFiles:
+        if name not in self._checked | self._created:
+            if name not in self._files or not all(file.is_intact(self._folder) for file in self._files[name]):
+                self._target.check_not_overtaken()
+                raise StateLost(
+                    f"The state '{name}' that {self._target.pipeline.name} keeps beside its rows is gone or damaged. Nothing "
+                    f"was changed. Restore {self._folder.location} from a backup. Or: {FULL_REFRESH.lower()}."
+                )
+            self._checked.add(name)
+        return super()._parquet(name, types)

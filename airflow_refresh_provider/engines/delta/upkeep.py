@@ -2,34 +2,64 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from dataclasses import replace
 
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from airflow_refresh_provider.engines.delta.data_files import file_bytes
+from airflow_refresh_provider.engines.delta.computing import StreamsRows, WritesDelta
+from airflow_refresh_provider.engines.delta.data_files import (
+    FileLayout,
+    check_row_count,
+    file_bytes,
+    remove_actions,
+    rows_added_by,
+)
 from airflow_refresh_provider.engines.delta.declared import comment_to_keep
 from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER
 from airflow_refresh_provider.engines.delta.own_commits import respell_paths
-from airflow_refresh_provider.engines.delta.retention import DEFAULT_LOG_RETENTION, clean_up
-from airflow_refresh_provider.engines.delta.states import PREFIX
-from airflow_refresh_provider.engines.delta.target import NO_HOOKS, DeltaTarget
-from airflow_refresh_provider.model.pipeline import RETENTIONS, Pipeline
+from airflow_refresh_provider.engines.delta.retention import DEFAULT_LOG_RETENTION, clean_up, oldest_retained_id
+from airflow_refresh_provider.engines.delta.side_files import CACHE, DURABLE, NO_RECORD, STAGING, Record, id_of
+from airflow_refresh_provider.engines.delta.target import NO_HOOKS, NO_RETRIES, DeltaTarget
+from airflow_refresh_provider.engines.delta.version import DeltaVersion
+from airflow_refresh_provider.model.pipeline import RETENTIONS
 
 ROUND = 20
 """Commits between two rounds of compaction and checkpointing."""
-SCRATCH = "scratch"
-"""The purpose of a folder in which Spark stages results."""
 _CLEANING_ROUND = 10 * ROUND
 _MANY_FILES = 16
 _SIDE_FILE_GRACE = 3_600
 
 
-def describe_table(table: DeltaTable, target: DeltaTarget, pipeline: Pipeline) -> None:
+def keep_up(table: DeltaTable, target: DeltaTarget, compute: WritesDelta, *, appended: bool) -> None:
+    """``table`` is at the refresh's commit, and ``target`` still has the record of the commit before."""
+    previous, retention = target.record or NO_RECORD, target.environment.retention
+    _describe_table(table, target)
+    _remove_old_caches(target, previous)
+    # Other commits fall in between ours, so look for a round's end anywhere since our last one.
+    version = table.version()
+    if version // ROUND == previous.version // ROUND:
+        return
+    if size := _size_to_compact_to(table, file_bytes(target.pipeline, previous.rows)):
+        respell_paths(table, target.log)
+        if isinstance(compute, StreamsRows):
+            table.optimize.compact(target_size=size, post_commithook_properties=NO_HOOKS)
+        else:
+            _compact(DeltaVersion(target.pipeline.target, target.environment), compute, size)
+            table.update_incremental()
+    table.create_checkpoint()
+    if version // _CLEANING_ROUND > previous.version // _CLEANING_ROUND:
+        # A stream downstream reads appended files by name, so they stay as long as the log that names them.
+        clean_up(table, target.log.folder, max(retention, DEFAULT_LOG_RETENTION if appended else 0))
+        _remove_old_side_files(table, target, previous)
+
+
+def _describe_table(table: DeltaTable, target: DeltaTarget) -> None:
     """An overwrite leaves the comment and properties as they were, so they take commits of their own."""
-    metadata = table.metadata()
+    metadata, pipeline = table.metadata(), target.pipeline
     comment = comment_to_keep(metadata.description, target.declared_before.comment, pipeline.comment)
     if comment != (metadata.description or ""):
         table.alter.set_table_description(comment, post_commithook_properties=NO_HOOKS)
@@ -46,29 +76,6 @@ def describe_table(table: DeltaTable, target: DeltaTarget, pipeline: Pipeline) -
         table.alter.set_table_properties(properties, raise_if_not_exists=False, post_commithook_properties=NO_HOOKS)
 
 
-def keep_up(
-    table: DeltaTable,
-    target: DeltaTarget,
-    pipeline: Pipeline,
-    retention: float,
-    compact: Callable[[DeltaTable, int], None],
-    *,
-    appended: bool,
-) -> None:
-    # Other commits fall in between ours, so look for a round's end anywhere since our last one.
-    previous, version = target.record.version if target.record else 0, table.version()
-    if version // ROUND == previous // ROUND:
-        return
-    if size := _size_to_compact_to(table, file_bytes(pipeline, target.record.rows if target.record else 0)):
-        respell_paths(table, target.log)
-        compact(table, size)
-    table.create_checkpoint()
-    if version // _CLEANING_ROUND > previous // _CLEANING_ROUND:
-        # A stream downstream reads appended files by name, so they stay as long as the log that names them.
-        clean_up(table, target.log.folder, max(retention, DEFAULT_LOG_RETENTION if appended else 0))
-        _remove_old_side_files(target)
-
-
 def _size_to_compact_to(table: DeltaTable, aim: int) -> int | None:
     added = pa.table(table.get_add_actions())
     by_partition: dict[str, list[int]] = defaultdict(list)
@@ -80,20 +87,55 @@ def _size_to_compact_to(table: DeltaTable, aim: int) -> int | None:
     return min(sum(crowded[:_MANY_FILES]) * 2, 2 * aim) if len(crowded) >= _MANY_FILES else None
 
 
-def remove_old_states(target: DeltaTarget) -> None:
-    """States can be large, so they don't wait for a round. The previous ones stay, for a refresh that is reading them."""
-    previous = set(target.record.attachments.values()) if target.record else set()
-    if any(f".{PREFIX}" in name for name in previous):
-        for name in set(target.log.folder.names(SIDE_FOLDER)) - previous:
-            if f".{PREFIX}" in name and int(name.partition(".")[0]) < (target.last_id or 0):
+def _compact(current: DeltaVersion, compute: WritesDelta, size: int) -> None:
+    """Have the compute join small files into ones of about that size, so that their rows stay off the worker."""
+    by_partition = defaultdict(list)
+    for file in current.files():
+        if file.size < size / 2:
+            by_partition[str(file.partition)].append(file)
+    joinable = [file for files in by_partition.values() if len(files) > 1 for file in files]
+    small, partitions = current.parquet(joinable, compute.fields_of(current)), current.metadata.partition_columns
+    layout = FileLayout(partitions, size, file_count=math.ceil(sum(file.size for file in joinable) / size))
+    added = compute.write_data(f"SELECT * FROM {compute.rows_of(small)}", current.log.folder, layout)
+    check_row_count(sum(map(rows_added_by, added)), small.count_rows())
+    current.table.create_write_transaction(
+        [*(replace(it, data_change=False) for it in added), *remove_actions(joinable, changes_data=False)],
+        "append",
+        current.schema,
+        partitions,
+        commit_properties=NO_RETRIES,
+        post_commithook_properties=NO_HOOKS,
+    )
+
+
+def _remove_old_caches(target: DeltaTarget, previous: Record) -> None:
+    """Caches can be large, so they don't wait for a round. The previous ones stay, for a refresh that is reading them."""
+    if previous.cache:
+        for name in _unused_side_files(target, before=target.last_id or 0):
+            if CACHE in name:
                 target.log.folder.remove(f"{SIDE_FOLDER}/{name}")
 
 
-def _remove_old_side_files(target: DeltaTarget) -> None:
-    """Only files from before our previous commit: a writer that started that early can't commit any more."""
-    keep = {*target.attachments.values(), *(target.record.attachments.values() if target.record else ())}
+def _remove_old_side_files(table: DeltaTable, target: DeltaTarget, previous: Record) -> None:
+    """Remove only files from before our previous commit: a writer that started that early can't commit any more."""
     horizon = min(target.last_id or 0, time.time_ns() - _SIDE_FILE_GRACE * 10**9)
-    for name in target.log.folder.names(SIDE_FOLDER):
-        if (id_ := name.partition(".")[0]).isdigit() and int(id_) < horizon and name not in keep:
-            remove = target.log.folder.remove_all if name.endswith(SCRATCH) else target.log.folder.remove
-            remove(f"{SIDE_FOLDER}/{name}")
+    unused = _unused_side_files(target, before=horizon)
+    if any(previous.durable.values()) or any(DURABLE in name for name in unused):
+        unused -= _retained(table, target, unused)
+    for name in unused:
+        remove = target.log.folder.remove_all if name.endswith(STAGING) else target.log.folder.remove
+        remove(f"{SIDE_FOLDER}/{name}")
+
+
+def _retained(table: DeltaTable, target: DeltaTarget, names: set[str]) -> set[str]:
+    """Return the records and the durable state of the versions whose rows are retained."""
+    oldest = oldest_retained_id(table, target.environment.retention)
+    record, _ = target.read_record(oldest)
+    later = {it for it in names if (id_of(it) or 0) >= oldest and (DURABLE in it or it.endswith(".json"))}
+    return later | (record.file_names if record else set())
+
+
+def _unused_side_files(target: DeltaTarget, before: int) -> set[str]:
+    """Return the files from before an id that neither of the last two records names."""
+    used = {name for record in (target.record, target.committed) if record for name in record.file_names}
+    return {name for name in target.log.folder.names(SIDE_FOLDER) if (id_of(name) or before) < before} - used

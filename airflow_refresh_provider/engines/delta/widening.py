@@ -1,40 +1,19 @@
-"""Giving a stored column a wider type. Delta can't do that in place here, so the rows are written again."""
+"""Which wider types a stored column may be given, going by the types alone."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from functools import partial
 
-from airflow_refresh_provider.engines.duckdb.duck import Duck, name
-from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.spark.types import STRING, Type, declared_in, from_duckdb
 
 
-def widened(stored: Field, wider: Field) -> str:
-    """A stored column's values in the wider type."""
-    value, old, new = name(stored.name), from_duckdb(stored.type), from_duckdb(wider.type)
-    if old.is_floating and new.kind == "decimal":
-        value = f"CAST({value} AS VARCHAR)"  # 0.1 must not become 0.100000000000000006.
-    return f"CAST({f'to_json({value})' if old.is_nested and new == STRING else value} AS {wider.type})"
-
-
 def may_widen(pipeline: Pipeline, stored: Field, wider: Field) -> bool:
-    """By their types alone, which are DuckDB's."""
+    """The columns' types are spelled as DuckDB does."""
     is_declared = stored.name.lower() in _declared(pipeline)
     return _is_wider(from_duckdb(stored.type), from_duckdb(wider.type), is_declared=is_declared)
-
-
-def keeps_values(duck: Duck, rows: str, stored: Field, wider: Field) -> bool:
-    old, new = from_duckdb(stored.type), from_duckdb(wider.type)
-    if new == STRING:
-        return True
-    back = "NULL" if old == STRING else f"CAST({widened(stored, wider)} AS {stored.type})"
-    try:
-        return not duck.fetch(f"SELECT 1 FROM {rows} WHERE {back} IS DISTINCT FROM {name(stored.name)} LIMIT 1")
-    except QueryError:
-        return False
 
 
 def _declared(pipeline: Pipeline) -> Collection[str]:

@@ -1,187 +1,230 @@
-"""Writing a staged result, its state and its checkpoint to a Delta table, in one commit."""
+"""Writing a result, its states and its checkpoint to a Delta table in one commit, whichever compute has the rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from functools import cached_property, partial
 
-from airflow_refresh_provider.engines.delta import data_files
-from airflow_refresh_provider.engines.delta.log import CHANGES
-from airflow_refresh_provider.engines.delta.publishing import MERGED_STATE, Publisher
-from airflow_refresh_provider.engines.delta.states import DeltaStates
-from airflow_refresh_provider.engines.delta.storable import check_storable, stored_type
-from airflow_refresh_provider.engines.delta.table_changes import SIGN
-from airflow_refresh_provider.engines.delta.target import NewRows
-from airflow_refresh_provider.engines.delta.target_patch import NULL_PARTITION, files_without
-from airflow_refresh_provider.engines.delta.widening import keeps_values, may_widen, widened
-from airflow_refresh_provider.engines.duckdb.duck import literal, name
-from airflow_refresh_provider.engines.duckdb.workbench import DuckIdioms
+from airflow_refresh_provider.engines.delta import guards
+from airflow_refresh_provider.engines.delta.computing import SIGN, StreamsRows, WritesDelta, rows_without
+from airflow_refresh_provider.engines.delta.data_files import (
+    DataFile,
+    FileLayout,
+    check_row_count,
+    file_bytes,
+    rows_added_by,
+)
+from airflow_refresh_provider.engines.delta.log import CHANGES, WIDENED
+from airflow_refresh_provider.engines.delta.states import DeltaCache, DeltaDurableStates
+from airflow_refresh_provider.engines.delta.target import DeltaTarget, Mode, NewRows
+from airflow_refresh_provider.engines.delta.upkeep import keep_up
+from airflow_refresh_provider.engines.delta.version import DeltaVersion
+from airflow_refresh_provider.engines.delta.widening import may_widen
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
-from airflow_refresh_provider.engines.renamed_states import KindOfStates
-from airflow_refresh_provider.errors import OutOfStep, QueryError
-from airflow_refresh_provider.incremental.changes import without
-from airflow_refresh_provider.incremental.workbench import States
+from airflow_refresh_provider.engines.sources import Sources
+from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError, Redefined
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.quoting import quote_name
+
+_WHOLE_NUMBERS = ("TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT")
 
 
-@dataclass
-class DeltaWriter(Publisher):
-    states: DeltaStates
+class DeltaWriter:
+    def __init__(self, target: DeltaTarget, compute: WritesDelta, sources: Sources, warnings: list[str]) -> None:
+        self._target, self._compute, self._sources, self._warnings = target, compute, sources, warnings
+        self._pipeline, self._side_files = target.pipeline, target.side_files
+        self._durable: dict[str, DeltaDurableStates] = {}
+        self.bench, self.cache = compute.bench, DeltaCache(target, compute, target.side_files.cache)
 
-    @property
-    def cache(self) -> States:
-        return KindOfStates(self.states, are_durable=False)
-
-    def durable(self, flow: str) -> States:
-        return KindOfStates(self.states, are_durable=True)
+    def durable(self, flow: str) -> DeltaDurableStates:
+        if flow not in self._durable:
+            files = self._side_files.durable.setdefault(flow, {})
+            self._durable[flow] = DeltaDurableStates(self._target, self._compute, files)
+        return self._durable[flow]
 
     def discard_durable(self) -> None:
-        """The ``Replace`` that follows does."""
+        self._side_files.durable.clear()
+        self._durable.clear()
+
+    def follow_only(self, sources: Collection[Source]) -> None:
+        self._sources.follow_only(sources)
 
     def stored_columns(self, fields: list[Field]) -> list[Field]:
-        self.check_types()
-        check_storable(self.pipeline, fields)
-        return [field._replace(type=stored_type(field)) for field in fields]
+        stored = list(map(self._compute.stored_field, fields))
+        guards.partitions_for(self._target, stored, self._compute.dialect)
+        return stored
 
     def inspect(self) -> Target:
-        return self._found._replace(fields=self._stored_fields, as_stored=self._storable, can_widen=self._can_widen)
-
-    def _can_widen(self, stored: Field, wider: Field) -> bool:
-        if (snapshot := self.target.snapshot) is None or not may_widen(self.pipeline, stored, wider):
-            return False
-        return keeps_values(self.duck, snapshot.all_rows(self.duck), stored, wider)
-
-    def _widen(self, fields: Sequence[Field]) -> None:
-        if not fields or (snapshot := self.target.snapshot) is None:
-            return
-        duck, stored = self.duck, {field.name: field for field in self._stored_fields()}
-        changes = ", ".join(f"{widened(stored[it.name], it)} AS {name(it.name)}" for it in fields)
-        sql = f"FROM {duck.table(f'SELECT * REPLACE ({changes}) FROM {snapshot.all_rows(duck)}')}"
-        is_large = data_files.is_large(duck, sql, self.target.count_rows())
-        rows = NewRows(sql, "overwrite", snapshot.metadata.partition_columns, is_large)
-        self._commit_widened(rows, list(stored.values()), fields)
-
-    def _prepare_columns(self, write: Append, *, is_large: bool) -> None:
-        """In a commit of its own, which changes no value, so that streams downstream can pass it by."""
-        self._widen(write.widened)
-        snapshot = self.target.snapshot
-        if (
-            snapshot and is_large and len(self.duck.fields(write.sql)) > len(snapshot.schema)
-        ):  # Adding files adds no columns.
-            no_rows = NewRows(f"FROM ({write.sql}) LIMIT 0", "append", snapshot.metadata.partition_columns)
-            self.target = self.target.prepare(self.duck, no_rows)
+        if not isinstance(self._compute, StreamsRows) and not self._target.is_plain:
+            raise InvalidValue(
+                f"{self._pipeline.name} has had constraints, a change data feed or another Delta feature that files from Spark "
+                "could break. Refresh it without 'refresh.compute', or drop it first."
+            )
+        return self._found._replace(
+            fields=self._stored_fields, as_stored=self._compute.storable, can_widen=self._can_widen
+        )
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
-        counts, is_large, marks = None, False, None
+        target = self._target
+        total = target.record.rows if target.record and not self._found.edited else target.count_rows()
+        counts = None
         if write:
-            write = write._replace(sql=self._storable(write.sql))
-            self._check_partitions(write.sql)
-            self._check_not_null(write.sql)
-            counts, is_large = self._count(write), data_files.is_large(self.duck, write.sql, write.rows)
-        if counts and (not isinstance(write, Append) or write.widened):
-            self.target.allow_removals()
-        if isinstance(write, Append):
-            self._prepare_columns(write, is_large=is_large)
-        target = self.target
+            write = write._replace(sql=self._compute.storable(write.sql))
+            counts = self._checked(write)
         if isinstance(write, Replace):
-            self._check_dropped_columns(partial(self.duck.fields, write.sql))
-            self.target.attachments.pop(MERGED_STATE, None)
-            self.states.drop_others()
-        total = self._rows_before()
-        if isinstance(write, Patch):
-            write = write._replace(deleted_sql=self._storable(write.deleted_sql))
-            rows, marks = self._patched(write), {CHANGES: target.leave_changes(self._changes_file(write))}
-            total += write.rows - write.deleted_rows
-        elif write and counts:
-            mode: Literal["append", "overwrite"] = "append" if isinstance(write, Append) else "overwrite"
-            rows = NewRows(write.sql, mode, self._partition_columns(write.sql), is_large)
-            total = write.rows + (total if mode == "append" else 0)
-        else:
-            rows = self._no_rows()
-        self._publish(rows, total, checkpoint(counts), marks)
-
-    def _patched(self, write: Patch) -> NewRows:
-        snapshot, partitions = self.target.snapshot, self._partition_columns(write.sql)
-        if snapshot is None or self.duck.fields(write.sql) != self._stored_fields():
-            raise OutOfStep("its columns aren't those that the query gives")
-        # Only deltalake's own writer honours a table's features, and that replaces all files.
-        if not (self.target.is_plain and snapshot.has_places):
-            fields = self._stored_fields()
-            types = {f"c{place}": field.type for place, field in enumerate(fields)}
-            sides = (
-                f"FROM ({sql}) AS _ ({', '.join(types)})"
-                for sql in (f"FROM {snapshot.all_rows(self.duck)}", write.deleted_sql)
-            )
-            return NewRows(f"{write.sql} UNION ALL {without(DuckIdioms(), types, *sides)}", "overwrite", partitions)
+            self.cache.keep_only_created()
+        if write and counts:
+            total = write.rows if isinstance(write, Replace) else total + counts.inserted - counts.deleted
+            rows = self._rows_of(write, total)
+        else:  # An empty append commits the checkpoint alone.
+            rows = NewRows("append", self._current.schema, target.stored_partitions)
+        new_checkpoint = checkpoint(counts)
+        self._side_files.drop_unused_ledgers(new_checkpoint)
+        self._sources.before_commit(self._side_files)
+        table = target.commit(rows, total, new_checkpoint)
         try:
-            removed, kept = files_without(self.duck, snapshot, write.deleted_sql)
+            keep_up(table, target, self._compute, appended=rows.mode == "append" and not rows.removed)
+        except Exception as error:  # The refresh is committed, and the next round does the same work.
+            self._warnings.append(f"Upkeep of {self._pipeline.name} failed: {error}")
+
+    @cached_property
+    def _found(self) -> Target:
+        return self._target.describe()
+
+    @property
+    def _current(self) -> DeltaVersion:
+        if self._target.current is None:
+            raise QueryError(f"Nothing was written to {self._pipeline.name}, so it can't take a checkpoint.")
+        return self._target.current
+
+    def _stored_fields(self) -> list[Field]:
+        return self._compute.fields_of(self._target.current) if self._target.current else []
+
+    def _stored_rows(self) -> str:
+        return f"SELECT * FROM {self._compute.all_rows(self._current)}"
+
+    def _quoted(self, field: Field) -> str:
+        return quote_name(field.name, dialect=self._compute.dialect)
+
+    def _partitions_for(self, sql: str) -> list[str]:
+        return guards.partitions_for(self._target, self.bench.describe(sql), self._compute.dialect)
+
+    def _checked(self, write: Write) -> Counts | None:
+        """Hold a write against the guards, and return how it would change the target. None if not at all."""
+        target, partitions = self._target, self._partitions_for(write.sql)
+        guards.check_values(target, self._compute, write.sql, partitions)
+        if target.current is None:
+            return Counts(write.rows, 0)
+        has_same_layout = partitions == target.stored_partitions
+        if not isinstance(write, Replace):
+            if not has_same_layout:
+                name = self._pipeline.name
+                raise Redefined(f"PARTITIONED BY of {name} changed. Run a full refresh to lay it out anew.")
+            return Counts(write.rows, write.deleted_rows if isinstance(write, Patch) else 0)
+        guards.check_dropped_columns(target, self._compute, write.sql, is_edited=self._found.edited)
+        if write.compare and self.bench.describe(write.sql) == self._stored_fields():
+            with suppress(QueryError):  # Old files that can't be read are no reason not to replace them.
+                counts = self._compute.difference(write.sql, self._stored_rows())
+                return counts if any(counts) or not has_same_layout else None
+        return Counts(write.rows, target.current.row_count() or 0)
+
+    def _rows_of(self, write: Write, total: int) -> NewRows:
+        """``total`` is the number of rows that the table will have."""
+        if isinstance(write, Append):
+            if write.widened:
+                self._widen(write.widened)
+            return self._new_rows("append", write.sql, write.rows, total)
+        self._target.allow_removals()
+        if isinstance(write, Replace):
+            return self._new_rows("overwrite", write.sql, write.rows, total)
+        write = write._replace(deleted_sql=self._compute.storable(write.deleted_sql))
+        if self.bench.describe(write.sql) != self._stored_fields():
+            raise OutOfStep("its columns aren't those that the query gives")
+        return self._patched(write, total)._replace(marks=self._leave_changes(write))
+
+    def _new_rows(self, mode: Mode, sql: str, count: int, total: int) -> NewRows:
+        """Choose who writes the rows: deltalake if it can and they are few or the table needs it, and else the compute."""
+        target, compute = self._target, self._compute
+        rows = NewRows(mode, compute.schema_of(sql), self._partitions_for(sql))
+        is_small = isinstance(compute, StreamsRows) and not compute.is_large(sql, count)
+        if not is_small and mode == "append" and target.current and len(rows.schema) > len(target.current.schema):
+            target.commit_columns(rows)  # Committing files adds no columns.
+        is_partitioned = rows.partition_by or target.stored_partitions
+        if isinstance(compute, StreamsRows) and (
+            is_small or is_partitioned or not target.is_plain or target.lacks_feature_for(rows.schema)
+        ):
+            return rows._replace(batches=partial(compute.batches, sql))
+        return self._in_files(rows, sql, count, total)
+
+    def _in_files(self, rows: NewRows, sql: str, count: int, total: int) -> NewRows:
+        layout = FileLayout(rows.partition_by, file_bytes(self._pipeline, total))
+        with self._target.writing():
+            files = self._compute.write_data(sql, self._target.log.folder, layout)
+        check_row_count(sum(map(rows_added_by, files)), count)
+        return rows._replace(files=files)
+
+    def _patched(self, write: Patch, total: int) -> NewRows:
+        """Write again only the files that hold a deleted row, so that no reader needs deletion vectors."""
+        current, fields = self._current, self._stored_fields()
+        if (
+            not self._target.is_plain
+        ):  # Only deltalake's writer honours the table's features, and it replaces all files.
+            kept = rows_without(self.bench, fields, self._stored_rows(), write.deleted_sql)
+            return self._new_rows("overwrite", f"{write.sql} UNION ALL {kept}", total, total)
+        try:
+            candidates = current.parquet(self._files_that_may_hold(write.deleted_sql), fields)
+            replaced, kept = self._compute.without(candidates, write.deleted_sql)
+            count = replaced.count_rows() + write.rows - write.deleted_rows
         except (FileNotFoundError, QueryError) as error:
             raise OutOfStep(f"its own files can't be read ({error})") from None
-        return NewRows(f"{kept} UNION ALL {write.sql}", "append", partitions, removed=removed)
+        rows = NewRows("append", current.schema, self._target.stored_partitions, removed=replaced.files)
+        return self._in_files(rows, f"{kept} UNION ALL {write.sql}", count, total)
 
-    def _changes_file(self, write: Patch) -> bytes:
-        file = self.duck.scratch / f"{self.duck.new_name()}.parquet"
-        rows = f"SELECT *, 1 AS {SIGN} FROM ({write.sql}) UNION ALL SELECT *, -1 FROM ({write.deleted_sql})"
-        self.duck.fetch(f"COPY ({rows}) TO {literal(str(file))} (FORMAT parquet)")
-        return file.read_bytes()
+    def _files_that_may_hold(self, sql: str) -> list[DataFile]:
+        files, fields = self._current.files(), [it for it in self._stored_fields() if it.type in _WHOLE_NUMBERS]
+        if not fields or len(files) == 1:
+            return files
+        bounds = (
+            f"CASE WHEN count({column}) = count(*) THEN {bound}({column}) END AS _{bound}_{place}"
+            for place, column in enumerate(map(self._quoted, fields))
+            for bound in ("min", "max")
+        )
+        [found] = self.bench.fetch(f"SELECT {', '.join(bounds)} FROM ({sql}) AS _rows")
+        ranges = zip(fields, found[::2], found[1::2], strict=True)
+        return self._current.files_within({field.name: (low, high) for field, low, high in ranges if low is not None})
 
-    def _storable(self, sql: str) -> str:
-        """The query, with each column cast to a type that Delta has."""
-        columns = (f"CAST({name(it.name)} AS {stored_type(it)}) AS {name(it.name)}" for it in self.duck.fields(sql))
-        return f"SELECT {', '.join(columns)} FROM ({sql})"
+    def _leave_changes(self, write: Patch) -> dict[str, str] | None:
+        """Store the inserted and deleted rows for views downstream, which would else compare whole files."""
+        sides = ((1, write.sql), (-1, write.deleted_sql))
+        signed = " UNION ALL ".join(f"SELECT *, {sign} AS {SIGN} FROM ({sql}) AS _rows" for sign, sql in sides)
+        path = self._side_files.new_path(".changes.parquet")
+        return {CHANGES: path} if self._compute.write_one_file(signed, self._target.log.folder, path) else None
 
-    def _partition_columns(self, sql: str) -> list[str]:
-        return self._partitions_for(lambda: self.duck.fields(sql))
+    def _can_widen(self, stored: Field, wider: Field) -> bool:
+        old, new = guards.in_duckdb_types([stored, wider], self._compute.dialect)
+        if self._target.current is None or not may_widen(self._pipeline, old, new):
+            return False
+        if new.type == "VARCHAR":
+            return True
+        rows, is_changed = self._compute.all_rows(self._current), self._compute.is_changed_by_widening(stored, wider)
+        try:
+            return not self.bench.fetch(f"SELECT 1 FROM {rows} WHERE {is_changed} LIMIT 1")
+        except QueryError:
+            return False
 
-    def _check_partitions(self, sql: str) -> None:
-        if not (partitions := self._partition_columns(sql)):
-            return
-        for field in self.duck.fields(sql):
-            is_text = field.name in partitions and field.type == "VARCHAR"
-            lost = (
-                f"SELECT {name(field.name)} FROM ({sql}) WHERE {name(field.name)} IN ('', '{NULL_PARTITION}') LIMIT 1"
-            )
-            self._refuse_as_null(field.name, self.duck.fetch(lost) if is_text else [])
-
-    def _check_not_null(self, sql: str) -> None:
-        stored = self.target.snapshot.schema if self.target.snapshot else ()
-        if not (required := {field.name.lower() for field in stored if not field.nullable}):
-            return
-        for column in (field.name for field in self.duck.fields(sql) if field.name.lower() in required):
-            if self.duck.fetch(f"SELECT 1 FROM ({sql}) WHERE {name(column)} IS NULL LIMIT 1"):
-                raise QueryError(
-                    f"The column '{column}' of {self.pipeline.name} is NOT NULL, and the query gives it a NULL. Nothing was "
-                    "changed. Leave such rows out, or drop the NOT NULL from the table."
-                )
-
-    def _count(self, write: Write) -> Counts | None:
-        """How the write would change the target. None if not at all."""
-        snapshot, partitions = self.target.snapshot, self._partition_columns(write.sql)
-        if snapshot is None:
-            return Counts(write.rows, 0)
-        if isinstance(write, Patch):
-            return Counts(write.rows, write.deleted_rows)
-        if isinstance(write, Append):
-            self._check_layout(partitions)
-            return Counts(write.rows, 0)
-        if write.compare and (fields := self.duck.fields(write.sql)) == self._stored_fields():
-            with suppress(QueryError):  # Old files that can't be read are no reason not to replace them.
-                counts = self._difference(write.sql, snapshot.all_rows(self.duck), fields)
-                return counts if any(counts) or not self.target.has_layout(partitions) else None
-        return Counts(write.rows, snapshot.row_count() or 0)
-
-    def _difference(self, new: str, old: str, fields: list[Field]) -> Counts:
-        """By each row's hash, which takes little memory. Only the values themselves can show that none differs."""
-        columns = ", ".join(name(field.name) for field in fields)
-        for row in (f"hash({columns})", f"row({columns})"):
-            both = f"SELECT {row} AS row, 1 AS sign FROM ({new}) UNION ALL SELECT {row}, -1 FROM {old}"
-            net = f"SELECT sum(sign) AS n FROM ({both}) GROUP BY row HAVING n <> 0"
-            [counts] = self.duck.fetch(
-                f"SELECT coalesce(sum(greatest(n, 0)), 0), coalesce(sum(greatest(-n, 0)), 0) FROM ({net})"
-            )
-            if any(counts):
-                break
-        return Counts(*counts)
+    def _widen(self, fields: Sequence[Field]) -> None:
+        """Write the rows again in wider types, in a commit that changes no value, so that streams downstream pass it by."""
+        self._target.allow_removals()
+        stored, wider = self._stored_fields(), {field.name: field for field in fields}
+        outputs = (
+            f"{self._compute.widened(it, wider[it.name]) if it.name in wider else self._quoted(it)} AS {self._quoted(it)}"
+            for it in stored
+        )
+        staged = self.bench.keep(f"SELECT {', '.join(outputs)} FROM {self._compute.all_rows(self._current)}")
+        [(count,)] = self.bench.fetch(f"SELECT count(*) FROM {staged}")
+        rows = self._new_rows("overwrite", f"SELECT * FROM {staged}", count, count)
+        self._target.commit_columns(rows._replace(marks={WIDENED: "true"}))
+        before = dict(stored)
+        self._warnings += [f"The column '{it.name}' has widened from {before[it.name]} to {it.type}." for it in fields]

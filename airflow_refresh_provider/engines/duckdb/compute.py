@@ -44,7 +44,7 @@ class DuckCompute:
             self.warnings.append(warning)
 
     def _prepared(self, sql: str) -> str:
-        """The same, once DuckDB has the functions that translations call."""
+        """Return the SQL unchanged, once DuckDB has the functions that translations call."""
         for macro, body in unchecked.MACROS.items():
             if f"{macro}(" in sql.lower():
                 self._duck.fetch(f"CREATE MACRO IF NOT EXISTS {macro}{body}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -19,6 +19,7 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.duckdb.scratch import scratch_folder
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.incremental.workbench import typed
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name, quote_string
 from airflow_refresh_provider.sql.spark.values import PythonFunction
@@ -28,7 +29,7 @@ METADATA = "_metadata"
 """The hidden column that tells of a row's file."""
 URL = "_refresh_url"
 _BATCH_ROWS = 2048
-"""Few, since a row may be large."""
+"""A batch has few rows, since a row may be large."""
 _VIEW = re.compile(r"_refresh_\d+")
 _NOISE = re.compile(r"\s*LINE \d+:.*|\n+At:\n.*|Python exception occurred while executing the UDF: \w+: ", re.DOTALL)
 
@@ -39,6 +40,12 @@ def name(identifier: str) -> str:
 
 def literal(text: str | None) -> str:
     return "NULL" if text is None else quote_string(text, DIALECT)
+
+
+def no_rows(fields: Iterable[Field]) -> str:
+    """Return a query for no rows of these columns."""
+    nulls = (f"{typed('NULL', field.type)} AS {name(field.name)}" for field in fields)
+    return f"SELECT {', '.join(nulls)} LIMIT 0"
 
 
 def parquet_scan(paths: list[str], *options: str) -> str:
@@ -52,7 +59,7 @@ class InPlace(NamedTuple):
     """Parquet files that another engine can read as they are."""
 
     by_file: str
-    """A view with a row for each: its ``URL``, and the values that its rows get from its place, such as a folder's."""
+    """A view with a row for each file: its ``URL``, and the values that its rows get from its place, such as a folder's."""
     rows: int
     size: int
 
@@ -66,7 +73,7 @@ class Duck:
         self.spooled: set[str] = set()
         """The views over rows in the scratch folder, which nobody else can change."""
         self.left_in_place: dict[str, InPlace] = {}
-        """By view, its files, which are read here only if it is."""
+        """By view, its files. DuckDB reads them only if the view is read here."""
         self.row_counts: dict[str, Callable[[], int | None]] = {}
         """By view, what counts its rows from a table's log."""
         self._started = started
@@ -109,7 +116,7 @@ class Duck:
         return view in self._pending
 
     def lazy_view(self, like: str, make: Callable[[], str]) -> str:
-        """It has the columns of the query ``like``, and when it is first read, the rows of the query that is made then."""
+        """Return a view with the columns of the query ``like``. ``make`` gives its real query when it is first read."""
         view = self.view(like)
         self._pending[view] = lambda: self.fetch(f"CREATE OR REPLACE VIEW {view} AS {make()}")
         return view
@@ -136,6 +143,9 @@ class Duck:
                 self._fields[sql] = list(map(Field, relation.columns, map(str, relation.types)))
         return list(self._fields[sql])
 
+    def fields_of(self, schema: pa.Schema) -> list[Field]:
+        return self.fields(f"FROM {self.register(schema.empty_table())}")
+
     def view(self, sql: str) -> str:
         self.fetch(f"CREATE VIEW {(view := self.new_name())} AS {sql}")
         return view
@@ -145,7 +155,7 @@ class Duck:
         return table
 
     def over_texts(self, expression: str, texts: pa.Array) -> pa.Array:
-        """The values of an expression of the column ``text``, in order."""
+        """Return the values of an expression of the column ``text``, in order."""
         view = self.register(pa.table({"text": texts, "place": pa.arange(0, len(texts))}))
         values = self.arrow(f"SELECT {expression} FROM {view} ORDER BY place").column(0).combine_chunks()
         self._connection.unregister(view)

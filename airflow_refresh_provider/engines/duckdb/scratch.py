@@ -24,7 +24,7 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def _locked(folder: str | Path) -> Iterator[None]:
-    """The system lets go of the lock however the process ends."""
+    """Lock a folder. The system lets go of the lock however the process ends."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -18,7 +18,7 @@ from airflow_refresh_provider.model.source import Source
 BATCH_BYTES = 8 * 2**20
 
 
-class Column(NamedTuple):
+class ForeignColumn(NamedTuple):
     """A column of a foreign table, as it travels."""
 
     name: str
@@ -26,17 +26,18 @@ class Column(NamedTuple):
     type: pa.DataType | None
     """None if no type holds its values with their meaning."""
     value: str
-    """What to select for it."""
+    """The expression to select for it."""
 
 
 class Request(NamedTuple):
     pipeline: Pipeline
     needs: Mapping[Source, Need]
-    """For each of its sources that lies here."""
+    """What the pipeline needs of each of its sources in this system."""
     claimant: str
-    """The name under which the system keeps changes for it."""
+    """The name under which the system keeps changes for the target."""
     cancellation: Cancellation
     is_preview: bool = False
+    """Whether the export must write nothing and hold up no refresh. It is never acknowledged."""
 
 
 class Export(Protocol):
@@ -44,10 +45,10 @@ class Export(Protocol):
 
     def reader(self, source: Source) -> Reader: ...
 
-    def columns(self, source: Source) -> list[Column]: ...
+    def columns(self, source: Source) -> list[ForeignColumn]: ...
 
-    def batches(self, source: Source, rows: Name, columns: list[Column]) -> Iterator[pa.Table]:
-        """Of about ``BATCH_BYTES`` each. Rows that the source's ``Need`` rules out may be left out."""
+    def batches(self, source: Source, rows: Name, columns: list[ForeignColumn]) -> Iterator[pa.Table]:
+        """Read rows in batches of about ``BATCH_BYTES``. Rows that the source's ``Need`` rules out may be left out."""
 
     def dependencies(self) -> Dependencies: ...
 
@@ -59,13 +60,11 @@ class Exporter(Protocol):
     def export(self, request: Request) -> AbstractContextManager[Export]:
         """The target is opened inside, so that of two refreshes, the later one sees later rows."""
 
-    def columns(self, source: Source, need: Need) -> list[Column]: ...
-
     def move_claims(self, claimant: str, to: str | None) -> None:
-        """To another name, or with None, give them up."""
+        """Move a target's claims to another name, or with None, give them up."""
 
 
-def bad_value(source: Source, column: Column, error: Exception) -> QueryError:
+def bad_value(source: Source, column: ForeignColumn, error: Exception) -> QueryError:
     as_text = f" Or read it only as CAST({column.name} AS STRING)." * (column.own_type == "numeric")
     return QueryError(
         f"The column '{column.name}' of {source.name} is {column.own_type}, and has a value that can't arrive exactly as "

@@ -11,41 +11,44 @@ import pyarrow as pa
 
 from airflow_refresh_provider.engines.duckdb.duck import Duck, name, parquet_scan
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.exports.claims import claimant
+from airflow_refresh_provider.engines.exports.catalogs import claimant, give_up_claims, open_exporter
 from airflow_refresh_provider.engines.exports.needs import Need, need_of
-from airflow_refresh_provider.engines.exports.protocols import Column, Export, Request
+from airflow_refresh_provider.engines.exports.protocols import Export, ForeignColumn, Request
 from airflow_refresh_provider.engines.protocols import Dependencies, Name, Reader
-from airflow_refresh_provider.engines.registry import open_exporter
-from airflow_refresh_provider.engines.relaying import RelayedReader
+from airflow_refresh_provider.engines.sources import RelayedReader, SourceKind, SourceNotes
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.stored import digest
 
 
-class ForeignTables:
-    """Those of one refresh. The tables of one database are read in one snapshot."""
+class ForeignSources(SourceKind):
+    """The foreign tables of one refresh. The tables of one database are read in one snapshot."""
 
-    def __init__(self, duck: Duck, environment: Environment, pipeline: Pipeline, stack: ExitStack) -> None:
+    def __init__(
+        self, duck: Duck, environment: Environment, pipeline: Pipeline, stack: ExitStack, *, is_preview: bool
+    ) -> None:
         self._duck, self._environment, self._pipeline, self._stack = duck, environment, pipeline, stack
+        self._is_preview = is_preview
         self._places = {it: environment.spelled_once(it.catalog) for it in pipeline.sources if it.catalog}
         self._needs = {source: need_of(pipeline, source) for source in self._places}
         self._exports: dict[Catalog, Export] = {}
         self._followed: Collection[Source] | None = None
         self._readers: dict[Source, Reader] = {}
-        # In one order, since each takes a lock.
-        for catalog in sorted({self._places[it] for it in pipeline.lasting_sources if it.catalog}, key=repr):
+        self._claimed = sorted({self._places[it] for it in pipeline.lasting_sources if it.catalog}, key=repr)
+        self._claimed_before: list[Catalog] = []
+        for catalog in self._claimed:  # In one order, since each takes a lock.
             self._export(catalog)
+        self.dependencies = self._dependencies if self._claimed else None
 
-    @property
-    def catalogs(self) -> list[Catalog]:
-        return list(self._exports)
+    def takes(self, source: Source) -> bool:
+        return source.catalog is not None
 
     def _export(self, catalog: Catalog) -> Export:
         if catalog not in self._exports:
             needs = {source: need for source, need in self._needs.items() if self._places[source] == catalog}
             ours = claimant(self._pipeline.target, catalog, self._environment)
-            request = Request(self._pipeline, needs, ours, self._duck.cancellation)
+            request = Request(self._pipeline, needs, ours, self._duck.cancellation, self._is_preview)
             self._exports[catalog] = self._stack.enter_context(
                 open_exporter(self._environment, catalog).export(request)
             )
@@ -59,26 +62,32 @@ class ForeignTables:
 
     def _view(self, export: Export, source: Source, rows: Name) -> Name:
         columns = export.columns(source)
-        wanted = needed_columns(source, columns, self._needs[source])
-        return lazy_view(self._duck, columns, lambda: export.batches(source, rows, wanted))
+        wanted = _needed_columns(source, columns, self._needs[source])
+        return _lazy_view(self._duck, columns, lambda: export.batches(source, rows, wanted))
 
     def follow_only(self, sources: Collection[Source]) -> None:
         self._followed = sources
 
-    def dependencies(self, sql: str) -> Dependencies:
+    def _dependencies(self, sql: str) -> Dependencies:
         found = [export.dependencies() for export in self._exports.values()]
         return Dependencies(
             digest([it.version for it in found]), next(filter(None, (it.unsteady for it in found)), None)
         )
 
-    def acknowledge(self, *, has_committed: bool) -> list[str]:
-        """After the target's commit, so that a refresh that is killed in between has lost nothing."""
-        done = (it.acknowledge(has_committed=has_committed, followed=self._followed) for it in self._exports.values())
-        return [warning for warnings in done for warning in warnings]
+    def before_commit(self, notes: SourceNotes) -> None:
+        self._claimed_before, notes.catalogs = notes.catalogs, self._claimed
+
+    def after_refresh(self, *, has_committed: bool) -> list[str]:
+        """Claims move only after the target's commit, so that a refresh that is killed in between has lost nothing."""
+        warnings = []
+        for export in self._exports.values():
+            warnings += export.acknowledge(has_committed=has_committed, followed=self._followed)
+        left = [it for it in self._claimed_before if has_committed and it not in self._exports]
+        return warnings + give_up_claims(self._pipeline.target, left, self._environment)
 
 
-def needed_columns(source: Source, columns: list[Column], need: Need) -> list[Column]:
-    """Raises if one of them can't travel."""
+def _needed_columns(source: Source, columns: list[ForeignColumn], need: Need) -> list[ForeignColumn]:
+    """Return the columns that must travel, or raise if one of them can't."""
     wanted = [column for column in columns if need.has(column.name)]
     for column in wanted:
         if column.type is None:
@@ -91,10 +100,10 @@ def needed_columns(source: Source, columns: list[Column], need: Need) -> list[Co
             f"{source.name} has two columns named '{twice[0]}' but for case. Read it through a view that renames one."
         )
     # Something must travel for each row.
-    return wanted or [Column("_refresh_row", "integer", pa.int32(), "1")]
+    return wanted or [ForeignColumn("_refresh_row", "integer", pa.int32(), "1")]
 
 
-def lazy_view(duck: Duck, columns: list[Column], batches: Callable[[], Iterator[pa.Table]]) -> Name:
+def _lazy_view(duck: Duck, columns: list[ForeignColumn], batches: Callable[[], Iterator[pa.Table]]) -> Name:
     """A column that doesn't travel is NULL, so that the others keep their places."""
     empty = duck.register(pa.schema((it.name, it.type or pa.string()) for it in columns).empty_table())
 
@@ -122,19 +131,3 @@ def lazy_view(duck: Duck, columns: list[Column], batches: Callable[[], Iterator[
 
     duck.spooled.add(view := duck.lazy_view(f"FROM {empty}", fetched))
     return (view,)
-
-
-def described(duck: Duck, environment: Environment, source: Source, catalog: Catalog) -> Name:
-    """For trying a query without running it."""
-
-    def refuse() -> Iterator[pa.Table]:
-        raise SourceError(f"{source.name} is in a foreign catalog, whose rows only a refresh reads.")
-
-    return lazy_view(duck, open_exporter(environment, catalog).columns(source, Need()), refuse)
-
-
-def check_types(environment: Environment, pipeline: Pipeline) -> None:
-    for source in pipeline.lasting_sources:
-        if source.catalog:
-            need = need_of(pipeline, source)
-            needed_columns(source, open_exporter(environment, source.catalog).columns(source, need), need)

@@ -11,10 +11,14 @@ from msgspec import Struct
 
 from airflow_refresh_provider.engines.files.listing import FileSet, split_pattern
 from airflow_refresh_provider.engines.folders import FileInfo, Folder, is_remote
+from airflow_refresh_provider.engines.sources import SourceNotes
 from airflow_refresh_provider.model.checkouts import checkout_of, is_within
-from airflow_refresh_provider.stored import Data, Stored
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import Data, Stored, digest
+from airflow_refresh_provider.upgrade import ledgers as upgrade
 
 Types = dict[str, str]
+LEDGER_ENDING = ".json.z"
 
 
 class Intake(Struct, omit_defaults=True):
@@ -23,7 +27,7 @@ class Intake(Struct, omit_defaults=True):
     location: str
     """The folder as the definition gave it."""
     real: str
-    """The same, with links resolved."""
+    """That folder, with links resolved."""
     base: str = ""
     """The source's ``Source.base``."""
     files: dict[str, str] = {}
@@ -68,18 +72,12 @@ class Intake(Struct, omit_defaults=True):
         return cls(location, real, base)
 
 
-def _from_format_1(data: Data) -> Data:
-    """It listed the files of one source, whose path only the checkpoint held."""
-    folder, pattern = split_pattern(data.get("source", ""))
-    parent, _, name = folder.rpartition("/")
-    if not pattern and list(data["files"]) == [name] and not os.path.isdir(folder):
-        folder = parent
-    intake = Intake.at(folder, checkout_of(folder) or "")
-    return {"intakes": [{**msgspec.to_builtins(intake), "files": data["files"], "types": data["types"]}]}
+def ledger_name(prefix: str, key: str) -> str:
+    return f"{prefix}-{digest(key, length=8)}{LEDGER_ENDING}"
 
 
 class Ledger(Stored):
-    MIGRATIONS = (_from_format_1,)
+    MIGRATIONS = upgrade.MIGRATIONS
 
     intakes: list[Intake]
     """The source's present folder comes first."""
@@ -88,6 +86,14 @@ class Ledger(Stored):
         return zlib.compress(msgspec.json.encode(self), 1)
 
     @classmethod
-    def unpack(cls, packed: bytes, source: str = "") -> Ledger:
-        """``source`` is the path that a ledger of format 1 was kept for."""
-        return cls.from_data({**msgspec.json.decode(zlib.decompress(packed)), "source": source})
+    def open(cls, notes: SourceNotes, position: str, source: Source) -> Ledger | None:
+        """Read the ledger that a position names. None if it is gone or damaged."""
+
+        def read(name: str) -> Data | None:
+            try:
+                return msgspec.json.decode(zlib.decompress(notes.ledger(name) or b""), type=Data)
+            except zlib.error:
+                return None
+
+        data = upgrade.todays_ledger(position, source, read, split_pattern)
+        return cls.from_data(data) if data else None

@@ -11,7 +11,7 @@ from pyarrow import csv
 
 from airflow_refresh_provider.engines.exports.conditions import where_clause
 from airflow_refresh_provider.engines.exports.needs import Need
-from airflow_refresh_provider.engines.exports.protocols import BATCH_BYTES, Column, bad_value
+from airflow_refresh_provider.engines.exports.protocols import BATCH_BYTES, ForeignColumn, bad_value
 from airflow_refresh_provider.engines.postgres.database import Database, literal, name
 from airflow_refresh_provider.model.source import Source
 
@@ -37,16 +37,16 @@ _TYPES = {
 _ENUMS = "SELECT format_type(oid, NULL) FROM pg_type WHERE typtype = 'e'"
 
 
-def columns_of(database: Database, table: str, need: Need) -> list[Column]:
+def columns_of(database: Database, table: str, need: Need) -> list[ForeignColumn]:
     fields = database.fields(f"SELECT * FROM {table}")
     types = [_arrow_type(field.type, _TYPES) for field in fields]
     if None in types:
         known = {**_TYPES, **{enum: _TEXT for (enum,) in database.fetch(_ENUMS)}}
         types = [_arrow_type(field.type, known) for field in fields]
     return [
-        Column(field.name, field.type, _TEXT, f"{name(field.name)}::text")
+        ForeignColumn(field.name, field.type, _TEXT, f"{name(field.name)}::text")
         if need.has_only_text_of(field.name) and (type_ is None or field.type == "numeric")
-        else Column(field.name, field.type, type_, _value(name(field.name), field.type, type_))
+        else ForeignColumn(field.name, field.type, type_, _value(name(field.name), field.type, type_))
         for field, type_ in zip(fields, types, strict=True)
     ]
 
@@ -72,7 +72,9 @@ def _value(column: str, own: str, type_: pa.DataType | None) -> str:
     return f"{column}::text" if type_ in (_TEXT, pa.bool_()) else column
 
 
-def batches(database: Database, source: Source, table: str, columns: list[Column], need: Need) -> Iterator[pa.Table]:
+def batches(
+    database: Database, source: Source, table: str, columns: list[ForeignColumn], need: Need
+) -> Iterator[pa.Table]:
     compared = {it.name.lower(): (it.value if it.type == _TEXT else name(it.name), it.type) for it in columns}
     query = f"SELECT {', '.join(it.value for it in columns)} FROM {table}{where_clause(need.rows, compared, literal)}"
     names = [column.name for column in columns]
@@ -90,7 +92,7 @@ def batches(database: Database, source: Source, table: str, columns: list[Column
         yield pa.table([_converted(source, it, read[it.name].combine_chunks()) for it in columns], names)
 
 
-def _converted(source: Source, column: Column, texts: pa.Array) -> pa.Array:
+def _converted(source: Source, column: ForeignColumn, texts: pa.Array) -> pa.Array:
     try:
         return texts.cast(pa.timestamp("us")).cast(_UTC) if column.type == _UTC else _parsed(texts, column.type)
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

@@ -13,8 +13,7 @@ from functools import cache
 import pyarrow as pa
 
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.exports.needs import Need
-from airflow_refresh_provider.engines.exports.protocols import Column, Request
+from airflow_refresh_provider.engines.exports.protocols import ForeignColumn, Request
 from airflow_refresh_provider.engines.postgres import copying, tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, connect
 from airflow_refresh_provider.engines.postgres.consumer import Claim, ForeignConsumer, move_claims
@@ -29,7 +28,7 @@ from airflow_refresh_provider.engines.postgres.preview import (
     log_to_preview,
 )
 from airflow_refresh_provider.engines.postgres.reader import PostgresReader
-from airflow_refresh_provider.engines.postgres.relations import SCHEMA, resolve_one
+from airflow_refresh_provider.engines.postgres.relations import SCHEMA
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot, begin_snapshot
 from airflow_refresh_provider.engines.postgres.unread import is_unread
 from airflow_refresh_provider.engines.protocols import ChangeKind, Dependencies, Name, Reader
@@ -79,10 +78,6 @@ class PostgresExporter:
         most_bytes = self._environment.max_captured_size
         return ForeignConsumer(database, log, request.claimant, most_bytes, is_signed=request.pipeline.takes_deletes)
 
-    def columns(self, source: Source, need: Need) -> list[Column]:
-        with Database(self._environment) as database:
-            return copying.columns_of(database, resolve_one(database, source).head.sql, need)
-
     def move_claims(self, claimant: str, to: str | None) -> None:
         with Database(self._environment, lock_timeout=tracking.LOCK_TIMEOUT) as database:
             if not database.is_read_only():
@@ -116,10 +111,10 @@ class PostgresExport:
         self._readers.append(reader := _ForeignReader(self._sources, source, self._server))
         return PreviewedReader(self._sources, reader) if isinstance(self._sources, PreviewedSources) else reader
 
-    def columns(self, source: Source) -> list[Column]:
+    def columns(self, source: Source) -> list[ForeignColumn]:
         return self._columns(source)
 
-    def batches(self, source: Source, rows: Name, columns: list[Column]) -> Iterator[pa.Table]:
+    def batches(self, source: Source, rows: Name, columns: list[ForeignColumn]) -> Iterator[pa.Table]:
         return copying.batches(self._database, source, name(*rows), columns, self._needs[source])
 
     def dependencies(self) -> Dependencies:

@@ -14,7 +14,7 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Connection
 from airflow_refresh_provider.errors import InvalidValue, MissingExtra, QueryError, RefreshError, SourceError
 
-# The first two are what the same query means on the worker.
+# The first two make a query mean what it does on the worker.
 _SETTINGS = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "true",
@@ -27,7 +27,7 @@ _LOST = re.compile(r"StatusCode.UNAVAILABLE|RETRIES_EXCEEDED|INVALID_HANDLE|UNAU
 
 
 def url_of(connection: Connection) -> str:
-    """As the hook of Airflow's Spark provider makes it, which then needn't be installed."""
+    """Return the URL that the hook of Airflow's Spark provider would make, so that it needn't be installed."""
     if connection.conn_type.replace("-", "_") != "spark_connect" or not connection.host:
         raise InvalidValue(
             f"The compute '{connection.conn_id}' must be a connection of the type spark_connect, with a host. "
@@ -46,7 +46,7 @@ class Client:
 
     @contextmanager
     def running(self) -> Iterator[Any]:
-        """Gives the ``SparkSession``, and turns its errors into ours."""
+        """Give the ``SparkSession``, and turn its errors into ours."""
         self._cancellation.check()
         try:
             if not self._is_set_up:
@@ -71,7 +71,7 @@ class Client:
         # In a program with no file, pyspark takes itself to be under its own tests, and exits.
         vars(sys.modules["__main__"]).setdefault("__file__", "-c")
         try:
-            with warnings.catch_warnings():  # Of its other users' pandas.
+            with warnings.catch_warnings():  # It warns of the version of pandas.
                 warnings.simplefilter("ignore", FutureWarning)
                 from pyspark.sql.connect.client.retries import DefaultPolicy
                 from pyspark.sql.connect.session import SparkSession

@@ -9,6 +9,8 @@ from functools import reduce
 from itertools import count
 from typing import Any
 
+import pyarrow as pa
+
 from airflow_refresh_provider.engines.abilities import Size
 from airflow_refresh_provider.engines.folders import Folder, is_remote
 from airflow_refresh_provider.engines.protocols import KnownColumns, Name
@@ -20,7 +22,6 @@ from airflow_refresh_provider.sql.quoting import quote_name
 from airflow_refresh_provider.sql.spark import types
 
 DIALECT = "databricks"
-FILE_NAME = "_refresh_file"
 _VIEW = re.compile(r"_refresh_\d+")
 _NOT_DATA = re.compile(r"^[_.]")
 _KINDS = {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "bigint"}
@@ -30,8 +31,8 @@ def name(identifier: str) -> str:
     return quote_name(identifier, dialect=DIALECT)
 
 
-def nothing(fields: Sequence[Field]) -> str:
-    """A query for no rows of these columns."""
+def _no_rows(fields: Sequence[Field]) -> str:
+    """Return a query for no rows of these columns."""
     return f"SELECT {', '.join(f'CAST(NULL AS {it.type}) AS {name(it.name)}' for it in fields)} WHERE 1 = 0"
 
 
@@ -41,18 +42,18 @@ def for_spark(location: str) -> str:
 
 
 class SparkCompute:
-    """``scratch`` is a subfolder of ``folder``, which Spark and the worker both see."""
+    """``staging`` is a subfolder of ``folder``, which Spark and the worker both see. A preview has none, and writes nothing."""
 
     dialect = DIALECT
 
-    def __init__(self, client: Client, folder: Folder, scratch: str) -> None:
-        self.folder, self._client, self._scratch = folder, client, scratch
+    def __init__(self, client: Client, folder: Folder, staging: str | None) -> None:
+        self.folder, self._client, self.staging = folder, client, staging
         self.staged: dict[str, list[str]] = {}
         """By view, its files in the folder."""
         self.row_counts: dict[str, Callable[[], int | None]] = {}
         """By view, what counts its rows from a table's log."""
         self.with_metadata: dict[str, list[str]] = {}
-        """By view over files that has that column, its others."""
+        """By view over files that has the column ``_metadata``, its other columns."""
         self._numbers = count()
         self._fields: dict[str, list[Field]] = {}
         self._undefined: dict[str, Sequence[Field]] = {}
@@ -65,7 +66,7 @@ class SparkCompute:
         if sql not in self._fields:
             for view in _VIEW.findall(sql):
                 if fields := self._undefined.pop(view, None):
-                    self._define(view, nothing(fields))
+                    self._define(view, _no_rows(fields))
             with self._client.running() as spark:
                 found = spark.sql(sql).schema.jsonValue()["fields"]
             self._fields[sql] = [Field(it["name"], _type_of(it["type"]).ddl) for it in found]
@@ -88,6 +89,8 @@ class SparkCompute:
 
     def stage(self, sql: str) -> str:
         fields = self.describe(sql)
+        if self.staging is None:
+            return self.lazy_view(fields, lambda: sql)
         stored = [field for field in fields if field.type != "VOID"]  # Parquet has no such type.
         files = self.write(
             sql
@@ -99,7 +102,7 @@ class SparkCompute:
         return view
 
     def write(self, sql: str, partition_by: Sequence[str] = (), *, file_count: int | None = None) -> list[str]:
-        """Gives the paths in the folder of the files that hold a query's rows."""
+        """Write a query's rows to the staging folder, and return their files' paths in ``folder``."""
         self._get_ready(sql)
         subfolder = self.new_subfolder()
         with self._client.running() as spark:
@@ -118,21 +121,30 @@ class SparkCompute:
         return files
 
     def new_subfolder(self) -> str:
-        return f"{self._scratch}/{next(self._numbers)}"
+        assert self.staging, "A preview writes nothing."
+        return f"{self.staging}/{next(self._numbers)}"
 
     def lazy_view(self, fields: Sequence[Field], make: Callable[[], str]) -> str:
-        """Spark hears of it when a statement names it, and its query is made only when one reads it."""
+        """Return a view that Spark hears of only when a statement names it. Its query is made only when one reads it."""
         view = f"_refresh_{next(self._numbers)}"
         self._undefined[view], self._unread[view] = fields, make
         return view
 
-    def rows_of(self, paths: Sequence[str], fields: Sequence[Field], given: Mapping[str, str] | None = None) -> str:
-        """A query for the rows of Parquet files. ``given`` has the values of the columns that aren't in them."""
-        return self.rows_of_groups([(paths, given or {})] if paths else [], fields)
+    def rows_sent(self, rows: pa.Table, fields: Sequence[Field]) -> str:
+        """Return a query for rows that go to Spark with the request, and through no file."""
+        schema = ", ".join(f"{name(it.name)} {it.type}" for it in fields)
+        with self._client.running() as spark:
+            spark.createDataFrame(rows, schema).createTempView(view := f"_refresh_{next(self._numbers)}")
+        return f"SELECT * FROM {view}"
+
+    def rows_of(self, paths: Sequence[str], fields: Sequence[Field]) -> str:
+        """Return a query for the rows of Parquet files."""
+        return self.rows_of_groups([(paths, {})] if paths else [], fields)
 
     def rows_of_groups(self, groups: Sequence[tuple[Sequence[str], Mapping[str, str]]], fields: Sequence[Field]) -> str:
+        """Return a query for groups of Parquet files, each with expressions for the columns that aren't in its files."""
         if not groups:
-            return nothing(fields)
+            return _no_rows(fields)
         with self._client.running() as spark:
             frames = [_frame(spark, paths, fields, given) for paths, given in groups]
             while len(frames) > 1:  # In pairs, since a long chain of unions overflows a server's stack.
@@ -167,7 +179,7 @@ def _frame(spark: Any, paths: Sequence[str], fields: Sequence[Field], given: Map
 
 
 def _type_of(found: Any) -> types.Type:
-    """From Spark's JSON."""
+    """Read a type from Spark's JSON."""
     if isinstance(found, str):
         is_text = found.startswith(("char", "varchar"))
         return types.STRING if is_text else types.Type(_KINDS.get(found, found))

@@ -12,7 +12,7 @@ from sqlglot import exp
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.exports.conditions import where_clause
 from airflow_refresh_provider.engines.exports.needs import Need
-from airflow_refresh_provider.engines.exports.protocols import BATCH_BYTES, Column, Request, bad_value
+from airflow_refresh_provider.engines.exports.protocols import BATCH_BYTES, ForeignColumn, Request, bad_value
 from airflow_refresh_provider.engines.protocols import Dependencies, Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter
 from airflow_refresh_provider.engines.warehouses.engine import (
@@ -21,7 +21,6 @@ from airflow_refresh_provider.engines.warehouses.engine import (
     dependencies_of,
     versions_of,
 )
-from airflow_refresh_provider.engines.warehouses.systems import open_adapter
 from airflow_refresh_provider.engines.warehouses.versions import TableVersion
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.source import Source
@@ -55,10 +54,6 @@ class WarehouseExporter:
         with closing(adapter), request.cancellation.interrupting(adapter.cancel):
             yield WarehouseExport(adapter, self._environment, request)
 
-    def columns(self, source: Source, need: Need) -> list[Column]:
-        with closing(open_adapter(self._environment)) as adapter:
-            return _columns(adapter, source, need)
-
     def move_claims(self, claimant: str, to: str | None) -> None:
         """It keeps no changes."""
 
@@ -74,10 +69,10 @@ class WarehouseExport:
     def reader(self, source: Source) -> VersionReader:
         return VersionReader(table_parts(source, self._adapter.dialect), self._versions.get(source, TableVersion("")))
 
-    def columns(self, source: Source) -> list[Column]:
+    def columns(self, source: Source) -> list[ForeignColumn]:
         return _columns(self._adapter, source, self._request.needs[source])
 
-    def batches(self, source: Source, rows: Name, columns: list[Column]) -> Iterator[pa.Table]:
+    def batches(self, source: Source, rows: Name, columns: list[ForeignColumn]) -> Iterator[pa.Table]:
         adapter, size = self._adapter, _FIRST_ROWS
         # Systems write times and truth values differently.
         compared = {
@@ -106,7 +101,7 @@ class WarehouseExport:
         return []
 
 
-def _columns(adapter: Adapter, source: Source, need: Need) -> list[Column]:
+def _columns(adapter: Adapter, source: Source, need: Need) -> list[ForeignColumn]:
     columns = []
     for field in adapter.declared_columns(table_parts(source, adapter.dialect)):
         type_, value = _arrow_type(parse_type(field.type, adapter.dialect)), adapter.name(field.name)
@@ -118,7 +113,7 @@ def _columns(adapter: Adapter, source: Source, need: Need) -> list[Column]:
             )
         else:
             value = adapter.exactly(value, field.type)
-        columns.append(Column(field.name, field.type, type_, value))
+        columns.append(ForeignColumn(field.name, field.type, type_, value))
     return columns
 
 
@@ -132,7 +127,7 @@ def _arrow_type(declared: exp.DataType) -> pa.DataType | None:
     return None if type_ and pa.types.is_timestamp(type_) and sizes and sizes[0] > 6 else type_
 
 
-def _converted(source: Source, column: Column, values: Sequence[object]) -> pa.Array:
+def _converted(source: Source, column: ForeignColumn, values: Sequence[object]) -> pa.Array:
     """By way of the values' own type, since Arrow would otherwise round some that don't fit."""
     try:
         if pa.types.is_decimal(column.type):

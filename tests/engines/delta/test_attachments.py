@@ -12,7 +12,9 @@ import pytest
 from deltalake import Field
 from deltalake.transaction import RemoveAction
 
-from airflow_refresh_provider.engines.delta import data_files, own_commits, upkeep
+from airflow_refresh_provider.engines.delta import own_commits, upkeep
+from airflow_refresh_provider.engines.delta.data_files import DataFile
+from airflow_refresh_provider.engines.duckdb.writing import DuckWriting
 from airflow_refresh_provider.engines.folders import open_folder
 from airflow_refresh_provider.errors import RefreshError
 from tests.support.definitions import project_of
@@ -97,7 +99,7 @@ def test_partition_values_are_spelt_as_in_the_log(lake, value):
         "v", options={"partition_by": ["p"]}, id=[1], p=pa.array([value], pa.string() if value is None else None)
     )
     [listed], [logged] = pa.table(lake.table("v").get_add_actions()).to_pylist(), actions(lake, "add")
-    assert own_commits.partition_values(listed) == logged["partitionValues"]
+    assert DataFile.listed(listed).partition == logged["partitionValues"]
 
 
 @pytest.mark.parametrize("store", ["folder", "s3"])
@@ -122,7 +124,7 @@ def attached(lake):
 @pytest.mark.parametrize("is_large", [False, True])
 def test_names_comments_tags_and_properties_outlast_every_write(anywhere, monkeypatch, is_large):
     lake, columns = anywhere, "id, city, named_struct('n', id) AS nested"
-    monkeypatch.setattr(data_files, "is_large", lambda *_: is_large)
+    monkeypatch.setattr(DuckWriting, "is_large", lambda *_: is_large)
     lake.write("t", id=[1, 2, 3], city=["A", "B", "B"])
     lake.refresh(VIEW.format("", columns))
     metadata = actions(lake, "metaData")[-1]

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pyarrow.compute as pc
 import pytest
 
-from airflow_refresh_provider.engines.delta import data_files
+from airflow_refresh_provider.engines.duckdb.writing import DuckWriting
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.refresh.flows import append
 from tests.support.lake import Lake
@@ -106,7 +106,7 @@ def test_a_large_result_s_own_files_make_the_same_table_as_deltalake_s(tmp_path,
     monkeypatch.setattr(append, "_may_widen", lambda situation: True)  # Edits of the query stand in for drifting data.
     results = []
     for is_large in (False, True):
-        monkeypatch.setattr(data_files, "is_large", lambda *_, is_large=is_large: is_large)
+        monkeypatch.setattr(DuckWriting, "is_large", lambda *_, is_large=is_large: is_large)
         lake, steps = Lake(tmp_path / str(is_large)), []
         for n, more in enumerate(
             ["", "", ", 1 AS more", ", 1.5D AS more, TIMESTAMP_NTZ'2027-01-01' AS local", ", 2 AS more"]

@@ -11,7 +11,7 @@ import pytest
 from deltalake.table import TableOptimizer
 
 from airflow_refresh_provider.engines.delta import upkeep
-from airflow_refresh_provider.engines.delta.snapshot import Snapshot
+from airflow_refresh_provider.engines.duckdb.reading import DuckReading
 from airflow_refresh_provider.engines.files.parsers.parquet_rows import ParquetRows
 from airflow_refresh_provider.errors import QueryError
 
@@ -58,7 +58,7 @@ def on_both(lake, tmp_path):
         lake.compute = "spark"
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(ParquetRows, "load", lambda *given, real=ParquetRows.load: reads.append(1) or real(*given))
-            patch.delattr(Snapshot, "all_rows")
+            patch.delattr(DuckReading, "all_rows")
             refresh.warnings = lake.refresh(f"CREATE STREAMING TABLE v AS {query}").warnings
         assert (lake.rows("v"), lake.arrow("v").schema) == (lake.rows("w"), lake.arrow("w").schema)
         return bool(reads)

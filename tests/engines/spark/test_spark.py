@@ -13,7 +13,7 @@ import pytest
 from airflow_refresh_provider.demo.local_airflow import free_port
 from airflow_refresh_provider.engines.environment import Connection
 from airflow_refresh_provider.engines.registry import open_engine
-from airflow_refresh_provider.engines.spark import compute, writer
+from airflow_refresh_provider.engines.spark import compute, writing
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError, SourceError
 from airflow_refresh_provider.preview.forecast import forecast
 from tests.sql.spark.cases import plain
@@ -105,7 +105,7 @@ def add_amount(lake, id_):
 def test_a_server_of_another_version_recomputes_once(lake, sql, monkeypatch):
     add_amount(lake, 1)
     lake.refresh(sql)
-    monkeypatch.setattr(compute.SparkCompute, "version", lambda _: "9.0.0")
+    monkeypatch.setattr(compute.SparkCompute, "server_version", lambda _: "9.0.0")
     assert lake.refresh(sql).method == "none"
     add_amount(lake, 2)
     assert "is now of version 9.0.0" in lake.refresh(sql).reason
@@ -216,14 +216,14 @@ def test_new_partitions_do_not_overwrite_a_commit_that_came_meanwhile(lake, monk
     lake.write("t", id=[1], n=[1])
     lake.refresh(VIEW)
 
-    def after_another(*given, real=writer.moved_in):
-        monkeypatch.setattr(writer, "moved_in", real)
+    def after_another(*given, real=writing.moved_in):
+        monkeypatch.setattr(writing, "moved_in", real)
         added = real(*given)
         lake.write("t", id=[2], n=[2])
         lake.refresh(VIEW)
         return added
 
-    monkeypatch.setattr(writer, "moved_in", after_another)
+    monkeypatch.setattr(writing, "moved_in", after_another)
     lake.refresh(VIEW.replace(" AS ", " PARTITIONED BY (n) AS "))
     assert (lake.rows("v"), lake.table("v").metadata().partition_columns) == ([(1, 1), (2, 2)], ["n"])
 

@@ -1,17 +1,21 @@
-"""Giving Spark the rows of what the worker has opened: files and foreign tables."""
+"""Giving Spark the rows of the sources that the worker reads.
+
+Spark would read files by other rules, and has no way into a foreign system's snapshot.
+"""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
 
-from airflow_refresh_provider.engines.delta.storable import stored_type
 from airflow_refresh_provider.engines.duckdb.duck import URL, Duck, InPlace, literal
 from airflow_refresh_provider.engines.duckdb.duck import name as duck_name
+from airflow_refresh_provider.engines.duckdb.storable import stored_type
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.spark.compute import SparkCompute, name
-from airflow_refresh_provider.engines.spark.tables import as_spark_s
+from airflow_refresh_provider.engines.spark.reading import in_spark_types
+from airflow_refresh_provider.engines.spark.stars import names_metadata
 from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 
 _FILE_BYTES = 64 * 2**20
@@ -20,15 +24,13 @@ _GROUP_BYTES, _FEW_GROUPS = 4 * 2**20, 100
 _GROUP = Field("_refresh_group", "BIGINT")
 
 
-@dataclass
-class Handover:
-    compute: SparkCompute
-    duck: Duck
-    reads_metadata: bool
-    warnings: list[str]
+class Transfer:
+    def __init__(self, compute: SparkCompute, duck: Duck, pipeline: Pipeline, warnings: list[str]) -> None:
+        self.compute, self.duck, self.warnings = compute, duck, warnings
+        self.reads_metadata = names_metadata(pipeline)
 
     def view_of(self, rows: Name) -> Name:
-        """Spark's for one of DuckDB's."""
+        """Return the Spark view that holds a DuckDB view's rows."""
         compute, duck, [view] = self.compute, self.duck, rows
         hidden, files = duck.hidden_columns.get(view, set()), duck.left_in_place.get(view)
         fields = [
@@ -45,16 +47,18 @@ class Handover:
                 return files.rows if files else None
             return int(duck.fetch(f"SELECT count(*) FROM {view}")[0][0])
 
-        compute.row_counts[handed := compute.lazy_view(as_spark_s(fields), query)] = row_count
+        compute.row_counts[on_spark := compute.lazy_view(in_spark_types(fields), query)] = row_count
         if hidden and self.reads_metadata:
-            compute.with_metadata[handed] = [it.name for it in fields if it.name not in hidden]
-        return (handed,)
+            compute.with_metadata[on_spark] = [it.name for it in fields if it.name not in hidden]
+        return (on_spark,)
 
     def _copied(self, view: str, fields: list[Field]) -> str:
-        """By way of the target's folder."""
+        """Return Spark's query for a copy of a DuckDB view, which goes through the staging folder if there is one."""
         duck, folder = self.duck, self.compute.folder
-        local, subfolder, paths = duck.scratch / duck.new_name(), self.compute.new_subfolder(), []
         columns = ", ".join(f"CAST({duck_name(it.name)} AS {it.type}) AS {duck_name(it.name)}" for it in fields)
+        if self.compute.staging is None:
+            return self.compute.rows_sent(duck.arrow(f"SELECT {columns} FROM {view}"), in_spark_types(fields))
+        local, subfolder, paths = duck.scratch / duck.new_name(), self.compute.new_subfolder(), []
         duck.fetch(
             f"COPY (SELECT {columns} FROM {view}) TO {literal(str(local))} (FORMAT parquet, FILE_SIZE_BYTES {_FILE_BYTES})"
         )
@@ -62,10 +66,13 @@ class Handover:
             folder.write(f"{subfolder}/{file.name}", file.read_bytes())
             paths.append(f"{folder.location}/{subfolder}/{file.name}")
             file.unlink()
-        return self.compute.rows_of(paths, as_spark_s(fields))
+        return self.compute.rows_of(paths, in_spark_types(fields))
 
     def _in_place(self, files: InPlace, fields: list[Field], hidden: set[str]) -> str | None:
-        """Files are read in groups that get the same values from their places. None where a copy is better."""
+        """Return Spark's query for the files where they lie, in groups that get the same values from their folders.
+
+        None where a copy is better.
+        """
         duck = self.duck
         [counts] = duck.fetch(
             f"SELECT {', '.join(f'count({duck_name(it.name)})' for it in fields)} FROM {files.by_file}"
@@ -95,10 +102,10 @@ class Handover:
         return f"SELECT {', '.join(map(output, fields))} FROM ({sql}) AS _files{places}"
 
     def _opened(self, groups: list[tuple[list[str], int]], fields: list[Field], rows: int) -> str | None:
-        """The files' rows with their groups' numbers, if Spark finds them all."""
+        """Return a query for the files' rows with their groups' numbers, if Spark finds them all."""
         with suppress(QueryError):
             numbered = [(urls, {_GROUP.name: str(number)}) for urls, number in groups]
-            sql = self.compute.rows_of_groups(numbered, [*as_spark_s(fields), _GROUP])
+            sql = self.compute.rows_of_groups(numbered, [*in_spark_types(fields), _GROUP])
             # Spark passes over some names without a word, such as those that start with _.
             if self.compute.fetch(f"SELECT count(*) FROM ({sql}) AS _files") == [(rows,)]:
                 return sql

@@ -1,0 +1,106 @@
+"""What Delta's reader and writer ask of a compute. All SQL and all types here are in the compute's dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import pyarrow as pa
+from deltalake.transaction import AddAction
+
+from airflow_refresh_provider.engines.delta.data_files import ChangedFile, DataFile, FileLayout, ParquetFiles
+from airflow_refresh_provider.engines.delta.version import DeltaVersion
+from airflow_refresh_provider.engines.folders import Folder
+from airflow_refresh_provider.engines.protocols import Counts
+from airflow_refresh_provider.incremental.changes import without
+from airflow_refresh_provider.incremental.workbench import Workbench
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.quoting import quote_name
+
+SIGN = "_refresh_sign"
+"""A column that is 1 for an inserted row, and -1 for a deleted one."""
+
+
+class ReadsDelta(Protocol):
+    dialect: str
+
+    def fields_of(self, table: DeltaVersion) -> list[Field]: ...
+
+    def all_rows(self, table: DeltaVersion) -> str:
+        """Return a view of a table's rows."""
+
+    def rows_of(self, files: ParquetFiles) -> str:
+        """Return a view of all rows in some files. Raises ``FileNotFoundError`` if one is gone."""
+
+    def masked_changes(self, table: DeltaVersion, files: Sequence[ChangedFile]) -> str:
+        """Return a query for the rows of changed files less their deletion vectors, with ``SIGN``, or raise ``HistoryLost``."""
+
+    def view(self, sql: str, fields: list[Field]) -> str:
+        """Give a query a name, without running it."""
+
+
+class Rewrite(NamedTuple):
+    """How to delete rows from files, which can't be changed."""
+
+    replaced: ParquetFiles
+    kept: str
+    """A query for the other rows of those files."""
+
+
+class WritesDelta(ReadsDelta, Protocol):
+    bench: Workbench
+
+    def stored_field(self, field: Field) -> Field:
+        """Return a column in a type that Delta has, or raise ``QueryError``."""
+
+    def storable(self, sql: str) -> str:
+        """Return a query with each column as ``stored_field`` gives it."""
+
+    def schema_of(self, sql: str) -> pa.Schema: ...
+
+    def widened(self, stored: Field, wider: Field) -> str:
+        """Return an expression for a stored column's values in a wider type."""
+
+    def is_changed_by_widening(self, stored: Field, wider: Field) -> str:
+        """Return a condition for the values that wouldn't come back the same from the wider type."""
+
+    def difference(self, new: str, old: str) -> Counts:
+        """Count the rows that only the first query gives, and those that only the second does."""
+
+    def without(self, files: ParquetFiles, unwanted: str) -> Rewrite:
+        """Find the files that hold a query's rows. The caller counts what it writes, in case some weren't there."""
+
+    def write_data(self, sql: str, folder: Folder, layout: FileLayout) -> list[AddAction]:
+        """Write a query's rows into a table's folder. They are no part of the table until a commit names them."""
+
+    def write_state(self, sql: str, keys: Sequence[str], folder: Folder, prefix: str) -> list[DataFile]:
+        """Write a query's rows, whatever their types, to files whose paths start with ``prefix``."""
+
+    def write_one_file(self, sql: str, folder: Folder, path: str) -> bool:
+        """Write a query's rows to that path. False if they don't come as one file."""
+
+
+@runtime_checkable
+class StreamsRows(Protocol):
+    """A compute on the worker, whose rows can go through deltalake's own writer.
+
+    Only that writer checks constraints and honours a table's features, but it holds gigabytes of a large result.
+    """
+
+    def is_large(self, sql: str, rows: int) -> bool: ...
+
+    def batches(self, sql: str) -> Iterator[pa.RecordBatch]: ...
+
+
+def by_place(fields: Sequence[Field], *queries: str) -> tuple[dict[str, str], list[str]]:
+    """Return some columns' types under plain names, and the queries with their columns under those."""
+    types = {f"c{place}": field.type for place, field in enumerate(fields)}
+    return types, [f"SELECT * FROM ({sql}) AS _rows ({', '.join(types)})" for sql in queries]
+
+
+def rows_without(bench: Workbench, fields: Sequence[Field], stored: str, unwanted: str) -> str:
+    """Return a query for the stored rows less the unwanted ones, each once. It needn't know where a row lies."""
+    types, sides = by_place(fields, stored, unwanted)
+    names = (quote_name(field.name, dialect=bench.dialect) for field in fields)
+    named = ", ".join(f"{column} AS {name}" for column, name in zip(types, names, strict=True))
+    return f"SELECT {named} FROM ({without(bench.idioms, types, *sides)}) AS _kept"

@@ -1,0 +1,117 @@
+"""What a target keeps beside its rows, in the folder ``_refresh``.
+
+Commit metadata vanishes with log cleanup, and an overwrite ignores table properties. So each commit of ours has a
+record, ``<id>.json``, and names that id as its app transaction. The record has the checkpoint, and names the other
+files, ``<id>.<purpose>``. No file is ever changed, so all of them are committed with the rows, or not at all.
+"""
+
+from __future__ import annotations
+
+import random
+import time
+from copy import deepcopy
+from typing import Any
+
+from msgspec import Struct
+
+from airflow_refresh_provider.engines.delta.declared import Declared
+from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER
+from airflow_refresh_provider.engines.folders import Folder, is_remote
+from airflow_refresh_provider.model.source import Catalog
+from airflow_refresh_provider.stored import Stored
+from airflow_refresh_provider.upgrade import delta as upgrade
+
+APP_ID = "airflow-refresh"
+CACHE, DURABLE, STAGING = ".stage-", ".durable-", ".scratch"
+"""What follows the id in the name of a cache's file, of a durable state's file, and of a compute's own subfolder."""
+
+
+class StateFile(Struct, frozen=True, omit_defaults=True):
+    name: str
+    size: int = 0
+    checksum: str = ""
+    """Only durable state has one, unless the file was missing when it was to be taken."""
+    identity: str = ""
+    """``FileInfo.identity``, when the checksum was taken."""
+
+    @classmethod
+    def found(cls, folder: Folder, name: str, is_durable: bool) -> StateFile:
+        if (entry := folder.entry(f"{SIDE_FOLDER}/{name}")) is None:
+            return cls(name)
+        if not is_durable:
+            return cls(name, entry.size)
+        return cls(name, entry.size, folder.content_hash(entry.path), entry.identity)
+
+    @property
+    def path(self) -> str:
+        return f"{SIDE_FOLDER}/{self.name}"
+
+    def is_intact(self, folder: Folder) -> bool:
+        """An object store vouches for an object that wasn't written again, which spares a download. A disk doesn't."""
+        if (entry := folder.entry(self.path)) is None:
+            return False
+        is_vouched_for = is_remote(folder.location) and entry.identity == self.identity
+        return is_vouched_for or self.checksum in ("", folder.content_hash(self.path))
+
+
+FilesByState = dict[str, list[StateFile]]
+
+
+class Record(Stored):
+    MIGRATIONS = upgrade.MIGRATIONS
+
+    version: int
+    """Of the commit that names this record."""
+    rows: int
+    checkpoint: dict[str, Any]
+    declared: Declared = Declared()
+    catalogs: list[Catalog] = []
+    """The foreign catalogs that may keep changes for the target."""
+    ledgers: dict[str, str] = {}
+    """The file of each ledger, by the ledger's name."""
+    cache: FilesByState = {}
+    durable: dict[str, FilesByState] = {}
+    """By flow."""
+
+    @property
+    def file_names(self) -> set[str]:
+        states = (files for by_state in (self.cache, *self.durable.values()) for files in by_state.values())
+        return {*self.ledgers.values(), *(file.name for files in states for file in files)}
+
+
+NO_RECORD = Record(0, 0, {})
+
+
+class SideFiles:
+    """The side files of the commit that a refresh is preparing. They start as those of the last commit."""
+
+    def __init__(self, folder: Folder, last: Record, last_id: int) -> None:
+        self.folder, self.catalogs = folder, last.catalogs
+        self.ledgers, self.cache, self.durable = dict(last.ledgers), deepcopy(last.cache), deepcopy(last.durable)
+        self.draw_id(last_id)
+
+    def draw_id(self, last_id: int) -> None:
+        """Ids rise, as the protocol expects, and tell upkeep a file's age. Racing writers draw different ones."""
+        self.id = max(time.time_ns(), last_id) + random.randrange(1, 1_000_000)
+
+    def new_path(self, ending: str) -> str:
+        return f"{SIDE_FOLDER}/{self.id}{ending}"
+
+    def ledger(self, name: str) -> bytes | None:
+        try:
+            return self.folder.read(f"{SIDE_FOLDER}/{self.ledgers[name]}")
+        except (KeyError, FileNotFoundError):
+            return None
+
+    def keep_ledger(self, name: str, data: bytes) -> None:
+        self.folder.write(self.new_path(f".{name}"), data)
+        self.ledgers[name] = f"{self.id}.{name}"
+
+    def drop_unused_ledgers(self, checkpoint: str) -> None:
+        """A ledger stays for as long as a position names it."""
+        self.ledgers = {name: file for name, file in self.ledgers.items() if name in checkpoint}
+
+
+def id_of(name: str) -> int | None:
+    """Return the id of the commit that a side file was written for. None for a file that isn't ours."""
+    return int(digits) if (digits := name.partition(".")[0]).isdigit() else None

@@ -1,0 +1,86 @@
+"""A target in the lakehouse as it stands: its last record, and what others have done to it since."""
+
+from __future__ import annotations
+
+import json
+
+import msgspec
+
+from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER, DeltaLog, LogCommit
+from airflow_refresh_provider.engines.delta.side_files import APP_ID, Record, StateFile
+from airflow_refresh_provider.engines.delta.version import DeltaVersion
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.protocols import Target
+from airflow_refresh_provider.errors import SourceMissing
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.stored import Data
+from airflow_refresh_provider.upgrade.delta import todays_record
+
+
+class StoredTarget:
+    def __init__(self, target: Source, environment: Environment) -> None:
+        self.log, self._source, self.environment = DeltaLog(target, environment), target, environment
+        self._open()
+
+    def _open(self) -> None:
+        try:
+            self.current: DeltaVersion | None = DeltaVersion(self._source, self.environment)
+        except SourceMissing:
+            self.current = None
+        self.last_id = self.current.table.transaction_version(APP_ID) if self.current else None
+        self.record, self._is_outdated = self.read_record(self.last_id) if self.last_id else (None, False)
+
+    def read_record(self, id_: int) -> tuple[Record | None, bool]:
+        """Return a commit's record, or None if that is lost, and whether it had to be upgraded."""
+        try:
+            stored = msgspec.json.decode(self.log.folder.read(f"{SIDE_FOLDER}/{id_}.json"), type=Data)
+            data = todays_record(stored, self._describe_file, self._partitions_at)
+            return Record.from_data(data), data is not stored
+        except (FileNotFoundError, KeyError, msgspec.DecodeError):
+            return None, False
+
+    def _describe_file(self, name: str, is_durable: bool) -> StateFile:
+        return StateFile.found(self.log.folder, name, is_durable)
+
+    def _partitions_at(self, version: int) -> list[str]:
+        columns = self.current.columns_at(version) if self.current else None
+        return columns[1] if columns else []
+
+    def describe(self) -> Target:
+        current, record = self.current, self.record
+        if current is None:
+            names = self.log.folder.names()
+            # A first load that was killed leaves our folder; other files are somebody's data.
+            return Target(exists=bool(names) and SIDE_FOLDER not in names)
+        if record is None:
+            return Target(True, ours=self.last_id is not None, edited=True)
+        latest = current.table.version()
+        commits = self.log.commits(record.version, latest)
+        is_altered = commits and any(commit.alters for commit in commits)
+        if commits and is_altered and current.columns_at(record.version) == current.columns_at(latest):
+            commits = [commit._replace(alters=False) for commit in commits]  # Such as a comment, or NOT NULL.
+        edited = current.row_count() != record.rows if commits is None else any(it.changes_data for it in commits)
+        target = Target(True, True, json.dumps(record.checkpoint), edited, is_outdated=self._is_outdated)
+        if edited and commits and all(map(_is_correction, commits)):
+            return target._replace(corrected_rows=self.count_rows)
+        return target
+
+    def users_columns(self) -> list[str]:
+        """Return the columns that someone has added since the last refresh. A restore only brings back our own."""
+        if self.current is None or self.record is None:
+            return []
+        commits = self.log.commits(self.record.version, self.current.table.version()) or []
+        is_altered = any(it.alters for it in commits) and not any(it.operation == "RESTORE" for it in commits)
+        as_left = self.current.columns_at(self.record.version) if is_altered else None
+        return [column for column in self.current.schema.names if column not in as_left[0]] if as_left else []
+
+    def count_rows(self) -> int:
+        counted = self.current.row_count() if self.current else 0
+        return (self.record.rows if self.record else 0) if counted is None else counted
+
+
+def _is_correction(commit: LogCommit) -> bool:
+    """A restore or an overwrite may take out rows that nobody meant to lose."""
+    if commit.operation == "RESTORE" or commit.alters:
+        return False
+    return not commit.removes_rows or commit.operation in ("DELETE", "UPDATE", "MERGE")

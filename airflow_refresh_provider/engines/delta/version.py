@@ -1,0 +1,150 @@
+"""One version of a Delta table: its columns, its features and its files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from urllib.parse import unquote
+
+import pyarrow as pa
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError, TableNotFoundError
+
+from airflow_refresh_provider.engines.delta.data_files import DataFile, ParquetFiles
+from airflow_refresh_provider.engines.delta.log import DeltaLog
+from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.folders import is_remote
+from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.sql.fields import Field
+
+_PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+_SCANNED_FEATURES = {"deletionVectors", "columnMapping"}
+_VARIANT_FEATURES = {"variantType", "variantType-preview", "variantShredding", "variantShredding-preview"}
+_ODD_IN_PATHS = re.compile(r"[\[\]^|\\]|%[0-9a-fA-F]{2}")
+_LISTED = ("path", "size_bytes", "num_records", "partition", "deletion_vector")
+
+
+def storage_options(log: DeltaLog, environment: Environment) -> dict[str, str] | None:
+    return environment.stores.delta_options(log.location) if environment.stores and is_remote(log.location) else None
+
+
+class DeltaVersion:
+    def __init__(self, source: Source, environment: Environment) -> None:
+        self.log = DeltaLog(source, environment)
+        self._options = storage_options(self.log, environment)
+        if self._options is None and (odd := _ODD_IN_PATHS.search(os.path.realpath(self.log.location))):
+            raise SourceError(
+                f"Delta Lake can't open a folder with '{odd[0]}' in its path, as {self.log.location} has. Rename it, or "
+                "set [refresh] lakehouse to another."
+            )
+        try:
+            self.table = DeltaTable(self.log.folder.location, storage_options=self._options)
+        except TableNotFoundError:
+            raise self.log.missing() from None
+        except (DeltaError, OSError) as error:
+            if (latest := self.log.latest()) is None:
+                raise self.log.missing() from None
+            self.log.check_published(latest)
+            raise SourceError(f"Can't open {source.name} at {self.log.location}: {error}") from None
+        self.metadata = self.table.metadata()
+        if "inCommitTimestamp" in (self.table.protocol().writer_features or ()):
+            self.log.check_published(self.table.version())
+        self._features = set(self.table.protocol().reader_features or ())
+        if '"variant"' not in self.table.schema().to_json():
+            self._features -= _VARIANT_FEATURES
+        if unknown := self._features - _PLAIN_FEATURES - _SCANNED_FEATURES:
+            raise SourceError(
+                f"{source.name} uses Delta features that can't be read here: {', '.join(sorted(unknown))}. "
+                "Drop them from the table, or run the query on an engine that has them, with conn_id."
+            )
+        self.maps_columns = self.metadata.configuration.get("delta.columnMapping.mode", "none").lower() != "none"
+        self.allows_vectors = "deletionVectors" in self._features
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema(self.table.schema().to_arrow())
+
+    def _table_at(self, version: int) -> DeltaTable:
+        if version == self.table.version():
+            return self.table
+        return DeltaTable(self.log.folder.location, version=version, storage_options=self._options)
+
+    def columns_at(self, version: int) -> tuple[dict[str, pa.DataType], list[str]] | None:
+        """Return the columns' types by name, and the partition columns. None if the log no longer has that version."""
+        try:
+            then = self._table_at(version)
+        except (DeltaError, OSError):
+            return None
+        return {it.name: it.type for it in pa.schema(then.schema().to_arrow())}, then.metadata().partition_columns
+
+    def had_these_columns(self, version: int) -> bool:
+        try:
+            then = self._table_at(max(version, 0))
+        except (DeltaError, OSError):
+            return False
+        is_laid_out_alike = then.metadata().partition_columns == self.metadata.partition_columns
+        return not self.maps_columns and is_laid_out_alike and pa.schema(then.schema().to_arrow()) == self.schema
+
+    def _listing(self, *more: str) -> pa.Table:
+        listing = pa.table(self.table.get_add_actions())
+        return listing.select([it for it in (*_LISTED, *more) if it in listing.column_names])
+
+    def files(self) -> list[DataFile]:
+        return list(map(DataFile.listed, self._listing().to_pylist()))
+
+    def files_within(self, ranges: Mapping[str, tuple[int, int]]) -> list[DataFile]:
+        """Return the files that may have values in each column's range. Writers round all bounds but those of whole numbers."""
+
+        def misses(row: Mapping[str, Mapping[str, int] | None], column: str) -> bool:
+            least, most = ((row.get(bound) or {}).get(column) for bound in ("min", "max"))
+            low, high = ranges[column]
+            return least is not None and most is not None and (most < low or high < least)
+
+        rows = self._listing("min", "max").to_pylist()
+        return [DataFile.listed(row) for row in rows if not any(misses(row, column) for column in ranges)]
+
+    def parquet(self, files: Iterable[DataFile], fields: list[Field]) -> ParquetFiles:
+        """Describe some of this table's files for a compute to read."""
+        partitions = self.metadata.partition_columns
+        return ParquetFiles(self.log.folder, list(files), fields, partitions, may_lack_columns=True)
+
+    def sizes(self, column: str) -> list[int | None]:
+        """Return each file's ``size_bytes`` or ``num_records``."""
+        return list(self._listing()[column].to_pylist())
+
+    def row_count(self) -> int | None:
+        """Count the rows from the log. None if it lacks a file's count."""
+        counts = self.sizes("num_records")
+        return None if None in counts else sum(filter(None, counts))
+
+    @property
+    def masks_rows(self) -> bool:
+        """Whether its files have rows that deletion vectors take away."""
+        return self.allows_vectors and pa.table(self.table.deletion_vectors()).num_rows > 0
+
+    def masked_rows(self, version: int) -> dict[str, pa.Array]:
+        """Return the numbers of the rows that deletion vectors take away in a version, by each file's path in the log."""
+        import pyarrow.compute as pc  # Slow to import.
+
+        table = self._table_at(version)
+        vectors, paths = pa.table(table.deletion_vectors()), defaultdict(list)
+        for path in pa.table(table.get_add_actions())["path"].to_pylist():
+            paths[_plain(path).rpartition("/")[2]].append(path)
+
+        def path_of(uri: str) -> str:
+            named = paths[uri.rpartition("/")[2]]  # Partitions may have files of one name.
+            return str(max((it for it in named if uri.endswith(_plain(it).removeprefix("file:").lstrip("/"))), key=len))
+
+        return {
+            path_of(_plain(uri)): pc.indices_nonzero(pc.invert(kept.values))
+            for uri, kept in zip(vectors["filepath"].to_pylist(), vectors["selection_vector"], strict=True)
+        }
+
+
+def _plain(path: str) -> str:
+    """A partition's value is escaped once in its folder's name, and again in a URI."""
+    return unquote(unquote(path))

@@ -1,0 +1,188 @@
+"""Writing a Delta target's files with DuckDB, and finding the rows to delete from them."""
+
+from __future__ import annotations
+
+import json
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+from deltalake import write_deltalake
+from deltalake.transaction import AddAction
+
+from airflow_refresh_provider.engines.delta.computing import Rewrite, rows_without
+from airflow_refresh_provider.engines.delta.data_files import (
+    DataFile,
+    FileLayout,
+    ParquetFiles,
+    now_in_milliseconds,
+    rows_in_file,
+    statistics,
+)
+from airflow_refresh_provider.engines.duckdb.compute import DuckCompute
+from airflow_refresh_provider.engines.duckdb.duck import Duck, literal, name
+from airflow_refresh_provider.engines.duckdb.reading import FILE, ROW, DuckReading, has_places, rows_elsewhere
+from airflow_refresh_provider.engines.duckdb.storable import stored_type
+from airflow_refresh_provider.engines.duckdb.workbench import workbench
+from airflow_refresh_provider.engines.folders import Folder
+from airflow_refresh_provider.engines.protocols import Counts
+from airflow_refresh_provider.errors import OutOfStep
+from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.spark.types import STRING, from_duckdb
+
+_LARGE_BYTES, _SAMPLED_ROWS = 32 * 2**20, 1000
+_GROUP_BYTES = 24 * 2**20
+_STATE_SIZES = f"ROW_GROUP_SIZE 65536, FILE_SIZE_BYTES {2 * 2**20}"
+_CHANGED_BY_PARQUET = re.compile(r"\b(U?HUGEINT|INTERVAL|BIT|BIGNUM|VARINT|UNION|TIME WITH TIME ZONE)\b")
+_SIMPLE = re.compile(r"\w*INT(EGER)?|DATE|TIMESTAMP.*|VARCHAR|DECIMAL\(\d+,\d+\)")
+_NARROWING_COLUMNS, _WORTH_NARROWING = 3, 2**16
+
+
+class DuckWriting(DuckReading):
+    """DuckDB's ``WritesDelta``, which also ``StreamsRows``."""
+
+    def __init__(self, duck: Duck, compute: DuckCompute) -> None:
+        super().__init__(duck)
+        self.bench = workbench(duck, compute)
+
+    def stored_field(self, field: Field) -> Field:
+        return field._replace(type=stored_type(field))
+
+    def storable(self, sql: str) -> str:
+        columns = (f"CAST({name(it.name)} AS {stored_type(it)}) AS {name(it.name)}" for it in self._duck.fields(sql))
+        return f"SELECT {', '.join(columns)} FROM ({sql})"
+
+    def schema_of(self, sql: str) -> pa.Schema:
+        return self._duck.arrow(f"FROM ({sql}) LIMIT 0").schema
+
+    def is_large(self, sql: str, rows: int) -> bool:
+        """Estimate a result's size from its first rows."""
+        if rows < _SAMPLED_ROWS:
+            return False
+        sample = self._duck.arrow(f"FROM ({sql}) LIMIT {_SAMPLED_ROWS}")
+        return bool(sample.nbytes * rows / _SAMPLED_ROWS > _LARGE_BYTES)
+
+    def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
+        given = self._duck.batches(sql)  # At once, so that an error in the query isn't raised inside deltalake.
+
+        def until_cancelled() -> Iterator[pa.RecordBatch]:
+            for batch in given:
+                self._duck.cancellation.check()
+                yield batch
+            self._duck.cancellation.check()
+
+        return until_cancelled()
+
+    def widened(self, stored: Field, wider: Field) -> str:
+        value, old, new = name(stored.name), from_duckdb(stored.type), from_duckdb(wider.type)
+        if old.is_floating and new.kind == "decimal":
+            value = f"CAST({value} AS VARCHAR)"  # 0.1 must not become 0.100000000000000006.
+        return f"CAST({f'to_json({value})' if old.is_nested and new == STRING else value} AS {wider.type})"
+
+    def is_changed_by_widening(self, stored: Field, wider: Field) -> str:
+        back = "NULL" if stored.type == "VARCHAR" else f"CAST({self.widened(stored, wider)} AS {stored.type})"
+        return f"{back} IS DISTINCT FROM {name(stored.name)}"
+
+    def difference(self, new: str, old: str) -> Counts:
+        """Compare the rows' hashes, which takes little memory. Only the values themselves can show that none differs."""
+        columns = ", ".join(name(field.name) for field in self._duck.fields(new))
+        for row in (f"hash({columns})", f"row({columns})"):
+            both = f"SELECT {row} AS row, 1 AS sign FROM ({new}) UNION ALL SELECT {row}, -1 FROM ({old})"
+            net = f"SELECT sum(sign) AS n FROM ({both}) GROUP BY row HAVING n <> 0"
+            [counts] = self._duck.fetch(
+                f"SELECT coalesce(sum(greatest(n, 0)), 0), coalesce(sum(greatest(-n, 0)), 0) FROM ({net})"
+            )
+            if any(counts):
+                break
+        return Counts(*counts)
+
+    def without(self, files: ParquetFiles, unwanted: str) -> Rewrite:
+        if not has_places(files.fields):
+            return Rewrite(files, rows_without(self.bench, files.fields, self._query(files), unwanted))
+        places, paths = self._locate(files, unwanted)
+        holders = files.only(file for file in files.files if self._on_disk(files, file) in paths)
+        return Rewrite(holders, rows_elsewhere(self._query(holders, with_places=True), places))
+
+    def _locate(self, files: ParquetFiles, unwanted: str) -> tuple[str, set[str]]:
+        """Return a table with one place for each row of a query, and the paths of those places' files."""
+        duck, spelling, stored = self._duck, self.bench.idioms.spelling, self._query(files, with_places=True)
+        row = f"row({', '.join(spelling(name(it.name), it.type) or name(it.name) for it in duck.fields(unwanted))})"
+        narrowing = _narrowing(duck, unwanted) if sum(it.size for it in files.files) > _WORTH_NARROWING else "TRUE"
+        found = duck.table(f"""
+            SELECT {FILE}, {ROW} FROM (SELECT {FILE}, {ROW}, {row} AS whole FROM ({stored}) WHERE {narrowing}) AS stored
+            JOIN (SELECT {row} AS whole, count(*) AS wanted FROM ({unwanted}) GROUP BY 1) AS unwanted
+                ON stored.whole IS NOT DISTINCT FROM unwanted.whole
+            QUALIFY row_number() OVER (PARTITION BY stored.whole) <= wanted""")
+        [(missing, paths)] = duck.fetch(
+            f"SELECT (SELECT count(*) FROM ({unwanted})) - count(*), list(DISTINCT {FILE}) FROM {found}"
+        )
+        if missing:
+            raise OutOfStep(f"{missing:,} of the rows to delete weren't stored as they are computed now")
+        return found, set(paths)
+
+    def write_data(self, sql: str, folder: Folder, layout: FileLayout) -> list[AddAction]:
+        if layout.partition_by:
+            return list(self._write_partitions(sql, folder, layout))
+        added, sizes = [], f"ROW_GROUP_SIZE_BYTES {_GROUP_BYTES}, FILE_SIZE_BYTES {layout.file_bytes}"
+        for file in sorted(self._copied(sql, sizes).iterdir()):
+            self._duck.cancellation.check()
+            folder.write(path := f"part-{uuid.uuid4()}.snappy.parquet", file.read_bytes())
+            added.append(AddAction(path, file.stat().st_size, {}, now_in_milliseconds(), True, statistics(file)))
+            file.unlink()
+        return added
+
+    def _write_partitions(self, sql: str, folder: Folder, layout: FileLayout) -> Iterator[AddAction]:
+        """Go by way of a Delta table in the scratch folder, since deltalake knows how to spell each partition."""
+        scratch, rows = self._duck.scratch / self._duck.new_name(), self._duck.batches(sql)
+        write_deltalake(scratch, rows, partition_by=layout.partition_by, target_file_size=layout.file_bytes)
+        for line in (scratch / "_delta_log" / f"{0:020}.json").read_text().splitlines():
+            if add := json.loads(line).get("add"):
+                folder.write(path := unquote(add["path"]), (scratch / path).read_bytes())
+                yield AddAction(path, add["size"], add["partitionValues"], add["modificationTime"], True, add["stats"])
+
+    def write_state(self, sql: str, keys: Sequence[str], folder: Folder, prefix: str) -> list[DataFile]:
+        """Write in the order of the keys, so that changes to neighbouring ones rewrite few files."""
+        columns = ", ".join(f"{_as_parquet_keeps_it(*field)} AS {field.name}" for field in self._duck.fields(sql))
+        order, written = f" ORDER BY {keys[0]}" if keys else "", []
+        scratch = self._copied(f"SELECT {columns} FROM ({sql}){order}", _STATE_SIZES)
+        for file in sorted(scratch.iterdir()):
+            folder.write(path := f"{prefix}{uuid.uuid4().hex[:12]}.parquet", file.read_bytes())
+            written.append(DataFile(path, rows=rows_in_file(Folder(str(scratch)), file.name)))
+            file.rename(self._local_copy(folder, path))  # Which spares a download.
+        return written
+
+    def write_one_file(self, sql: str, folder: Folder, path: str) -> bool:
+        folder.write(path, self._copied(sql).read_bytes())
+        return True
+
+    def _copied(self, sql: str, *options: str) -> Path:
+        """Write a query's rows in the scratch folder: to a file, or with ``FILE_SIZE_BYTES`` to a folder of them."""
+        path = self._duck.scratch / self._duck.new_name()
+        self._duck.fetch(f"COPY ({sql}) TO {literal(str(path))} ({', '.join(('FORMAT parquet', *options))})")
+        return path
+
+
+def _as_parquet_keeps_it(column: str, type_: str) -> str:
+    if type_ == "HUGEINT":
+        return f"CAST({column} AS DECIMAL(38, 0))"
+    return f"CAST({column} AS VARCHAR)" if _CHANGED_BY_PARQUET.search(type_) else column
+
+
+def _narrowing(duck: Duck, unwanted: str) -> str:
+    """Return a condition on the columns that vary most, with which DuckDB skips most of each file. Numbers serve best."""
+    simple = [field for field in duck.fields(unwanted) if _SIMPLE.fullmatch(field.type)]
+    if not simple:
+        return "TRUE"
+    varieties = (
+        f"CASE WHEN count({it}) = count(*) THEN approx_count_distinct({it}) END"
+        for it in (name(it.name) for it in simple)
+    )
+    [counts] = duck.fetch(f"SELECT {', '.join(varieties)} FROM ({unwanted})")
+    ranked = sorted(
+        (it for it in zip(counts, simple, strict=True) if it[0]), key=lambda it: ("INT" not in it[1].type, -it[0])
+    )
+    columns = [name(field.name) for _, field in ranked[:_NARROWING_COLUMNS]]
+    return " AND ".join(f"{column} IN (SELECT {column} FROM ({unwanted}))" for column in columns) or "TRUE"

@@ -1,0 +1,47 @@
+"""The records of a Delta target's commits in format 1, which 0.1.0 and 0.2.0 stored.
+
+Such a record had one mapping, ``attachments``, from purposes to files. It held ledgers, 0.1.0's partial aggregates,
+and 0.2.0's states, among which the kept events of a table posed as a cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from airflow_refresh_provider.stored import Data
+
+_PARTIAL_AGGREGATES = "state.arrow"
+_DURABLE = {"cdc000000000": "events", "cdc000000001": "horizon"}
+
+
+def _from_format_1(data: Data) -> Data:
+    ledgers, cache, durable = dict[str, str](), dict[str, list[Data]](), dict[str, list[Data]]()
+    for purpose, file in data.get("attachments", {}).items():
+        if purpose.startswith("stage-"):
+            state = purpose.split("-")[1]
+            states = durable if state in _DURABLE else cache
+            states.setdefault(_DURABLE.get(state, state), []).append({"name": file})
+        elif purpose != _PARTIAL_AGGREGATES:
+            ledgers[purpose] = file
+    return {**data, "format": 2, "ledgers": ledgers, "cache": cache, "durable": {"": durable}}
+
+
+MIGRATIONS = (_from_format_1,)
+
+
+def todays_record(
+    data: Data, describe_file: Callable[[str, bool], Any], partitions_at: Callable[[int], list[str]]
+) -> Data:
+    """Return a stored record in today's format, with what it lacked taken from its table.
+
+    ``describe_file`` takes a state's file and whether the state is durable. A record in today's format comes back as it is.
+    """
+    if data.get("format", 1) > len(MIGRATIONS):
+        return data
+    data = _from_format_1(data)
+    for states, is_durable in ((data["cache"], False), (data["durable"][""], True)):
+        for state, files in states.items():
+            states[state] = [describe_file(file["name"], is_durable) for file in files]
+    # Those releases gave a target its definition's partitions at each refresh.
+    return {**data, "declared": {"partitioned_by": partitions_at(data["version"])}}
