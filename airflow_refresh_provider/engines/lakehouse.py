@@ -1,6 +1,6 @@
 """The embedded lakehouse, put together from three roles.
 
-- The sources are Delta tables, files and foreign tables. A new kind joins the list in ``_refresh``.
+- The sources are Delta tables, files and foreign tables. A new kind joins the list in ``Lakehouse._transaction``.
 - The compute is the worker's DuckDB or a Spark server. A new one joins ``_compute_for``.
 - The store is a Delta table. Another would be a ``Writer`` over the same compute, with ``SourceNotes``.
 
@@ -30,7 +30,7 @@ from airflow_refresh_provider.engines.protocols import (
     Transaction,
     Workspace,
 )
-from airflow_refresh_provider.engines.sources import Sources
+from airflow_refresh_provider.engines.sources import LakehouseSources
 from airflow_refresh_provider.errors import MissingExtra
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Catalog, Source
@@ -69,13 +69,15 @@ class Lakehouse:
         self._environment = environment
 
     def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> AbstractContextManager[Transaction]:
-        return self._refresh(pipeline, cancellation, is_preview=False)
+        return self._transaction(pipeline, cancellation, is_preview=False)
 
     def preview(self, pipeline: Pipeline, cancellation: Cancellation) -> AbstractContextManager[Transaction]:
-        return self._refresh(pipeline, cancellation, is_preview=True)
+        return self._transaction(pipeline, cancellation, is_preview=True)
 
     @contextmanager
-    def _refresh(self, pipeline: Pipeline, cancellation: Cancellation, *, is_preview: bool) -> Iterator[Transaction]:
+    def _transaction(
+        self, pipeline: Pipeline, cancellation: Cancellation, *, is_preview: bool
+    ) -> Iterator[Transaction]:
         from airflow_refresh_provider.engines.delta.reader import DeltaSources
         from airflow_refresh_provider.engines.delta.target import DeltaTarget
         from airflow_refresh_provider.engines.delta.writer import DeltaWriter
@@ -90,8 +92,8 @@ class Lakehouse:
             target = DeltaTarget(pipeline, environment)
             compute = _compute_for(target, duck, warnings, stack, is_preview=is_preview)
             files = FileSources(duck, environment, warnings, pipeline, target.side_files, compute.is_remote)
-            sources = Sources([DeltaSources(compute.delta, environment), files, foreign], compute.from_worker)
-            workspace = _RescuingWorkspace(compute.queries, sources.rows, sources.rescued)
+            sources = LakehouseSources([DeltaSources(compute.delta, environment), files, foreign], compute.from_worker)
+            workspace = _RescuingWorkspace(compute.queries, sources.rows, files.rescued)
             writer = DeltaWriter(target, compute.delta, sources, warnings)
             yield Transaction(workspace, sources.reader, writer, warnings, sources.dependencies)
             if not is_preview:
@@ -107,7 +109,7 @@ class Lakehouse:
         with open_duck(environment, cancellation) as duck:
             compute = _on_the_worker(duck, warnings)
             kinds = [DeltaSources(compute.delta, environment), FileSources(duck, environment, warnings)]
-            yield Workspace(compute.queries, Sources(kinds, compute.from_worker).rows)
+            yield Workspace(compute.queries, LakehouseSources(kinds, compute.from_worker).rows)
 
 
 def _compute_for(

@@ -1,8 +1,7 @@
-"""The lakehouse's sources. Each kind is a ``SourceKind``, and ``Sources`` makes all kinds look like one."""
+"""The lakehouse's sources. Each kind is a ``SourceKind``, and ``LakehouseSources`` makes all kinds look like one."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Protocol
@@ -40,15 +39,12 @@ class SourceKind(Protocol):
         """Name the rows of a source whose position isn't kept."""
         return self.reader(source).rows()
 
-    def rescued(self) -> dict[str, int]:
-        """As ``RescuesData.rescued``."""
-        return {}
-
     def follow_only(self, sources: Collection[Source]) -> None:
         """As ``KeepsChanges.follow_only``."""
         return
 
     def before_commit(self, notes: SourceNotes) -> None:
+        """Note what the next refresh must know of these sources."""
         return
 
     def after_refresh(self, *, has_committed: bool) -> list[str]:
@@ -56,8 +52,8 @@ class SourceKind(Protocol):
         return []
 
 
-class Sources:
-    """``to_compute`` gives, for a view of the worker's DuckDB, the compute's name for the same rows."""
+class LakehouseSources:
+    """All sources of one refresh. ``to_compute`` gives, for a view of the worker's DuckDB, the compute's name for the same rows."""
 
     def __init__(self, kinds: Sequence[SourceKind], to_compute: Callable[[Name], Name]) -> None:
         self._kinds, self._to_compute = kinds, cache(to_compute)
@@ -73,12 +69,6 @@ class Sources:
     def rows(self, source: Source) -> Name:
         kind = self._kind_of(source)
         return self._to_compute(kind.rows(source)) if kind.is_read_by_worker else kind.rows(source)
-
-    def rescued(self) -> dict[str, int]:
-        counts = Counter[str]()
-        for kind in self._kinds:
-            counts.update(kind.rescued())
-        return dict(counts)
 
     def follow_only(self, sources: Collection[Source]) -> None:
         for kind in self._kinds:

@@ -13,7 +13,7 @@ from airflow_refresh_provider.errors import SourceError, SourceMissing
 from airflow_refresh_provider.model.source import Source
 
 SIDE_FOLDER = "_refresh"
-"""In a target's folder, for its checkpoints and state."""
+"""The subfolder of a target that has its records, ledgers and states."""
 WIDENED = "airflowRefreshWidened"
 """Marks a commit of ours that writes the same rows again, in wider types."""
 CHANGES = "airflowRefreshChanges"

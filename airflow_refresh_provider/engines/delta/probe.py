@@ -15,9 +15,9 @@ from airflow_refresh_provider.watching.readings import Fault, Reading, Version
 REMOTE_INTERVAL = 10
 _SHORTEST_INTERVAL = 0.2
 _EAGER_INTERVAL, _EAGER_FOR = 0.05, 5
-"""After a change, the pipeline that reads it is likely to commit too."""
+"""Polls are quicker for some seconds after a change, since the pipeline that reads it is likely to commit too."""
 _TABLES_A_SECOND = 2000
-"""About 3% of a core. Up to that, fewer tables are polled more often."""
+"""Polling this many tables a second takes about 3% of a core. Fewer tables are polled more often."""
 
 
 class _Tail:

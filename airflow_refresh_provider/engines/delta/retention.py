@@ -25,7 +25,7 @@ _NO_DATA = re.compile(rf"^(_delta_log|{SIDE_FOLDER})$")
 
 
 def _seconds_in(properties: Mapping[str, str], key: str, default: float) -> float:
-    """deltalake takes its default for any spelling but ``interval 365 days``, though Spark also reads ``365 days``."""
+    """Read a retention. deltalake takes its default for any spelling but ``interval 365 days``, and Spark reads ``365 days``."""
     if key not in properties:
         return default
     try:

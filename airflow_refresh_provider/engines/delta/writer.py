@@ -22,7 +22,7 @@ from airflow_refresh_provider.engines.delta.upkeep import keep_up
 from airflow_refresh_provider.engines.delta.version import DeltaVersion
 from airflow_refresh_provider.engines.delta.widening import may_widen
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
-from airflow_refresh_provider.engines.sources import Sources
+from airflow_refresh_provider.engines.sources import LakehouseSources
 from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError, Redefined
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
@@ -32,7 +32,9 @@ _WHOLE_NUMBERS = ("TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT")
 
 
 class DeltaWriter:
-    def __init__(self, target: DeltaTarget, compute: WritesDelta, sources: Sources, warnings: list[str]) -> None:
+    def __init__(
+        self, target: DeltaTarget, compute: WritesDelta, sources: LakehouseSources, warnings: list[str]
+    ) -> None:
         self._target, self._compute, self._sources, self._warnings = target, compute, sources, warnings
         self._pipeline, self._side_files = target.pipeline, target.side_files
         self._durable: dict[str, DeltaDurableStates] = {}

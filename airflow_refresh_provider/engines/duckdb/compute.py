@@ -63,7 +63,7 @@ class DuckCompute:
         return self._duck.view(sql) if self._only_picks_from_files(sql) else self._duck.table(sql)
 
     def size(self, rows: Name) -> Size | None:
-        """What isn't a whole Delta table is Parquet files, whose footers have their counts, or is loaded already."""
+        """Count a view's rows without a scan: they are a whole Delta table, or Parquet files with footers, or loaded already."""
         [view], duck = rows, self._duck
         if duck.is_pending(view):
             return None
@@ -71,7 +71,7 @@ class DuckCompute:
         return None if count is None else Size(count)
 
     def _only_picks_from_files(self, sql: str) -> bool:
-        """Text files are on disk in their types already, and a copy of their columns would only cost time."""
+        """Whether a query only picks columns of rows in the scratch folder, so that staging a copy would only cost time."""
         if not any(view in sql for view in self._duck.spooled):
             return False
         try:

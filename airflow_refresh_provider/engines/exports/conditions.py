@@ -15,23 +15,23 @@ _NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,9})?", re.ASCII)
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?", re.ASCII)
 
 
-class Value(NamedTuple):
+class ComparedValue(NamedTuple):
     kind: str
-    """number, text, boolean, or moment for one that is cast to a date or a time."""
+    """One of number, text and boolean, or moment for a constant that is cast to a date or a time."""
     text: str
 
 
 class Condition(NamedTuple):
-    """None holds for NULL, so it is safe on either side of an outer join."""
+    """A comparison of a column with constants. It never holds for NULL, so it is safe on either side of an outer join."""
 
     column: str
     operator: str
-    values: list[Value]
-    """It holds if it does for any of them."""
+    values: list[ComparedValue]
+    """The condition holds if the comparison does for any of these."""
 
 
 def select_over(relation: exp.Expr) -> exp.Select | None:
-    """The one that has it in its FROM, or joins it."""
+    """Return the SELECT that has a relation in its FROM, or joins it."""
     select = relation.parent.parent if isinstance(relation.parent, exp.From | exp.Join) else None
     return select if isinstance(select, exp.Select) else None
 
@@ -68,22 +68,22 @@ def _comparisons(node: exp.Expr) -> Iterator[tuple[exp.Expr, str, list[exp.Expr]
         yield node.this if is_negated else node, "=", [exp.Boolean(this=not is_negated)]
 
 
-def _value(node: exp.Expr) -> Value | None:
+def _value(node: exp.Expr) -> ComparedValue | None:
     if isinstance(node, exp.Boolean):
-        return Value("boolean", node.sql())
+        return ComparedValue("boolean", node.sql())
     if node.is_number:
-        return Value("number", node.sql()) if _NUMBER.fullmatch(node.sql()) else None
+        return ComparedValue("number", node.sql()) if _NUMBER.fullmatch(node.sql()) else None
     if isinstance(node, exp.Cast) and node.this.is_string and node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
         has_no_more = not node.to.is_type(exp.DType.DATE) or " " not in node.this.name
-        return Value("moment", node.this.name) if has_no_more else None
+        return ComparedValue("moment", node.this.name) if has_no_more else None
     # Another system may have no such character.
-    return Value("text", node.name) if node.is_string and re.fullmatch(r"[ -\[\]-~]*", node.name) else None
+    return ComparedValue("text", node.name) if node.is_string and re.fullmatch(r"[ -\[\]-~]*", node.name) else None
 
 
 def where_clause(
     rows: Sequence[Sequence[Condition]], columns: Mapping[str, tuple[str, pa.DataType]], literal: Callable[[str], str]
 ) -> str:
-    """``columns`` has, by name in lower case, what to compare and its type, for those that can be compared."""
+    """Write a WHERE for a foreign system. ``columns`` has each comparable column's expression and type, by name in lower case."""
 
     def written(condition: Condition) -> str | None:
         if condition.column not in columns:
@@ -99,8 +99,8 @@ def where_clause(
     return f" WHERE {' OR '.join(alternatives)}" if alternatives and all(alternatives) else ""
 
 
-def _literal(type_: pa.DataType, operator: str, value: Value, literal: Callable[[str], str]) -> str | None:
-    """None unless every system keeps at least the rows that the lakehouse would."""
+def _literal(type_: pa.DataType, operator: str, value: ComparedValue, literal: Callable[[str], str]) -> str | None:
+    """Write a constant for a foreign system. None unless every system keeps at least the rows that the lakehouse would."""
     if value.kind == "number":
         return value.text if pa.types.is_integer(type_) or pa.types.is_decimal(type_) else None
     if value.kind == "boolean":

@@ -19,14 +19,14 @@ _ALL = Selection()
 
 
 class Need(NamedTuple):
-    """Names are in lower case, and may be those of other tables' columns."""
+    """What a pipeline reads of one foreign table. Names are in lower case, and may be those of other tables' columns."""
 
     named: frozenset[str] = frozenset()
-    """Those whose values it uses by name."""
+    """The columns whose values the pipeline uses by name."""
     as_text: frozenset[str] = frozenset()
-    """Those that it casts to text."""
+    """The columns that it casts to text."""
     stars: tuple[Selection, ...] = (_ALL,)
-    """Those that it takes without naming them."""
+    """The columns that it takes without naming them."""
     rows: tuple[list[Condition], ...] = ([],)
     """A row is needed if it meets all conditions of any one of these."""
 
@@ -73,7 +73,7 @@ def _names_in(node: exp.Expr, *, as_text: bool) -> set[str]:
 
 
 def _replaced_by_text(table: exp.Table) -> set[str]:
-    """The columns that leave the table's own SELECT only as text, whatever takes their names further out."""
+    """Return the columns that leave the table's own SELECT only as text, whatever takes their names further out."""
     if (select := select_over(table)) is None or _is_used_whole(table, select):
         return set()
     names = _names_in(select, as_text=True) - _names_in(select, as_text=False)
@@ -83,7 +83,7 @@ def _replaced_by_text(table: exp.Table) -> set[str]:
 
 
 def _is_left_out(name: exp.Identifier) -> bool:
-    """Whether it only names a table, an output, or a column in ``* EXCEPT``."""
+    """Whether an identifier only names a table, an output, or a column in ``* EXCEPT``."""
     node = name.parent if isinstance(name.parent, exp.Column) and not name.parent.table else name
     if isinstance(name.parent, exp.Column) and name.arg_key == "table":  # No foreign column is a struct.
         return True
@@ -96,7 +96,7 @@ def _is_cast_to_text(name: exp.Identifier) -> bool:
 
 
 def _taken(relation: exp.Expr, result: Selection) -> Iterator[Selection]:
-    """The columns of a table or a subquery that count although nothing names them. ``result`` has those of the query's."""
+    """Yield the columns of a table or a subquery that are used although nothing names them, given those used of the result."""
     if (select := select_over(relation)) is None or _is_used_whole(relation, select):
         yield _ALL
         return
@@ -139,7 +139,7 @@ def _stars_over(relation: exp.Expr, select: exp.Select) -> Iterator[exp.Star]:
 
 
 def _passes_columns_on(star: exp.Star, select: exp.Select) -> bool:
-    """As they are, with none of them bearing on which rows there are."""
+    """Whether a star gives its columns as they are, with none of them bearing on which rows there are."""
     output = star.parent if isinstance(star.parent, exp.Column) else star
     is_plain = output.parent is select and not star.args.get("rename")
     return is_plain and not any(select.args.get(clause) for clause in ("distinct", "group", "order"))

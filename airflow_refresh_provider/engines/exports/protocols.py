@@ -24,7 +24,7 @@ class ForeignColumn(NamedTuple):
     name: str
     own_type: str
     type: pa.DataType | None
-    """None if no type holds its values with their meaning."""
+    """The type in which it travels. None if no type holds its values with their meaning."""
     value: str
     """The expression to select for it."""
 
@@ -58,7 +58,7 @@ class Export(Protocol):
 
 class Exporter(Protocol):
     def export(self, request: Request) -> AbstractContextManager[Export]:
-        """The target is opened inside, so that of two refreshes, the later one sees later rows."""
+        """Open a snapshot. The target is opened inside it, so that of two refreshes, the later one sees later rows."""
 
     def move_claims(self, claimant: str, to: str | None) -> None:
         """Move a target's claims to another name, or with None, give them up."""

@@ -104,7 +104,7 @@ def _needed_columns(source: Source, columns: list[ForeignColumn], need: Need) ->
 
 
 def _lazy_view(duck: Duck, columns: list[ForeignColumn], batches: Callable[[], Iterator[pa.Table]]) -> Name:
-    """A column that doesn't travel is NULL, so that the others keep their places."""
+    """Name a view that fetches its rows when it is read. A column that doesn't travel is NULL, so the others keep their places."""
     empty = duck.register(pa.schema((it.name, it.type or pa.string()) for it in columns).empty_table())
 
     def fetched() -> str:

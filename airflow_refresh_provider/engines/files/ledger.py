@@ -80,7 +80,7 @@ class Ledger(Stored):
     MIGRATIONS = upgrade.MIGRATIONS
 
     intakes: list[Intake]
-    """The source's present folder comes first."""
+    """One for each folder that was read. The source's present folder comes first."""
 
     def pack(self) -> bytes:
         return zlib.compress(msgspec.json.encode(self), 1)

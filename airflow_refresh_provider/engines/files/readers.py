@@ -97,7 +97,7 @@ class ListedFiles:
 
     @cached_property
     def _standing(self) -> list[FileInfo]:
-        """A new file waits until it is whole. One whose rows are in the result already must not drop out meanwhile."""
+        """The files to read. A new one waits until it is whole, but one whose rows are in the result must not drop out meanwhile."""
         horizon = time.time() - self.files.settle_time
         written = [entry for entry in self._unsettled if entry.size or entry.changed > horizon]
         known = self._stored().files if written else {}

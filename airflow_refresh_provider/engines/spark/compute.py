@@ -37,19 +37,22 @@ def _no_rows(fields: Sequence[Field]) -> str:
 
 
 def for_spark(location: str) -> str:
-    """Hadoop has a scheme of its own for S3."""
+    """Return a location as Spark takes it. Hadoop has a scheme of its own for S3."""
     return re.sub(r"^s3://", "s3a://", location) if is_remote(location) else os.path.abspath(location)
 
 
 class SparkCompute:
-    """``staging`` is a subfolder of ``folder``, which Spark and the worker both see. A preview has none, and writes nothing."""
+    """Spark as a compute.
+
+    ``staging`` is a subfolder of ``folder``, which Spark and the worker both see. A preview has none, and writes nothing.
+    """
 
     dialect = DIALECT
 
     def __init__(self, client: Client, folder: Folder, staging: str | None) -> None:
         self.folder, self._client, self.staging = folder, client, staging
         self.staged: dict[str, list[str]] = {}
-        """By view, its files in the folder."""
+        """By staged view, its files' paths in ``folder``."""
         self.row_counts: dict[str, Callable[[], int | None]] = {}
         """By view, what counts its rows from a table's log."""
         self.with_metadata: dict[str, list[str]] = {}
@@ -83,7 +86,7 @@ class SparkCompute:
         return None if total is None else Size(total)
 
     def server_version(self) -> str:
-        """The session's own ``version`` is no use, since Sail gives Spark's there."""
+        """Ask the server for its version. The session's own ``version`` is no use, since Sail gives Spark's there."""
         [(version,)] = self.fetch("SELECT version()")
         return str(version).partition(" ")[0]
 

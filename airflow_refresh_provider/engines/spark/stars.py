@@ -1,4 +1,4 @@
-"""Keeping the ``_metadata`` of files out of ``*``. On Spark it is an ordinary column of the rows that were handed over."""
+"""Keeping the ``_metadata`` of files out of ``*``. On Spark it is an ordinary column of the rows that come from the worker."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def names_metadata(pipeline: Pipeline) -> bool:
 
 
 def with_metadata_hidden(sql: str, dialect: str, views: Mapping[str, Sequence[str]]) -> str:
-    """``views`` has the other columns of each view with that one. All but the stars over them stays as it is written."""
+    """Rewrite each ``*`` over a view with ``_metadata``, and nothing else. ``views`` has the other columns of each such view."""
     selects = parse_sql(sql, dialect).find_all(exp.Select) if any(view in sql for view in views) else ()
     edits = [edit for select in selects for edit in _edits(select, partial(quote_name, dialect=dialect), views)]
     for start, end, text in sorted(edits, reverse=True):

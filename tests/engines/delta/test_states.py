@@ -7,11 +7,13 @@ import pytest
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.delta import upkeep
+from airflow_refresh_provider.engines.folders import open_folder
 from airflow_refresh_provider.engines.protocols import Replace
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import StateLost
 from tests.support.definitions import pipeline_of
 from tests.support.lake import Lake
+from tests.support.systems import LakehouseOnS3
 
 TOTALS = "CREATE MATERIALIZED VIEW v AS SELECT id, count(*) AS n FROM t GROUP BY id"
 EVENTS = "CREATE STREAMING TABLE v FLOW AUTO CDC FROM STREAM(t) KEYS (id) SEQUENCE BY seq STORED AS SCD TYPE 2"
@@ -58,6 +60,20 @@ def test_damaged_durable_state_stops_a_refresh_until_it_is_restored(either, stat
     files[0].write_bytes(backup[files[0]])
     either.refresh(HISTORY)
     assert either.rows("v") == [(1, 1, 1, 2), (1, 2, 2, None)]
+
+
+def test_an_object_that_was_written_again_is_held_against_its_checksum(request):
+    system, sql = LakehouseOnS3(request), EVENTS.replace("BY seq", "BY id")
+    system.insert("t", 1)
+    system.refresh(sql)
+    folder = open_folder(f"{system.environment.lakehouse}/main/default/v/_refresh", system.environment.stores)
+    [name] = [it for it in folder.names() if "durable-events" in it]
+    folder.write(name, (data := folder.read(name))[::-1])
+    system.insert("t", 2)
+    with pytest.raises(StateLost):
+        system.refresh(sql)
+    folder.write(name, data)
+    assert (system.refresh(sql).method, system.ids("v")) == ("incremental", [1, 2])
 
 
 def test_a_full_refresh_needs_no_durable_state_and_discards_it(either):
