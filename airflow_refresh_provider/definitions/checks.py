@@ -23,11 +23,11 @@ def check_pipeline(pipeline: Pipeline) -> None:
     streams = [reference for reference in references if reference.stream]
     if pipeline.kind == "materialized_view" and streams:
         raise InvalidValue("A materialized view can't read a STREAM. Remove the keyword, or make it a streaming table.")
-    if pipeline.takes_deletes and streams:
+    if pipeline.follows_all_changes and streams:
         raise InvalidValue("A snapshot is a whole table, and no STREAM. Remove the keyword.")
     for flow in pipeline.all_flows:
         kinds = {reference.source.kind for reference in flow.query.references if reference.stream}
-        if not pipeline.takes_deletes and not flow.once and (not kinds or "unknown" in kinds):
+        if not pipeline.follows_all_changes and not flow.once and (not kinds or "unknown" in kinds):
             remedy = "Write ONCE for a flow that should run only once" if flow.name else "Use a materialized view"
             raise InvalidValue(f"A streaming table needs a table or read_files(...) to stream from. {remedy}.")
     if len({reference.source for reference in streams}) > len({reference.source.key for reference in streams}):

@@ -103,9 +103,9 @@ class Change(NamedTuple):
     position: str | None
     """What to store once the source is read. None if it has no version."""
     reason: str
-    """Follows the source's name, as "had deletes" does."""
+    """A phrase that is printed after the source's name, such as "had deletes"."""
     new_rows: Callable[[], Name] | Obstacle
-    """Reads the appended rows, or all rows if there was no position. An obstacle follows the source's name too."""
+    """Reads the appended rows, or all rows if there was no position. An obstacle's phrase is like ``reason``."""
     skipped: tuple[str, ...] = ()
     """The paths or marks of what ``Since.skip`` has left out."""
     blocking: tuple[str, ...] = ()
@@ -154,11 +154,11 @@ class Target(NamedTuple):
     edited: bool = False
     """Whether someone else has changed its rows since the checkpoint."""
     fields: Callable[[], list[Field]] = list
-    """Reads its columns."""
+    """Reads its columns. By default it has none."""
     corrected_rows: Callable[[], int] | None = None
     """Counts its rows, if the edits only inserted, updated or deleted some. A stream can go on after those."""
     as_stored: Callable[[str], str] = str
-    """A query with its columns in the types that a first load would give them."""
+    """A query with its columns in the types that a first load would give them. By default, the same query."""
     can_widen: Callable[[Field, Field], bool] | None = None
     """Whether a stored column can take another's type in an ``Append``, with none of its values changed."""
     doubt: str | None = None

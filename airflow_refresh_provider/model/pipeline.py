@@ -191,7 +191,7 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         return self.flows[0].cdc if self.flows else None
 
     @property
-    def takes_deletes(self) -> bool:
+    def follows_all_changes(self) -> bool:
         """Whether its result follows all changes of its sources, and not only the new rows of streams."""
         return self.flow_kind in ("view", "snapshot")
 
@@ -276,7 +276,7 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         """What a change starts a run for, by the name in the query. A streaming table ignores its lookups."""
         groups: dict[str, list[Source]] = {}
         for reference in self.query.references:
-            if reference.stream or self.takes_deletes:
+            if reference.stream or self.follows_all_changes:
                 groups.setdefault(reference.view or reference.source.name, []).append(reference.source)
         for source in self.options.sources:
             groups.setdefault(source.name, []).append(source)

@@ -14,7 +14,7 @@ from airflow_refresh_provider.preview.planned import PlannedAttempt, PlannedTabl
 from airflow_refresh_provider.preview.rehearsal import rehearse
 from airflow_refresh_provider.refresh.decide import decide
 from airflow_refresh_provider.refresh.decision import Decision
-from airflow_refresh_provider.refresh.findings import Findings, StreamsFindings, ViewFindings
+from airflow_refresh_provider.refresh.findings import Findings, StreamingTableFindings, ViewFindings
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.situation import Situation
 from airflow_refresh_provider.refresh.survey import survey
@@ -89,7 +89,7 @@ def _untried(situation: Situation, why: str) -> Forecast:
         return Forecast("create", "its target doesn't exist yet", untried=why)
     if situation.is_same_definition:
         return Forecast("keep", "its definition is unchanged", untried=why)
-    is_rebuilt = situation.pipeline.takes_deletes or situation.starts_over
+    is_rebuilt = situation.pipeline.follows_all_changes or situation.starts_over
     return Forecast("rebuild" if is_rebuilt else "continue", "its definition changed", untried=why)
 
 
@@ -102,7 +102,7 @@ def _in_words(
     if decision.method == "recompute" and decision.why.cause != "sources":
         return Forecast(*_of_a_rewrite(situation, decision.why.text), "recompute")
     method = decision.method if is_certain else None
-    if isinstance(findings, StreamsFindings):
+    if isinstance(findings, StreamingTableFindings):
         arrivals = list(_of_arrivals(situation, findings, parents))
         if arrival := min(arrivals, key=lambda it: it.action != "break", default=None):
             return arrival._replace(method=method if arrival.action == "continue" else None)
@@ -135,7 +135,7 @@ def _of_a_rewrite(situation: Situation, reason: str) -> tuple[Action, str]:
 
 
 def _of_arrivals(
-    situation: Situation, findings: StreamsFindings, parents: Mapping[str, Forecast]
+    situation: Situation, findings: StreamingTableFindings, parents: Mapping[str, Forecast]
 ) -> Iterator[Forecast]:
     """Tell of each flow and each stream that is new to a table, and so brings all of its rows."""
     for found in findings.flows:

@@ -76,7 +76,7 @@ class PlannedAttempt(Attempt):
         if (table := self._tables.get(source.name)) is None:
             return self._real.reader(source)
         real = self._real.reader(source) if table.exists else None
-        is_rewritten = table.is_rewritten and not self.pipeline.takes_deletes
+        is_rewritten = table.is_rewritten and not self.pipeline.follows_all_changes
         return _PlannedReader(real, self._stand_ins.get(source.name), is_rewritten)
 
 

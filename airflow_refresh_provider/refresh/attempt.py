@@ -76,7 +76,7 @@ class FlowSources:
     def readers(self) -> dict[Source, Reader]:
         """The readers of the sources whose positions are kept, which a stream's lookups aren't."""
         pipeline = self.attempt.pipeline
-        sources = pipeline.sources_of(self.flow.query) if pipeline.takes_deletes else self.flow.query.streams
+        sources = pipeline.sources_of(self.flow.query) if pipeline.follows_all_changes else self.flow.query.streams
         readers = {source: self.attempt.transaction.reader(source) for source in sources if source.kind != "unknown"}
         self.attempt.journal.lap("opening")
         return readers

@@ -63,7 +63,7 @@ class Checkpoint(Stored):
     """The positions of each flow that has a name, and of those that are gone from the definition."""
     events: EventLayout | None = None
     stored_as: dict[str, Field] = {}
-    """A stream's columns that are stored under another name than the query gives them, or as doubles. No type is any."""
+    """A stream's columns that are stored under another name than the query gives, or as doubles. An empty type means no cast."""
 
     @property
     def positions_by_flow(self) -> dict[str, Positions]:

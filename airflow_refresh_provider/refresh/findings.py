@@ -30,7 +30,7 @@ class ViewFindings(NamedTuple):
     """None unless it is a snapshot ``WITH VERSION`` that was read before."""
 
 
-class StreamFindings(NamedTuple):
+class FlowFindings(NamedTuple):
     """Of one flow that reads what is new in its streams."""
 
     flow: Flow
@@ -41,13 +41,13 @@ class StreamFindings(NamedTuple):
     waits_for: NoFilesYet | None = None
 
 
-class StreamsFindings(NamedTuple):
+class StreamingTableFindings(NamedTuple):
     """Of all flows of a streaming table, but for those that have run ``ONCE``."""
 
-    flows: Sequence[StreamFindings]
+    flows: Sequence[FlowFindings]
     positions: Mapping[str, Positions] = {}
     """By flow, after they have followed their sources. A flow that has none is new."""
     warnings: Sequence[str] = ()
 
 
-Findings = ViewFindings | StreamsFindings
+Findings = ViewFindings | StreamingTableFindings

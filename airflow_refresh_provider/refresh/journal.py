@@ -15,7 +15,7 @@ _ACTIONS = {"warn": "kept", "drop": "dropped"}
 
 
 class Journal:
-    """With nobody to ``say`` it to, no rows are counted."""
+    """Collects what a refresh reads and how long it takes. Rows are counted only if there is a ``say`` to tell."""
 
     def __init__(self, say: Callable[[str], object] | None = None) -> None:
         self.sizes: dict[Source, Size] = {}
@@ -31,14 +31,14 @@ class Journal:
             self._say(line)
 
     def lap(self, activity: str) -> None:
-        """What the time since the last lap went on."""
+        """Count the time since the last lap as spent on this."""
         now = time.monotonic()
         self._seconds[activity] = self._seconds.get(activity, 0) + now - self._lap_began
         self._lap_began = now
 
-    def begins(self) -> None:
-        """An attempt, which can't count what an earlier one read."""
-        self._read, self._changes = {}, {}
+    def start_attempt(self) -> None:
+        """Forget what an earlier attempt read."""
+        self._read, self._changes, self.sizes = {}, {}, {}
 
     def compared(self, changes: Mapping[Source, Change]) -> None:
         self.lap("finding what changed")
@@ -72,7 +72,11 @@ class Journal:
             self._count_changes(source, {sign: size_of(name) for sign, name in names.items()})
 
     def _count_changes(self, source: Source, sizes: Mapping[int, Size | None]) -> None:
-        new, deleted = (size.rows if (size := sizes.get(sign)) else 0 for sign in (1, -1))
+        rows = {sign: size.rows for sign, size in sizes.items() if size}
+        if len(rows) < len(sizes):
+            self.say(f"Rows in: the changed ones from {source.name}.")
+            return
+        new, deleted = rows.get(1, 0), rows.get(-1, 0)
         self.sizes[source] = Size(new + deleted)
         self.say(f"Rows in: {new:,} new{f' and {deleted:,} deleted' * bool(deleted)} from {source.name}.")
 

@@ -26,8 +26,8 @@ def hand_over(
     A flow that leaves the definition keeps those that no other takes, or its rows would come twice when it returns.
     """
 
-    def use_of(flow: Flow, key: str, position: str) -> str | None:
-        """Name what in the flow a position is of."""
+    def name_read_by(flow: Flow, key: str, position: str) -> str | None:
+        """Name the stream, or the ``ONCE`` query, that a position would stand for in a flow."""
         if key == RAN_ONCE:
             return "its query" if flow.once and position == flow.query.fingerprint else None
         streams = flow.query.streams
@@ -35,22 +35,25 @@ def hand_over(
             (it.name for it in streams if key in (it.key, it.portable_key) or recognizes(flow, it, position)), None
         )
 
+    positions = {name: dict(own) for name, own in stored.items() if own}
+    if not pipeline.flows and stored.keys() <= {""}:
+        return positions
     flows = {flow.name: flow for flow in pipeline.all_flows}
-    positions = {name: dict(own) for name, own in stored.items()}
-    for flow in flows.values() if stored.keys() - {""} or pipeline.flows else ():
-        has = {None, *(use_of(flow, *it) for it in stored.get(flow.name, {}).items())}
-        for name, key, position in ((name, *it) for name, own in stored.items() for it in own.items()):
-            if (what := use_of(flow, key, position)) in has:
+    all_stored = [(holder, key, position) for holder, own in stored.items() for key, position in own.items()]
+    for flow in flows.values():
+        positioned = {name_read_by(flow, *it) for it in stored.get(flow.name, {}).items()}
+        for holder, key, position in all_stored:
+            if (source := name_read_by(flow, key, position)) is None or source in positioned:
                 continue
-            is_left = name not in flows or not (flows[name].once or use_of(flows[name], key, position))
-            if is_left and pipeline.options.moved_source != "new":
-                positions[name].pop(key, None)
+            is_still_used = holder in flows and (flows[holder].once or name_read_by(flows[holder], key, position))
+            if not is_still_used and pipeline.options.moved_source != "new":
+                positions[holder].pop(key, None)
                 positions.setdefault(flow.name, {})[key] = position
-                has.add(what)
-                warnings.append(f"For {what}, {_called(flow.name)} goes on from where {_called(name)} was.")
+                positioned.add(source)
+                warnings.append(f"For {source}, {_called(flow.name)} goes on from where {_called(holder)} was.")
             elif not pipeline.cdc:
                 warnings.append(
-                    f"{what} is new to {_called(flow.name)}, which reads again the rows that {_called(name)} has read."
+                    f"{source} is new to {_called(flow.name)}, which reads again the rows that {_called(holder)} has read."
                 )
     return {name: own for name, own in positions.items() if own}
 

@@ -40,7 +40,7 @@ def refresh(
         for tries in range(_ATTEMPTS):
             try:
                 with engine.transaction(pipeline, cancellation) as transaction:
-                    journal.begins()
+                    journal.start_attempt()
                     found = situation_in(transaction, pipeline, engine.capabilities)
                     situation = dataclasses.replace(found, full=full, setback=setbacks.get(found.target.checkpoint))
                     journal.lap("opening")

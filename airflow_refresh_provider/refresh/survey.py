@@ -12,7 +12,7 @@ from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.checkpoint import Positions
 from airflow_refresh_provider.refresh.decide.refusals import check_target
-from airflow_refresh_provider.refresh.findings import Findings, StreamFindings, StreamsFindings, ViewFindings
+from airflow_refresh_provider.refresh.findings import Findings, FlowFindings, StreamingTableFindings, ViewFindings
 from airflow_refresh_provider.refresh.flows.snapshot_version import is_later_than_last
 from airflow_refresh_provider.refresh.positions import RAN_ONCE, hand_over, marks_to_skip, match_positions
 from airflow_refresh_provider.refresh.shaping import RowRules, with_its_rules
@@ -22,7 +22,7 @@ _FUNCTION = Change("unknown", None, "has no known version", Obstacle("is a funct
 
 def survey(attempt: Attempt) -> Findings:
     check_target(attempt.situation)  # A refresh that will be refused anyway reads no source.
-    return survey_view(attempt) if attempt.pipeline.takes_deletes else _survey_streams(attempt)
+    return survey_view(attempt) if attempt.pipeline.follows_all_changes else _survey_streams(attempt)
 
 
 def survey_view(attempt: Attempt) -> ViewFindings:
@@ -53,7 +53,7 @@ def survey_view(attempt: Attempt) -> ViewFindings:
     )
 
 
-def _survey_streams(attempt: Attempt) -> StreamsFindings:
+def _survey_streams(attempt: Attempt) -> StreamingTableFindings:
     def recognizes(flow: Flow, source: Source, position: str) -> bool:
         """A reader of files takes any list of files for one that may be its own."""
         return not source.files and attempt.sources_of(flow).readers[source].recognizes(position)
@@ -65,12 +65,12 @@ def _survey_streams(attempt: Attempt) -> StreamsFindings:
         for flow in attempt.pipeline.all_flows
         if not (flow.once and flow.name in positions)
     ]
-    return StreamsFindings(flows, positions, warnings)
+    return StreamingTableFindings(flows, positions, warnings)
 
 
-def _survey_stream(attempt: Attempt, flow: Flow, stored: Positions, warnings: list[str]) -> StreamFindings:
+def _survey_stream(attempt: Attempt, flow: Flow, stored: Positions, warnings: list[str]) -> FlowFindings:
     if RAN_ONCE in stored:
-        return StreamFindings(flow, {}, {})
+        return FlowFindings(flow, {}, {})
     situation, readers = attempt.situation, attempt.sources_of(flow).readers
     since, departed = match_positions(situation, readers, stored, warnings)
     changes = {
@@ -78,7 +78,7 @@ def _survey_stream(attempt: Attempt, flow: Flow, stored: Positions, warnings: li
         for source, reader in readers.items()
     }
     attempt.journal.compared(changes)
-    return StreamFindings(flow, changes, since, departed, None if stored else _first_file_awaited(attempt, flow))
+    return FlowFindings(flow, changes, since, departed, None if stored else _first_file_awaited(attempt, flow))
 
 
 def _first_file_awaited(attempt: Attempt, flow: Flow) -> NoFilesYet | None:

@@ -31,7 +31,7 @@ MIGRATIONS = (_from_format_1, _from_format_2)
 
 def with_todays_checkpoint(target: Target, pipeline: Pipeline) -> Target:
     data = json.loads(target.checkpoint or "{}")
-    if not data or (found := data.get("format", 1)) > len(MIGRATIONS):
+    if not data or (found := data.get("format", 1)) not in (1, 2):
         return target
     is_still_a_stream = data["kind"] == pipeline.kind == "streaming_table"
     if found == 1:

@@ -37,7 +37,7 @@ def todays_record(
 
     ``describe_file`` takes a state's file and whether the state is durable. A record in today's format comes back as it is.
     """
-    if data.get("format", 1) > len(MIGRATIONS):
+    if data.get("format", 1) != 1:
         return data
     data = _from_format_1(data)
     for states, is_durable in ((data["cache"], False), (data["durable"][""], True)):

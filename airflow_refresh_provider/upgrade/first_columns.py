@@ -23,11 +23,17 @@ def first_columns(pipeline: Pipeline, stored: list[Field]) -> dict[str, Field]:
     """Return ``Checkpoint.stored_as``, given the columns that the target has."""
     if pipeline.dialect not in SPARK_DIALECTS:
         return {}
-    names, types = {it.name: it.name for it in pipeline.columns if it.generated or not it.type}, dict(stored)
+    old_names = {column.name: column.name for column in pipeline.columns if column.generated or not column.type}
     for flow in pipeline.all_flows:
-        names |= _computed_columns(flow.query.render(lambda _: "t"), pipeline.dialect)
-    columns = {now: Field(then, "DOUBLE" * (types[then] == "DOUBLE")) for now, then in names.items() if then in types}
-    return {now: then for now, then in columns.items() if then != (now, "") and (now == then.name or now not in types)}
+        old_names |= _computed_columns(flow.query.render(lambda _: "t"), pipeline.dialect)
+    stored_types, stored_as = dict(stored), {}
+    for name, old_name in old_names.items():
+        was_renamed = old_name in stored_types and name not in stored_types
+        if stored_types.get(old_name) == "DOUBLE" and (was_renamed or name == old_name):
+            stored_as[name] = Field(old_name, "DOUBLE")
+        elif was_renamed:
+            stored_as[name] = Field(old_name, "")
+    return stored_as
 
 
 def _computed_columns(sql: str, dialect: str) -> dict[str, str]:

@@ -32,7 +32,7 @@ def todays_ledger(
     data = read(name)
     if data is None and name == _name_for(source.portable_key):  # 0.1.0 went by the absolute path.
         data = read(_name_for(source.key))
-    if data is None or data.get("format", 1) > len(MIGRATIONS):
+    if data is None or data.get("format", 1) != 1:
         return data
     folder, pattern = split_pattern(path)
     parent, _, last_part = folder.rpartition("/")

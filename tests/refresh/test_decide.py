@@ -17,7 +17,7 @@ from airflow_refresh_provider.engines.protocols import (
 from airflow_refresh_provider.errors import NeedsFullRefresh, NoFilesYet, OutOfStep, RefreshError
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, EventLayout
 from airflow_refresh_provider.refresh.decide import decide
-from airflow_refresh_provider.refresh.findings import StreamFindings, StreamsFindings, ViewFindings
+from airflow_refresh_provider.refresh.findings import FlowFindings, StreamingTableFindings, ViewFindings
 from airflow_refresh_provider.refresh.positions import RAN_ONCE
 from airflow_refresh_provider.refresh.situation import Situation
 from tests.support.definitions import pipeline_of
@@ -61,7 +61,7 @@ def for_stream(given, of_t, positions=None, **found):
     [flow], [source] = given.pipeline.all_flows, given.pipeline.sources
     positions = (given.continued.positions_by_flow if given.continued else {}) if positions is None else positions
     since = {source: Since(("before",) * bool(positions))}
-    return decide(given, StreamsFindings([StreamFindings(flow, {source: of_t}, since, **found)], positions))
+    return decide(given, StreamingTableFindings([FlowFindings(flow, {source: of_t}, since, **found)], positions))
 
 
 def summary(decision):

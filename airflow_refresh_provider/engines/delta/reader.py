@@ -20,6 +20,8 @@ from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.source import Source
 
 _REWRITES = {"DELETE": "had deletes", "UPDATE": "had updates", "MERGE": "had a merge", "RESTORE": "was restored"}
+_ALL_UP_TO = ".."
+"""Starts a mark that skips all commits up to one, which its version and hash name. Any other mark is one version."""
 
 
 class DeltaSources(SourceKind):
@@ -29,7 +31,7 @@ class DeltaSources(SourceKind):
         self._open = cache(lambda source: DeltaReader(compute, DeltaVersion(source, environment)))
 
     def takes(self, source: Source) -> bool:
-        return not source.files and not source.catalog
+        return source.kind in ("table", "delta") and not source.catalog
 
     def reader(self, source: Source) -> DeltaReader:
         return self._open(source)
@@ -51,12 +53,16 @@ class DeltaReader:
         table = self._table
         version = table.table.version()
         position = f"{table.metadata.id}:{version}:{self._hash_of(version)}"
-        commits = "is new" if since.first is None else self._commits_after(since.first)
-        skipped = [mark for mark in since.skip if mark.startswith("..")][-1:] if isinstance(commits, str) else []
-        if since.first and skipped:  # All up to a commit, which is named by its version and its hash.
-            commits = self._commits_after(f"{table.metadata.id}:{skipped[0][2:]}")
-        if isinstance(commits, str):
-            change = Change("lost", position, commits, self.rows, blocking=(f"..{position.partition(':')[2]}",))
+        commits = Obstacle("is new") if since.first is None else self._commits_after(since.first)
+        skipped = (
+            [mark for mark in since.skip if mark.startswith(_ALL_UP_TO)][-1:] if isinstance(commits, Obstacle) else []
+        )
+        if since.first and skipped:
+            commits = self._commits_after(f"{table.metadata.id}:{skipped[0].removeprefix(_ALL_UP_TO)}")
+        if isinstance(commits, Obstacle):
+            change = Change(
+                "lost", position, commits.why, self.rows, blocking=(_ALL_UP_TO + position.partition(":")[2],)
+            )
         else:
             skipped += [str(commit.version) for commit in commits if str(commit.version) in since.skip]
             kept = self._as_they_bear_on_rows([it for it in commits if str(it.version) not in since.skip])
@@ -101,18 +107,18 @@ class DeltaReader:
         commit = self._table.log.commit(version)
         return commit.digest if commit else ""
 
-    def _commits_after(self, position: str) -> list[LogCommit] | str:
+    def _commits_after(self, position: str) -> list[LogCommit] | Obstacle:
         """Return the commits since a position, or why there is no way from there to here."""
         if not self.recognizes(position):
-            return "was created again"
+            return Obstacle("was created again")
         _, read_up_to, hash_then = [*position.split(":"), ""][:3]
         if not read_up_to.isdecimal():
-            return "has no such commit as 'refresh.skip' names"
+            return Obstacle("has no such commit as 'refresh.skip' names")
         latest, hash_now = self._table.table.version(), self._hash_of(int(read_up_to))
         if int(read_up_to) > latest or (hash_then and hash_now and hash_then != hash_now):
-            return "no longer has commits that were read, as after its folder is restored from a backup"
+            return Obstacle("no longer has commits that were read, as after its folder is restored from a backup")
         commits = self._table.log.commits(int(read_up_to), latest)
-        return "lost commits to log cleanup before they were read" if commits is None else commits
+        return Obstacle("lost commits to log cleanup before they were read") if commits is None else commits
 
 
 def _rewrites(commit: LogCommit) -> bool:

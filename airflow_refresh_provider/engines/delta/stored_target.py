@@ -34,10 +34,10 @@ class StoredTarget:
         """Return a commit's record, or None if that is lost, and whether it had to be upgraded."""
         try:
             stored = msgspec.json.decode(self.log.folder.read(f"{SIDE_FOLDER}/{id_}.json"), type=Data)
-            data = todays_record(stored, self._describe_file, self._partitions_at)
-            return Record.from_data(data), data is not stored
-        except (FileNotFoundError, KeyError, msgspec.DecodeError):
+        except (FileNotFoundError, msgspec.DecodeError):
             return None, False
+        data = todays_record(stored, self._describe_file, self._partitions_at)
+        return Record.from_data(data), data is not stored
 
     def _describe_file(self, name: str, is_durable: bool) -> StateFile:
         return StateFile.found(self.log.folder, name, is_durable)

@@ -170,11 +170,12 @@ class DeltaWriter:
     def _patched(self, write: Patch, total: int) -> NewRows:
         """Write again only the files that hold a deleted row, so that no reader needs deletion vectors."""
         current, fields = self._current, self._stored_fields()
-        if (
-            not self._target.is_plain
-        ):  # Only deltalake's writer honours the table's features, and it replaces all files.
+        # Only deltalake's writer honours a table's features and constraints, and it replaces all files.
+        if not self._target.is_plain:
             kept = rows_without(self.bench, fields, self._stored_rows(), write.deleted_sql)
-            return self._new_rows("overwrite", f"{write.sql} UNION ALL {kept}", total, total)
+            staged = self.bench.keep(f"{write.sql} UNION ALL {kept}")
+            check_row_count(self.bench.fetch(f"SELECT count(*) FROM {staged}")[0][0], total)
+            return self._new_rows("overwrite", f"SELECT * FROM {staged}", total, total)
         try:
             candidates = current.parquet(self._files_that_may_hold(write.deleted_sql), fields)
             replaced, kept = self._compute.without(candidates, write.deleted_sql)

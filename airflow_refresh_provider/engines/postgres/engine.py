@@ -104,7 +104,7 @@ class Postgres:
         self, database: Database, log: InstalledLog | None, target: TargetTable, pipeline: Pipeline
     ) -> Consumer:
         most_bytes = self._environment.max_captured_size
-        return Consumer(database, log, target.sql, most_bytes, is_signed=pipeline.takes_deletes)
+        return Consumer(database, log, target.sql, most_bytes, is_signed=pipeline.follows_all_changes)
 
 
 def _dependencies(sources: SourcesInSnapshot, sql: str) -> Dependencies:

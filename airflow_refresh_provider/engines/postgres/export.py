@@ -69,14 +69,20 @@ class PostgresExporter:
         is_onlooker = database.is_read_only()
         consumer = self._consumer(database, log_to_preview(database, is_onlooker=is_onlooker), request)
         # Refreshes may have a connection that can write, so this is told only where it foretells no failure.
-        if is_onlooker and pipeline.takes_deletes and pipeline.policy not in ("incremental", "incremental_strict"):
+        if (
+            is_onlooker
+            and pipeline.follows_all_changes
+            and pipeline.policy not in ("incremental", "incremental_strict")
+        ):
             consumer.obstacle = _READ_ONLY
         sources = PreviewedSources(compute, pipeline, consumer, request.needs, is_onlooker=is_onlooker)
         return PostgresExport(sources, request, [])
 
     def _consumer(self, database: Database, log: InstalledLog | None, request: Request) -> ForeignConsumer:
         most_bytes = self._environment.max_captured_size
-        return ForeignConsumer(database, log, request.claimant, most_bytes, is_signed=request.pipeline.takes_deletes)
+        return ForeignConsumer(
+            database, log, request.claimant, most_bytes, is_signed=request.pipeline.follows_all_changes
+        )
 
     def move_claims(self, claimant: str, to: str | None) -> None:
         with Database(self._environment, lock_timeout=tracking.LOCK_TIMEOUT) as database:

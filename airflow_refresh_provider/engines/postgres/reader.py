@@ -76,7 +76,7 @@ class PostgresReader:
         if kind in ("appended", "altered") and before.inserts != now.inserts and unread.may_have_left():
             kind, reason = "rewritten", _LOST_PARTITION
         change = Change(kind, now.to_json(), reason, partial(self._load, unread))
-        if kind in ("appended", "rewritten") and sources.pipeline.takes_deletes:
+        if kind in ("appended", "rewritten") and sources.pipeline.follows_all_changes:
             return change._replace(signed_rows=self._signed_rows(unread, reason))
         # The log counts updates and deletes, so its count stands for all of them so far.
         mark = str(now.rewrites + len(set(before.members) - set(now.members)))

@@ -116,7 +116,7 @@ class SourcesInSnapshot:
 
 def _wanted(pipeline: Pipeline) -> list[Source]:
     """Return the sources whose changes the pipeline may have a use for."""
-    if not pipeline.takes_deletes:
+    if not pipeline.follows_all_changes:
         return pipeline.streams
     [flow] = pipeline.all_flows
     return [source for source in pipeline.lasting_sources if not policy_obstacle(pipeline, flow, [source])]
@@ -143,7 +143,7 @@ def begin_snapshot(
             if not has_row_security(database, found.find(target)):
                 to_claim.append(found.find(target))
     for source in to_claim:
-        consumer.register(source, compute.cancellation, wait=not pipeline.takes_deletes)
+        consumer.register(source, compute.cancellation, wait=not pipeline.follows_all_changes)
     return _take_snapshot(compute, pipeline, consumer, tables)
 
 

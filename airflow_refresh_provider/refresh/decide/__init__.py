@@ -1,4 +1,7 @@
-"""The one place that says what a refresh will do. It reads no table and no clock, and changes nothing."""
+"""The one place that says what a refresh will do. It reads no rows and no clock, and changes nothing.
+
+All that it knows is in its arguments. The costly facts among them are functions, which it calls only where they matter.
+"""
 
 from __future__ import annotations
 

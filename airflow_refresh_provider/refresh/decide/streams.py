@@ -6,12 +6,12 @@ from airflow_refresh_provider.engines.protocols import Change, Obstacle
 from airflow_refresh_provider.errors import FULL_REFRESH, Redefined, SourceError, StreamBroken, skip_remedy
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.decision import NOTHING_NEW, Decision, Step, Why, describe_changes, positions_of
-from airflow_refresh_provider.refresh.findings import StreamFindings, StreamsFindings
+from airflow_refresh_provider.refresh.findings import FlowFindings, StreamingTableFindings
 from airflow_refresh_provider.refresh.positions import RAN_ONCE, skip_entry
 from airflow_refresh_provider.refresh.situation import Situation
 
 
-def decide_streams(situation: Situation, findings: StreamsFindings) -> Decision:
+def decide_streams(situation: Situation, findings: StreamingTableFindings) -> Decision:
     positions, steps, reasons = dict(findings.positions), [], []
     for found in findings.flows:
         flow, stored = found.flow, findings.positions.get(found.flow.name)
@@ -58,7 +58,7 @@ def _why_rewrite(situation: Situation, *, has_steps: bool) -> Why | None:
     )
 
 
-def _check_streams(found: StreamFindings) -> None:
+def _check_streams(found: FlowFindings) -> None:
     for source, change in found.changes.items():
         if isinstance(change.new_rows, Obstacle):
             raise SourceError(f"{source.name} can't be streamed: it {change.new_rows.why}.")
@@ -88,7 +88,7 @@ def _way_past(source: Source, change: Change, what: str) -> str:
     return f" {skip_remedy(entries, what)}" if entries else ""
 
 
-def _with_skipped(situation: Situation, findings: StreamsFindings, decision: Decision) -> Decision:
+def _with_skipped(situation: Situation, findings: StreamingTableFindings, decision: Decision) -> Decision:
     known = situation.checkpoint.skipped if situation.checkpoint else ()
     changes = (item for found in findings.flows for item in found.changes.items())
     entries = (skip_entry(source, mark) for source, change in changes for mark in change.skipped)

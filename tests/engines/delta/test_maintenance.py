@@ -8,6 +8,11 @@ import pyarrow as pa
 import pytest
 from deltalake import TableFeatures
 
+from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.protocols import Patch
+from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.errors import OutOfStep
+from tests.support.definitions import pipeline_of
 from tests.support.lake import deletion_vector
 
 FEED = {"configuration": {"delta.enableChangeDataFeed": "true"}}
@@ -110,6 +115,19 @@ def test_a_column_that_is_named_like_one_of_ours(lake, column):
     lake.table("t").delete("id = 1")
     lake.refresh(COPY)
     assert lake.rows("v") == [(2, 1), (3, 0)]
+
+
+@pytest.mark.parametrize("has_a_constraint", [False, True])
+def test_a_patch_that_misses_a_row_commits_nothing(lake, has_a_constraint):
+    lake.write("t", id=[1, 2])
+    lake.refresh(sql := "CREATE MATERIALIZED VIEW v AS SELECT id FROM t")
+    if has_a_constraint:
+        lake.table("v").alter.add_constraint({"positive": "id > 0"})
+    with open_engine(lake.environment).transaction(pipeline_of(sql), Cancellation()) as transaction:
+        stored, row = transaction.writer.inspect().checkpoint, "SELECT CAST({} AS BIGINT) AS id"
+        with pytest.raises(OutOfStep):
+            transaction.writer.commit(Patch(row.format(3), 1, row.format(9), 1), lambda counts: stored)
+    assert lake.column("v", "id") == [1, 2]
 
 
 def test_a_target_that_has_lost_a_file_is_recomputed(lake):
