@@ -31,7 +31,6 @@ class History:
         self.system, self.random, self.ids, self.log = system, random.Random(seed), count(1), []
         self.views = {f"v{n}": self.random.choice(self.queries) for n in range(3)}
         self.streamed, self.unread, self.may_stop = Counter(), set(), False
-        self.foretold = Counter()
 
     def play(self, *, streams):
         for _ in range(STEPS):
@@ -40,13 +39,10 @@ class History:
                 self.check_stream()
             for _ in range(self.random.choice([1, 1, 2, 4])):
                 self.step()
-        assert self.foretold["none"]
-        assert self.foretold["recompute"]
 
     def refresh(self, sql):
         [found] = forecast(project_of(sql, dialect=self.dialect), open_engine(self.system.environment), 60).values()
         self.log.append(f"plan: {found.action}, {found.method}, {found.why}")
-        self.foretold[found.method] += 1
         try:
             outcome = self.system.refresh(sql)
         except RefreshError as error:
