@@ -115,10 +115,12 @@ def _unmistakable(tokens: list[Token]) -> list[Token]:
     return result
 
 
-def parse_to_rewrite(sql: str, dialect: str) -> exp.Expr:
-    """A tree in which only aggregates are recognized, so that every other call is written back as it was."""
+def parse_to_rewrite(sql: str, dialect: str, *, keeps_calls: bool = True) -> exp.Expr:
+    """Return a tree to write back in its own dialect. With ``keeps_calls``, sqlglot recognizes only aggregates."""
     refuse_misread_syntax(sql, dialect)
-    keep_calls(tokens := list(keeping_spelling(tokens_of(sql, dialect), sql, dialect)), but=_AGGREGATES)
+    tokens = list(keeping_spelling(tokens_of(sql, dialect), sql, dialect))
+    if keeps_calls:
+        keep_calls(tokens, but=_AGGREGATES)
     tree = tree_of(_unmistakable(tokens) if dialect == "postgres" else tokens, sql, dialect)
     for node in tree.walk():
         node.comments = None

@@ -1,13 +1,14 @@
 """Syntax that sqlglot's versions read differently. ``make test-oldest-sqlglot`` runs these on the oldest."""
 
+import duckdb
 import pytest
 from sqlglot import exp
 
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.sql.lexicon import lexicon_of
 from airflow_refresh_provider.sql.parsing import parse_sql, parse_to_rewrite, written_back
-from airflow_refresh_provider.sql.repairs.refusals import Misread
-from airflow_refresh_provider.sql.spark import syntax
+from airflow_refresh_provider.sql.repairs.refusals import Misread, misreads
+from airflow_refresh_provider.sql.spark import syntax, unchecked
 from airflow_refresh_provider.sql.translation import translate
 from airflow_refresh_provider.stored import digest
 
@@ -109,6 +110,23 @@ def test_rare_syntax_keeps_its_meaning_or_is_refused(dialect, written, meant):
             translate(written, dialect, "trino")
     else:
         assert result == meant
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["INTERVAL '1 day 02:00'", "INTERVAL '1.5 days'", "[-(SELECT 1), 2]", r"e'\\n'", "[1.0, 2.0] <=> [2.0, 1.0]"],
+)
+def test_duckdb_s_own_sql_over_files_keeps_its_values_or_is_refused(value):
+    query = f"SELECT *, {value} FROM files"
+    connection = duckdb.connect()
+    connection.execute("CREATE TABLE files AS SELECT 1 AS k, 'path' AS _metadata")
+    [(k, _, expected)] = connection.execute(query).fetchall()
+    if "<=>" in value and misreads("a <=> b", "duckdb", "LIST_COSINE_DISTANCE(a, b)"):
+        with pytest.raises(QueryError, match="needs a newer sqlglot"):
+            unchecked.translate(query, "duckdb", {"files": ["_metadata"]})
+    else:
+        rewritten = unchecked.translate(query, "duckdb", {"files": ["_metadata"]})
+        assert connection.execute(rewritten).fetchall() == [(k, expected)]
 
 
 def test_mysql_s_other_dashes_are_left_alone():

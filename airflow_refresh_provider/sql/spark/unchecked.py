@@ -12,9 +12,12 @@ from functools import cache
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.errors import SqlglotError
 
+from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.sql import translation
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite
 from airflow_refresh_provider.sql.trees import from_items
 
 MACROS = {
@@ -52,7 +55,10 @@ def translate(sql: str, dialect: str, hidden: Mapping[str, Collection[str]]) -> 
         return _keep_spark_meaning(tree) if dialect in SPARK_DIALECTS else tree
 
     if dialect == "duckdb" and hidden:
-        return adjust(sqlglot.parse_one(sql, read=dialect)).sql(dialect)
+        try:  # The names of stored states are made from this text, with sqlglot's spelling of calls.
+            return adjust(parse_to_rewrite(sql, dialect, keeps_calls=False)).sql(dialect)
+        except SqlglotError as error:
+            raise QueryError(f"The query can't be rewritten to read files: {error}. Rewrite that part.") from None
     return translation.translate(sql, dialect, "duckdb", adjust)
 
 
