@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from typing import Any
 from urllib.parse import urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
@@ -11,9 +12,18 @@ from airflow_refresh_provider.performance import ManualFirst
 from airflow_refresh_provider.runtime.changes import MACROS
 from airflow_refresh_provider.timetables.ticks import EveryTimetable, QuartzTimetable, TicksTimetable
 from airflow_refresh_provider.timetables.triggered import TriggeredTimetable
-from airflow_refresh_provider.ui import PREFIX, LazyApp
+from airflow_refresh_provider.ui import PREFIX
 
 _ROOT = urlsplit(compat.configuration().get("api", "base_url", fallback=None) or "").path.rstrip("/")
+
+
+class LazyApp:
+    """Every Airflow process loads plugins, and only the API server should pay for the page's imports."""
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from airflow_refresh_provider.ui.routes import app
+
+        await app(scope, receive, send)
 
 
 class RefreshPlugin(AirflowPlugin):

@@ -32,7 +32,7 @@ def check_connections(project: Project, jobs: Sequence[Job], conn_id: str | None
             project.warnings.append(Problem(pipeline.place, f"Its query can't be tried yet: {found.untried}"))
         if is_watched(pipeline):
             watchers[dag_id_for(pipeline.name)] = pipeline.place
-            made_here = project.parent_keys[pipeline.name].values()
+            made_here = project.parents[pipeline.name].values()
             faults += _probe([source for source in pipeline.watched_sources if source.name not in made_here], conn_id)
         project.errors += [Problem(pipeline.place, fault) for fault in dict.fromkeys(faults)]
     for job in jobs:

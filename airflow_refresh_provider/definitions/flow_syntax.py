@@ -70,7 +70,7 @@ class _CdcReader:
         return Flow(name, query, place, cdc=replace(self._clauses(_FOR_BOTH), from_snapshot=True), version=version)
 
     def from_events(self, name: str, place: Place) -> Flow:
-        source = self._up_to("a source", "KEYS (", "SEQUENCE BY")
+        source = _up_to(self._cursor, "a source", "KEYS (", "SEQUENCE BY")
         cdc = self._clauses((*_FOR_EVENTS, *_FOR_BOTH))
         if not self._sequence:
             raise self._cursor.expected("SEQUENCE BY and what orders the events of a key")
@@ -132,7 +132,8 @@ class _CdcReader:
         whole = Cursor(sequence.text, sequence.dialect, sequence.tokens)
         is_struct = bool(sequence.accept("STRUCT", "ROW")) and sequence.at("(")
         inside = sequence.group() if sequence.at("(") else None
-        parts = _split(inside if inside and sequence.done else whole)
+        listed = inside if inside and sequence.done else whole
+        parts = [_up_to(item, "an expression", ",") for item in listed.items()]
         names, sources = [], []
         for place, part in enumerate(parts, start=1):
             *before, last = part.tokens
@@ -150,41 +151,33 @@ class _CdcReader:
 
     def _selection(self) -> Selection:
         cursor = self._cursor
-        if is_except := bool(cursor.accept("*")):
+        if cursor.accept("*"):
             return Selection(_column_names(cursor.group()) if cursor.accept("EXCEPT") else ())
         names = list(_column_names(cursor.group())) if cursor.at("(") else [read_column_name(cursor)]
         while cursor.accept(","):
             names.append(read_column_name(cursor))
-        return Selection(tuple(names), is_except)
+        return Selection(tuple(names), is_except=False)
 
     def _expression(self) -> Cursor:
-        return self._up_to("an expression", *_FOR_EVENTS, *_FOR_BOTH, *_REFUSED)
-
-    def _up_to(self, what: str, *phrases: str) -> Cursor:
-        cursor, first = self._cursor, self._cursor.index
-        while not cursor.done and not (any(map(cursor.at, phrases)) and cursor.previous.keyword != "."):
-            if not cursor.accept("( )"):
-                cursor.skip()
-        if cursor.index == first:
-            raise cursor.expected(what)
-        return Cursor(cursor.text, cursor.dialect, cursor.tokens[first : cursor.index])
+        return _up_to(self._cursor, "an expression", *_FOR_EVENTS, *_FOR_BOTH, *_REFUSED)
 
 
 def _column_names(cursor: Cursor) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(read_column_name, cursor.items())))
 
 
-def _split(cursor: Cursor) -> list[Cursor]:
-    parts = []
-    for item in cursor.items():
-        first = item.index
-        while not item.done and not item.at(","):
-            if not item.accept("( )"):
-                item.skip()
-        if item.index == first:
-            raise item.expected("an expression")
-        parts.append(Cursor(item.text, item.dialect, item.tokens[first : item.index]))
-    return parts
+def _up_to(cursor: Cursor, what: str, *phrases: str) -> Cursor:
+    """Pass over the tokens before the first of these phrases that is outside parentheses, and return those tokens."""
+    first = cursor.index
+    while not cursor.done:
+        is_field = cursor.previous.keyword == "." and cursor.peek().kind == "word"
+        if any(map(cursor.at, phrases)) and not is_field:
+            break
+        if not cursor.accept("( )"):
+            cursor.skip()
+    if cursor.index == first:
+        raise cursor.expected(what)
+    return Cursor(cursor.text, cursor.dialect, cursor.tokens[first : cursor.index])
 
 
 def _checked(expression: Cursor) -> str:

@@ -34,9 +34,8 @@ from airflow_refresh_provider.timing.target_lag import LagPlan
 class Project:
     pipelines: dict[str, Pipeline] = field(default_factory=dict)
     """The good ones by name, upstream first."""
-    parent_keys: dict[str, dict[str, str]] = field(default_factory=dict)
+    parents: dict[str, dict[str, str]] = field(default_factory=dict)
     """The pipelines whose targets each one reads, and the name that it reads each under."""
-    parents: dict[str, list[str]] = field(default_factory=dict)
     lag_plans: dict[str, LagPlan] = field(default_factory=dict)
     """For those that a target lag paces."""
     broken: dict[str, Problem] = field(default_factory=dict)
@@ -245,10 +244,9 @@ class _Assembler:
                 if obstacle := stream_obstacle(flow.query, self._dialect):
                     raise InvalidValue(obstacle)
         self.project.pipelines[pipeline.name] = pipeline
-        self.project.parent_keys[pipeline.name] = {
+        self.project.parents[pipeline.name] = {
             parent: name for name in pipeline.source_names if (parent := self._targets.get(self._identity(name)))
         }
-        self.project.parents[pipeline.name] = list(self.project.parent_keys[pipeline.name])
         self._targets[identity] = pipeline.name
 
     def _resolved(self, pipeline: Pipeline) -> Pipeline:

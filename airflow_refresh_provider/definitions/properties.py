@@ -117,19 +117,17 @@ def read_properties(
         item.accept("=")
         value_start, value = item.peek().start, item.value(f"a value for '{key}'")
         option = key.lower().removeprefix(_PREFIX)
-        if not key.lower().startswith(_PREFIX):
-            properties[key] = value
-            if key.lower() == RESET_ALLOWED and value.strip().lower() not in ("true", "false"):
-                errors.append(
-                    SyntaxProblem(f"Bad value for '{key}'. Write 'true' or 'false', not '{value}'.", value_start)
-                )
-        elif option not in parsers:
-            hint = did_you_mean(option, parsers).replace(" '", f" '{_PREFIX}")
-            remedy = hint or f" Choose from: {', '.join(_PREFIX + name for name in parsers)}."
-            errors.append(SyntaxProblem(f"Unknown property '{key}'.{remedy}", key_start))
-        else:
-            try:
+        try:
+            if not key.lower().startswith(_PREFIX):
+                properties[key] = value
+                if key.lower() == RESET_ALLOWED:
+                    parse_flag(value)
+            elif option in parsers:
                 options[option] = parsers[option](value)
-            except InvalidValue as error:
-                errors.append(SyntaxProblem(f"Bad value for '{key}'. {error}", value_start))
+            else:
+                hint = did_you_mean(option, parsers).replace(" '", f" '{_PREFIX}")
+                remedy = hint or f" Choose from: {', '.join(_PREFIX + name for name in parsers)}."
+                errors.append(SyntaxProblem(f"Unknown property '{key}'.{remedy}", key_start))
+        except InvalidValue as error:
+            errors.append(SyntaxProblem(f"Bad value for '{key}'. {error}", value_start))
     return options, properties

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from airflow_refresh_provider.sql.tokens import code_tokens
 
 
 def with_rescue_where_named(
-    pipelines: Mapping[str, Pipeline], parents: Mapping[str, Sequence[str]]
+    pipelines: Mapping[str, Pipeline], parents: Mapping[str, Iterable[str]]
 ) -> dict[str, Pipeline]:
     """``pipelines`` are in order, upstream first."""
     changed, wanted = dict(pipelines), set[str]()

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from airflow_refresh_provider.definitions.catalogs import read_catalog
 from airflow_refresh_provider.definitions.clauses import (
+    ColumnList,
     read_columns,
     read_refresh,
     read_schedule_change,
@@ -203,15 +204,13 @@ class _FileReader:
         cursor.accept("IF NOT EXISTS")
         self._in_view = True
         target = self._read_target(cursor)
-        declared = read_columns(cursor.group()) if cursor.at("(") else None
-        if declared and (declared.expectations or any(column.type for column in declared.columns)):
+        declared = read_columns(cursor.group()) if cursor.at("(") else ColumnList([], [], [])
+        if declared.expectations or any(column.type for column in declared.columns):
             raise cursor.problem("A view's column list takes only names. Put types and expectations on a pipeline.")
         while cursor.expect("AS", "COMMENT", "TBLPROPERTIES", "WITH SCHEMA") != "AS":
             if not cursor.accept("TYPE EVOLUTION"):
                 cursor.skip()
-        names = (
-            tuple(quote_name(column.name, dialect=cursor.dialect) for column in declared.columns) if declared else ()
-        )
+        names = tuple(quote_name(column.name, dialect=cursor.dialect) for column in declared.columns)
         place = self._script.place(cursor.tokens[0].start)
         self._parsed.views.append(PlainView(target, read_query(cursor, self._naming), place, names))
 

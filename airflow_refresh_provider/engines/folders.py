@@ -10,7 +10,6 @@ import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import copy
 from typing import IO, Any, NamedTuple, cast
 
 from airflow_refresh_provider.engines.environment import Stores
@@ -127,16 +126,6 @@ class Folder:
             else:
                 shutil.rmtree(path)
 
-    def files_in(self, subfolder: str, skip: re.Pattern[str]) -> list[FileInfo]:
-        """Return the files below a subfolder, which needn't exist."""
-        try:
-            return list(self._below(subfolder).walk(skip))
-        except FileNotFoundError:
-            return []
-
-    def _below(self, subfolder: str) -> Folder:
-        return Folder(f"{self.location}/{subfolder}")
-
     def move(self, name: str, to: str) -> None:
         os.makedirs(os.path.dirname(path := f"{self.location}/{to}"), exist_ok=True)
         os.rename(f"{self.location}/{name}", path)
@@ -146,17 +135,20 @@ class Folder:
         os.makedirs(os.path.dirname(other.location), exist_ok=True)
         os.rename(self.location, other.location)
 
-    def walk(self, skip: re.Pattern[str]) -> Iterator[FileInfo]:
-        """Every file below, but for names that match ``skip``. Raises ``FileNotFoundError`` if there is no folder."""
-        folders, visited = [""], set()
-        for prefix in folders:
+    def walk(self, skip: re.Pattern[str], prefix: str = "") -> Iterator[FileInfo]:
+        """Yield the files below this folder, or below a ``prefix`` such as ``a/b/``, but for names that match ``skip``.
+
+        Raises ``FileNotFoundError`` if there is no folder. A prefix that doesn't exist only has no files.
+        """
+        folders, visited = [prefix], set()
+        for folder in folders:
             try:
-                status = os.stat(f"{self.location}/{prefix}")
-                entries = (
-                    [] if (status.st_dev, status.st_ino) in visited else list(os.scandir(f"{self.location}/{prefix}"))
-                )
+                status = os.stat(f"{self.location}/{folder}")
+                if (status.st_dev, status.st_ino) in visited:
+                    continue
+                entries = list(os.scandir(f"{self.location}/{folder}"))
             except FileNotFoundError:
-                if prefix:
+                if folder:
                     continue
                 raise
             visited.add((status.st_dev, status.st_ino))
@@ -164,8 +156,8 @@ class Folder:
                 if skip.search(entry.name):
                     continue
                 if entry.is_dir():
-                    folders.append(f"{prefix}{entry.name}/")
-                elif file := self.entry(prefix + entry.name):
+                    folders.append(f"{folder}{entry.name}/")
+                elif file := self.entry(folder + entry.name):
                     yield file
 
 
@@ -174,11 +166,6 @@ class RemoteFolder(Folder):
         super().__init__(without_connection(location))
         self.filesystem, path = stores.filesystem(location)
         self._path = path.rstrip("/")
-
-    def _below(self, subfolder: str) -> Folder:
-        below = copy(self)
-        below.location, below._path = f"{self.location}/{subfolder}", f"{self._path}/{subfolder}"
-        return below
 
     def _fresh(self) -> Any:
         self.filesystem.invalidate_cache()
@@ -237,19 +224,17 @@ class RemoteFolder(Folder):
         self.remove_all("_delta_log")
         self.remove_all()
 
-    def walk(self, skip: re.Pattern[str]) -> Iterator[FileInfo]:
-        found = self._fresh().find(self._path, detail=True)
+    def walk(self, skip: re.Pattern[str], prefix: str = "") -> Iterator[FileInfo]:
+        found = self._fresh().find(f"{self._path}/{prefix}".rstrip("/"), detail=True)
         # An empty prefix is an empty folder, and a missing bucket an error. Only Azure's client lists both alike.
         if not found and "abfs" in self.filesystem.protocol:
-            self._check_container()
+            with suppress(PermissionError):
+                self.filesystem.info(self._path.partition("/")[0])
         for path, info in found.items():
             name = path[len(self._path) + 1 :]
-            if info["type"] == "file" and all(part and not skip.search(part) for part in name.split("/")):
+            parts = name.removeprefix(prefix).split("/")
+            if info["type"] == "file" and all(part and not skip.search(part) for part in parts):
                 yield self._entry(name, info)
-
-    def _check_container(self) -> None:
-        with suppress(PermissionError):
-            self.filesystem.info(self._path.partition("/")[0])
 
     @staticmethod
     def _entry(name: str, info: dict[str, Any]) -> FileInfo:

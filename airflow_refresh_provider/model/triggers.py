@@ -65,31 +65,32 @@ class AssetUpdate(Trigger):
         self.asset = asset
 
 
+def _pacing(
+    min_time_between_triggers: Duration | None,
+    wait_after_last_change: Duration | None,
+    max_wait: Duration | None,
+    condition: str = "ANY_UPDATED",
+) -> Pacing:
+    return Pacing(
+        cooldown=to_seconds(min_time_between_triggers or 0, "min_time_between_triggers"),
+        debounce=to_seconds(wait_after_last_change or 0, "wait_after_last_change"),
+        max_wait=None if max_wait is None else to_seconds(max_wait, "max_wait"),
+        condition=parse_condition(condition),
+    )
+
+
 class DataTrigger(Trigger):
     kind: str
     sources: list[Source]
     conn_id: str | None = None
 
     def __init__(
-        self,
-        condition: str,
-        min_time_between_triggers: Duration | None,
-        wait_after_last_change: Duration | None,
-        max_wait: Duration | None,
-        at: Cron | Every | None,
-        retry: bool,
-        paused: bool,
-        expect_change_within: Duration | None = None,
+        self, pacing: Pacing, at: Cron | Every | None, retry: bool, expect_change_within: Duration | None, paused: bool
     ) -> None:
         super().__init__(paused)
         if at is not None and not isinstance(at, TimeTrigger):
             raise InvalidValue(f"at must be Cron(...) or Every(...), not {at!r}.")
-        self.pacing = Pacing(
-            cooldown=to_seconds(min_time_between_triggers or 0, "min_time_between_triggers"),
-            debounce=to_seconds(wait_after_last_change or 0, "wait_after_last_change"),
-            max_wait=None if max_wait is None else to_seconds(max_wait, "max_wait"),
-            condition=parse_condition(condition),
-        )
+        self.pacing = pacing
         self.at, self.retry = at.schedule if at else None, retry
         self.expect_change_within = to_seconds(expect_change_within or 0, "expect_change_within")
         if expect_change_within is not None and not self.expect_change_within:
@@ -126,16 +127,8 @@ class TableUpdate(DataTrigger):
         expect_change_within: Duration | None = None,
         paused: bool = False,
     ) -> None:
-        super().__init__(
-            condition,
-            min_time_between_triggers,
-            wait_after_last_change,
-            max_wait,
-            at,
-            retry,
-            paused,
-            expect_change_within,
-        )
+        pacing = _pacing(min_time_between_triggers, wait_after_last_change, max_wait, condition)
+        super().__init__(pacing, at, retry, expect_change_within, paused)
         names = list(tables) if isinstance(tables, Iterable) and not isinstance(tables, str) else [tables]
         try:
             # Sorted, since a set would serialize differently at each parse.
@@ -174,16 +167,8 @@ class FileArrival(DataTrigger):
         expect_change_within: Duration | None = None,
         paused: bool = False,
     ) -> None:
-        super().__init__(
-            "ANY_UPDATED",
-            min_time_between_triggers,
-            wait_after_last_change,
-            max_wait,
-            at,
-            retry,
-            paused,
-            expect_change_within,
-        )
+        pacing = _pacing(min_time_between_triggers, wait_after_last_change, max_wait)
+        super().__init__(pacing, at, retry, expect_change_within, paused)
         text = str(url)
         if "://" not in text and not os.path.isabs(text):
             raise InvalidValue(f"url must be an absolute path or a URL such as s3://bucket/folder, not {text!r}.")

@@ -50,6 +50,8 @@ class BaseRefreshOperator(BaseOperator):
     """Refreshes a parsed pipeline. It skips itself if a successful run has delivered the target's current data."""
 
     ui_color = "#d7f0e4"
+    _problem: str | None = None
+    """Why there is no pipeline. It isn't raised while parsing, where it would take down every DAG in the file."""
 
     def __init__(
         self,
@@ -78,7 +80,8 @@ class BaseRefreshOperator(BaseOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         started = time.monotonic()
         try:
-            pipeline = self._require_pipeline()
+            if (pipeline := self.pipeline) is None:
+                raise InvalidValue(self._problem)
             outcome = self._refresh(pipeline, context)
         except Exception as error:
             cause = connections.describe_error(error)
@@ -113,11 +116,6 @@ class BaseRefreshOperator(BaseOperator):
     def on_kill(self) -> None:
         if self._cancellation:
             self._cancellation.cancel()
-
-    def _require_pipeline(self) -> Pipeline:
-        if self.pipeline is None:
-            raise InvalidValue("No pipeline was given.")
-        return self.pipeline
 
     def _is_full(self, context: Context) -> bool:
         return False
@@ -197,12 +195,6 @@ class RefreshOperator(BaseRefreshOperator):
         super().__init__(pipeline=found.pipeline, conn_id=conn_id, **kwargs)
         self.full = found.full or full
         self._problem = found.problem
-
-    def _require_pipeline(self) -> Pipeline:
-        # Not raised while parsing, where it would take down every DAG in the file.
-        if self._problem:
-            raise InvalidValue(self._problem)
-        return super()._require_pipeline()
 
     def _is_full(self, context: Context) -> bool:
         return str(self.full).lower() == "true"

@@ -39,7 +39,7 @@ def forecast(project: Project, engine: Engine, timeout: float, selected: Collect
     found: dict[str, Forecast] = {}
     for name, pipeline in project.pipelines.items():
         if name in selected or not selected:
-            parents = {key: found[parent] for parent, key in project.parent_keys[name].items() if parent in found}
+            parents = {key: found[parent] for parent, key in project.parents[name].items() if parent in found}
             try:
                 found[name] = _forecast(pipeline, engine, Cancellation(timeout), parents)
             except Exception as error:
@@ -48,7 +48,7 @@ def forecast(project: Project, engine: Engine, timeout: float, selected: Collect
     return found
 
 
-def _hint(name: str, parents: list[str], found: Mapping[str, Forecast]) -> str:
+def _hint(name: str, parents: Collection[str], found: Mapping[str, Forecast]) -> str:
     if any(parent not in found for parent in parents):
         return f" To take in the pipelines that it reads, select +{name}."
     if going_on := [parent for parent in parents if found[parent].action == "continue"]:

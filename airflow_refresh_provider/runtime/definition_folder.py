@@ -107,7 +107,7 @@ def blueprints(project: Project, names: Iterable[str]) -> list[Blueprint]:
 def _ancestors(project: Project, pipeline: Pipeline) -> list[Ancestor]:
     """A watcher oversees the sources of its parents, and with a target lag to keep those of all its ancestors."""
     watched = {source.key for source in pipeline.watched_sources}
-    keys = {parent: key for parent, key in project.parent_keys[pipeline.name].items() if key in watched}
+    keys = {parent: key for parent, key in project.parents[pipeline.name].items() if key in watched}
     ancestors, room = [], _MOST_OVERSEEN
     for name in project.ancestors(pipeline.name):
         ancestor = project.pipelines[name]

@@ -109,9 +109,9 @@ def _comment_end(text: str, position: int, *, nested: bool) -> int | None:
     return None
 
 
-def tokenize(text: str, lexicon: Lexicon, position: int = 0) -> Iterator[Token]:
+def tokenize(text: str, lexicon: Lexicon) -> Iterator[Token]:
     """A quote or comment that is never closed takes the rest of the text, as one ``unclosed`` token."""
-    search, quotes = _starts(lexicon).search, _quotes(lexicon)
+    search, quotes, position = _starts(lexicon).search, _quotes(lexicon), 0
     while found := search(text, position):
         kind, quote = cast("TokenKind", found.lastgroup), None
         end: int | None = found.end()
@@ -134,13 +134,9 @@ def code_tokens(text: str, dialect: str) -> list[Token]:
 
 
 def split_statements(text: str, dialect: str) -> Iterator[list[Token]]:
-    return statements_in(tokenize(text, lexicon_of(dialect)))
-
-
-def statements_in(tokens: Iterable[Token]) -> Iterator[list[Token]]:
-    """The tokens of each statement, without comments. A notebook's cell ends one as a semicolon does."""
+    """Yield the tokens of each statement, without comments. A notebook's cell ends one as a semicolon does."""
     statement: list[Token] = []
-    for token in tokens:
+    for token in tokenize(text, lexicon_of(dialect)):
         if token.kind == "cell" or token.text == ";":
             if statement:
                 yield statement

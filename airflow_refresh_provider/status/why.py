@@ -95,5 +95,5 @@ def _watched(dag: Dag, state: WatcherState | None, services: Services, now: floa
         return Answer("upstream", state.held)
     if state.watch.busy:
         return Answer("running", "a run has just ended")
-    decision = decide(state.spec.rules, state.watch, now, show_time=viewer.show_time)
-    return Answer(decision.state, decision.why, decision.until)
+    verdict = decide(state.spec.rules, state.watch, now, show_time=viewer.show_time)
+    return Answer(verdict.state, verdict.why, verdict.until)

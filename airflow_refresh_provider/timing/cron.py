@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
-from typing import Protocol
 
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.timing.quartz import QuartzFields
@@ -14,12 +13,6 @@ from airflow_refresh_provider.timing.zones import parse_zone
 
 _DAY = timedelta(days=1)
 _UTC = timezone.utc
-
-
-class _Fields(Protocol):
-    every_hour: bool
-
-    def times_after(self, start: datetime) -> Iterator[datetime]: ...
 
 
 class _UnixFields:
@@ -51,7 +44,7 @@ class ZonedCron:
     repeated hour a fixed hour runs in the second pass, and an every-hour expression runs in both.
     """
 
-    def __init__(self, expression: str, timezone: str, parse: Callable[[str], _Fields]) -> None:
+    def __init__(self, expression: str, timezone: str, parse: type[QuartzFields | _UnixFields]) -> None:
         self.expression = " ".join(expression.split())
         self.timezone = timezone
         self._zone = parse_zone(timezone)

@@ -55,12 +55,12 @@ async def wait_for_change(
             if watch.essence() != saved:
                 saved = watch.essence()
                 await compat.ask_airflow(partial(save, Timers(watch), wait.asset, wait.key))
-            decision = decide(wait.spec.rules, watch, now, fault_after=fault_after)
-            if decision.state == "due":
-                return Detection(*watch.request_run(list(decision.triggers), decision.fault, readings, Runs(), now))
+            verdict = decide(wait.spec.rules, watch, now, fault_after=fault_after)
+            if verdict.state == "due":
+                return Detection(*watch.request_run(list(verdict.triggers), verdict.fault, readings, Runs(), now))
             if deadline is not None and now >= deadline:
                 return None
-            wake = min((moment for moment in (decision.until, deadline) if moment is not None), default=None)
+            wake = min((moment for moment in (verdict.until, deadline) if moment is not None), default=None)
             await subscription.changed(None if wake is None else wake - time.time())
 
 

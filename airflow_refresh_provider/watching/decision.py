@@ -32,7 +32,7 @@ _FIRST_REPEAT = 15
 _SLOWEST_REPEAT = 120
 
 
-class Decision(NamedTuple):
+class Verdict(NamedTuple):
     state: State
     why: str
     until: float | None = None
@@ -41,7 +41,7 @@ class Decision(NamedTuple):
     fault: str | None = None
 
 
-_STARTING = Decision("starting", "reading the sources for the first time")
+_STARTING = Verdict("starting", "reading the sources for the first time")
 
 
 def in_utc(moment: float) -> str:
@@ -50,10 +50,10 @@ def in_utc(moment: float) -> str:
 
 def decide(
     rules: Sequence[Rule], watch: Watch, now: float, *, fault_after: float | None = None, show_time: ShowTime = in_utc
-) -> Decision:
+) -> Verdict:
     """With ``fault_after``, a probe fault that lasts that long asks for one run, whose task reports it."""
     if watch.busy:
-        return Decision("running", "a run is in progress")
+        return Verdict("running", "a run is in progress")
     if watch.signal:
         return _follow_up(watch.signal, now, show_time)
     unread = (key for rule in rules for key in rule.keys if key not in watch.seen and key not in watch.outages)
@@ -61,63 +61,63 @@ def decide(
         return _STARTING
     verdicts = [_decide_rule(rule, watch, now, show_time) for rule in rules]
     if due := [verdict for verdict in verdicts if verdict.state == "due"]:
-        return Decision("due", due[0].why, triggers=tuple(name for verdict in due for name in verdict.triggers))
+        return Verdict("due", due[0].why, triggers=tuple(name for verdict in due for name in verdict.triggers))
     times = [verdict.until for verdict in verdicts if verdict.until is not None]
     if watch.outages:
         cause = "; ".join(dict.fromkeys(outage.message for outage in watch.outages.values()))
         if fault_after is not None:
             deadlines = [outage.since + fault_after for outage in watch.outages.values() if not outage.reported]
             if deadlines and min(deadlines) <= now:
-                return Decision("due", cause, fault=cause)
+                return Verdict("due", cause, fault=cause)
             times += deadlines
-        return Decision("fault", cause, min(times, default=None))
+        return Verdict("fault", cause, min(times, default=None))
     return min(verdicts, key=lambda verdict: (verdict.until is None, verdict.until, verdict.state == "fresh"))
 
 
-def _follow_up(signal: Signal, now: float, show_time: ShowTime) -> Decision:
+def _follow_up(signal: Signal, now: float, show_time: ShowTime) -> Verdict:
     """Airflow drops events, for instance while the DAG is paused, so ask until a run shows up."""
     again = signal.at + min(_FIRST_REPEAT << min(signal.repeats, 4), _SLOWEST_REPEAT)
     if now >= again:
-        return Decision(
+        return Verdict(
             "due", "the run that was asked for hasn't started", triggers=tuple(signal.triggers), fault=signal.fault
         )
     awaited = "its health DAG, which starts runs during a backfill" if signal.run_id else "the scheduler"
-    return Decision("signalled", f"asked for a run at {show_time(signal.at)}; waiting for {awaited}", again)
+    return Verdict("signalled", f"asked for a run at {show_time(signal.at)}; waiting for {awaited}", again)
 
 
-def _decide_rule(rule: Rule, watch: Watch, now: float, show_time: ShowTime) -> Decision:
+def _decide_rule(rule: Rule, watch: Watch, now: float, show_time: ShowTime) -> Verdict:
     if rule.continuous:
         return _after_timers(rule, watch, now, show_time, "continuous", [])
     if watch.accepted is None and any(key not in watch.seen for key in rule.keys):
         return _STARTING
     changes = {key: watch.pending[key] for key in (*rule.keys, DEFINITION) if key in watch.pending}
     if not changes:
-        return Decision("fresh", "nothing has changed since the last successful run")
+        return Verdict("fresh", "nothing has changed since the last successful run")
     last = max(change.last for change in changes.values())
     names = [name for name, keys in rule.groups.items() if any(key in changes for key in keys)]
     what = f"{', '.join(names) or 'the definition'} changed at {show_time(last)}"
     if watch.parked is not None and all(watch.parked.get(key) == watch.seen[key] for key in changes):
-        return Decision(
+        return Verdict(
             "parked",
             "the last run timed out, was stopped or may not be retried; waiting for a new change, or for you to run it",
         )
     if watch.accepted is None:
         return _after_timers(rule, watch, now, show_time, "no run has succeeded yet", _cooldown_only(rule, watch))
     if DEFINITION not in changes and (awaited := still_awaited(rule.pacing.condition, rule.groups, changes)):
-        return Decision("partial", f"{what}; waiting for {', '.join(awaited)} (ALL_UPDATED)")
+        return Verdict("partial", f"{what}; waiting for {', '.join(awaited)} (ALL_UPDATED)")
     first = min(change.first for change in changes.values())
     due = due_at(rule.pacing, first, last, watch.last_start, watch.last_end)
     timers: list[tuple[float, State]] = [(due.at, due.held_by)]
     if rule.lag and DEFINITION not in changes:
         if not rule.lag.hops:
-            return Decision("unneeded", f"{what}; its target lag is 'downstream', and no consumer needs it")
+            return Verdict("unneeded", f"{what}; its target lag is 'downstream', and no consumer needs it")
         latest = min(rule.lag.due_at(it.oldest, it.first, watch.longest_wait or 0) for it in changes.values())
         timers = [min(*timers, (latest, "target_lag"))] if rule.lag.is_prompt else [*timers, (latest, "target_lag")]
     if rule.at:
         quiet = [min(changes[key].quiet_at for key in rule.groups[name] if key in changes) for name in names]
         met = (max if rule.pacing.condition == "ALL_UPDATED" else min)(quiet, default=first)
         if (tick := rule.at.tick_after(met)) is None:
-            return Decision("tick", f"{what}; the schedule has no more ticks")
+            return Verdict("tick", f"{what}; the schedule has no more ticks")
         timers.append((tick, "tick"))
     return _after_timers(rule, watch, now, show_time, what, timers)
 
@@ -130,12 +130,12 @@ def _cooldown_only(rule: Rule, watch: Watch) -> list[tuple[float, State]]:
 
 def _after_timers(
     rule: Rule, watch: Watch, now: float, show_time: ShowTime, what: str, timers: list[tuple[float, State]]
-) -> Decision:
+) -> Verdict:
     if watch.failures and watch.last_end is not None:
         timers = [*timers, (watch.last_end + retry_delay(watch.failures), "retry")]
     until, state = max(timers, default=(now, "due"))
     if until <= now:
-        return Decision("due", f"{what}; a run is due", triggers=(rule.name,))
+        return Verdict("due", f"{what}; a run is due", triggers=(rule.name,))
     waiting = {
         "cooldown": "cooling down until",
         "debounce": "waiting for more changes until",
@@ -143,4 +143,4 @@ def _after_timers(
         "target_lag": f"to meet a target lag of {describe_duration((rule.lag and rule.lag.tightest) or 0)}, it runs at",
         "retry": "the last run failed; trying again at",
     }
-    return Decision(state, f"{what}; {waiting[state]} {show_time(until)}", until)
+    return Verdict(state, f"{what}; {waiting[state]} {show_time(until)}", until)

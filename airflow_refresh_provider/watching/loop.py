@@ -10,7 +10,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from airflow_refresh_provider.watching.alarms import Alarms
-from airflow_refresh_provider.watching.decision import Decision, decide
+from airflow_refresh_provider.watching.decision import Verdict, decide
 from airflow_refresh_provider.watching.oversight import Oversight
 from airflow_refresh_provider.watching.readings import Reading, Version
 from airflow_refresh_provider.watching.runs import RunInspector
@@ -59,16 +59,17 @@ class Watcher:
         """Watch until a run should be asked for."""
         while True:
             await self._poll_at_a_tick()
-            decision = await self._look_and_ask_upstream()
-            if self._may_run(decision) or self._clock() >= self._next_count():
+            verdict = await self._look_and_ask_upstream()
+            if self._may_run(verdict) or self._clock() >= self._next_count():
                 readings, runs = self._own(self._sources.readings()), await self._count_runs()
                 await self._oversight.prepare()
-                decision = self._decide()
-                if self._may_run(decision):
-                    return await self._signal(decision, readings, runs)
+                verdict = self._decide()
+                if self._may_run(verdict):
+                    return await self._signal(verdict, readings, runs)
             await self._oversee()
-            await self._save_if_due(decision)
-            await self._rest(decision)
+            if self._next_save(verdict) <= self._clock():
+                await self._save()
+            await self._rest(verdict)
 
     async def _poll_at_a_tick(self) -> None:
         """What a tick misses waits for the next one, so it doesn't rely on statistics that lag."""
@@ -76,9 +77,9 @@ class Watcher:
             self._tick = self._next_tick(now)
             await self._sources.poll_now(exact=True)
 
-    async def _look_and_ask_upstream(self) -> Decision:
-        decision = await self._look()
-        if decision.state != "due":
+    async def _look_and_ask_upstream(self) -> Verdict:
+        verdict = await self._look()
+        if verdict.state != "due":
             self._upstream = self._state.held = None
         elif self._spec.upstream:
             self._upstream = self._upstream or UpstreamWait(
@@ -86,10 +87,10 @@ class Watcher:
             )
             self._state.held = await self._upstream.reason_to_wait()
             if self._state.held is None:  # Asking polled the sources again.
-                decision = await self._look()
-        return decision
+                verdict = await self._look()
+        return verdict
 
-    async def _look(self) -> Decision:
+    async def _look(self) -> Verdict:
         self._oversight.observe(polled := self._sources.readings(), self._clock())
         readings = self._own(polled)
         self._has_read_sources = len(readings) == len(self._spec.sources)
@@ -107,20 +108,20 @@ class Watcher:
             await self._oversight.review(self._clock())
         self._alarm_check = await self._alarms.check(self._clock(), self._has_read_sources)
 
-    def _decide(self) -> Decision:
+    def _decide(self) -> Verdict:
         # Only a pipeline has a task of ours, which can report a lasting fault.
         fault_after = self._patience.fault_after if self._spec.fingerprint else None
         return decide(self._spec.rules, self._watch, self._clock(), fault_after=fault_after)
 
-    def _may_run(self, decision: Decision) -> bool:
+    def _may_run(self, verdict: Verdict) -> bool:
         # A run can fall due during a count, before upstream was asked.
         is_upstream_clear = not self._spec.upstream or (self._upstream is not None and not self._state.held)
-        return decision.state == "due" and is_upstream_clear
+        return verdict.state == "due" and is_upstream_clear
 
-    async def _signal(self, decision: Decision, readings: Mapping[str, Reading], runs: Runs) -> Signal:
-        signal, _ = self._watch.request_run(list(decision.triggers), decision.fault, readings, runs, self._clock())
+    async def _signal(self, verdict: Verdict, readings: Mapping[str, Reading], runs: Runs) -> Signal:
+        signal, _ = self._watch.request_run(list(verdict.triggers), verdict.fault, readings, runs, self._clock())
         self._upstream = None
-        log.info("Asking for a run of %s: %s", self._spec.dag_id, decision.why)
+        log.info("Asking for a run of %s: %s", self._spec.dag_id, verdict.why)
         await self._save()
         return signal
 
@@ -153,31 +154,27 @@ class Watcher:
     def _essence(self) -> int:
         return hash(self._watch.essence() + json.encode((self._state.held, self._state.unseen, self._state.alarms)))
 
-    def _next_save(self, decision: Decision) -> float:
+    def _next_save(self, verdict: Verdict) -> float:
         # There is nothing to tell yet, and a first load shouldn't queue behind a save.
-        if decision.state == "starting":
+        if verdict.state == "starting":
             return inf
         if self._essence() != self._saved:
             return self._state.saved_at + _SAVE_SPACING
         # A lasting fault is saved again and again, which shows its reporter that this watcher is alive.
         return self._state.saved_at + self._patience.fault_after / 2 if self._watch.outages else inf
 
-    async def _save_if_due(self, decision: Decision) -> None:
-        if self._next_save(decision) <= self._clock():
-            await self._save()
-
     async def _save(self) -> None:
         self._state.saved_at, essence = self._clock(), self._essence()
         await self._deployment.save_state(self._state)
         self._saved = essence
 
-    async def _rest(self, decision: Decision) -> None:
+    async def _rest(self, verdict: Verdict) -> None:
         """Until a source changes, or the next thing falls due."""
         now = self._clock()
         wake = min(
-            self._tick, self._next_count(), self._next_save(decision), inf if decision.until is None else decision.until
+            self._tick, self._next_count(), self._next_save(verdict), inf if verdict.until is None else verdict.until
         )
         wake = min(wake, self._oversight.review_at, self._alarm_check)
-        if decision.state == "due":
+        if verdict.state == "due":
             wake = min(wake, self._upstream.next_look(now) if self._upstream and self._state.held else now)
         await self._sources.changed(None if wake == inf else wake - now)

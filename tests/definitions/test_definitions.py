@@ -175,7 +175,8 @@ CREATE LIVE TABLE a AS SELECT 1
 
 GRANT SELECT ON a TO x; REFRESH MATERIALIZED VIEW a FULL ASYNC;
 CREATE LIVE TABLE b CLUSTER BY (x) AS SELECT * FROM LIVE.a""")
-    assert (project.errors, project.parents) == ([], {"main.default.a": [], "main.default.b": ["main.default.a"]})
+    parents = {name: list(above) for name, above in project.parents.items()}
+    assert (project.errors, parents) == ([], {"main.default.a": [], "main.default.b": ["main.default.a"]})
     assert [warning.place.line for warning in project.warnings] == [10, 10, 11]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cache
+from functools import cached_property
 
 from sqlglot import exp
 
@@ -17,35 +17,31 @@ class Batch:
 
     def __init__(self, sql: str, dialect: str, growing: Collection[str]) -> None:
         self._sql, self._dialect = sql, dialect
-        self._tree = cache(lambda: _tree_of(sql, dialect))
         self._is_growing: Growing = lambda table: table.name in growing
 
-    def _parse(self) -> exp.Expr:
-        return self._tree().copy()
+    @cached_property
+    def _tree(self) -> exp.Expr:
+        try:
+            return parse_to_rewrite(self._sql, self._dialect)
+        except Misread as syntax:
+            raise NotBatchable(str(syntax)) from None
 
     def added_rows(self) -> str:
         """SQL for the rows that the new rows add to the result."""
-        tree = self._parse()
+        tree = self._tree.copy()
         return tree.sql(self._dialect) if _silence_fixed_branches(tree, self._is_growing) else self._sql
 
     def calls_unknown_function(self) -> bool:
-        return self._tree().find(exp.Anonymous) is not None
+        return self._tree.find(exp.Anonymous) is not None
 
     def over_no_rows(self) -> str:
         """SQL for ``added_rows`` as if no rows were new. It gives no rows, unless something in it aggregates."""
-        tree = self._parse()
+        tree = self._tree.copy()
         _silence_fixed_branches(tree, self._is_growing)
         for table in [table for table in tree.find_all(exp.Table) if self._is_growing(table)]:
             bare = exp.Table(this=table.this.copy(), db=table.args.get("db"), catalog=table.args.get("catalog"))
             table.replace(exp.Subquery(this=exp.select("*").from_(bare).where("1 = 0"), alias=table.args.get("alias")))
         return tree.sql(self._dialect)
-
-
-def _tree_of(sql: str, dialect: str) -> exp.Expr:
-    try:
-        return parse_to_rewrite(sql, dialect)
-    except Misread as syntax:
-        raise NotBatchable(str(syntax)) from None
 
 
 def _silence_fixed_branches(tree: exp.Expr, growing: Growing) -> bool:

@@ -281,7 +281,7 @@ class Expressions:
             columns = [SqlColumn(name.name, value) for name, value in zip(node.expressions, parameters, strict=False)]
             return replace(self, scope=Scope(columns, self.scope), depth=self.depth + 1).value(node.this)
 
-        return Lambda(body, len(node.expressions), f"_p{self.depth}_")
+        return Lambda(body, f"_p{self.depth}_")
 
     def _aggregate(self, node: exp.Expr) -> SqlValue:
         around: dict[type[exp.Expr], exp.Expr] = {}

@@ -123,19 +123,14 @@ def _time(node: exp.Expr) -> exp.Expr | None:
     if isinstance(node, exp.TsOrDsAdd | exp.AddMonths):
         return _duckdb("CAST($a AS DATE)", node)
     if isinstance(node, exp.DateDiff) and (unit := node.text("unit").lower()) not in ("", "day"):
-        return exp.Anonymous(
-            this="date_sub", expressions=[exp.Literal.string(unit), *_timestamps(node.expression, node.this)]
-        )
+        start, end = (_duckdb("CAST($a AS TIMESTAMP)", value) for value in (node.expression, node.this))
+        return exp.Anonymous(this="date_sub", expressions=[exp.Literal.string(unit), start, end])
     if isinstance(node, exp.FromTimeZone | exp.AtTimeZone):
         node.set("this", _duckdb("CAST($a AS TIMESTAMP)", node.this))
     is_part = isinstance(node, exp.Anonymous) and node.name.lower() == "date_part" and len(node.expressions) == 2
     if is_part and node.expressions[0].name.lower() in ("dow", "dayofweek"):
         return _duckdb(_DAY_OF_WEEK, node.expressions[1])
     return None
-
-
-def _timestamps(*values: exp.Expr) -> list[exp.Expr]:
-    return [_duckdb("CAST($a AS TIMESTAMP)", value) for value in values]
 
 
 def _other(node: exp.Expr) -> exp.Expr | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import string
 import time
 from datetime import date, datetime, timezone
@@ -111,6 +112,17 @@ def test_a_commit_of_our_own_never_replaces_another_writer_s(request, tmp_path, 
         folder.create("_delta_log/1.json", b"second")
     folder.copy("_delta_log/1.json", "copy")
     assert (folder.names("_delta_log"), folder.read("copy")) == (["1.json"], b"first")
+
+
+@pytest.mark.parametrize("store", ["folder", "s3"])
+def test_a_walk_below_a_prefix_skips_only_the_names_below_it(request, tmp_path, store):
+    environment = LakehouseOnS3(request).environment if store == "s3" else Lake(tmp_path).environment
+    folder, hidden = open_folder(environment.lakehouse, environment.stores), re.compile("^_")
+    for name in ("_staging/1/day=1/a", "_staging/1/_SUCCESS", "_staging/10/b", "c"):
+        folder.write(name, b"x")
+    assert [file.path for file in folder.walk(hidden, "_staging/1/")] == ["_staging/1/day=1/a"]
+    assert [file.path for file in folder.walk(hidden)] == ["c"]
+    assert not list(folder.walk(hidden, "_staging/2/"))
 
 
 def attached(lake):

@@ -98,11 +98,9 @@ class Typer:
         if known == STRING or (known == VOID and not self._infers):
             return STRING
         if isinstance(values, pa.Array):
-            return (
-                self._widened(known, settled, values)
-                if settled.is_number
-                else _joined(known, self._scalars.infer(values), settled)
-            )
+            if settled.is_number:
+                return self._widened(known, settled, values)
+            return _joined(known, self._scalars.infer(values), settled)
         kinds = set(map(type, values)) - {type(None)}
         if settled == VOID and len(kinds | {dict, list, bool, int, Fraction}) > 5:
             return STRING

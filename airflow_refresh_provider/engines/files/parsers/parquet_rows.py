@@ -22,6 +22,8 @@ from airflow_refresh_provider.sql.spark import types
 from airflow_refresh_provider.sql.spark.types import DATE, STRING, VOID, Type, from_duckdb
 
 _PATH = "_refresh_path"
+_MISFIT = "has '{value}' in the column '{column}', which is {type}. " + MISFIT_REMEDY
+_NEW_COLUMN = "has the new column '{column}'. Add it to schemaHints, or change schemaEvolutionMode."
 
 
 class ParquetRows:
@@ -96,13 +98,12 @@ class ParquetRows:
             value = _value(field) if field else "NULL"
             if field and from_duckdb(field.type) != type_:
                 misfits[field] = _unfit(value, from_duckdb(field.type), type_, (column.lower(),) in self._declared)
-                self._check(source, field, misfits[field], type_)
+                if not options.rescued_column and options.mode != "DROPMALFORMED":
+                    self._refuse(source, field, misfits[field], _MISFIT, type_)
                 value = f"CASE WHEN NOT {misfits[field]} THEN TRY_CAST({value} AS {type_.sql}) END"
             outputs.append(f"CAST({value} AS {type_.sql}) AS c{index}")
         for field in given.values() if options.evolution == "failOnNewColumns" else ():
-            self._refuse(
-                source, field, "TRUE", "has the new column '{1}'. Add it to schemaHints, or change schemaEvolutionMode."
-            )
+            self._refuse(source, field, "TRUE", _NEW_COLUMN)
         if options.rescued_column:
             misfits |= {field: f"({_value(field)} IS NOT NULL)" for field in given.values()}
         any_unfit = " OR ".join(misfits.values()) or "FALSE"
@@ -119,16 +120,10 @@ class ParquetRows:
         )
         return f"SELECT {', '.join(outputs)}, files.*, CAST({rescued} AS VARCHAR) AS {RESCUED} FROM {source}"
 
-    def _check(self, source: str, field: Field, unfit: str, wanted: Type) -> None:
-        if not self._options.rescued_column and self._options.mode != "DROPMALFORMED":
-            self._refuse(
-                source, field, unfit, f"has '{{0}}' in the column '{{1}}', which is {{2}}. {MISFIT_REMEDY}", wanted
-            )
-
     def _refuse(self, source: str, field: Field, where: str, message: str, wanted: Type = VOID) -> None:
         query = f"SELECT files.number, CAST({_value(field)} AS VARCHAR) FROM {source} WHERE {where} LIMIT 1"
         for index, value in self._duck.fetch(query):
-            cause = message.format((value or "")[:80], field.name, str(wanted).upper())
+            cause = message.format(value=(value or "")[:80], column=field.name, type=str(wanted).upper())
             raise BadFile(self._entries[index], f"{self._files.url(self._entries[index])} {cause}")
 
 

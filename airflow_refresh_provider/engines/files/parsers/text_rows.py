@@ -188,24 +188,19 @@ class TextRows:
     def _column(self, name: str, values: Any, batch: TextBatch) -> TypedColumn:
         known, settled, label = self._types[name], self._settled.get(name, VOID), self._names[name]
         type_, column = known, None
+        is_declared = self._typer.is_declared((name,))
         if isinstance(values, pa.Array):  # The first values suggest a type, and text that fits says nothing new.
-            type_ = (
-                self._typer.evolved(values.drop_null()[:_SAMPLE], known, settled, (name,)) if known == VOID else known
-            )
+            if known == VOID:
+                type_ = self._typer.evolved(values.drop_null()[:_SAMPLE], known, settled, (name,))
             column = self._typer.convert(values, type_, (name,), label) if type_ != VOID else None
         if column is None or column.faults:
             type_ = self._typer.evolved(values, type_, settled, (name,))
             column = self._typer.convert(values, type_, (name,), label)
         self._types[name] = type_
-        if column.faults and settled == VOID and not type_.is_nested and not self._typer.is_declared((name,)):
+        if column.faults and settled == VOID and not type_.is_nested and not is_declared:
             type_ = self._types[name] = STRING  # No one type holds all of its numbers.
             column = self._typer.convert(values, type_, (name,), label)
-        if (
-            type_ == STRING != known
-            and batch.texts
-            and self._options.infers_types
-            and not self._typer.is_declared((name,))
-        ):
+        if type_ == STRING != known and batch.texts and self._options.infers_types and not is_declared:
             self._warn_if_not_quite_text(label, values, batch)
         return column
 

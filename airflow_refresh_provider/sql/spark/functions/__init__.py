@@ -1,6 +1,6 @@
 """Spark's functions, by family. Importing a family defines its functions."""
 
-from airflow_refresh_provider.sql.spark.functions import (
+from airflow_refresh_provider.sql.spark.functions import (  # noqa: F401
     aggregates,
     arrays,
     conditions,
@@ -25,11 +25,6 @@ from airflow_refresh_provider.sql.spark.functions.registry import (
     call,
     generate,
     names,
-)
-
-FAMILIES = (
-    *(aggregates, arrays, conditions, dates, encodings, formats, generators, hashes),
-    *(json_paths, json_values, lambdas, maps, numbers, regexes, strings),
 )
 
 __all__ = ["AGGREGATES", "GENERATORS", "Aggregate", "Lambda", "call", "generate", "names"]

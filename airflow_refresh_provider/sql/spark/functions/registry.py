@@ -41,7 +41,6 @@ _EMPTY = {"array": types.array(VOID), "array<T>": types.array(VOID), "map": type
 class Lambda(NamedTuple):
     body: Callable[..., SqlValue]
     """Translates it, with values for its parameters."""
-    arity: int
     prefix: str
     """For the names of variables, which those of the lambdas around it don't have."""
 
@@ -110,7 +109,7 @@ def sql(names: str, signature: str, template: str) -> None:
 
     def build(*arguments: SqlValue) -> SqlValue:
         type_ = result_type(result, arguments)
-        return fill(f"CAST({template} AS $99)".replace("$99", f"${len(arguments)}"), type_, *arguments, type_.sql)
+        return fill(f"CAST({template} AS ${len(arguments)})", type_, *arguments, type_.sql)
 
     function(names, parameters.strip())(build)
 
