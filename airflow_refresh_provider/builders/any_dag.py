@@ -129,7 +129,7 @@ def _complete(dag_id: str, has_ticks: bool, health: DAG | None, dag: DAG) -> Non
 
 
 def _dates_used(task: Any) -> set[str]:
-    """In templates, in the task's function, or as its parameters that only the context would fill."""
+    """Return the date names in a task's templates, in its function, or among that function's unfilled parameters."""
     given = getattr(task, "partial_kwargs", None) or vars(task)
     expanded = getattr(getattr(task, "expand_input", None), "value", None)
     found = dates_in_templates(repr([expanded, *(given.get(field) for field in task.template_fields)]))

@@ -65,7 +65,7 @@ def _add_callback(owner: Any, attribute: str, callback: Notifier) -> None:
 
 
 def notify(dag: DAG, audience: Audience) -> None:
-    """For a DAG that has all of its tasks."""
+    """Add the callbacks that tell the audience of a DAG's runs. The DAG must have all of its tasks."""
     keep_causes(dag)
     tell = partial(_tell, audience, dag.dag_id)
     if audience.hears("start") and dag.roots:

@@ -172,7 +172,7 @@ class _Builder:
     dag_kwargs: dict[str, Any]
 
     def pipeline_dags(self, dag_id: str, blueprint: Blueprint) -> Iterator[DAG]:
-        """Its own, and a health DAG if it can raise alarms."""
+        """Yield a pipeline's DAG, and a health DAG if it can raise alarms."""
         pipeline = replace(blueprint.pipeline, timeout=blueprint.pipeline.timeout or self.timeout)
         full = Param(
             False, type="boolean", title="Full refresh", description="Rebuild the target even if nothing changed."
@@ -212,7 +212,7 @@ class _Builder:
             yield health
 
     def _shared_arguments(self) -> dict[str, Any]:
-        """Those of the user's that also suit the DAGs that only report."""
+        """Return those of the user's DAG arguments that also suit the DAGs that only report."""
         return {name: self.dag_kwargs[name] for name in _SHARED_ARGUMENTS if name in self.dag_kwargs}
 
     def _task_arguments(self, optimized: bool) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def find_orphans(project: Project, keeper: Keeper, conn_id: str | None) -> dict[
 
 
 def _is_among(target: Source, others: Iterable[Source], keeper: Keeper) -> bool:
-    """Under another spelling, as with and without a warehouse's default schema."""
+    """Whether a target is among the others under another spelling, as without a warehouse's default schema."""
     alike = [other for other in others if other.parts[-1] == target.parts[-1] and len(other.parts) != len(target.parts)]
     return any(keeper.inspect(other).checkpoint == keeper.inspect(target).checkpoint for other in alike)
 

@@ -15,7 +15,7 @@ from airflow_refresh_provider.sql.cursor import Cursor
 
 
 def read_catalog(cursor: Cursor) -> Catalog:
-    """From after its name."""
+    """Read a ``CREATE FOREIGN CATALOG`` statement, from after the catalog's name."""
     cursor.expect("USING CONNECTION")
     conn_id, database = cursor.string("") if cursor.peek().kind == "string" else cursor.identifier("a conn_id")[0], ""
     while not cursor.done:
@@ -32,7 +32,7 @@ def read_catalog(cursor: Cursor) -> Catalog:
 
 
 class ForeignCatalogs:
-    """Those of all of a loader's files. Declaring one twice is fine, as long as both say the same."""
+    """The foreign catalogs of a loader's files. Declaring one twice is fine, as long as both say the same."""
 
     def __init__(self, declared: Iterable[ForeignCatalog]) -> None:
         self.errors: list[Problem] = []

@@ -11,7 +11,7 @@ from airflow_refresh_provider.timing.schedules import OnUpdate
 
 
 def is_watched(pipeline: Pipeline) -> bool:
-    """Whether a watcher, rather than a timetable, starts its runs."""
+    """Whether a watcher, rather than a timetable, starts the pipeline's runs."""
     return isinstance(pipeline.schedule, OnUpdate) or (
         pipeline.schedule is not None and pipeline.options.only_if_changed
     )

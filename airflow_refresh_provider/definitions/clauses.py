@@ -71,7 +71,7 @@ def read_schedule(cursor: Cursor) -> Schedule:
 
 
 def read_schedule_change(cursor: Cursor) -> tuple[str, Schedule | None]:
-    """The rest of an ``ALTER``: its verb, and the schedule that it leaves."""
+    """Read the rest of an ``ALTER``, and return its verb and the schedule that it leaves."""
     verb, schedule = cursor.accept("ADD", "ALTER", "DROP"), None
     if verb is None:
         raise cursor.expected("ADD, ALTER or DROP of a schedule", " Make other changes in the CREATE statement.")

@@ -56,7 +56,7 @@ def read_manifest(given: Path | Mapping[str, Any]) -> Manifest:
 
 
 def sources_in(manifest: Manifest, select: str | None) -> list[DbtSource]:
-    """All of them, or those that the selected nodes read, directly or not."""
+    """Return all of the project's sources, or those that the selected nodes read, directly or not."""
     graph = _Graph(manifest)
     wanted = graph.reach(graph.select(select), graph.parents) if select else manifest.sources.keys()
     found = []
@@ -124,7 +124,7 @@ class _Graph:
 
 
 def _by_name(node: _Node, value: str) -> bool:
-    """Its own name, with or without its version, or the start of its dotted path, with or without the package."""
+    """Whether the value is a node's name or the start of its dotted path. Its version and package are optional."""
     if node.resource_type == "source":
         return False
     names = [node.name]

@@ -30,7 +30,7 @@ class Edit(NamedTuple):
 
 
 def read_alter(cursor: Cursor) -> AlterRequest:
-    """From after the word ``ALTER``."""
+    """Read an ``ALTER`` statement, from after that word."""
     kind = cursor.expect("MATERIALIZED VIEW", "STREAMING TABLE").lower().replace(" ", "_")
     return AlterRequest(kind, read_name(cursor), read_schedule_change(cursor)[1])
 

@@ -28,7 +28,7 @@ _REFUSED = ("SYSTEM SEQUENCE BY", "COLUMNS TO UPDATE")
 def read_flow(
     cursor: Cursor, naming: Naming, name: str, place: Place, read_target: Callable[[], object] | None
 ) -> Flow:
-    """From its verb to the statement's end. One inside its table's definition names no target."""
+    """Read a flow from its verb to the statement's end. A flow inside its table's definition names no target."""
     first, verb = cursor.index, cursor.expect(*CDC_VERBS, "INSERT")
     once = bool(cursor.accept("ONCE"))
     if read_target:

@@ -14,7 +14,7 @@ from airflow_refresh_provider.stored import digest
 
 
 def with_flows(pipeline: Pipeline, flows: Sequence[Flow]) -> Pipeline:
-    """With these in place of its query and its flows."""
+    """Return the pipeline with these flows in place of its own query and flows."""
     queries = [query for flow in flows for query in flow.queries]
     pieces: list[str | Reference] = []
     for query in queries:
@@ -37,7 +37,7 @@ def map_all_references(pipeline: Pipeline, change: Callable[[Reference], Referen
 
 
 def check_flows(pipeline: Pipeline) -> None:
-    """Whether they can share a table."""
+    """Raise unless the pipeline has a query or a flow, and its flows can share a table."""
     if not pipeline.query.pieces:
         raise InvalidValue(
             f"{pipeline.name} has neither a query nor a flow. Add AS and a query, or a CREATE FLOW into it."

@@ -17,7 +17,7 @@ _MOST_PIECES = 20_000
 
 
 class DeclaredViews:
-    """``places`` has all of them by ``identity``. Those that have no error are added, upstream first."""
+    """A project's views. ``places`` has them all by ``identity``. Those with no error are added, upstream first."""
 
     def __init__(self, places: Mapping[str, Place], identity: Callable[[str], str]) -> None:
         self._view_places, self._identity = places, identity
@@ -33,7 +33,7 @@ class DeclaredViews:
             yield from [reference.source for reference in view[0].query.references] if view else [source]
 
     def inlined(self, query: Query, files: set[str]) -> Query:
-        """Adds the views' files to ``files``."""
+        """Return the query with its views written out, and add the views' files to ``files``."""
         pieces: list[str | Reference] = []
         fingerprint, volatile = query.fingerprint, query.volatile
         for piece in query.pieces:

@@ -33,11 +33,11 @@ from airflow_refresh_provider.timing.target_lag import LagPlan
 @dataclass
 class Project:
     pipelines: dict[str, Pipeline] = field(default_factory=dict)
-    """The good ones by name, upstream first."""
+    """The pipelines that have no error, by name, upstream first."""
     parents: dict[str, dict[str, str]] = field(default_factory=dict)
     """The pipelines whose targets each one reads, and the name that it reads each under."""
     lag_plans: dict[str, LagPlan] = field(default_factory=dict)
-    """For those that a target lag paces."""
+    """The plans of the pipelines that a target lag paces, by name."""
     broken: dict[str, Problem] = field(default_factory=dict)
     """The names whose definition has an error, and the first of each."""
     errors: list[Problem] = field(default_factory=list)
@@ -250,7 +250,7 @@ class _Assembler:
         self._targets[identity] = pipeline.name
 
     def _resolved(self, pipeline: Pipeline) -> Pipeline:
-        """With its views written out, its streams marked, and its foreign tables known."""
+        """Return the pipeline with its views written out, its streams marked, and its foreign tables known."""
         files = {pipeline.place.file, *pipeline.files}
 
         def in_its_catalog(reference: Reference) -> Reference:

@@ -98,7 +98,7 @@ class _QueryReader:
         return Query(text, tuple(pieces), fingerprint_of(self._tokens_that_count()), volatile_part(tree))
 
     def _tokens_that_count(self) -> list[Token]:
-        """All but the comments, save those that MySQL and MariaDB run."""
+        """Return the tokens to fingerprint: no comments, except those that MySQL and MariaDB run."""
         if self._naming.dialect != "mysql":
             return self._cursor.tokens
         every = tokenize(self._written, lexicon_of("mysql"))

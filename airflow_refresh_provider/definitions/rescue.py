@@ -15,7 +15,7 @@ from airflow_refresh_provider.sql.tokens import code_tokens
 def with_rescue_where_named(
     pipelines: Mapping[str, Pipeline], parents: Mapping[str, Iterable[str]]
 ) -> dict[str, Pipeline]:
-    """``pipelines`` are in order, upstream first."""
+    """Return the pipelines, which come upstream first, with rescuing turned on where the column is needed."""
     changed, wanted = dict(pipelines), set[str]()
     for name, pipeline in reversed(list(pipelines.items())):
         if name in wanted or _names_the_column(pipeline):

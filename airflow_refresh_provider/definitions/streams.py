@@ -29,5 +29,5 @@ def follow_every_file_change(reference: Reference) -> Reference:
 
 
 def without_streams(query: Query) -> Query:
-    """For a query that runs once, over all rows."""
+    """Return the query with no reference marked as a stream, for a flow that runs once over all rows."""
     return map_references(query, lambda reference: replace(reference, stream=False, skip_change_commits=False))

@@ -47,7 +47,7 @@ def without(idioms: Idioms, types: Types, sql: str, unwanted: str) -> str:
 
 
 def counted(bench: Workbench, table: str) -> Changes | None:
-    """None if the table of signed rows is empty."""
+    """Return a table of signed rows with its counts, or None if it is empty."""
     signs = "count(*) FILTER (WHERE _sign = 1), count(*) FILTER (WHERE _sign = -1)"
     [(inserted, deleted)] = bench.fetch(f"SELECT {signs} FROM {table} AS _changes")
     return Changes(table, inserted, deleted) if inserted or deleted else None

@@ -116,7 +116,7 @@ class Events:
         return f"({self._spelled(column)} IS DISTINCT FROM lag({self._spelled(column)}) OVER _w)"
 
     def worth_keeping(self, sql: str) -> str:
-        """Without history, those that can still matter: each key's last, and those that its NULLs fall back on."""
+        """Return the events that can still matter. Without history: each key's last, and those that fill its NULLs."""
         if self._cdc.keeps_history:
             return sql
         if not self._filled:

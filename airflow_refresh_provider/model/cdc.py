@@ -42,12 +42,12 @@ class Cdc(Struct, frozen=True, omit_defaults=True):
 
     @property
     def sequence_columns(self) -> list[str]:
-        """Those that a flow's query gains for the sequence."""
+        """The columns that a flow's query gains for the sequence."""
         return [f"_refresh_sequence_{place}" for place in range(len(self.sequence_fields) or 1)]
 
     @property
     def own_columns(self) -> list[str]:
-        """Those that an event has beside its values."""
+        """The columns that an event has beside its values."""
         return [*self.sequence_columns, ACTION]
 
     @property

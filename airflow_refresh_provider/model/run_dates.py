@@ -19,7 +19,7 @@ def dates_in_templates(text: str) -> set[str]:
 
 
 def dates_in_function(function: Callable[..., object]) -> set[str]:
-    """Those that it looks up in the context, or leaves in a template that it returns."""
+    """Return the date names that a function looks up in the context, or leaves in a template that it returns."""
     code = inspect.unwrap(function).__code__
     texts = [constant for constant in code.co_consts if isinstance(constant, str)]
     has_context = code.co_flags & inspect.CO_VARKEYWORDS or "get_current_context" in code.co_names

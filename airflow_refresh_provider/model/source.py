@@ -52,7 +52,7 @@ class Catalog(Struct, frozen=True, omit_defaults=True):
 
     conn_id: str
     database: str = ""
-    """Empty for the connection's own."""
+    """The database's name. Empty for the connection's own database."""
 
 
 class Source(Struct, frozen=True, omit_defaults=True):

@@ -20,17 +20,17 @@ def connection_in(url: str) -> str | None:
 
 
 def with_connection(url: str, conn_id: str) -> str:
-    """Unless it names one."""
+    """Return the URL with this connection in it, unless it names a connection already."""
     return url if connection_in(url) else url.replace("://", f"://{conn_id}@", 1)
 
 
 def without_connection(url: str) -> str:
-    """As other tools know it."""
+    """Return the URL as other tools know it, without Airflow's connection."""
     conn_id = connection_in(url)
     return url.replace(f"://{conn_id}@", "://", 1) if conn_id else url
 
 
 def path_in_store(url: str) -> str:
-    """It starts with the bucket or the container."""
+    """Return a URL's path in its store, which starts with the bucket or the container."""
     found = _CONTAINER.fullmatch(url)
     return found[1] + found[3] if found else without_connection(url).partition("://")[2]

@@ -230,7 +230,7 @@ class PipelineOperator(BaseRefreshOperator):
         return outcome
 
     def _leave_receipt(self, at_start: WatcherState | None, context: Context, outcome: Outcome | None) -> None:
-        """With no outcome, it timed out."""
+        """Tell the watcher how the refresh ended. No ``outcome`` means that it timed out."""
         if at_start and (baseline := at_start.watch.baseline):
             run_id = context["run_id"] if len(self.dag.tasks) > 1 else None
             changed = outcome is not None and outcome.result != "no_change"

@@ -83,7 +83,7 @@ def _all_options() -> dict[str, dict[str, Any]]:
 
 
 def _conn_id_for(url: str) -> str | None:
-    """The one that the URL names, or else the one whose option ``urls`` has the nearest folder above it."""
+    """Return the connection that a URL names, or else the one whose option ``urls`` has the nearest folder above."""
     if named := connection_in(url):
         return named
     above = []
@@ -96,7 +96,7 @@ def _conn_id_for(url: str) -> str | None:
 
 
 def _options(conn_id: str) -> dict[str, Any]:
-    """From ``[refresh] connections``, under the keys that they would have in an extra."""
+    """Return a connection's options from ``[refresh] connections``, under the keys that an extra would have."""
     options = {}
     for key, value in _all_options().get(conn_id, {}).items():
         if (option := key.removeprefix(OUR_PREFIX)) not in _OPTIONS:

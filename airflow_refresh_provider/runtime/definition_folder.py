@@ -53,7 +53,7 @@ class BrokenDefinitions(Stored):
     errors: dict[str, str]
     """By DAG id."""
     files: list[str]
-    """Those with an error in which no pipeline's name could be read."""
+    """The files with an error in which no pipeline's name could be read."""
 
 
 class Published(Stored):
@@ -62,7 +62,7 @@ class Published(Stored):
     pipeline: Pipeline
     conn_id: str | None
     variables: VariableValues
-    """Only those that its files use."""
+    """Only the variables that the pipeline's files use."""
 
 
 class _Index(Struct):
@@ -139,7 +139,7 @@ class DefinitionFolder:
         self._index.write("", _Index(time.time(), fingerprint))
 
     def recall(self, dag_id: str) -> Blueprint | None:
-        """None if the index can't say, as for another loader's DAG."""
+        """Return a DAG's blueprint from the index, or None if the index can't say, as for another loader's DAG."""
         index = self._index.read("", _Index)
         if index is None or not 0 <= time.time() - index.written_at < _INDEX_LIFE:
             return None

@@ -10,12 +10,12 @@ from typing import Any
 from airflow_refresh_provider import compat
 
 OUR_PREFIX = "refresh_"
-"""Of our own keys in a connection's extra."""
+"""The prefix of our own keys in a connection's extra."""
 _GOOGLE = ("gcpbigquery", "google_cloud_platform")
 
 
 def sql_hook(found: Any) -> Any:
-    """It sees the connection as we read it, less our keys in the extra, which it would pass on to its driver."""
+    """Return a hook that sees the connection without our keys in its extra, which it would pass to its driver."""
     hook = _hook_for(found)
     theirs = {key: value for key, value in found.extra_dejson.items() if not key.startswith(OUR_PREFIX)}
     without_ours = copy(found)

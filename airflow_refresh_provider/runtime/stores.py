@@ -16,7 +16,7 @@ _BEYOND_DELTALAKE = ("impersonation_chain", "key_secret_name", "credential_confi
 
 
 def open_filesystem(url: str, connection: Connection | None) -> Any:
-    """A new one each time, so that it has the connection's present keys."""
+    """Open a new filesystem each time, so that it has the connection's present keys."""
     from airflow.sdk.io import get_fs
 
     scheme = urlsplit(url).scheme

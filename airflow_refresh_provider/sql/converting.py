@@ -17,7 +17,7 @@ _WHOLE_JSON = """map('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd
 
 
 def converted(value: str, given: str, wanted: str, dialect: str) -> str:
-    """For a value that is stored, or is to join those that are. ``given`` is its type. A field that it lacks becomes NULL."""
+    """Return SQL that casts a value of the type ``given`` for storing. A struct's field that it lacks becomes NULL."""
     if dialect in SPARK_DIALECTS:
         value = _rebuilt(value, _parsed(given), _parsed(wanted), _cast_stored)
     return f"CAST({value} AS {wanted})"

@@ -27,7 +27,7 @@ def translate(sql: str, written_in: str, runs_in: str, adjust: Callable[[exp.Exp
 
 
 def cast(value: str, type_: str, dialect: str) -> str:
-    """To a column's type. MySQL casts to only a few, under names of their own."""
+    """Return SQL that casts a value to a column's type. MySQL casts to only a few types, under other names."""
     if dialect == "mysql" and not (parsed := parse_type(type_, dialect)).is_type(exp.DType.UNKNOWN):
         return exp.Cast(this=exp.Var(this=value), to=parsed.copy()).sql(dialect)
     return f"CAST({value} AS {type_})"

@@ -72,7 +72,7 @@ def reads(node: exp.Expr, wanted: Callable[[exp.Table], bool]) -> bool:
 
 
 def tables_read(node: exp.Expr) -> Iterator[exp.Table]:
-    """Those under ``node``, and those of the CTEs that it reads."""
+    """Yield the tables under ``node``, and those of the CTEs that it reads."""
     queue, followed = [node], set()
     while queue:
         for found in queue.pop().walk(prune=lambda child: isinstance(child, exp.With | exp.Hint)):

@@ -75,7 +75,7 @@ class Status:
 
     @property
     def alarms(self) -> list[str]:
-        """Those of a paused DAG no longer end, so they don't count."""
+        """The alarms that are sounding. Those of a paused DAG no longer end, so they don't count."""
         return list(self.state.sounding) if self.state and not self.dag.is_paused else []
 
     @property
@@ -115,7 +115,7 @@ class Status:
 
 
 def statuses(only: str | None = None, viewer: Viewer | None = None) -> list[Status]:
-    """Of the DAGs that the viewer may see. The others count too, since they may be upstream."""
+    """Return the statuses of the DAGs that the viewer may see. The others are read too, as they may be upstream."""
     return _statuses(Inventory(), only, viewer or Viewer())
 
 
@@ -202,7 +202,7 @@ def _own_status(
     now: float,
     viewer: Viewer,
 ) -> Status:
-    """Leaving aside all that is upstream."""
+    """Return a DAG's status, leaving aside all that is upstream."""
     dag, by_state = inventory.dags[dag_id], {run.state: run for run in notable if run.kind != "backfill"}
     is_pipeline = kind_of(dag) in PIPELINE_KINDS
     active = by_state.get("running") or by_state.get("queued")

@@ -30,7 +30,7 @@ _latest: dict[str | None, _Look] = {}
 
 
 def missing_targets(written_at: Mapping[str, float]) -> set[str]:
-    """Of these assets, by when each was last written. Where the system doesn't answer in time, none counts as missing."""
+    """Return the assets that are gone, given when each was last written. A system that is slow to answer has none."""
     by_connection = defaultdict(set)
     for uri in written_at:
         by_connection[owner_in(uri)].add(uri)

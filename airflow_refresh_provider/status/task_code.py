@@ -17,7 +17,7 @@ TEMPLATED = "{{ value }}"
 
 
 def functions_of(tasks: list[Task], code: str) -> list[_Function]:
-    """This DAG's own: its file may hold other DAGs."""
+    """Return the functions that these tasks call, and not those of the other DAGs in their file."""
     names = {str(task.get("python_callable_name")).rpartition(".")[2] for task in tasks}
     return [node for node in ast.walk(_parse(code)) if isinstance(node, _Function) and node.name in names]
 

@@ -91,7 +91,7 @@ class QuartzCron(ZonedCron):
 
 
 def check_ranges(expression: str) -> None:
-    """Apart from parsing, so that a stored schedule with such a range still opens."""
+    """Refuse a range such as ``2-FRI``. Parsing doesn't, so that a stored schedule with one still opens."""
     if mixed := re.search(r"\d+-[A-Z]{3}|[A-Z]{3}-\d+", expression.upper()):
         raise InvalidValue(
             f"Bad cron expression '{expression}': the range '{mixed[0]}' must be two names or two numbers."

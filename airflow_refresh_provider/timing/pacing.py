@@ -55,5 +55,5 @@ def parse_condition(text: str) -> Condition:
 
 
 def retry_delay(failures: int) -> float:
-    """1, 2, 4 ... up to 60 minutes."""
+    """Return the seconds to wait after this many failures: 1, 2, 4 ... up to 60 minutes."""
     return 60.0 * min(1 << min(failures - 1, 6), 60)

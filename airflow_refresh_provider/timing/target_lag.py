@@ -42,7 +42,7 @@ class LagPlan(Struct, frozen=True, omit_defaults=True):
         return max(with_margin, min(without, (self.tightest or 0) / 2), 0)
 
     def due_at(self, origin: float, arrived: float, longest_wait: float) -> float:
-        """For a change that was made at the roots at ``origin``, and reached this pipeline's source at ``arrived``."""
+        """Return when to run for a change made at the roots at ``origin``, which reached a source at ``arrived``."""
         due = origin + longest_wait
         # Upstream has done the waiting. No further batch would come in the little time that it has left.
         return arrived if origin < arrived and due - arrived < (self.tightest or 0) / 4 else due

@@ -169,7 +169,7 @@ class Watcher:
         self._saved = essence
 
     async def _rest(self, verdict: Verdict) -> None:
-        """Until a source changes, or the next thing falls due."""
+        """Wait until a source changes, or the next thing falls due."""
         now = self._clock()
         wake = min(
             self._tick, self._next_count(), self._next_save(verdict), inf if verdict.until is None else verdict.until

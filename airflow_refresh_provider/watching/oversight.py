@@ -119,7 +119,7 @@ class Oversight:
         return {key: self._writers[key] for key in self._writers.keys() & spec.sources.keys()} | spec.parents
 
     def lag(self) -> Lag:
-        """With the states upstream as the last review found them."""
+        """Return this pipeline's lag, with the states upstream as the last review found them."""
         states = self._others | {self._spec.dag_id: self._state}
         parents = {dag_id: self._parents_of(state.spec).values() for dag_id, state in states.items()}
         return Lineage(states, parents, states).lag(self._spec.dag_id)

@@ -35,10 +35,10 @@ class WatchSpec(Stored):
     rules: list[Rule]
     sources: dict[str, Watched]
     fingerprint: str | None = None
-    """Of a SQL pipeline, whose own task also reports lasting faults."""
+    """The definition's fingerprint. Only a SQL pipeline has one, and its own task reports lasting faults."""
     upstream: list[Upstream] = []
     listed_task: str | None = None
-    """Of a hand-written DAG that can be backfilled: any one task, whose instances list the DAG's runs."""
+    """Any one task of a hand-written DAG that can be backfilled. The task's instances list the DAG's runs."""
     overseen: dict[str, Watched] = {}
     """Sources of pipelines upstream. They start no run, but show the changes that a paused one is missing."""
     target: str | None = None
@@ -72,7 +72,7 @@ class WatcherState(Stored):
     unseen: dict[str, float | None] = {}
     """For each overseen pipeline whose sources can be read: the first change that its own watcher missed, if any."""
     alarms: dict[AlarmKind, Alarm] = {}
-    """The latest of each kind, which stays once it has ended so that it can be told."""
+    """The latest alarm of each kind, which stays once it has ended so that its end can be told."""
 
     @property
     def sounding(self) -> dict[AlarmKind, Alarm]:
@@ -91,7 +91,7 @@ class Receipt(Stored):
     """A pipeline's own word on its last refresh that succeeded or timed out."""
 
     baseline_at: float
-    """Of the watcher's baseline as the refresh began, whose versions it therefore read."""
+    """The time of the watcher's baseline when the refresh began. The refresh has read that baseline's versions."""
     timed_out: bool = False
     run_id: str | None = None
     """Set if the DAG has other tasks, which can make the run's state differ from the refresh's."""

@@ -25,7 +25,7 @@ class Sources(Protocol):
 
 class Deployment(Protocol):
     async def count_runs(self, dag_id: str, *, is_known_to_run: bool, among: Sequence[str] = ()) -> Runs:
-        """Of all runs, or ``among`` these ids. With ``is_known_to_run``, active ones count as running, unasked."""
+        """Count all runs, or those ``among`` these ids. With ``is_known_to_run``, all active ones count as running."""
 
     async def count_ended(self, dag_id: str) -> Runs:
         """The runs that have succeeded and failed, whatever is active."""
@@ -34,7 +34,7 @@ class Deployment(Protocol):
         """Whether a pipeline's run has succeeded, and its refresh task didn't fail."""
 
     async def run_ids(self, dag_id: str, task_id: str) -> list[str]:
-        """Of all runs that have this task. It costs as much as the DAG's history is long."""
+        """Return the ids of all runs that have this task. It costs as much as the DAG's history is long."""
 
     async def has_active_run(self, dag_id: str) -> bool: ...
 

@@ -57,7 +57,7 @@ class UpstreamWait:
         return await self._reason_among_idle(idle)
 
     async def _skip_to_the_end_of_its_run(self, state: WatcherState) -> bool:
-        """If its refresh has committed, which is seconds before its run ends and its watcher stores that."""
+        """Count an upstream's run as done if its refresh has committed, which is seconds before the run ends."""
         watch = state.watch
         if watch.baseline is None or not (watch.signal or watch.busy):
             return False

@@ -85,7 +85,7 @@ class Baseline(Struct):
     later: dict[str, Pending] = {}
     """Changes since it was taken."""
     origin: float | None = None
-    """That of its oldest change."""
+    """The ``Pending.oldest`` of the oldest change that was pending when the baseline was taken."""
 
 
 class Delivered(Struct, frozen=True):
@@ -122,7 +122,7 @@ class Watch(Struct, omit_defaults=True):
     parked: dict[str, str] | None = None
     """Versions whose run timed out, was stopped or may not be retried."""
     stopped: Baseline | None = None
-    """That of the parked run, whose refresh may yet turn out to have finished first."""
+    """The baseline of the parked run, whose refresh may yet turn out to have finished first."""
     outages: dict[str, Outage] = {}
     baseline: Baseline | None = None
     signal: Signal | None = None
@@ -135,7 +135,7 @@ class Watch(Struct, omit_defaults=True):
     """When each source last changed, or was first seen."""
     delivered: Delivered | None = None
     durations: list[float] = []
-    """Of the last few successful runs, from the signal to the end. A first load's goes once there is another."""
+    """The seconds from signal to end of the last few successful runs. A first load counts only until the next run."""
     has_only_loaded: bool = False
     longest_wait: float | None = None
     """What ``LagPlan`` gave for the pending changes."""
@@ -194,7 +194,7 @@ class Watch(Struct, omit_defaults=True):
             self.baseline.runs = replace(before, succeeded=succeeded, failed=failed)
 
     def ending_in(self, runs: Runs) -> Ending | None:
-        """By the runs' states alone. None if no run has ended since the baseline."""
+        """Return the ending that the runs' states alone show. None if no run has ended since the baseline."""
         if self.baseline is None or runs.queued or runs.running or not self._can_compare(runs):
             return None
         before = self.baseline.runs
@@ -247,7 +247,7 @@ class Watch(Struct, omit_defaults=True):
         return self.baseline is not None and self.baseline.runs.beside_backfill == runs.beside_backfill
 
     def _renew_baseline(self, runs: Runs, now: float) -> None:
-        """One that still holds is kept, since a receipt names it by its time."""
+        """Take a new baseline, unless the old one still holds, since a receipt names a baseline by its time."""
         old = self.baseline
         if not self.pending:
             self.baseline = None

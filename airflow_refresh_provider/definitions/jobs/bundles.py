@@ -52,7 +52,7 @@ class Bundle:
         self.variables_used: set[str] = set()
 
     def jobs(self) -> dict[str, Any]:
-        """The file's own, with all that the bundle adds to them. A root stands for all."""
+        """Return the file's jobs, with all that the bundle adds to them. A bundle's root file gives all jobs."""
         own, all_jobs = self._document.values, section(self.values, "resources", "jobs")
         keys = {*section(own, "resources", "jobs")}
         if self._document == self.documents[0]:
@@ -98,7 +98,7 @@ class Bundle:
                 yield f"The preset '{key}' is not read.{did_you_mean(str(key), _PRESETS)}"
 
     def filled(self, value: Any, depth: int = 0) -> Any:
-        """With each reference replaced. One that stands alone may be a list or a mapping."""
+        """Return the value with its references replaced. A reference that stands alone may give a list or a mapping."""
         if isinstance(value, Mapping):
             return {key: self.filled(item, depth) for key, item in value.items()}
         if isinstance(value, list):
@@ -171,7 +171,7 @@ def _included(root: Document) -> list[Path]:
 
 
 def _overridden(folder: Path, target: str | None, declared: Iterable[str]) -> dict[str, Any]:
-    """By the target's file of overrides, and then by the environment."""
+    """Return the variables that the target's file of overrides sets, and those of the environment, which win."""
     file = folder / ".databricks" / "bundle" / (target or "default") / "variable-overrides.json"
     found = dict(read_document(str(file)).values) if file.is_file() else {}
     return found | {name: os.environ[key] for name in declared if (key := f"BUNDLE_VAR_{name}") in os.environ}

@@ -10,7 +10,7 @@ from airflow_refresh_provider.errors import InvalidValue, did_you_mean
 
 
 def operand_template(operand: object, parameters: Mapping[str, object]) -> str:
-    """With Databricks' references turned into Airflow's."""
+    """Return an operand as a template, with Databricks' references turned into Airflow's."""
 
     def translate(found: re.Match[str]) -> str:
         match [part.strip("`") for part in re.findall(r"`[^`]*`|[^.]+", found[1].strip())]:

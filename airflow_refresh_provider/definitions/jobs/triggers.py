@@ -26,7 +26,7 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 
 def read_trigger(entry: Mapping[str, Any], *, conn_id: str | None, retry: bool, is_off: bool, pauses: bool) -> Trigger:
-    """``is_off`` pauses it whatever its ``pause_status``, and ``pauses`` does if it has none."""
+    """Read one trigger. ``is_off`` pauses it whatever its ``pause_status``, and ``pauses`` does if it has none."""
     named = [key for key in entry if key != "pause_status"]
     if len(named) != 1 or named[0] not in _KEYS:
         hint = did_you_mean(str(named[0]), _KEYS) if len(named) == 1 else ""

@@ -42,7 +42,7 @@ def _after_grouping(select: exp.Select) -> list[exp.Expr]:
 
 
 def _whole_call(call: exp.Expr) -> exp.Expr | None:
-    """With its FILTER or WITHIN GROUP. None if it is a window's function."""
+    """Return a call with its FILTER or WITHIN GROUP, or None if it is a window's function."""
     while isinstance(call.parent, _WRAPPERS) and call.arg_key == "this":
         call = call.parent
     return None if isinstance(call.parent, exp.Window) and call.arg_key == "this" else call
@@ -137,7 +137,7 @@ def over_groups(select: exp.Select, calls: Sequence[exp.Expr], inputs: Inputs) -
 
 
 def _group_clause(select: exp.Select, calls: Sequence[exp.Expr], rows: Projection) -> exp.Group:
-    """Over the projection's columns, the first of which are the keys."""
+    """Return the GROUP BY clause over the projection's columns, the first of which become the keys."""
     group = select.args["group"].copy() if select.args.get("group") else exp.Group()
     if group.args.get("all") and not group.expressions:
         plain = [

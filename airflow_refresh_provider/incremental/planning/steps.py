@@ -23,7 +23,7 @@ from airflow_refresh_provider.sql.trees import own_nodes
 
 
 def stage_of(query: exp.Expr, inputs: Inputs) -> Stage:
-    """Its first columns are the query's."""
+    """Return the stage for a resolved query. The stage's first columns are the query's."""
     query = query.unnest()
     if not isinstance(query, exp.Select):
         return _set_operation(query, inputs)
@@ -78,7 +78,7 @@ def _sorted_by_outputs(select: exp.Select, rows: exp.Select, alias: str) -> exp.
 
 
 def _whole_number(clause: exp.Expr | None) -> int | None:
-    """Of LIMIT, FETCH or OFFSET, if it is a plain one."""
+    """Return the number of a LIMIT, FETCH or OFFSET: 0 for no clause, and None unless it is a plain count."""
     if clause is None:
         return 0
     options = clause.args.get("limit_options")
@@ -142,7 +142,7 @@ def _distinct_on(select: exp.Select, inputs: Inputs) -> Stage:
 
 
 def _gives_sets(select: exp.Select, inputs: Inputs) -> bool:
-    """No such function may stand in a CASE."""
+    """Whether an output calls a function that gives several rows. The engine refuses those inside a CASE."""
     if not any(output.find(exp.Anonymous, exp.Unnest, exp.Explode) for output in select.expressions):
         return False
     probe = select.select(*(exp.case().when(exp.true(), it.copy()) for it in select.expressions))

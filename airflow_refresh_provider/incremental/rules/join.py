@@ -35,7 +35,7 @@ class Join(SelectStage):
         self.is_ordered = any(stage.is_ordered for stage in inputs.values())
 
     def needs_of(self, alias: str) -> tuple[Collection[str], str]:
-        """With conditions such as ``rank = 1``, so that a stored input needn't keep the other rows."""
+        """Also give simple conditions such as ``rank = 1``, so that a stored input needn't keep the other rows."""
         simple = [it.copy() for it in self.links.conditions[alias] if all(map(_cannot_fail, it.walk()))]
         for column in (column for condition in simple for column in condition.find_all(exp.Column)):
             column.set("table", None)

@@ -41,7 +41,7 @@ def alias_of(node: exp.Expr) -> str | None:
 
 
 def links_of(alias: str, conditions: list[exp.Expr], others: Collection[str]) -> list[Link]:
-    """The tightest first."""
+    """Return the links that these conditions give an input to the ``others``, the tightest first."""
     exact: dict[str, Link] = {}
     loose = []
     for condition in conditions:
@@ -120,7 +120,7 @@ def _items(select: exp.Select) -> Iterator[tuple[str, list[exp.Expr]]]:
 
 
 def _links_by_in(select: exp.Select) -> list[Link]:
-    """For ``x IN (SELECT y FROM input)``, which is how any uncorrelated subquery stands there."""
+    """Return the link of ``x IN (SELECT y FROM input)``, the form that any uncorrelated subquery has after IN."""
     test = select.parent.parent if isinstance(select.parent, exp.Subquery) else None
     is_bare = {name for name, value in select.args.items() if value} == {"expressions", "from_"}
     if not isinstance(test, exp.In) or test.args.get("query") is not select.parent or not is_bare:

@@ -19,7 +19,7 @@ ALL_ROWS = "TRUE"
 
 
 class Slice(NamedTuple):
-    """Each is what to write in FROM."""
+    """Some rows of an input as they are, as they were, and both together, each as what to write in FROM."""
 
     new: str
     old: str
@@ -43,7 +43,7 @@ class Slicer:
         return len(self.seeds) == 1 and self.seeds.keys() <= set(self._links.required)
 
     def slices(self, also: str | None = None) -> dict[str, Slice]:
-        """By input. ``also`` is a required input to cut even if it has no seeds."""
+        """Return the inputs' slices, by alias. ``also`` is a required input to cut even if it has no seeds."""
         if self.affects_all:
             return {alias: self.cut(alias, [ALL_ROWS]) for alias in self.changes}
         seeded = [alias for alias in self._links.required if alias in self.seeds]

@@ -17,7 +17,7 @@ from airflow_refresh_provider.incremental.workbench import Workbench
 
 
 class Top(SelectStage):
-    """It gives the columns of its one input under the same names."""
+    """The first rows of one input, whose columns keep their names."""
 
     is_stored = is_ordered = rereads = True
 

@@ -15,7 +15,7 @@ from airflow_refresh_provider.incremental.workbench import Types
 
 
 class UnionAll(Stage):
-    """Its inputs have its own types."""
+    """The rows of all inputs, which must have the union's types already."""
 
     title = "put the branches' changes together"
 

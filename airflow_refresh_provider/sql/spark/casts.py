@@ -163,7 +163,7 @@ def _nested_to_string(value: SqlValue) -> SqlValue:
 
 
 def join_texts(items: SqlValue, separator: SqlValue) -> SqlValue:
-    """Elements that are NULL are left out."""
+    """Join an array's texts with a separator. Elements that are NULL are left out."""
     prefixed = "coalesce(list_aggregate(list_transform($0, lambda _x: $1 || _x), 'string_agg', ''), '')"
     return fill(f"CASE WHEN $0 IS NOT NULL THEN substring({prefixed}, length($1) + 1) END", STRING, items, separator)
 

@@ -110,7 +110,7 @@ _READ_AS = {
 
 
 def _pieces(pattern: str) -> Iterator[tuple[str, str]]:
-    """Each is a run of one letter or a bracket, or else plain text."""
+    """Yield a pattern's pieces as pairs, with either a run of one letter or a bracket, or else plain text."""
     for quoted, letters, _, other in _PIECE.findall(pattern):
         if other and other in "'{}#":
             raise Unchecked(f"with {other} in the pattern '{pattern}'")

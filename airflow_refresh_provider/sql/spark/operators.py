@@ -59,7 +59,7 @@ def _with_numbers(operator: str, left: SqlValue, right: SqlValue) -> SqlValue:
 
 
 def as_numbers(left: SqlValue, right: SqlValue) -> list[SqlValue]:
-    """Both in one type, or as decimals of their own sizes."""
+    """Return both operands in one numeric type, or as decimals of their own sizes."""
     operands = _beside_decimals(left, right)
     common = types.common_type(value.type for value in operands)
     if common in (VOID, STRING):
@@ -155,7 +155,7 @@ def _exactly(left: Decimal, right: Decimal, *, operator: str, result: Type) -> D
 
 
 def quotient(left: SqlValue, right: SqlValue, result: Type) -> SqlValue:
-    """Of two decimals, rounded half up. DuckDB's own would be a double, so their digits are divided as integers."""
+    """Divide two decimals, rounding half up. DuckDB would give a double, so their digits are divided as integers."""
     shift = result.scale - left.type.scale + right.type.scale
     if not 0 <= shift < MOST_DIGITS or result.scale == MOST_DIGITS:
         return in_python(_exactly, result, left, right, operator="/", result=result)

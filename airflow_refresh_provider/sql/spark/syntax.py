@@ -56,7 +56,7 @@ def call(name: str, *arguments: exp.Expr | None) -> exp.Anonymous:
 
 
 def call_name(node: exp.Expr) -> str:
-    """Empty unless it is a call."""
+    """Return the name of the function that a node calls, in lower case. Empty for any other node."""
     return node.name.strip().lower() if isinstance(node, exp.Anonymous) else ""
 
 

@@ -51,7 +51,7 @@ class Type(NamedTuple):
     """An array's element, a map's key and value, or a struct's fields."""
     names: tuple[str, ...] = ()
     unit: str = ""
-    """An interval's smallest."""
+    """An interval's smallest unit."""
 
     @property
     def is_integral(self) -> bool:
@@ -87,7 +87,7 @@ class Type(NamedTuple):
 
     @property
     def sql(self) -> str:
-        """As DuckDB writes it."""
+        """The type as DuckDB writes it."""
         if self.kind == "decimal":
             return f"DECIMAL({self.precision}, {self.scale})"
         if self.kind == "array":
@@ -101,7 +101,7 @@ class Type(NamedTuple):
 
     @property
     def ddl(self) -> str:
-        """As Spark reads it."""
+        """The type as Spark reads it."""
         if self.kind == "struct":
             fields = (f"{quote_name(name, dialect='databricks')}: {type_.ddl}" for name, type_ in self.fields)
             return f"STRUCT<{', '.join(fields)}>"

@@ -177,7 +177,7 @@ def read_scalar(text: str, wanted: Type) -> object:
 
 
 def fit_number(number: Decimal, wanted: Type) -> object:
-    """None if it is too large."""
+    """Return a number in a numeric type, or None if it is too large for that type."""
     if wanted.is_floating:
         return float(number)
     if not number.is_finite() or number.adjusted() > 40:

@@ -40,7 +40,7 @@ _EMPTY = {"array": types.array(VOID), "array<T>": types.array(VOID), "map": type
 
 class Lambda(NamedTuple):
     body: Callable[..., SqlValue]
-    """Translates it, with values for its parameters."""
+    """Translates the lambda's body, given values for its parameters."""
     prefix: str
     """For the names of variables, which those of the lambdas around it don't have."""
 
@@ -58,7 +58,7 @@ class Aggregate:
     window: str = ""
     order: str = ""
     keys: Sequence[tuple[SqlValue, bool]] = ()
-    """Of WITHIN GROUP, each with whether it descends."""
+    """The keys of WITHIN GROUP, each with whether it descends."""
 
     def __call__(self, function: str, type_: Type, *arguments: SqlValue, inside: str = "", only: str = "") -> SqlValue:
         # DuckDB computes the arguments for the rows that FILTER leaves out too.
