@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+
+import msgspec
 
 
-def with_seal(checkpoint: str, seal: object) -> str:
-    return json.dumps({**json.loads(checkpoint), "seal": seal})
-
-
-def seal_in(checkpoint: str) -> Any:
-    """Return None for a checkpoint that has no seal."""
-    return json.loads(checkpoint).get("seal")
+def with_seal(checkpoint: str, seal: msgspec.Struct) -> str:
+    return json.dumps({**json.loads(checkpoint), "seal": msgspec.to_builtins(seal)})

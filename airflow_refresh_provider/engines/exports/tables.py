@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from functools import cache, partial
+from itertools import chain
 
 import pyarrow as pa
 
@@ -110,21 +111,15 @@ def _lazy_view(duck: Duck, columns: list[ForeignColumn], batches: Callable[[], I
     def fetched() -> str:
         import pyarrow.parquet as pq  # Slow to import.
 
-        path, arrived = duck.scratch / f"{duck.new_name()}.parquet", list[str]()
-        with ExitStack() as stack:
-            for batch in batches():
-                duck.cancellation.check()
-                if not arrived:
-                    options = {"use_dictionary": False, "write_statistics": False}
-                    writer, arrived = (
-                        stack.enter_context(pq.ParquetWriter(path, batch.schema, **options)),
-                        batch.column_names,
-                    )
-                writer.write_table(batch)
-        if not arrived:
+        path, arriving = duck.scratch / f"{duck.new_name()}.parquet", batches()
+        if (first := next(arriving, None)) is None:
             return f"FROM {empty}"
+        with pq.ParquetWriter(path, first.schema, use_dictionary=False, write_statistics=False) as writer:
+            for batch in chain([first], arriving):
+                duck.cancellation.check()
+                writer.write_table(batch)
         outputs = (
-            f"CAST({name(it.name) if it.name in arrived else 'NULL'} AS {it.type}) AS {name(it.name)}"
+            f"CAST({name(it.name) if it.name in first.column_names else 'NULL'} AS {it.type}) AS {name(it.name)}"
             for it in duck.fields(f"FROM {empty}")
         )
         return f"SELECT {', '.join(outputs)} FROM {parquet_scan([str(path)])}"

@@ -188,7 +188,7 @@ class TargetTable:
         seal.types = dict(zip(columns or (), types or (), strict=True))
         seal.own_columns = [it for it in seal.types if it not in self._users_columns]
         seal.sources = self.state_sources
-        checkpoint = with_seal(checkpoint, msgspec.to_builtins(seal))
+        checkpoint = with_seal(checkpoint, seal)
         database.fetch(
             f"INSERT INTO {self.checkpoints} VALUES ({literal(self._name)}, {literal(self.sql)}, {literal(checkpoint)}, false) "
             "ON CONFLICT (target) DO UPDATE SET relation = excluded.relation, checkpoint = excluded.checkpoint, edited = false"

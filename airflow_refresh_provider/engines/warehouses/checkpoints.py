@@ -14,12 +14,6 @@ CLAIMED = "claimed"
 """Stands in for a checkpoint while a table is changed by a statement that commits at once."""
 
 
-def targets_with_rows(adapter: Adapter, schema: Name) -> list[str]:
-    return [
-        name for (name,) in adapter.try_fetch(f"SELECT target_name FROM {adapter.name(*schema, CHECKPOINTS)}") or ()
-    ]
-
-
 class CheckpointRow:
     """Each write names the revision that it replaces, so of two racing refreshes one gets a ``Conflict``."""
 
@@ -66,10 +60,8 @@ class CheckpointRow:
                 raise Conflict(f"Another refresh of {adapter.name(*self._target)} began first.") from None
         else:
             change = f"revision = '{revision}', state = {adapter.literal(state)}"
-            if (
-                adapter.run(f"UPDATE {self._table} SET {change} {self._mine} AND revision = '{self._revision}'").touched
-                == 0
-            ):
+            update = f"UPDATE {self._table} SET {change} {self._mine} AND revision = '{self._revision}'"
+            if adapter.run(update).touched == 0:
                 raise Conflict(f"Another refresh of {adapter.name(*self._target)} committed first.")
         if self._has_twins:
             adapter.fetch(f"DELETE FROM {self._table} {self._mine} AND revision <> '{revision}'")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 
 from sqlglot import exp
@@ -23,10 +22,11 @@ from airflow_refresh_provider.engines.protocols import (
 )
 from airflow_refresh_provider.engines.warehouses.adapters.base import MOST_COMPARED, Adapter
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
+from airflow_refresh_provider.engines.warehouses.listed_target import ListedTarget
 from airflow_refresh_provider.engines.warehouses.metadata.base import NoVersion
-from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED, Signer
-from airflow_refresh_provider.engines.warehouses.systems import metadata_of, open_adapter
-from airflow_refresh_provider.engines.warehouses.targets import kind_of_target
+from airflow_refresh_provider.engines.warehouses.signing import Signer
+from airflow_refresh_provider.engines.warehouses.swapped_target import SwappedTarget
+from airflow_refresh_provider.engines.warehouses.systems import open_adapter
 from airflow_refresh_provider.engines.warehouses.versions import TableVersion, Versions
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError
 from airflow_refresh_provider.model.naming import table_parts
@@ -63,16 +63,10 @@ class Warehouse:
                 with cancellation.interrupting(adapter.cancel):
                     adapter.check_writable(table)
                     target = kind_of_target(adapter)(compute, table, will_write=will_write)
-                    versions = _read_versions(adapter, self._environment, pipeline.sources)
-
-                    def reader(source: Source) -> VersionReader:
-                        return VersionReader(
-                            table_parts(source, adapter.dialect), _known(versions[source]), adapter.signer
-                        )
-
+                    versions = read_versions(adapter, self._environment, pipeline.sources)
                     yield Transaction(
                         _workspace(compute),
-                        reader,
+                        lambda source: VersionReader(adapter, source, versions[source], adapter.signer),
                         target,
                         [],
                         partial(dependencies_of, adapter, pipeline, versions),
@@ -92,21 +86,13 @@ class Warehouse:
             yield _workspace(WarehouseCompute(adapter, cancellation))
 
 
-def versions_of(
-    adapter: Adapter, environment: Environment, sources: Iterable[Source]
-) -> dict[Source, TableVersion | NoVersion]:
-    return {source: _known(version) for source, version in _read_versions(adapter, environment, sources).items()}
+def kind_of_target(adapter: Adapter) -> type[ListedTarget | SwappedTarget]:
+    return SwappedTarget if adapter.traits.writing == "swap" else ListedTarget
 
 
-def _read_versions(adapter: Adapter, environment: Environment, sources: Iterable[Source]) -> SourceVersions:
+def read_versions(adapter: Adapter, environment: Environment, sources: Iterable[Source]) -> SourceVersions:
     tables = [source for source in sources if source.kind != "unknown"]
-    return Versions(adapter, metadata_of(adapter, environment, is_awake=True)).read(tables, exact=True)
-
-
-def _known(version: TableVersion | RefreshError) -> TableVersion | NoVersion:
-    if not isinstance(version, TableVersion | NoVersion):
-        raise version
-    return version
+    return Versions(adapter, environment, is_awake=True).read(tables, exact=True)
 
 
 def adapter_for(environment: Environment, cancellation: Cancellation) -> Adapter:
@@ -144,24 +130,25 @@ def _own_function(adapter: Adapter, trees: Sequence[exp.Expr]) -> str | None:
     return f"{min(unknown)}(), which has no known version" if unknown else None
 
 
-@dataclass
 class VersionReader:
-    table: Name
-    version: TableVersion | NoVersion
-    signer: Signer = UNSIGNED
-    """A token may be the hash of a count, or of another value that a version query gave."""
+    """``signer`` signs its position, since a token may be the hash of a count, or of another value that a version query gave."""
+
+    def __init__(self, adapter: Adapter, source: Source, version: TableVersion | RefreshError, signer: Signer) -> None:
+        if not isinstance(version, TableVersion | NoVersion):
+            raise version
+        self._table, self._version, self._signer = table_parts(source, adapter.dialect), version, signer
 
     def recognizes(self, position: str) -> bool:
         return False
 
     def compare(self, since: Since) -> Change:
-        version = self.version
+        version = self._version
         if isinstance(version, NoVersion):
             return Change("unknown", None, version.why, NO_NEW_ROWS)
         if version.doubt:
             return Change("unknown", None, version.doubt, NO_NEW_ROWS)
-        position = self.signer.sign(version.token)
+        position = self._signer.sign(version.token)
         return Change("none" if since.first in (position, version.token) else "lost", position, "changed", NO_NEW_ROWS)
 
     def rows(self) -> Name:
-        return self.table
+        return self._table

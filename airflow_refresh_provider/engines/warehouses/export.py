@@ -11,7 +11,6 @@ from sqlglot import exp
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.exports.conditions import where_clause
-from airflow_refresh_provider.engines.exports.needs import Need
 from airflow_refresh_provider.engines.exports.protocols import BATCH_BYTES, ForeignColumn, Request, bad_value
 from airflow_refresh_provider.engines.protocols import Dependencies, Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter
@@ -19,8 +18,9 @@ from airflow_refresh_provider.engines.warehouses.engine import (
     VersionReader,
     adapter_for,
     dependencies_of,
-    versions_of,
+    read_versions,
 )
+from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED
 from airflow_refresh_provider.engines.warehouses.versions import TableVersion
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.source import Source
@@ -63,14 +63,23 @@ class WarehouseExport:
         self._adapter, self._request = adapter, request
         lasting = [source for source in request.pipeline.lasting_sources if source in request.needs]
         # Versions come first, so that rows are never older than theirs.
-        self._versions = versions_of(adapter, environment, lasting)
+        self._versions = read_versions(adapter, environment, lasting)
         adapter.begin_reading()
 
     def reader(self, source: Source) -> VersionReader:
-        return VersionReader(table_parts(source, self._adapter.dialect), self._versions.get(source, TableVersion("")))
+        return VersionReader(self._adapter, source, self._versions.get(source, TableVersion("")), UNSIGNED)
 
     def columns(self, source: Source) -> list[ForeignColumn]:
-        return _columns(self._adapter, source, self._request.needs[source])
+        adapter, need, columns = self._adapter, self._request.needs[source], []
+        for field in adapter.declared_columns(table_parts(source, adapter.dialect)):
+            type_, column = _arrow_type(parse_type(field.type, adapter.dialect)), adapter.name(field.name)
+            if need.has_only_text_of(field.name) and type_ is None:
+                text = exp.DataType.build("text").sql(adapter.dialect)
+                as_text = exp.cast(exp.Var(this=column), text, dialect=adapter.dialect).sql(adapter.dialect)
+                columns.append(ForeignColumn(field.name, field.type, pa.string(), as_text))
+            else:
+                columns.append(ForeignColumn(field.name, field.type, type_, adapter.exactly(column, field.type)))
+        return columns
 
     def batches(self, source: Source, rows: Name, columns: list[ForeignColumn]) -> Iterator[pa.Table]:
         adapter, size = self._adapter, _FIRST_ROWS
@@ -99,22 +108,6 @@ class WarehouseExport:
 
     def acknowledge(self, *, has_committed: bool, followed: Collection[Source] | None) -> list[str]:
         return []
-
-
-def _columns(adapter: Adapter, source: Source, need: Need) -> list[ForeignColumn]:
-    columns = []
-    for field in adapter.declared_columns(table_parts(source, adapter.dialect)):
-        type_, value = _arrow_type(parse_type(field.type, adapter.dialect)), adapter.name(field.name)
-        if need.has_only_text_of(field.name) and type_ is None:
-            text = exp.DataType.build("text").sql(adapter.dialect)
-            type_, value = (
-                pa.string(),
-                exp.cast(exp.Var(this=value), text, dialect=adapter.dialect).sql(adapter.dialect),
-            )
-        else:
-            value = adapter.exactly(value, field.type)
-        columns.append(ForeignColumn(field.name, field.type, type_, value))
-    return columns
 
 
 def _arrow_type(declared: exp.DataType) -> pa.DataType | None:

@@ -8,10 +8,10 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
+from airflow_refresh_provider.engines.warehouses.engine import kind_of_target
 from airflow_refresh_provider.engines.warehouses.listed_target import ListedTarget
 from airflow_refresh_provider.engines.warehouses.swapped_target import SwappedTarget
 from airflow_refresh_provider.engines.warehouses.systems import open_adapter
-from airflow_refresh_provider.engines.warehouses.targets import kind_of_target
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Source

@@ -11,12 +11,10 @@ import uuid
 from contextlib import suppress
 from functools import cached_property
 
-import msgspec
-
 from airflow_refresh_provider.engines.protocols import Counts, MakeCheckpoint, Name, Target, Write
-from airflow_refresh_provider.engines.seals import seal_in, with_seal
+from airflow_refresh_provider.engines.seals import with_seal
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Contents
-from airflow_refresh_provider.engines.warehouses.checkpoints import CLAIMED, CheckpointRow, targets_with_rows
+from airflow_refresh_provider.engines.warehouses.checkpoints import CHECKPOINTS, CLAIMED, CheckpointRow
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
 from airflow_refresh_provider.engines.warehouses.refilling import Refill
 from airflow_refresh_provider.engines.warehouses.reshaping import Reshaping, difference
@@ -44,7 +42,8 @@ class ListedTarget:
 
     @staticmethod
     def names_in(adapter: Adapter, schema: Name) -> list[str]:
-        return targets_with_rows(adapter, schema)
+        rows = adapter.try_fetch(f"SELECT target_name FROM {adapter.name(*schema, CHECKPOINTS)}")
+        return [name for (name,) in rows or ()]
 
     @cached_property
     def _contents(self) -> Contents:
@@ -52,8 +51,7 @@ class ListedTarget:
 
     @cached_property
     def _seal(self) -> Seal | None:
-        has_checkpoint = self._stored and self._stored not in (CLAIMED, _ANNOUNCED)
-        return msgspec.convert(seal_in(self._stored or ""), Seal | None) if has_checkpoint else None
+        return Seal.stored_in(self._stored) if self._stored and self._stored not in (CLAIMED, _ANNOUNCED) else None
 
     def inspect(self) -> Target:
         stored = self._stored
@@ -69,12 +67,10 @@ class ListedTarget:
             return found._replace(edited=found.edited or mark != seal.mark)
         # Ours may have been dropped, and someone has used its name. Another table may have as many rows.
         is_proven_ours = not (found.edited or found.doubt) and (self._contents.is_whole or not seal.mark)
+        if not is_proven_ours:
+            return Target(True, doubt=found.doubt)
         # The next commit puts the mark back, and ownership no longer hangs on the key.
-        return (
-            found._replace(is_outdated=found.is_outdated or bool(seal.mark))
-            if is_proven_ours
-            else Target(True, doubt=found.doubt)
-        )
+        return found._replace(is_outdated=found.is_outdated or bool(seal.mark))
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         """Any write is a ``Replace``, since the engine's capabilities allow no other."""
@@ -86,7 +82,7 @@ class ListedTarget:
                 raise Conflict(f"Another refresh of {self._adapter.name(*self._table)} committed first.") from None
             raise
         seal = Seal.of(self._adapter.contents(self._table), self._adapter.signer, self._own_types(write), mark)
-        self._row.store(with_seal(checkpoint(counts), msgspec.to_builtins(seal)))
+        self._row.store(with_seal(checkpoint(counts), seal))
         self._end()
 
     def _own_types(self, write: Write | None) -> list[str]:

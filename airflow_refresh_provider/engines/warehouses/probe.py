@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.warehouses.metadata.base import NoVersion
-from airflow_refresh_provider.engines.warehouses.systems import metadata_of, open_adapter
+from airflow_refresh_provider.engines.warehouses.systems import open_adapter
 from airflow_refresh_provider.engines.warehouses.versions import TableVersion, Versions
 from airflow_refresh_provider.errors import RefreshError, SourceMissing
 from airflow_refresh_provider.model.source import Source
@@ -16,7 +16,7 @@ from airflow_refresh_provider.watching.readings import Fault, Reading, Version
 class WarehouseProbe:
     def __init__(self, environment: Environment) -> None:
         self._adapter = open_adapter(environment)
-        self._versions = Versions(self._adapter, metadata_of(self._adapter, environment, is_awake=False))
+        self._versions = Versions(self._adapter, environment, is_awake=False)
         self.interval = self._versions.interval
 
     def read(self, sources: Sequence[Source], *, exact: bool = False) -> dict[str, Reading]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection
 
-from msgspec import Struct
+import msgspec
 
 from airflow_refresh_provider.engines.protocols import Name, Target
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Contents
@@ -28,7 +29,7 @@ def with_mark(note: str, mark: str) -> str:
     return f"{_MARK.sub('', note)} [airflow-refresh {mark}]".strip()
 
 
-class Seal(Struct, frozen=True):
+class Seal(msgspec.Struct, frozen=True):
     """What a target held when we left it."""
 
     rows: str
@@ -48,6 +49,11 @@ class Seal(Struct, frozen=True):
         rows = signer.sign(digest(contents.total, digest_of_rows(contents.rows)))
         return cls(rows, columns, mark, key_id=signer.key_id, types=types)
 
+    @staticmethod
+    def stored_in(checkpoint: str) -> Seal | None:
+        seal = json.loads(checkpoint).get("seal")
+        return msgspec.convert(seal, Seal) if seal else None
+
     def has_column(self, column: str) -> bool:
         return digest(column, length=6) in self.columns
 
@@ -58,18 +64,12 @@ class Seal(Struct, frozen=True):
             it for it, hashes in found.items() if self.types and self.has_column(it) and hashes.isdisjoint(self.types)
         }
 
-    def is_of_another_key(self, signer: Signer) -> bool:
-        return self.key_id not in ("", signer.key_id)
-
-    def fits(self, contents: Contents, signer: Signer) -> bool:
-        found = Seal.of(contents, signer if self.key_id else UNSIGNED, None)
-        return (self.rows, self.columns) == (found.rows, found.columns)
-
     def judge(self, checkpoint: str, contents: Contents, signer: Signer) -> Target:
         """Return the target as this seal shows it, taking it for ours."""
-        if self.is_of_another_key(signer):
+        if self.key_id not in ("", signer.key_id):
             return Target(True, True, checkpoint, doubt=_OTHER_KEY)
-        is_edited = not self.fits(contents, signer)
+        found = Seal.of(contents, signer if self.key_id else UNSIGNED, None)
+        is_edited = (self.rows, self.columns) != (found.rows, found.columns)
         return Target(True, True, checkpoint, edited=is_edited, is_outdated=self.key_id != signer.key_id)
 
 

@@ -15,15 +15,12 @@ import uuid
 import zlib
 from functools import cached_property
 
-import msgspec
 from msgspec.structs import replace
 
 from airflow_refresh_provider.engines.protocols import Counts, MakeCheckpoint, Name, Target, Write
-from airflow_refresh_provider.engines.seals import seal_in, with_seal
+from airflow_refresh_provider.engines.seals import with_seal
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Contents
-from airflow_refresh_provider.engines.warehouses.checkpoints import (
-    CLAIMED,
-)
+from airflow_refresh_provider.engines.warehouses.checkpoints import CLAIMED
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute, staged_tables
 from airflow_refresh_provider.engines.warehouses.reshaping import Reshaping, difference
 from airflow_refresh_provider.engines.warehouses.seal import Seal, mark_in, type_hashes, with_mark
@@ -78,8 +75,7 @@ class SwappedTarget:
 
     @cached_property
     def _seal(self) -> Seal | None:
-        has_checkpoint = self._stored and not self._stored.startswith(CLAIMED)
-        return msgspec.convert(seal_in(self._stored or ""), Seal | None) if has_checkpoint else None
+        return Seal.stored_in(self._stored) if self._stored and not self._stored.startswith(CLAIMED) else None
 
     def inspect(self) -> Target:
         if self._note is None:
@@ -137,7 +133,7 @@ class SwappedTarget:
 
     def _noting(self, state: str, seal: Seal | None = None) -> str:
         """The note with a checkpoint or a claim in it."""
-        stored = with_seal(state, msgspec.to_builtins(seal)) if seal else state
+        stored = with_seal(state, seal) if seal else state
         return _encode(self._note or "", self._adapter.qualify(self._table), stored)
 
     def _store(self, state: str, seal: Seal | None = None) -> None:

@@ -52,7 +52,7 @@ def open_adapter(environment: Environment) -> Adapter:
     return adapter
 
 
-def metadata_of(adapter: Adapter, environment: Environment, *, is_awake: bool) -> Metadata:
+def metadata_of(adapter: Adapter, environment: Environment, *, is_awake: bool) -> Metadata[Adapter]:
     """``is_awake`` says that the caller runs SQL there anyway."""
     match adapter:
         case BigQuery():

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Row
-from airflow_refresh_provider.engines.warehouses.metadata.base import Findings, Found, Metadata, NoVersion
+from airflow_refresh_provider.engines.warehouses.metadata.base import Findings, Found, NoVersion
+from airflow_refresh_provider.engines.warehouses.systems import metadata_of
 from airflow_refresh_provider.errors import QueryError, RefreshError, SourceError
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.source import Source
@@ -27,8 +29,8 @@ def digest_of_rows(rows: list[Row]) -> str:
 
 
 class Versions:
-    def __init__(self, adapter: Adapter, metadata: Metadata) -> None:
-        self._adapter, self._metadata = adapter, metadata
+    def __init__(self, adapter: Adapter, environment: Environment, *, is_awake: bool) -> None:
+        self._adapter, self._metadata = adapter, metadata_of(adapter, environment, is_awake=is_awake)
         self._runs_queries = False
 
     @property
@@ -102,7 +104,7 @@ class Versions:
                 if name == root:
                     return found
                 why = f"reads {'.'.join(name)}, which has no version"
-                return NoVersion(root, self._adapter.given.conn_id, why, f"Mend that ({found})")
+                return NoVersion(root, self._adapter, why, f"Mend that ({found})")
             stamps.append((name, found.stamp))
             queries += found.queries
             doubt = doubt or found.doubt

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 from airflow_refresh_provider.engines.environment import Connection
 from airflow_refresh_provider.engines.protocols import Name
-from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns
+from airflow_refresh_provider.engines.warehouses.attachments import Attachment, Columns, TableDefinition
 from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError, SourceError
 from airflow_refresh_provider.sql.fields import Field
@@ -45,6 +45,8 @@ class Traits:
     """Whether a table with nothing attached is better made again than given new rows."""
     ignores_case: bool = False
     """Whether names of columns that differ only in case are the same, even in quotes."""
+    renames_to_bare_name: bool = False
+    """Whether ``RENAME TO`` takes the new name without its schema."""
     retype: str = "SET DATA TYPE"
     """What stands between a column and its new type in ``ALTER COLUMN``."""
     fail: str | None = None
@@ -110,6 +112,10 @@ def grouped(rows: Iterable[Row]) -> list[list[str]]:
     return [sorted(columns) for columns in dict.fromkeys(map(frozenset, keys.values()))]
 
 
+def _as_tuples(rows: Iterable[Any]) -> list[Row]:
+    return [tuple(row.values() if isinstance(row, Mapping) else row) for row in rows]
+
+
 class Adapter:
     traits = Traits()
 
@@ -156,16 +162,14 @@ class Adapter:
         return self._connection
 
     def _connect(self) -> Any:
-        with self._connecting():
-            return self.given.connect() if self.given.connect else None
-
-    @contextmanager
-    def _connecting(self) -> Iterator[None]:
         try:
-            yield
+            return self._open_client()
         except Exception as error:
             remedy = "Check the server and the connection, and that its provider is installed."
             raise SourceError(f"Can't connect to '{self.given.conn_id}': {error}. {remedy}") from None
+
+    def _open_client(self) -> Any:
+        return self.given.connect() if self.given.connect else None
 
     def _set_up(self) -> None:
         """Prepare a new session."""
@@ -190,11 +194,7 @@ class Adapter:
             self._cursor = cursor
             self._execute(cursor, sql)
             described = cursor.description or ()
-            rows = (
-                [tuple(row.values() if isinstance(row, Mapping) else row) for row in cursor.fetchall()]
-                if described
-                else []
-            )
+            rows = _as_tuples(cursor.fetchall()) if described else []
             return Result([it[0] for it in described], rows, cursor.rowcount, [it[1] for it in described])
 
     def _open_cursor(self) -> AbstractContextManager[Any]:
@@ -285,7 +285,7 @@ class Adapter:
             self._cursor = cursor
             self._execute(cursor, sql)
             while rows := cursor.fetchmany(1000):
-                yield from (tuple(row.values() if isinstance(row, Mapping) else row) for row in rows)
+                yield from _as_tuples(rows)
 
     def _streaming_cursor(self) -> AbstractContextManager[Any]:
         return self._open_cursor()
@@ -320,10 +320,9 @@ class Adapter:
         total = self.fetch(f"SELECT count(*) FROM {relation}")[0][0] if total is None else total
         found = self.run(f"SELECT * FROM {relation}{'' if total <= MOST_COMPARED else ' WHERE 1 = 0'}")
         finer = list(filter(None, map(self._finer_part, map(self.name, found.columns), found.type_codes)))
-        rows_in_full = (
-            self.fetch(f"SELECT *, {', '.join(finer)} FROM {relation}") if finer and found.rows else found.rows
-        )
-        return Contents(int(total), found.columns, rows_in_full)
+        if finer and found.rows:
+            return Contents(int(total), found.columns, self.fetch(f"SELECT *, {', '.join(finer)} FROM {relation}"))
+        return Contents(int(total), found.columns, found.rows)
 
     def _finer_part(self, column: str, type_code: object) -> str | None:
         """For a type that the driver rounds, an expression with what would be lost."""
@@ -339,23 +338,24 @@ class Adapter:
         return (name,)
 
     def create(self, table: Name, sql: str, note: str = "") -> None:
-        """Fails if the table exists."""
+        """Make a table of a query's rows. Fails if it exists."""
         self.begin()
-        self.fetch(f"CREATE TABLE {self.name(*table)} AS {sql}")
-        self.set_note(table, note)
+        self._make("CREATE", table, sql, note)
 
     def replace(self, table: Name, sql: str, note: str) -> None:
         """Make a table again, in one step. It loses its ``attachments``."""
         self.begin()
         if self.traits.has_transactional_ddl:
             self.drop(table)
-        self.fetch(
-            f"CREATE {'' if self.traits.has_transactional_ddl else 'OR REPLACE '}TABLE {self.name(*table)} AS {sql}"
-        )
+        self._make("CREATE" if self.traits.has_transactional_ddl else "CREATE OR REPLACE", table, sql, note)
+
+    def _make(self, verb: str, table: Name, sql: str, note: str) -> None:
+        self.fetch(f"{verb} TABLE {self.name(*table)} AS {sql}")
         self.set_note(table, note)
 
     def rename(self, table: Name, new: Name) -> None:
-        """Within a schema."""
+        """Rename a table within its schema."""
+        new = new[-1:] if self.traits.renames_to_bare_name else new
         self.fetch(f"ALTER TABLE {self.name(*table)} RENAME TO {self.name(*new)}")
 
     def drop(self, table: Name) -> None:
@@ -366,6 +366,10 @@ class Adapter:
     def columns(self, table: Name) -> Columns:
         """Those that take values."""
         return dict(self.describe(f"SELECT * FROM {self.name(*table)}"))
+
+    def _definition(self, table: Name) -> TableDefinition:
+        [(sql,)] = self.fetch(f"SHOW CREATE TABLE {self.name(*table)}")
+        return TableDefinition(sql, self.dialect, self.columns(table))
 
     def type_ids(self, table: Name) -> Columns:
         """Identify each column's type by something that outlasts a rename of that type, where there is such a thing."""

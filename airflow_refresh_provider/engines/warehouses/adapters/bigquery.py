@@ -38,15 +38,14 @@ def _settings(field: dict[str, Any]) -> list[str]:
 
 
 class BigQuery(Adapter):
-    traits = Traits("swap", has_notes=True, ignores_case=True)
+    traits = Traits("swap", has_notes=True, ignores_case=True, renames_to_bare_name=True)
     _job: Any = None
     _session_id: str | None = None
     _location: str | None = None
     """Of the session, in which all statements run once it has begun."""
 
-    def _connect(self) -> Any:
-        with self._connecting():
-            return self.given.open_api() if self.given.open_api else None
+    def _open_client(self) -> Any:
+        return self.given.open_api() if self.given.open_api else None
 
     @property
     def _limits(self) -> dict[str, Any]:
@@ -155,14 +154,8 @@ class BigQuery(Adapter):
             self._session_id = job.session_info.session_id
         return "_SESSION", name
 
-    def create(self, table: Name, sql: str, note: str = "") -> None:
-        self.fetch(f"CREATE TABLE {self.name(*table)} {self._options(note)} AS {sql}")
-
-    def replace(self, table: Name, sql: str, note: str) -> None:
-        self.fetch(f"CREATE OR REPLACE TABLE {self.name(*table)} {self._options(note)} AS {sql}")
-
-    def rename(self, table: Name, new: Name) -> None:
-        super().rename(table, new[-1:])
+    def _make(self, verb: str, table: Name, sql: str, note: str) -> None:
+        self.fetch(f"{verb} TABLE {self.name(*table)} {self._options(note)} AS {sql}")
 
     def _options(self, note: str) -> str:
         return f"OPTIONS (description = {self.literal(note)})"

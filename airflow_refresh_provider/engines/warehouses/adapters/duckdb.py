@@ -18,6 +18,7 @@ class DuckDB(Adapter):
         has_roles=False,
         has_transactional_ddl=True,
         ignores_case=True,
+        renames_to_bare_name=True,
         query_interval=1,
         settings="SELECT current_setting('TimeZone'), current_setting('default_collation'), current_setting('integer_division')",
         own_functions="SELECT function_name FROM duckdb_functions() WHERE NOT internal",
@@ -82,6 +83,3 @@ class DuckDB(Adapter):
     def differs(self, old: str, new: str) -> str:
         """As bytes, which have no collation."""
         return f"encode(CAST({old} AS VARCHAR)) IS DISTINCT FROM encode(CAST({new} AS VARCHAR))"
-
-    def rename(self, table: Name, new: Name) -> None:
-        super().rename(table, new[-1:])

@@ -200,10 +200,7 @@ class MySQL(Adapter):
         found = [it for it in definition.attachments(_USUAL_CLAUSES, _ONLY_NOT_NULL) if _HIDDEN_COLUMN not in it.what]
         if options := _USUAL_OPTIONS.sub("", definition.tail).strip():
             found.append(mentioning(options, columns))
-        triggers = self._listed(
-            table, "trigger_name, action_statement", "triggers", "event_object_schema, event_object_table"
-        )
-        found += [mentioning(f"the trigger {name}: {body}", columns) for name, body in triggers]
+        found += [mentioning(f"the trigger {name}: {body}", columns) for name, body, _ in self._triggers(table)]
         if not self._sees_triggers(self.qualify(table)[0]):
             found.append(Attachment("any triggers, which show only with the privilege TRIGGER on the database"))
         return found
@@ -218,9 +215,9 @@ class MySQL(Adapter):
 
         MODIFY would round or cut the old values, so until the write a column has a type that holds both old and new.
         """
-        self._check_nulls(table, changes, rows)
-        old, common = self.columns(table), self._common_types(table, changes.retyped, rows)
         required = [it["field"] for it in self._columns(table) if it["null"] == "NO"]
+        self._check_nulls(table, [column for column in required if column not in changes.dropped], rows)
+        old, common = self.columns(table), self._common_types(table, changes.retyped, rows)
         before = ["ENGINE = InnoDB"] if self._about(table, "engine") in _WITHOUT_TRANSACTIONS else []
         before += [self._modifying(table, it, type_) for it, type_ in common.items() if type_ != old[it]]
         before += [f"MODIFY {self.name(it)} {old[it]} NULL" for it in changes.dropped if it in required]
@@ -253,15 +250,12 @@ class MySQL(Adapter):
             raise QueryError(f"the definition of {column} can't be read")
         return f"MODIFY {self.name(column)} {type_} {_COLLATION.sub('', kept)}"
 
-    def _check_nulls(self, table: Name, changes: ColumnChanges, rows: str) -> None:
+    def _check_nulls(self, table: Name, required: list[str], rows: str) -> None:
         """Outside strict mode, a column that takes no NULL would get 0 or '' in its place."""
-        required = [
-            it["field"] for it in self._columns(table) if it["null"] == "NO" and it["field"] not in changes.dropped
-        ]
+        if not required:
+            return
         counts = ", ".join(f"count(*) - count({self.name(column)})" for column in required)
-        for column, nulls in zip(
-            required, self.fetch(f"SELECT {counts} FROM ({rows}) AS _new")[0] if required else (), strict=True
-        ):
+        for column, nulls in zip(required, self.fetch(f"SELECT {counts} FROM ({rows}) AS _new")[0], strict=True):
             if nulls:
                 raise InvalidValue(
                     f"The query gives NULL for {column}, which is NOT NULL in {self.name(*table)}, so nothing was written. "
@@ -281,16 +275,15 @@ class MySQL(Adapter):
         return seen or (usable[:1] if len(unique) == 1 or self.delete_triggers(table) else [])
 
     def delete_triggers(self, table: Name) -> list[str]:
-        return list(self._delete_triggers(table))
+        return [name for name, _, event in self._triggers(table) if event == "DELETE"]
 
-    def _delete_triggers(self, table: Name) -> dict[str, str]:
+    def _triggers(self, table: Name) -> list[tuple[str, str, str]]:
         wanted = "trigger_name, action_statement, event_manipulation"
-        triggers = self._listed(table, wanted, "triggers", "event_object_schema, event_object_table")
-        return {name: body for name, body, event in triggers if event == "DELETE"}
+        return self._listed(table, wanted, "triggers", "event_object_schema, event_object_table")
 
     def empty_alone(self, table: Name) -> bool:
         """A trigger that plainly deletes isn't even tried, since a table in MyISAM wouldn't be rolled back."""
-        bodies = self._delete_triggers(table).values()
+        bodies = [body for _, body, event in self._triggers(table) if event == "DELETE"]
         if any(token.keyword == "DELETE" for body in bodies for token in code_tokens(body, self.dialect)):
             return False
         self.fetch("SET SESSION foreign_key_checks = 0")  # It must not cascade through a key that this user can't see.

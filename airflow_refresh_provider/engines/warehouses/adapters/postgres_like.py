@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from airflow_refresh_provider.engines.cascades import POSTGRES_REMOVALS_ELSEWHERE
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Traits, grouped
@@ -32,6 +34,8 @@ ORDER BY NOT indisprimary, 1
 
 
 class _WithPgCatalog(Adapter):
+    traits = Traits("transaction", has_notes=True, has_transactional_ddl=True, renames_to_bare_name=True)
+
     def begin_reading(self) -> None:
         self.begin()
         self.fetch("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -51,14 +55,9 @@ class _WithPgCatalog(Adapter):
     def columns(self, table: Name) -> Columns:
         return self.fetch_pairs(self._describing(table))
 
-    def rename(self, table: Name, new: Name) -> None:
-        super().rename(table, new[-1:])
-
 
 class PostgresLike(_WithPgCatalog):
     """PostgreSQL's dialect behind another type of connection."""
-
-    traits = Traits("transaction", has_notes=True, has_transactional_ddl=True)
 
     def check_writable(self, table: Name) -> None:
         oid = f"to_regclass({self.literal(self.name(*table))})"
@@ -113,9 +112,7 @@ class PostgresLike(_WithPgCatalog):
 class Redshift(_WithPgCatalog):
     """Only a security administrator can list a table's masks and row policies, so no table is known to have none."""
 
-    traits = Traits(
-        "transaction", has_notes=True, has_transactional_ddl=True, long_text="VARCHAR(65535)", retype="TYPE"
-    )
+    traits = replace(_WithPgCatalog.traits, long_text="VARCHAR(65535)", retype="TYPE")
 
     def referenced_keys(self, table: Name) -> list[list[str]]:
         """Its foreign keys set nothing off."""

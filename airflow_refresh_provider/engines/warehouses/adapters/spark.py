@@ -15,7 +15,7 @@ from airflow_refresh_provider.engines.warehouses.adapters.base import (
     StatementRefused,
     Traits,
 )
-from airflow_refresh_provider.engines.warehouses.attachments import Attachment, TableDefinition, mentioning
+from airflow_refresh_provider.engines.warehouses.attachments import Attachment, mentioning
 from airflow_refresh_provider.errors import QueryError, RefreshError
 from airflow_refresh_provider.sql.fields import Field
 
@@ -67,18 +67,8 @@ class Spark(Adapter):
         found = self.run(f"SHOW TABLES{f' IN {self.name(*schema)}' if schema else ''}")
         return [row["tablename"] for row in found.named()]
 
-    def create(self, table: Name, sql: str, note: str = "") -> None:
-        self._make("CREATE", table, sql, note)
-
-    def replace(self, table: Name, sql: str, note: str) -> None:
-        self._make("CREATE OR REPLACE", table, sql, note)
-
     def _make(self, verb: str, table: Name, sql: str, note: str) -> None:
         self.fetch(f"{verb} TABLE {self.name(*table)} TBLPROPERTIES ('{PROPERTY}' = {self.literal(note)}) AS {sql}")
-
-    def _definition(self, table: Name) -> TableDefinition:
-        [(sql,)] = self.fetch(f"SHOW CREATE TABLE {self.name(*table)}")
-        return TableDefinition(sql, self.dialect, self.columns(table))
 
     def attachments(self, table: Name, model: Name) -> list[Attachment]:
         """Each clause and each property has a line of its own. What the model has too, a new table would get again."""

@@ -23,6 +23,10 @@ _NOTE = "_refresh_note_"
 _ON_DELETE = re.compile(r"\bDELETE\s+ON\b", re.IGNORECASE)
 
 
+def _affinity(declared: str) -> str:
+    return next((type_ for words, type_ in _AFFINITIES if re.search(words, declared)), declared or "of no type")
+
+
 class SQLite(Adapter):
     """It has no comments, so the note is in a trigger that never fires."""
 
@@ -32,6 +36,7 @@ class SQLite(Adapter):
         has_roles=False,
         has_transactional_ddl=True,
         ignores_case=True,
+        renames_to_bare_name=True,
         query_interval=1,
         own_functions="SELECT name FROM pragma_function_list WHERE NOT builtin",
     )
@@ -56,13 +61,7 @@ class SQLite(Adapter):
         """By each declared type's affinity. Dates and times are text here."""
         self.describe(f"SELECT * FROM {self.name(*table)}")
         found = self.fetch(f"SELECT name, upper(type) FROM {self._pragma('table_xinfo', table)}")
-        return [
-            Field(
-                name,
-                next((type_ for words, type_ in _AFFINITIES if re.search(words, declared)), declared or "of no type"),
-            )
-            for name, declared in found
-        ]
+        return [Field(name, _affinity(declared)) for name, declared in found]
 
     def check_writable(self, table: Name) -> None:
         if any(kind == "view" for kind, *_ in self._definitions(table)):
@@ -154,6 +153,3 @@ class SQLite(Adapter):
 
     def differs(self, old: str, new: str) -> str:
         return f"quote({old}) <> quote({new})"
-
-    def rename(self, table: Name, new: Name) -> None:
-        super().rename(table, new[-1:])

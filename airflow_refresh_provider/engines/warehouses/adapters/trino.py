@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from contextlib import closing
 from functools import cached_property
 
 from airflow_refresh_provider.engines.protocols import Name
@@ -17,7 +16,7 @@ from airflow_refresh_provider.engines.warehouses.adapters.base import (
     Traits,
 )
 from airflow_refresh_provider.engines.warehouses.adapters.spark import check_drops_columns
-from airflow_refresh_provider.engines.warehouses.attachments import Attachment, TableDefinition
+from airflow_refresh_provider.engines.warehouses.attachments import Attachment
 from airflow_refresh_provider.errors import InvalidValue, QueryError
 from airflow_refresh_provider.sql.fields import Field
 
@@ -44,11 +43,9 @@ class Trino(Adapter):
         return self.fetch_pairs("SELECT catalog_name, connector_name FROM system.metadata.catalogs")
 
     def describe(self, sql: str) -> list[Field]:
-        with self.translating(), closing(self.connection.cursor()) as cursor:
-            self._cursor = cursor
-            cursor.execute(f"SELECT * FROM ({sql}) AS _query LIMIT 0")
-            cursor.fetchall()
-            return [Field(name, "" if type_ == "unknown" else str(type_)) for name, type_, *_ in cursor.description]
+        found = self.run(f"SELECT * FROM ({sql}) AS _query LIMIT 0")
+        typed = zip(found.columns, found.type_codes, strict=True)
+        return [Field(name, "" if type_ == "unknown" else str(type_)) for name, type_ in typed]
 
     def check_writable(self, table: Name) -> None:
         catalog = self.qualify(table)[0]
@@ -85,10 +82,6 @@ class Trino(Adapter):
 
     def create(self, table: Name, sql: str, note: str = "") -> None:
         self.fetch(f"CREATE TABLE {self.name(*table)} COMMENT {self.literal(note)} AS {sql}")
-
-    def _definition(self, table: Name) -> TableDefinition:
-        [(sql,)] = self.fetch(f"SHOW CREATE TABLE {self.name(*table)}")
-        return TableDefinition(sql, self.dialect, self.columns(table))
 
     def replace(self, table: Name, sql: str, note: str) -> None:
         """With the table's own WITH clause, which has its partitioning, sort order, format and location."""

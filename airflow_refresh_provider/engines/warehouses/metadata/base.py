@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter
 from airflow_refresh_provider.errors import QueryError, RefreshError, SourceError, SourceMissing
 
 T = TypeVar("T")
-USUAL_INTERVAL = 30
+AdapterT = TypeVar("AdapterT", bound=Adapter, covariant=True)
 _CALLS_AT_ONCE = 8
 
 
@@ -31,37 +32,42 @@ class Found(NamedTuple):
 Findings = dict[Name, Found | RefreshError]
 
 
-class Metadata(Protocol):
-    @property
-    def interval(self) -> float:
-        """The default number of seconds between polls."""
+class Metadata(ABC, Generic[AdapterT]):
+    interval: float = 30
+    """The default number of seconds between polls."""
 
-    def qualify(self, table: Name) -> Name: ...
+    def __init__(self, adapter: AdapterT) -> None:
+        self._adapter = adapter
 
+    def qualify(self, table: Name) -> Name:
+        return self._adapter.qualify(table)
+
+    @abstractmethod
     def look_up(self, tables: Collection[Name], *, exact: bool) -> Findings:
-        """Of qualified tables. ``exact`` is as for a probe."""
+        """Return what the system says of each qualified table. ``exact`` is as for a probe."""
 
 
 class NoVersion(SourceError):
     """The system can't tell when this table changes."""
 
-    def __init__(self, table: Name, conn_id: str, why: str = "has no version query", remedy: str = "") -> None:
-        query = f"refresh_version_query for '{conn_id}' in [refresh] connections"
+    def __init__(self, table: Name, adapter: Adapter, why: str = "has no version query", remedy: str = "") -> None:
+        query = f"refresh_version_query for '{adapter.given.conn_id}' in [refresh] connections"
         super().__init__(
             f"{'.'.join(table)} can't be probed: it {why}. {f'{remedy}, or set' if remedy else 'Set'} {query}."
         )
         self.why = why
 
 
-class NoMetadata:
+class NoMetadata(Metadata[Adapter]):
     def __init__(self, adapter: Adapter) -> None:
-        self._conn_id, self.interval = adapter.given.conn_id, adapter.traits.query_interval
+        super().__init__(adapter)
+        self.interval = adapter.traits.query_interval
 
     def qualify(self, table: Name) -> Name:
         return table
 
     def look_up(self, tables: Collection[Name], *, exact: bool) -> Findings:
-        return {table: NoVersion(table, self._conn_id) for table in tables}
+        return {table: NoVersion(table, self._adapter) for table in tables}
 
 
 def missing(table: Name) -> SourceMissing:

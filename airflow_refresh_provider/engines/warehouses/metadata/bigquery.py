@@ -7,9 +7,9 @@ from collections.abc import Collection
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.bigquery import BigQuery
 from airflow_refresh_provider.engines.warehouses.metadata.base import (
-    USUAL_INTERVAL,
     Findings,
     Found,
+    Metadata,
     NoVersion,
     missing,
     side_by_side,
@@ -21,31 +21,25 @@ _CALLS_A_SECOND = 5
 """Of the 100 that a user may make, and that this user's other work needs too."""
 
 
-class BigQueryMetadata:
+class BigQueryMetadata(Metadata[BigQuery]):
     def __init__(self, adapter: BigQuery) -> None:
-        self._adapter, self._conn_id = adapter, adapter.given.conn_id
+        super().__init__(adapter)
         self._known: set[Name] = set()
-
-    @property
-    def interval(self) -> float:
-        return max(USUAL_INTERVAL, len(self._known) / _CALLS_A_SECOND)
-
-    def qualify(self, table: Name) -> Name:
-        return self._adapter.qualify(table)
 
     def look_up(self, tables: Collection[Name], *, exact: bool) -> Findings:
         self._known.update(tables)
+        self.interval = max(self.interval, len(self._known) / _CALLS_A_SECOND)
         return side_by_side(tables, self._look_up) if self._adapter.connection else {}
 
     def _look_up(self, name: Name) -> Found:
         if len(name) != 3 or "INFORMATION_SCHEMA" in ".".join(name).upper().split("."):
-            raise NoVersion(name, self._conn_id, "is no table of a dataset")
+            raise NoVersion(name, self._adapter, "is no table of a dataset")
         if name[-1].endswith("*"):
             return self._shards(name)
         if (table := self._adapter.get_table(name)) is None:
             raise missing(name)
         if table.table_type == "EXTERNAL":
-            raise NoVersion(name, self._conn_id, "is an external table", "Watch its files with FileArrival")
+            raise NoVersion(name, self._adapter, "is an external table", "Watch its files with FileArrival")
         stamp = (str(table.created), str(table.modified), table.num_rows)
         if sql := table.view_query or table.mview_query:
             return view(self._adapter, name, sql)._replace(stamp=stamp)
@@ -60,5 +54,5 @@ class BigQueryMetadata:
         if not shards:
             raise missing(name)
         if len(shards) > _MOST_SHARDS:
-            raise NoVersion(name, self._conn_id, f"matches over {_MOST_SHARDS:,} tables", "Write a longer prefix")
+            raise NoVersion(name, self._adapter, f"matches over {_MOST_SHARDS:,} tables", "Write a longer prefix")
         return Found(reads=shards)

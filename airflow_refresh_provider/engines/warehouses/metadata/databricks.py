@@ -13,9 +13,9 @@ from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import NoSuchTable, StatementRefused
 from airflow_refresh_provider.engines.warehouses.adapters.databricks import Databricks
 from airflow_refresh_provider.engines.warehouses.metadata.base import (
-    USUAL_INTERVAL,
     Findings,
     Found,
+    Metadata,
     NoVersion,
     by_schema,
     missing,
@@ -32,11 +32,11 @@ _KEEPS_ROWS = re.compile(r"OPTIMIZE|VACUUM|TBLPROPERTIES|CONSTRAINT|CLUSTER BY|P
 _COMMITS_LOOKED_AT = 100
 
 
-class DatabricksMetadata:
+class DatabricksMetadata(Metadata[Databricks]):
     def __init__(self, adapter: Databricks, *, may_run_sql: bool) -> None:
-        self._adapter, self._may_run_sql = adapter, may_run_sql
+        super().__init__(adapter)
+        self._may_run_sql = may_run_sql
         self._logs: dict[Name, TableLog] = {}
-        self.interval: float = USUAL_INTERVAL
 
     @cached_property
     def _unity(self) -> UnityCatalog:
@@ -108,9 +108,7 @@ class DatabricksMetadata:
 
     def _needs_compute(self, name: Name, why: str, remedy: str = "") -> NoVersion:
         wake = "the option wake_compute to ask a warehouse, which each poll then starts or keeps running"
-        return NoVersion(
-            name, self._adapter.given.conn_id, why, f"{remedy}, or use {wake}" if remedy else f"Use {wake}"
-        )
+        return NoVersion(name, self._adapter, why, f"{remedy}, or use {wake}" if remedy else f"Use {wake}")
 
     def _from_history(self, name: Name) -> Found | RefreshError:
         self.interval = self._adapter.traits.query_interval
@@ -121,7 +119,7 @@ class DatabricksMetadata:
         except NoSuchTable:
             return missing(name)
         except StatementRefused as error:
-            return NoVersion(name, self._adapter.given.conn_id, f"has no history ({error})")
+            return NoVersion(name, self._adapter, f"has no history ({error})")
         except QueryError as error:  # The session or its token may have expired.
             return error
         last = next((commit for commit in commits if not _KEEPS_ROWS.search(commit["operation"])), commits[-1])

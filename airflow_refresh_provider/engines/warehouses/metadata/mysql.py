@@ -20,6 +20,7 @@ from airflow_refresh_provider.engines.warehouses.adapters.mysql import MySQL
 from airflow_refresh_provider.engines.warehouses.metadata.base import (
     Findings,
     Found,
+    Metadata,
     NoVersion,
     attempt,
     by_schema,
@@ -51,15 +52,13 @@ class _Scan(NamedTuple):
     again_at: float
 
 
-class MySQLMetadata:
+class MySQLMetadata(Metadata[MySQL]):
     interval = 5
 
     def __init__(self, adapter: MySQL, exact_check_interval: float) -> None:
-        self._adapter, self._exact_check_interval = adapter, exact_check_interval
+        super().__init__(adapter)
+        self._exact_check_interval = exact_check_interval
         self._scans: dict[Name, _Scan] = {}
-
-    def qualify(self, table: Name) -> Name:
-        return self._adapter.qualify(table)
 
     def look_up(self, tables: Collection[Name], *, exact: bool) -> Findings:
         found = {name: _Table(*rows[0]) for name, rows in self._about("tables", _TABLE, tables).items()}
@@ -72,7 +71,7 @@ class MySQLMetadata:
 
         def look_up(name: Name) -> Found:
             if name[0].lower() in _SERVER_S_OWN:
-                raise NoVersion(name, self._adapter.given.conn_id, "is the server's own")
+                raise NoVersion(name, self._adapter, "is the server's own")
             if (table := found.get(name)) is None:
                 raise missing(name)
             if table.kind == "VIEW":
@@ -127,9 +126,7 @@ class MySQLMetadata:
 
     def _view(self, name: Name, sql: str) -> Found:
         if not sql:
-            raise NoVersion(
-                name, self._adapter.given.conn_id, "is a view whose text is hidden", "Grant SHOW VIEW on it"
-            )
+            raise NoVersion(name, self._adapter, "is a view whose text is hidden", "Grant SHOW VIEW on it")
         return view(self._adapter, name, sql)
 
     def _checksum(self, name: Name, table: _Table, layout: list[Row], stamp: str, is_told: bool, exact: bool) -> object:
@@ -144,7 +141,7 @@ class MySQLMetadata:
             checksum = uuid.uuid4().hex
         else:
             why = "is too large to scan, and the server doesn't tell reliably when it changes"
-            raise NoVersion(name, self._adapter.given.conn_id, why, "Use InnoDB, and on MariaDB grant PROCESS")
+            raise NoVersion(name, self._adapter, why, "Use InnoDB, and on MariaDB grant PROCESS")
         self._scans[name] = _Scan(stamp, checksum, began + self._exact_check_interval)
         return checksum
 

@@ -9,9 +9,9 @@ from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.base import NoSuchTable, StatementRefused
 from airflow_refresh_provider.engines.warehouses.adapters.snowflake import Snowflake
 from airflow_refresh_provider.engines.warehouses.metadata.base import (
-    USUAL_INTERVAL,
     Findings,
     Found,
+    Metadata,
     NoVersion,
     in_batches,
     missing,
@@ -22,15 +22,7 @@ from airflow_refresh_provider.errors import QueryError, RefreshError, SourceErro
 _TABLES_IN_A_QUERY = 200
 
 
-class SnowflakeMetadata:
-    interval = USUAL_INTERVAL
-
-    def __init__(self, adapter: Snowflake) -> None:
-        self._adapter = adapter
-
-    def qualify(self, table: Name) -> Name:
-        return self._adapter.qualify(table)
-
+class SnowflakeMetadata(Metadata[Snowflake]):
     def look_up(self, tables: Collection[Name], *, exact: bool) -> Findings:
         views_in = cache(self._views_in)
         findings: Findings = {}
@@ -38,7 +30,7 @@ class SnowflakeMetadata:
             if isinstance(token, RefreshError):
                 findings[table] = missing(table) if isinstance(token, NoSuchTable) else token
             elif token is None:
-                findings[table] = NoVersion(table, self._adapter.given.conn_id, "has no time of a last commit")
+                findings[table] = NoVersion(table, self._adapter, "has no time of a last commit")
             else:
                 queries = definitions_from(table, "snowflake", lambda name: views_in(name[:-1]).get(name[-1]))
                 findings[table] = Found(str(token), queries=queries)

@@ -11,9 +11,9 @@ from typing import Any
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.warehouses.adapters.trino import Trino
 from airflow_refresh_provider.engines.warehouses.metadata.base import (
-    USUAL_INTERVAL,
     Findings,
     Found,
+    Metadata,
     NoVersion,
     by_schema,
     in_batches,
@@ -27,16 +27,11 @@ _TABLES_IN_A_QUERY = 40
 _HAS_SNAPSHOTS = ("iceberg", "lakehouse")
 
 
-class TrinoMetadata:
-    interval = USUAL_INTERVAL
-
+class TrinoMetadata(Metadata[Trino]):
     def __init__(self, adapter: Trino) -> None:
-        self._adapter = adapter
+        super().__init__(adapter)
         self._last_changes: dict[Name, tuple[int | None, int | None]] = {}
         """A table's current snapshot, and the last one up to it that changed rows."""
-
-    def qualify(self, table: Name) -> Name:
-        return self._adapter.qualify(table)
 
     def look_up(self, tables: Collection[Name], *, exact: bool) -> Findings:
         connectors, views_in = self._adapter.connectors(), cache(self._views_in)
@@ -50,20 +45,20 @@ class TrinoMetadata:
             found = self._columns(schema, named) if schema[0] in connectors else {}
             for table in named:
                 if "$" in table[-1]:
-                    findings[table] = NoVersion(table, self._adapter.given.conn_id, "is a table of metadata")
+                    findings[table] = NoVersion(table, self._adapter, "is a table of metadata")
                 elif table not in found:
                     findings[table] = missing(table)
                 elif definition_of(table):
                     findings[table] = self._view(table, definitions_from(table, "trino", definition_of))
                 elif (connector := connectors[table[0]]) not in _HAS_SNAPSHOTS:
-                    findings[table] = NoVersion(table, self._adapter.given.conn_id, f"is in a {connector} catalog")
+                    findings[table] = NoVersion(table, self._adapter, f"is in a {connector} catalog")
                 else:
                     columns[table] = found[table]
         for table, change in in_batches(sorted(columns), self._changes, _TABLES_IN_A_QUERY).items():
             if not isinstance(change, RefreshError):
                 findings[table] = Found((change, columns[table]))
             elif "TrinoUserError" in str(change):  # As for a materialized view, or without the right to see them.
-                findings[table] = NoVersion(table, self._adapter.given.conn_id, f"shows no snapshots ({change})")
+                findings[table] = NoVersion(table, self._adapter, f"shows no snapshots ({change})")
             else:
                 findings[table] = change
         return findings

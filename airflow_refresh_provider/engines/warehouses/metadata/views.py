@@ -24,7 +24,7 @@ def view(adapter: Adapter, name: Name, sql: str, schema: Name | None = None) -> 
     try:
         return Found(reads=_tables_in(sql, adapter.dialect, schema or name[:-1]), queries=[sql])
     except InvalidValue as error:
-        raise NoVersion(name, adapter.given.conn_id, f"is a view whose sources aren't known ({error})") from None
+        raise NoVersion(name, adapter, f"is a view whose sources aren't known ({error})") from None
 
 
 def definitions_from(name: Name, dialect: str, definition_of: Callable[[Name], str | None]) -> list[str]:
