@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from airflow_refresh_provider.engines.postgres.database import Database, name
 from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, has_row_security, resolve_one
+from airflow_refresh_provider.engines.protocols import Workspace
 from airflow_refresh_provider.model.source import Source
 
 _QUICK_TO_SCAN = 2**20
@@ -32,11 +35,16 @@ def capture_obstacle(database: Database, source: ResolvedSource, *, is_tracked: 
     return None
 
 
-def missing_index(database: Database, source: Source, columns: list[str]) -> str | None:
-    head = (resolved := resolve_one(database, source)).head
-    members = [relation.oid for relation in resolved.relations]
-    size = database.value("SELECT sum(pg_relation_size(member)) FROM unnest(%s::oid[]) AS member", [members])
-    leading = {column for (column,) in database.fetch(_LEADING_COLUMNS, [head.oid])}
-    if head.kind == "v" or size < _QUICK_TO_SCAN or leading & set(columns):
-        return None
-    return f"CREATE INDEX ON {head.sql} ({', '.join(map(name, dict.fromkeys(columns)))})"
+@dataclass
+class AdvisingWorkspace(Workspace):
+    database: Database
+
+    def missing_index(self, source: Source, columns: list[str]) -> str | None:
+        database = self.database
+        head = (resolved := resolve_one(database, source)).head
+        members = [relation.oid for relation in resolved.relations]
+        size = database.value("SELECT sum(pg_relation_size(member)) FROM unnest(%s::oid[]) AS member", [members])
+        leading = {column for (column,) in database.fetch(_LEADING_COLUMNS, [head.oid])}
+        if head.kind == "v" or size < _QUICK_TO_SCAN or leading & set(columns):
+            return None
+        return f"CREATE INDEX ON {head.sql} ({', '.join(map(name, dict.fromkeys(columns)))})"

@@ -14,13 +14,12 @@ from airflow_refresh_provider.engines.postgres.relations import TRIGGER_PREFIX
 from airflow_refresh_provider.engines.postgres.target_table import GUARD
 from airflow_refresh_provider.errors import QueryError
 
-_FAMILY = """
-    WITH RECURSIVE family (oid) AS (
-        SELECT %(table)s::regclass::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = family.oid)"""
 _FIRES_ON_DELETE = 8
 """A bit of ``pg_trigger.tgtype``."""
 _IS_USERS_TRIGGER = f"NOT tgisinternal AND tgname <> '{GUARD}' AND NOT starts_with(tgname, '{TRIGGER_PREFIX}')"
-_ATTACHMENTS = f"""{_FAMILY}
+_ATTACHMENTS = f"""
+    WITH RECURSIVE family (oid) AS (
+        SELECT %(table)s::regclass::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = family.oid)
     SELECT ARRAY(TABLE family), EXISTS (SELECT FROM pg_constraint WHERE confrelid IN (TABLE family)),
         EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TABLE family) AND {_IS_USERS_TRIGGER})
             OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class IN (TABLE family)),

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.log import HOW_TO_UPGRADE, InstalledLog, find_log
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, ResolvedSource
 from airflow_refresh_provider.engines.postgres.tracking import tidy
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
+from airflow_refresh_provider.model.pipeline import Pipeline
 
 _WRITERS = """
     SELECT DISTINCT virtualtransaction FROM pg_locks
@@ -38,10 +40,10 @@ class Consumer:
     _TARGET_OID = "target::regclass"
 
     def __init__(
-        self, database: Database, log: InstalledLog | None, target: str, most_bytes: str, *, is_signed: bool
+        self, database: Database, log: InstalledLog | None, target: str, pipeline: Pipeline, environment: Environment
     ) -> None:
         self._database, self.log, self.target = database, log, target
-        self._most_bytes, self._is_signed = most_bytes, is_signed
+        self._most_bytes, self._is_signed = environment.max_captured_size, pipeline.takes_deletes
         self.obstacle: str | None = None
         """Why the pipeline can claim nothing, in words that follow a source's name."""
         if log and not log.is_usable:
@@ -75,22 +77,19 @@ class Consumer:
             database.fetch(f"DELETE FROM {SCHEMA}.consumers WHERE {mine} AND {was_dropped}", arguments)
             insert = f"INSERT INTO {SCHEMA}.consumers (relid, target) VALUES (%(table)s::oid, %(target)s)"
             is_new = bool(database.fetch(f"{insert} ON CONFLICT DO NOTHING RETURNING 1", arguments))
-            self._renew(mine, arguments, is_new)
+            database.fetch(
+                f"UPDATE {SCHEMA}.consumers SET most_bytes = %(limit)s, signed = {self._is_signed} "
+                f"WHERE {mine} AND (most_bytes IS DISTINCT FROM %(limit)s::bigint OR signed <> {self._is_signed})",
+                {**arguments, "limit": self._limit},
+            )
+            # A claim that held no rows holds them from now on.
+            database.fetch(
+                f"UPDATE {SCHEMA}.consumers SET holds = true, snapshot = NULL, read_bytes = {CAPTURED_EVER} "
+                f"WHERE {mine} AND ({is_new} OR NOT holds)",
+                arguments,
+            )
         if wait and self.claims().get(source.head.oid, Claim(None)).snapshot is None:
             self._wait_for_writers(source, cancellation)
-
-    def _renew(self, mine: str, arguments: Mapping[str, object], is_new: bool) -> None:
-        """Set the claim's limit, and have it hold rows from now on if it held none."""
-        self._database.fetch(
-            f"UPDATE {SCHEMA}.consumers SET most_bytes = %(limit)s, signed = {self._is_signed} "
-            f"WHERE {mine} AND (most_bytes IS DISTINCT FROM %(limit)s::bigint OR signed <> {self._is_signed})",
-            {**arguments, "limit": self._limit},
-        )
-        self._database.fetch(
-            f"UPDATE {SCHEMA}.consumers SET holds = true, snapshot = NULL, read_bytes = {CAPTURED_EVER} "
-            f"WHERE {mine} AND ({is_new} OR NOT holds)",
-            arguments,
-        )
 
     def _wait_for_writers(self, source: ResolvedSource, cancellation: Cancellation) -> None:
         """Wait for writers that began before the claim and so captured nothing, so that the first load sees their rows."""

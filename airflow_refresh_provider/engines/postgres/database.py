@@ -93,9 +93,8 @@ class Database:
                 f"Can't connect to '{given.conn_id}': {cause} Check the server and the connection."
             ) from None
         info, self.conn_id = self._connection.info, given.conn_id
-        self.arguments = f"--conn-id {given.conn_id}" + f" --database {environment.database}" * bool(
-            environment.database
-        )
+        other_database = f" --database {environment.database}" if environment.database else ""
+        self.arguments = f"--conn-id {given.conn_id}{other_database}"
         """The arguments that point a command at this database."""
         self.user, self.version, self.name = info.user, info.server_version, info.dbname
         if self.version < _OLDEST_SERVER:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
@@ -61,23 +61,18 @@ def columns_read(database: Database, sql: str, table: int) -> set[int] | None:
 
 
 def find_dependencies(
-    database: Database, sources: Iterable[ResolvedSource], is_vouched: bool, sql: str
+    database: Database, sources: Collection[ResolvedSource], sql: str | None, *, is_vouched: bool
 ) -> Dependencies:
-    """Return a query's dependencies. With ``is_vouched``, the user has named the tables that its functions read."""
-    with _resolved(database, sql) as rule:
-        return _behind(database, sources, is_vouched, {("pg_rewrite", rule)})
+    """Return the dependencies of a query, or with None, of reading the sources whole, which needs no right to write.
 
-
-def dependencies_of_tables(database: Database, sources: Collection[ResolvedSource], is_vouched: bool) -> Dependencies:
-    """Return the dependencies of reading these sources whole. This needs no right to write."""
-    return _behind(database, sources, is_vouched, {("pg_class", source.head.oid) for source in sources})
-
-
-def _behind(
-    database: Database, sources: Iterable[ResolvedSource], is_vouched: bool, objects: set[_Object]
-) -> Dependencies:
+    With ``is_vouched``, the user has named the tables that its functions read.
+    """
     walk = _Walk(database, [relation for source in sources for relation in source.relations], is_vouched)
-    walk.follow(objects)
+    if sql is None:
+        walk.follow({("pg_class", source.head.oid) for source in sources})
+    else:
+        with _resolved(database, sql) as rule:
+            walk.follow({("pg_rewrite", rule)})
     settings = database.value(
         "SELECT array_agg(current_setting(name)) FROM unnest(%s::text[]) AS name", [list(_SETTINGS)]
     )

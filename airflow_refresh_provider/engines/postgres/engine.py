@@ -5,17 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.postgres import advice
+from airflow_refresh_provider.engines.postgres.advice import AdvisingWorkspace
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, connect
 from airflow_refresh_provider.engines.postgres.consumer import Consumer
-from airflow_refresh_provider.engines.postgres.database import Database
-from airflow_refresh_provider.engines.postgres.dependencies import find_dependencies
-from airflow_refresh_provider.engines.postgres.log import InstalledLog, open_log
+from airflow_refresh_provider.engines.postgres.log import open_log
 from airflow_refresh_provider.engines.postgres.preview import (
     PreviewCompute,
     PreviewDatabase,
@@ -26,24 +23,14 @@ from airflow_refresh_provider.engines.postgres.preview import (
 from airflow_refresh_provider.engines.postgres.previewed_target import PreviewedTarget, PreviewWriter
 from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import resolve_one
-from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot, begin_snapshot
+from airflow_refresh_provider.engines.postgres.snapshot import begin_snapshot
 from airflow_refresh_provider.engines.postgres.state_privacy import hide_states
 from airflow_refresh_provider.engines.postgres.states import PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
-from airflow_refresh_provider.engines.postgres.target_table import TargetTable
 from airflow_refresh_provider.engines.postgres.workbench import workbench
 from airflow_refresh_provider.engines.postgres.writer import PostgresWriter
 from airflow_refresh_provider.engines.protocols import Capabilities, Dependencies, Transaction, Workspace
 from airflow_refresh_provider.model.pipeline import Pipeline
-from airflow_refresh_provider.model.source import Source
-
-
-@dataclass
-class _IndexedWorkspace(Workspace):
-    database: Database
-
-    def missing_index(self, source: Source, columns: list[str]) -> str | None:
-        return advice.missing_index(self.database, source, columns)
 
 
 class Postgres:
@@ -58,7 +45,7 @@ class Postgres:
             compute, target = PostgresCompute(database, cancellation), PostgresTarget(database, pipeline, cancellation)
             log, warnings = open_log(database)
             target.prepare()
-            consumer = self._consumer(database, log, target, pipeline)
+            consumer = Consumer(database, log, target.sql, pipeline, self._environment)
             sources, found = begin_snapshot(compute, pipeline, consumer, pipeline.sources), target.describe()
             hiding = hide_states(sources, target)
             warnings += hiding.warnings
@@ -70,11 +57,11 @@ class Postgres:
             found = found._replace(is_outdated=target.upgrade_states())
             states = PostgresStates(compute, target.states)
             yield Transaction(
-                Workspace(compute, lambda source: sources.find(source).head.parts),
+                Workspace(compute, sources.rows),
                 partial(PostgresReader, sources),
                 PostgresWriter(compute, target, found, sources, states, warnings, workbench(compute)),
                 warnings,
-                partial(_dependencies, sources),
+                sources.dependencies,
             )
 
     @contextmanager
@@ -82,16 +69,17 @@ class Postgres:
         with connect(self._environment, cancellation, PreviewDatabase) as database:
             compute, target = PreviewCompute(database, cancellation), PreviewedTarget(database, pipeline.target)
             is_onlooker = not target.may_be_refreshed()
-            consumer = self._consumer(database, log_to_preview(database, is_onlooker=is_onlooker), target, pipeline)
+            log = log_to_preview(database, is_onlooker=is_onlooker)
+            consumer = Consumer(database, log, target.sql, pipeline, self._environment)
             sources = PreviewedSources(compute, pipeline, consumer, pipeline.sources, is_onlooker=is_onlooker)
             found = target.describe()
             as_stored = Dependencies(json.loads(found.checkpoint or "{}").get("dependencies", ""))
             yield Transaction(
-                _IndexedWorkspace(compute, lambda source: sources.find(source).head.parts, database),
-                lambda source: PreviewedReader(sources, PostgresReader(sources, source)),
+                AdvisingWorkspace(compute, sources.rows, database),
+                partial(PreviewedReader, sources),
                 PreviewWriter(target, found, PostgresStates(compute, target.states), workbench(compute), pipeline.name),
                 [],
-                (lambda sql: as_stored) if is_onlooker else partial(_dependencies, sources),
+                (lambda sql: as_stored) if is_onlooker else sources.dependencies,
             )
 
     @contextmanager
@@ -99,13 +87,3 @@ class Postgres:
         with connect(self._environment, cancellation) as database:
             database.begin("READ ONLY")
             yield Workspace(PostgresCompute(database, cancellation), lambda it: resolve_one(database, it).head.parts)
-
-    def _consumer(
-        self, database: Database, log: InstalledLog | None, target: TargetTable, pipeline: Pipeline
-    ) -> Consumer:
-        most_bytes = self._environment.max_captured_size
-        return Consumer(database, log, target.sql, most_bytes, is_signed=pipeline.follows_all_changes)
-
-
-def _dependencies(sources: SourcesInSnapshot, sql: str) -> Dependencies:
-    return find_dependencies(sources.database, sources.resolved.values(), bool(sources.pipeline.options.sources), sql)

@@ -56,10 +56,8 @@ class Exchange(NamedTuple):
         if coming and self.keys:
             # Neither side of the pairing has statistics, and a nested loop over both could take for ever.
             self.database.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
-            steps, removed = (
-                self._paired_steps(coming, is_leaving),
-                "(SELECT count(*) FROM _deleted) + (SELECT count(*) FROM _updated)",
-            )
+            steps = self._paired_steps(coming, is_leaving)
+            removed = "(SELECT count(*) FROM _deleted) + (SELECT count(*) FROM _updated)"
             coming = f"SELECT {self._values} FROM _coming WHERE NOT EXISTS (SELECT FROM _updated WHERE _updated._n = _coming._n)"
         else:
             steps = f"_deleted AS (DELETE FROM {table} AS _target USING _leaving WHERE {is_leaving} RETURNING false AS _returns)"

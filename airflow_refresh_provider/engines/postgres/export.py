@@ -18,8 +18,7 @@ from airflow_refresh_provider.engines.postgres import copying, tracking
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, connect
 from airflow_refresh_provider.engines.postgres.consumer import Claim, ForeignConsumer, move_claims
 from airflow_refresh_provider.engines.postgres.database import Database, name
-from airflow_refresh_provider.engines.postgres.dependencies import dependencies_of_tables
-from airflow_refresh_provider.engines.postgres.log import InstalledLog, open_log
+from airflow_refresh_provider.engines.postgres.log import open_log
 from airflow_refresh_provider.engines.postgres.position import LogPosition
 from airflow_refresh_provider.engines.postgres.preview import (
     PreviewDatabase,
@@ -31,7 +30,7 @@ from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot, begin_snapshot
 from airflow_refresh_provider.engines.postgres.unread import is_unread
-from airflow_refresh_provider.engines.protocols import ChangeKind, Dependencies, Name, Reader
+from airflow_refresh_provider.engines.protocols import ChangeKind, Name, Reader
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.source import Source
 
@@ -56,7 +55,7 @@ class PostgresExporter:
 
     def _begin(self, compute: PostgresCompute, request: Request) -> PostgresExport:
         log, warnings = open_log(compute.database)
-        consumer = self._consumer(compute.database, log, request)
+        consumer = ForeignConsumer(compute.database, log, request.claimant, request.pipeline, self._environment)
         if compute.database.is_read_only():
             consumer.obstacle = _READ_ONLY
         sources = begin_snapshot(compute, request.pipeline, consumer, request.needs)
@@ -67,7 +66,8 @@ class PostgresExporter:
     def _preview(self, compute: PostgresCompute, request: Request) -> PostgresExport:
         database, pipeline = compute.database, request.pipeline
         is_onlooker = database.is_read_only()
-        consumer = self._consumer(database, log_to_preview(database, is_onlooker=is_onlooker), request)
+        log = log_to_preview(database, is_onlooker=is_onlooker)
+        consumer = ForeignConsumer(database, log, request.claimant, pipeline, self._environment)
         # Refreshes may have a connection that can write, so this is told only where it foretells no failure.
         if (
             is_onlooker
@@ -78,12 +78,6 @@ class PostgresExporter:
         sources = PreviewedSources(compute, pipeline, consumer, request.needs, is_onlooker=is_onlooker)
         return PostgresExport(sources, request, [])
 
-    def _consumer(self, database: Database, log: InstalledLog | None, request: Request) -> ForeignConsumer:
-        most_bytes = self._environment.max_captured_size
-        return ForeignConsumer(
-            database, log, request.claimant, most_bytes, is_signed=request.pipeline.follows_all_changes
-        )
-
     def move_claims(self, claimant: str, to: str | None) -> None:
         with Database(self._environment, lock_timeout=tracking.LOCK_TIMEOUT) as database:
             if not database.is_read_only():
@@ -93,14 +87,12 @@ class PostgresExporter:
 class PostgresExport:
     def __init__(self, sources: SourcesInSnapshot, request: Request, warnings: list[str]) -> None:
         self._sources, self._needs, self._warnings = sources, request.needs, warnings
-        sources.exported = self._query
-        self._database, self._is_vouched = sources.database, bool(request.pipeline.options.sources)
-        self._columns = cache(
-            lambda source: copying.columns_of(self._database, self._table(source), self._needs[source])
-        )
+        self._database, self.dependencies = sources.database, sources.dependencies
+        self.columns = cache(self._read_columns)
+        self._reader_kind = _PreviewedForeignReader if request.is_preview else _ForeignReader
         self._readers: list[_ForeignReader] = []
         started = self._database.value("SELECT extract(epoch FROM pg_postmaster_start_time())::text")
-        self._server = self._database.name, started
+        sources.exported, sources.server = self._query, (self._database.name, started)
 
     def _table(self, source: Source) -> str:
         return self._sources.find(source).head.sql
@@ -114,17 +106,14 @@ class PostgresExport:
         )
 
     def reader(self, source: Source) -> Reader:
-        self._readers.append(reader := _ForeignReader(self._sources, source, self._server))
-        return PreviewedReader(self._sources, reader) if isinstance(self._sources, PreviewedSources) else reader
+        self._readers.append(reader := self._reader_kind(self._sources, source))
+        return reader
 
-    def columns(self, source: Source) -> list[ForeignColumn]:
-        return self._columns(source)
+    def _read_columns(self, source: Source) -> list[ForeignColumn]:
+        return copying.columns_of(self._database, self._table(source), self._needs[source])
 
     def batches(self, source: Source, rows: Name, columns: list[ForeignColumn]) -> Iterator[pa.Table]:
         return copying.batches(self._database, source, name(*rows), columns, self._needs[source])
-
-    def dependencies(self) -> Dependencies:
-        return dependencies_of_tables(self._database, self._sources.resolved.values(), self._is_vouched)
 
     def acknowledge(self, *, has_committed: bool, followed: Collection[Source] | None) -> list[str]:
         return self._warnings + self._move_claims(has_committed, followed)
@@ -151,22 +140,20 @@ class _ForeignReader(PostgresReader):
     lagging: tuple[int, str] | None = None
     """The table and the snapshot of its stored position, if its claim isn't there yet."""
 
-    def __init__(self, sources: SourcesInSnapshot, source: Source, server: tuple[str, str]) -> None:
-        super().__init__(sources, source)
-        self._server: tuple[str, str] = server
-
     def recognizes(self, position: str) -> bool:
         """Compare the database's name too, since one that was made from another has its OIDs."""
         parsed = LogPosition.parse(position)
-        return super().recognizes(position) and bool(parsed and parsed.server and parsed.server[0] == self._server[0])
+        return super().recognizes(position) and bool(
+            parsed and parsed.server and parsed.server[0] == self._database.name
+        )
 
     def _change(self, before: LogPosition | None, now: LogPosition) -> tuple[ChangeKind, str]:
-        table = self.resolved.head.oid
+        table = self._resolved.head.oid
         claim = self._sources.claim_on(table, before)
         is_acknowledged = before and before.snapshot and before.snapshot == claim.snapshot
         if before is None or is_acknowledged or before.members[0] != table:
             return now.change_since(before, claim)
-        if before.server != self._server and not self._was_told_of(before):
+        if before.server != now.server and not self._was_told_of(before):
             return "lost", "is on another server, or on one that may have been restored since it was read"
         if before.snapshot and table in self._sources.followed and not claim.dropped_at:
             captured = f"SELECT count(*) FROM {SCHEMA}.captured WHERE {is_unread(table, before.snapshot)} AND is_first"
@@ -179,3 +166,7 @@ class _ForeignReader(PostgresReader):
         """Whether any claim is at this position, which shows that the server still has all that was read from it."""
         query = f"SELECT true FROM {SCHEMA}.consumers WHERE relid = %s::oid AND snapshot::text = %s"
         return bool(self._database.value(query, [position.members[0], position.snapshot]))
+
+
+class _PreviewedForeignReader(PreviewedReader, _ForeignReader):
+    """The reader of a foreign table in a preview."""

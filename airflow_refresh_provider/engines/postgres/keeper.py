@@ -43,10 +43,9 @@ class PostgresKeeper:
             return TargetTable(self._database, target).describe()
 
     def rename(self, target: Source, new: Source) -> None:
-        database = self._database
         with self._changing(target, new) as (old_table, new_table):
             old_table.rename_to(new_table)
-            move_claims(database, old_table.sql, new_table.sql)
+            move_claims(self._database, old_table.sql, new_table.sql)
 
     def drop(self, target: Source) -> None:
         database = self._database

@@ -10,8 +10,7 @@ def try_lock(database: Database, target: str) -> bool:
 
 
 def wait_for_lock(database: Database, target: str) -> None:
-    with database.transaction():
-        database.fetch(f"SELECT pg_advisory_xact_lock({_key(target)})")
+    database.fetch(f"SELECT pg_advisory_xact_lock({_key(target)})")
 
 
 def _key(target: str) -> str:

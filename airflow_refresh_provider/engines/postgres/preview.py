@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.consumer import Claim, Consumer
@@ -21,7 +20,7 @@ from airflow_refresh_provider.engines.postgres.reader import PostgresReader
 from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, has_row_security
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot, plan_to_track_target
 from airflow_refresh_provider.engines.postgres.tracking import LogTotals
-from airflow_refresh_provider.engines.protocols import Change, Name, Since
+from airflow_refresh_provider.engines.protocols import Change, Since
 from airflow_refresh_provider.errors import InvalidValue, RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
@@ -118,23 +117,15 @@ class PreviewedSources(SourcesInSnapshot):
             return None
 
 
-@dataclass
-class PreviewedReader:
-    sources: PreviewedSources
-    reader: PostgresReader
-
-    def recognizes(self, position: str) -> bool:
-        return self.reader.recognizes(position)
-
-    def rows(self) -> Name:
-        return self.reader.rows()
+class PreviewedReader(PostgresReader):
+    _sources: PreviewedSources
 
     def compare(self, since: Since) -> Change:
-        reader, is_hidden = self.reader, self.sources.is_hidden(self.reader.resolved)
-        if is_hidden or reader.needs_a_scan:
-            new_rows = reader.rows if is_hidden else reader.obstacle() or reader.rows
+        is_hidden = self._sources.is_hidden(self._resolved)
+        if is_hidden or self._needs_a_scan:
+            new_rows = self.rows if is_hidden else self._obstacle() or self.rows
             if since.first is None:
                 return Change("lost", None, "wasn't read before", new_rows)
             return Change("none", since.first, "may have changed", new_rows, is_guess=True)
-        is_guess = since.first is not None and self.sources.is_guessed(reader.resolved.head.oid)
-        return reader.compare(since)._replace(is_guess=is_guess)
+        is_guess = since.first is not None and self._sources.is_guessed(self._resolved.head.oid)
+        return super().compare(since)._replace(is_guess=is_guess)

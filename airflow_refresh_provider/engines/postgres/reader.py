@@ -25,50 +25,48 @@ _ROWS = """
 
 
 class PostgresReader:
-    _server: tuple[str, str] | None = None
-
     def __init__(self, sources: SourcesInSnapshot, source: Source) -> None:
         self._sources, self._source, self._database = sources, source, sources.database
-        self.resolved = sources.find(source)
+        self._resolved = sources.find(source)
 
     def recognizes(self, position: str) -> bool:
         parsed = LogPosition.parse(position)
-        return parsed is not None and parsed.members[0] == self.resolved.head.oid
+        return parsed is not None and parsed.members[0] == self._resolved.head.oid
 
     def rows(self) -> Name:
-        return self.resolved.head.parts
+        return self._resolved.head.parts
 
     @property
-    def needs_a_scan(self) -> bool:
+    def _needs_a_scan(self) -> bool:
         """Whether ``compare`` must read all rows to tell if the source changed."""
         return not (
-            self.resolved.has_foreign_data or self._is_tracked or self._source in self._sources.pipeline.streams
+            self._resolved.has_foreign_data or self._is_tracked or self._source in self._sources.pipeline.streams
         )
 
     @property
     def _is_tracked(self) -> bool:
-        return bool(self.resolved.tables) and all(table.oid in self._sources.logs for table in self.resolved.tables)
+        return bool(self._resolved.tables) and all(table.oid in self._sources.logs for table in self._resolved.tables)
 
     def compare(self, since: Since) -> Change:
-        if self._is_tracked and not self.resolved.has_foreign_data:
+        if self._is_tracked and not self._resolved.has_foreign_data:
             return self._compare_in_log(LogPosition.parse(since.first), since.skip)
-        new_rows = self.obstacle() or self.rows
-        if self.needs_a_scan:
-            version = scan(self._database, self.resolved)
+        new_rows = self._obstacle() or self.rows
+        if self._needs_a_scan:
+            version = scan(self._database, self._resolved)
             return Change(
                 "none" if version == since.first else "lost", version, "changed, and is not tracked", new_rows
             )
-        reason = "can change without a commit here" if self.resolved.has_foreign_data else "is not tracked"
+        reason = "can change without a commit here" if self._resolved.has_foreign_data else "is not tracked"
         return Change("unknown", None, reason, new_rows)
 
     def _compare_in_log(self, before: LogPosition | None, skip: Collection[str]) -> Change:
-        sources, resolved, oid = self._sources, self.resolved, self.resolved.head.oid
+        sources, resolved, oid = self._sources, self._resolved, self._resolved.head.oid
         columns = read_table_columns(self._database, oid)
         logs = [sources.logs[table.oid] for table in resolved.tables]
         now = LogPosition.of(resolved, logs, sources.snapshot if oid in sources.followed else None, columns)
-        now.server = self._server
+        now.server = sources.server
         kind, reason = self._change(before, now)
-        if (obstacle := self.obstacle()) or before is None:
+        if (obstacle := self._obstacle()) or before is None:
             if obstacle and reason == "changed" and has_row_security(self._database, resolved):
                 reason = f"changed, and {obstacle.why}"
             return Change(kind, now.to_json(), reason, obstacle or self.rows)
@@ -85,7 +83,7 @@ class PostgresReader:
         return change._replace(blocking=(mark,) * (kind == "rewritten"))
 
     def _change(self, before: LogPosition | None, now: LogPosition) -> tuple[ChangeKind, str]:
-        return now.change_since(before, self._sources.claim_on(self.resolved.head.oid, before))
+        return now.change_since(before, self._sources.claim_on(self._resolved.head.oid, before))
 
     def _signed_rows(self, unread: UnreadRows, reason: str) -> SignedRows | Obstacle:
         before, now = unread.before, unread.now
@@ -96,9 +94,9 @@ class PostgresReader:
         rows, statements = unread.count()
         if statements != now.rewrites - before.rewrites:
             log = self._sources.consumer.log
-            if log and self.resolved.head.oid in log.tables_with_outdated_triggers(self._database):
+            if log and self._resolved.head.oid in log.tables_with_outdated_triggers(self._database):
                 return Obstacle(
-                    f"{reason}, and its triggers don't capture updates. {how_to_track(self._database, self.resolved)}"
+                    f"{reason}, and its triggers don't capture updates. {how_to_track(self._database, self._resolved)}"
                 )
             return Obstacle(f"{reason} that weren't captured")
         parts = {1: replace(unread, sign=1), -1: replace(unread, sign=-1)} if statements else {1: unread}
@@ -109,16 +107,16 @@ class PostgresReader:
             lambda: (rows, self._database.value(_ROWS, [now.members])),
         )
 
-    def obstacle(self) -> Obstacle | None:
+    def _obstacle(self) -> Obstacle | None:
         """Say why the source's new rows can't be read on their own."""
-        head, logs = self.resolved.head, self._sources.logs
+        head, logs = self._resolved.head, self._sources.logs
         if head.oid in self._sources.followed:
             may_read = _SYSTEM_COLUMN.search(self._sources.pipeline.query.text)
             if may_read and min(self._sources.columns_read(head.oid) or {0}) < 0:
                 return Obstacle(f"has its system column {may_read[0]} read, which new rows don't keep. Leave that out")
             return None
         why = self._sources.consumer.obstacle or capture_obstacle(
-            self._database, self.resolved, is_tracked=head.oid in logs
+            self._database, self._resolved, is_tracked=head.oid in logs
         )
         return Obstacle(why or "has new rows in a place where the query can't take them on their own")
 

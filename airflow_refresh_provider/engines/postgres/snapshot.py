@@ -11,7 +11,7 @@ from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
 from airflow_refresh_provider.engines.postgres.consumer import Claim, Consumer
 from airflow_refresh_provider.engines.postgres.coverage import read_readers
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
-from airflow_refresh_provider.engines.postgres.dependencies import columns_read
+from airflow_refresh_provider.engines.postgres.dependencies import columns_read, find_dependencies
 from airflow_refresh_provider.engines.postgres.locks import try_lock, wait_for_lock
 from airflow_refresh_provider.engines.postgres.log import find_log
 from airflow_refresh_provider.engines.postgres.neighbours import check_subscribers
@@ -25,6 +25,7 @@ from airflow_refresh_provider.engines.postgres.relations import (
     resolve_one,
 )
 from airflow_refresh_provider.engines.postgres.target_table import is_ours
+from airflow_refresh_provider.engines.protocols import Dependencies, Name
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError, RefreshError
 from airflow_refresh_provider.incremental.appends.analysis import policy_obstacle
 from airflow_refresh_provider.model.pipeline import Pipeline, Reference
@@ -37,6 +38,8 @@ class SourcesInSnapshot:
 
     exported: Callable[[], str] | None = None
     """For a pipeline that runs elsewhere, a query over all that it reads here."""
+    server: tuple[str, str] | None = None
+    """For such a pipeline, ``LogPosition.server``."""
     _LOCKS_CLAIMS = True
 
     def __init__(self, compute: PostgresCompute, pipeline: Pipeline, consumer: Consumer, tables: list[Source]) -> None:
@@ -72,6 +75,13 @@ class SourcesInSnapshot:
     def find(self, source: Source) -> ResolvedSource:
         return self.resolved.get(source.key) or resolve_one(self.database, source)
 
+    def rows(self, source: Source) -> Name:
+        return self.find(source).head.parts
+
+    def dependencies(self, sql: str | None = None) -> Dependencies:
+        is_vouched = bool(self.pipeline.options.sources)
+        return find_dependencies(self.database, self.resolved.values(), sql, is_vouched=is_vouched)
+
     def claim_on(self, table: int, position: LogPosition | None) -> Claim:
         return self.claims.get(table, Claim(None))
 
@@ -85,7 +95,7 @@ class SourcesInSnapshot:
 
         def relation(reference: Reference) -> str:
             source = reference.source
-            return source.location or quote_name(*self.find(source).head.parts, dialect=dialect)
+            return source.location or quote_name(*self.rows(source), dialect=dialect)
 
         queries = [query for flow in self.pipeline.all_flows if not flow.once for query in flow.queries]
         sql = [self.compute.translate(query.render(relation), dialect) for query in queries]
@@ -168,7 +178,8 @@ def _take_snapshot(
         for table in lockable.values():
             with database.transaction():
                 database.fetch(f"LOCK TABLE {table} IN ACCESS SHARE MODE")
-        wait_for_lock(database, consumer.target)
+        with database.transaction():
+            wait_for_lock(database, consumer.target)
     consumer.log = consumer.log or find_log(database)  # This refresh or another may just have installed it.
     found = SourcesInSnapshot(compute, pipeline, consumer, tables)
     if {it.head.oid for it in found.resolved.values() if it.head.kind in LOCKABLE_KINDS} != lockable.keys():

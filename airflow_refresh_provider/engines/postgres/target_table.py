@@ -14,6 +14,7 @@ from contextlib import suppress
 import msgspec
 
 from airflow_refresh_provider.engines.postgres.database import Database, Denied, literal, name
+from airflow_refresh_provider.engines.postgres.locks import wait_for_lock
 from airflow_refresh_provider.engines.postgres.state_tables import StateTables, durable_name
 from airflow_refresh_provider.engines.protocols import Target
 from airflow_refresh_provider.engines.seals import with_seal
@@ -100,9 +101,7 @@ class TargetTable:
     def _create_checkpoints(self) -> None:
         database = self._database
         with database.transaction():
-            database.fetch(
-                "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"airflow_refresh {self.checkpoints}"]
-            )
+            wait_for_lock(database, self.checkpoints)
             if not database.value("SELECT true FROM pg_namespace WHERE nspname = %s", [self._schema]):
                 database.fetch(f"CREATE SCHEMA {name(self._schema)}")
             columns = (

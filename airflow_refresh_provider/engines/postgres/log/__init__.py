@@ -9,17 +9,8 @@ from airflow_refresh_provider.engines.postgres.neighbours import check_subscribe
 from airflow_refresh_provider.engines.postgres.privacy import hiding_statements
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, SEAL, TRIGGER_PREFIX
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
-from airflow_refresh_provider.upgrade.trigger_log import InstalledLog, find_log
-
-__all__ = [
-    "HIDE_COPIES",
-    "HOW_TO_UPGRADE",
-    "InstalledLog",
-    "find_log",
-    "install_scripts",
-    "open_log",
-    "upgrade_scripts",
-]
+from airflow_refresh_provider.upgrade.trigger_log import InstalledLog as InstalledLog
+from airflow_refresh_provider.upgrade.trigger_log import find_log as find_log
 
 HIDE_COPIES = f"SELECT {SCHEMA}.hide_copies()"
 HOW_TO_UPGRADE = f"As the owner of the schema {SCHEMA}, run `airflow refresh track` on any tracked table"
