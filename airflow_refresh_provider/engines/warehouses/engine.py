@@ -24,7 +24,6 @@ from airflow_refresh_provider.engines.warehouses.adapters.base import MOST_COMPA
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
 from airflow_refresh_provider.engines.warehouses.listed_target import ListedTarget
 from airflow_refresh_provider.engines.warehouses.metadata.base import NoVersion
-from airflow_refresh_provider.engines.warehouses.signing import Signer
 from airflow_refresh_provider.engines.warehouses.swapped_target import SwappedTarget
 from airflow_refresh_provider.engines.warehouses.systems import open_adapter
 from airflow_refresh_provider.engines.warehouses.versions import TableVersion, Versions
@@ -66,7 +65,7 @@ class Warehouse:
                     versions = read_versions(adapter, self._environment, pipeline.sources)
                     yield Transaction(
                         _workspace(compute),
-                        lambda source: VersionReader(adapter, source, versions[source], adapter.signer),
+                        lambda source: VersionReader(adapter, source, versions[source]),
                         target,
                         [],
                         partial(dependencies_of, adapter, pipeline, versions),
@@ -131,12 +130,12 @@ def _own_function(adapter: Adapter, trees: Sequence[exp.Expr]) -> str | None:
 
 
 class VersionReader:
-    """``signer`` signs its position, since a token may be the hash of a count, or of another value that a version query gave."""
+    """A table at one version. Its position is signed, since a token may be the hash of a count, or of another value."""
 
-    def __init__(self, adapter: Adapter, source: Source, version: TableVersion | RefreshError, signer: Signer) -> None:
+    def __init__(self, adapter: Adapter, source: Source, version: TableVersion | RefreshError) -> None:
         if not isinstance(version, TableVersion | NoVersion):
             raise version
-        self._table, self._version, self._signer = table_parts(source, adapter.dialect), version, signer
+        self._table, self._version, self._signer = table_parts(source, adapter.dialect), version, adapter.signer
 
     def recognizes(self, position: str) -> bool:
         return False

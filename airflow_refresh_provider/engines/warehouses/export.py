@@ -20,7 +20,6 @@ from airflow_refresh_provider.engines.warehouses.engine import (
     dependencies_of,
     read_versions,
 )
-from airflow_refresh_provider.engines.warehouses.signing import UNSIGNED
 from airflow_refresh_provider.engines.warehouses.versions import TableVersion
 from airflow_refresh_provider.model.naming import table_parts
 from airflow_refresh_provider.model.source import Source
@@ -67,7 +66,7 @@ class WarehouseExport:
         adapter.begin_reading()
 
     def reader(self, source: Source) -> VersionReader:
-        return VersionReader(self._adapter, source, self._versions.get(source, TableVersion("")), UNSIGNED)
+        return VersionReader(self._adapter, source, self._versions.get(source, TableVersion("")))
 
     def columns(self, source: Source) -> list[ForeignColumn]:
         adapter, need, columns = self._adapter, self._request.needs[source], []

@@ -1,5 +1,6 @@
 """Lakehouse pipelines over databases that are read whole."""
 
+from dataclasses import replace
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
@@ -31,6 +32,24 @@ def test_a_table_is_read_when_its_version_moves(request, lake, kind):
     system.insert("t", 300)
     refresh(query)
     assert lake.rows("v") == [("b",), ("c",)]
+
+
+def test_a_position_confirms_no_guess_without_the_secret_key(request, lake):
+    (system := MariaDB(request)).insert("t", 1, 2)
+    system.set_options(version_query="SELECT count(*) FROM {table}")
+    refresh = viewer(system, lake)
+
+    def refresh_with(key):
+        lake.environment = replace(lake.environment, secret_key=lambda: key)
+        return refresh("SELECT min(id) AS id FROM {}.t")
+
+    guessable = refresh_with("").checkpoint.positions
+    assert refresh_with("first").method == "none"
+    lake.environment = replace(lake.environment, lakehouse=str(lake.root / "another"))
+    signed = refresh_with("first").checkpoint.positions
+    assert signed.keys() == guessable.keys()
+    assert signed != guessable
+    assert refresh_with("first").method == "none"
 
 
 @pytest.mark.parametrize("kind", [MariaDB, *marked(MySQL)])
