@@ -15,7 +15,7 @@ from airflow_refresh_provider.model.naming import table
 from airflow_refresh_provider.model.source import Source
 
 _READERS = f"""
-    SELECT relid, relid::regclass::text, target, since, CASE WHEN holds THEN greatest(unread, 0) ELSE 0 END, most_bytes, dropped_at
+    SELECT relid::regclass::text, target, since, CASE WHEN holds THEN greatest(unread, 0) ELSE 0 END, most_bytes, dropped_at
     FROM {SCHEMA}.consumers, LATERAL (SELECT ({CAPTURED_EVER} - read_bytes)::bigint AS unread) AS log
     WHERE relid = ANY(%s::oid[]) AND (holds OR dropped_at IS NOT NULL) ORDER BY target"""
 _TRIGGERED = f"""
@@ -28,7 +28,6 @@ _TRIGGERED = f"""
 class LogReader(NamedTuple):
     """A pipeline that reads a table's changed rows."""
 
-    table_oid: int
     table: str
     target: str
     last_read: datetime
@@ -89,6 +88,6 @@ def _status(database: Database, tree: list[CatalogRelation], log: InstalledLog |
         "coverage": coverage,
         "log_rows": log_rows,
         "captured_bytes": captured_bytes,
-        "readers": [{key: getattr(reader, key) for key in LogReader._fields[2:]} for reader in readers],
+        "readers": [{key: getattr(reader, key) for key in LogReader._fields[1:]} for reader in readers],
         "warnings": warnings,
     }

@@ -48,12 +48,11 @@ class PostgresKeeper:
             move_claims(self._database, old_table.sql, new_table.sql)
 
     def drop(self, target: Source) -> None:
-        database = self._database
         with self._changing(target) as (table,):
             table.drop()
-            move_claims(database, table.sql, None)
-            if (log := find_log(database)) and log.is_usable:
-                tracking.forget_untracked(database)
+            move_claims(self._database, table.sql, None)
+            if (log := find_log(self._database)) and log.is_usable:
+                tracking.forget_untracked(self._database)
 
     def close(self) -> None:
         self._database.close()

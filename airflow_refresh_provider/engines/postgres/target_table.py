@@ -17,7 +17,6 @@ from airflow_refresh_provider.engines.postgres.database import Database, Denied,
 from airflow_refresh_provider.engines.postgres.locks import wait_for_lock
 from airflow_refresh_provider.engines.postgres.state_tables import StateTables, durable_name
 from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.engines.seals import with_seal
 from airflow_refresh_provider.errors import Conflict, InvalidValue, QueryError
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Source
@@ -187,7 +186,7 @@ class TargetTable:
         seal.types = dict(zip(columns or (), types or (), strict=True))
         seal.own_columns = [it for it in seal.types if it not in self._users_columns]
         seal.sources = self.state_sources
-        checkpoint = with_seal(checkpoint, seal)
+        checkpoint = json.dumps({**json.loads(checkpoint), "seal": msgspec.to_builtins(seal)})
         database.fetch(
             f"INSERT INTO {self.checkpoints} VALUES ({literal(self._name)}, {literal(self.sql)}, {literal(checkpoint)}, false) "
             "ON CONFLICT (target) DO UPDATE SET relation = excluded.relation, checkpoint = excluded.checkpoint, edited = false"

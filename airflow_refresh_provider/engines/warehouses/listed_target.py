@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import cached_property
 
 from airflow_refresh_provider.engines.protocols import Counts, MakeCheckpoint, Name, Target, Write
-from airflow_refresh_provider.engines.seals import with_seal
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Contents
 from airflow_refresh_provider.engines.warehouses.checkpoints import CHECKPOINTS, CLAIMED, CheckpointRow
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
@@ -82,7 +81,7 @@ class ListedTarget:
                 raise Conflict(f"Another refresh of {self._adapter.name(*self._table)} committed first.") from None
             raise
         seal = Seal.of(self._adapter.contents(self._table), self._adapter.signer, self._own_types(write), mark)
-        self._row.store(with_seal(checkpoint(counts), seal))
+        self._row.store(seal.added_to(checkpoint(counts)))
         self._end()
 
     def _own_types(self, write: Write | None) -> list[str]:

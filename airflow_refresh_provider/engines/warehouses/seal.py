@@ -54,6 +54,9 @@ class Seal(msgspec.Struct, frozen=True):
         seal = json.loads(checkpoint).get("seal")
         return msgspec.convert(seal, Seal) if seal else None
 
+    def added_to(self, checkpoint: str) -> str:
+        return json.dumps({**json.loads(checkpoint), "seal": msgspec.to_builtins(self)})
+
     def has_column(self, column: str) -> bool:
         return digest(column, length=6) in self.columns
 

@@ -18,7 +18,6 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from airflow_refresh_provider.engines.protocols import Counts, MakeCheckpoint, Name, Target, Write
-from airflow_refresh_provider.engines.seals import with_seal
 from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter, Contents
 from airflow_refresh_provider.engines.warehouses.checkpoints import CLAIMED
 from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute, staged_tables
@@ -133,7 +132,7 @@ class SwappedTarget:
 
     def _noting(self, state: str, seal: Seal | None = None) -> str:
         """The note with a checkpoint or a claim in it."""
-        stored = with_seal(state, seal) if seal else state
+        stored = seal.added_to(state) if seal else state
         return _encode(self._note or "", self._adapter.qualify(self._table), stored)
 
     def _store(self, state: str, seal: Seal | None = None) -> None:
