@@ -10,7 +10,7 @@ from airflow_refresh_provider.engines.protocols import Workspace
 from airflow_refresh_provider.model.source import Source
 
 _QUICK_TO_SCAN = 2**20
-"""Bytes."""
+"""The size in bytes below which a table needs no index."""
 _LEADING_COLUMNS = """
     SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
     WHERE indrelid = %s::oid AND indisvalid AND indpred IS NULL"""

@@ -43,7 +43,7 @@ class Consumer:
         self, database: Database, log: InstalledLog | None, target: str, pipeline: Pipeline, environment: Environment
     ) -> None:
         self._database, self.log, self.target = database, log, target
-        self._most_bytes, self._is_signed = environment.max_captured_size, pipeline.takes_deletes
+        self._most_bytes, self._is_signed = environment.max_captured_size, pipeline.follows_all_changes
         self.obstacle: str | None = None
         """Why the pipeline can claim nothing, in words that follow a source's name."""
         if log and not log.is_usable:

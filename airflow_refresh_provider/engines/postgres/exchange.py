@@ -18,7 +18,7 @@ class Pairing(NamedTuple):
     """How a row that leaves is matched with the one that takes its place."""
 
     keys: Sequence[Sequence[str]] = ()
-    """Quoted. The first pairs old rows with new ones. Any others are keys that a foreign key acts on."""
+    """The keys' quoted columns. The first key pairs old rows with new ones. Any others are keys that a foreign key acts on."""
     harm: str | None = None
     """Where there is no key, what deleting a changed row would do."""
     delete_triggers: Sequence[str] = ()

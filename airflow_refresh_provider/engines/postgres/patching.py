@@ -13,7 +13,7 @@ from airflow_refresh_provider.errors import OutOfStep
 
 INDEX_PREFIX = "_airflow_refresh_index_"
 _WORTH_AN_INDEX = 256 * 1024
-"""Bytes."""
+"""The size in bytes above which a table gets an index."""
 _MOST_COLUMNS, _FEW_ROWS = 3, 10
 _ABOUT_TABLE = f"""
     SELECT oid, pg_relation_size(oid) > {_WORTH_AN_INDEX} OR relkind = 'p', (

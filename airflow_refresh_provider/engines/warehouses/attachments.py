@@ -16,11 +16,11 @@ Columns = Mapping[str, str]
 class Attachment(NamedTuple):
     what: str
     columns: Collection[str] = ()
-    """Those that can't be dropped without harm to it."""
+    """The columns that can't be dropped without harm to the attachment."""
 
 
 def mentioning(text: str, columns: Columns) -> Attachment:
-    """An attachment that is taken to need each column that its text names."""
+    """Return an attachment that is taken to need each column that its text names."""
     named = [column for column in columns if re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text, re.IGNORECASE)]
     return Attachment(" ".join(text.split()), named)
 
@@ -42,8 +42,8 @@ class TableDefinition:
     def attachments(
         self, usual: re.Pattern[str] | None = None, droppable: re.Pattern[str] | None = None
     ) -> list[Attachment]:
-        """Those in the list. ``usual`` matches what the system writes after the type of a column that has none, and
-        ``droppable`` what may go with its column.
+        """Return the attachments in the list of columns. ``usual`` matches what the system writes after the type of a
+        column that has none, and ``droppable`` what may go with its column.
         """
         found = []
         for item in self._items:
@@ -57,7 +57,7 @@ class TableDefinition:
         return found
 
     def clauses_of(self, column: str) -> str | None:
-        """What follows a column's type, or None if that type isn't spelt as expected."""
+        """Return what follows a column's type, or None if that type isn't spelt as expected."""
         return next((self._after_type(item) for item in self._items if item[0].text == column), None)
 
     def _after_type(self, item: list[Token]) -> str | None:
@@ -70,7 +70,7 @@ class TableDefinition:
 
 
 def _lists(tokens: list[Token]) -> Iterator[tuple[int, list[list[Token]], int]]:
-    """For each outermost pair of parentheses: where it starts, the items between its commas, and where it ends."""
+    """Yield, for each outermost pair of parentheses, where it starts, the items between its commas, and where it ends."""
     depth, angles, start, items = 0, 0, 0, list[list[Token]]()
     for token in tokens:
         kind = token.token_type

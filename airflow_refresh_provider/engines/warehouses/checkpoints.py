@@ -44,7 +44,7 @@ class CheckpointRow:
         return str(states.pop()) if len(states) == 1 else CLAIMED
 
     def read_if_any(self) -> str | None:
-        """Also None if the schema has no table of checkpoints."""
+        """Read the state, or return None if the schema has no table of checkpoints."""
         return None if self._adapter.try_fetch(f"SELECT 1 FROM {self._table} WHERE 1 = 0") is None else self.read()
 
     def store(self, state: str) -> None:
@@ -68,7 +68,7 @@ class CheckpointRow:
         self._revision, self._has_twins = revision, False
 
     def withdraw(self) -> None:
-        """Unless another refresh has taken it over."""
+        """Delete the row, unless another refresh has taken it over."""
         self._adapter.fetch(f"DELETE FROM {self._table} {self._mine} AND revision = '{self._revision}'")
 
     def delete(self) -> None:

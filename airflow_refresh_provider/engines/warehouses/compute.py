@@ -19,13 +19,13 @@ log = logging.getLogger(__name__)
 
 
 def staged_tables(adapter: Adapter, target: Name) -> list[Name]:
-    """The ordinary tables of all refreshes of a target, alive or killed, in the order in which they began."""
+    """Return the staged tables of all refreshes of a target, alive or killed, in the order in which they began."""
     schema, prefix = _place(adapter, target)
     return sorted((*schema, name) for name in adapter.tables_in(schema) if name.startswith(prefix))
 
 
 def _place(adapter: Adapter, target: Name) -> tuple[Name, str]:
-    """The schema of a target's staged tables, and how their names start."""
+    """Return the schema of a target's staged tables, and how their names start."""
     if schema := _staging_schema(adapter):
         catalog, *name = adapter.qualify(target)
         return (catalog, schema), f"_refresh_{digest(name, length=12)}_"
@@ -74,7 +74,7 @@ class WarehouseCompute:
         return f"({sql}) AS _staged"
 
     def stage_model(self, sql: str) -> Name:
-        """An empty table with a query's columns. Where tables are swapped, racing refreshes see each other's."""
+        """Make an empty table with a query's columns. Where tables are swapped, racing refreshes see each other's."""
         empty = f"SELECT * FROM ({sql}) AS _query WHERE 1 = 0"
         return self._create(empty, is_temporary=self.adapter.traits.writing != "swap")
 

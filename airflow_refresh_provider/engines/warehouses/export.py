@@ -54,7 +54,7 @@ class WarehouseExporter:
             yield WarehouseExport(adapter, self._environment, request)
 
     def move_claims(self, claimant: str, to: str | None) -> None:
-        """It keeps no changes."""
+        """Do nothing, since a warehouse keeps no changes for a target."""
 
 
 class WarehouseExport:
@@ -120,7 +120,7 @@ def _arrow_type(declared: exp.DataType) -> pa.DataType | None:
 
 
 def _converted(source: Source, column: ForeignColumn, values: Sequence[object]) -> pa.Array:
-    """By way of the values' own type, since Arrow would otherwise round some that don't fit."""
+    """Convert values by way of their own type, since Arrow would otherwise round some that don't fit."""
     try:
         if pa.types.is_decimal(column.type):
             return pa.array(values, column.type)

@@ -29,7 +29,7 @@ class WarehouseKeeper:
         return [naming.table([*schema, name]) for schema in schemas for name in kind.names_in(self._adapter, schema)]
 
     def missing(self, targets: Sequence[Source]) -> list[Source]:
-        """Asking would wake the warehouse."""
+        """Name no target, since asking would wake the warehouse."""
         return []
 
     def inspect(self, target: Source) -> Target:

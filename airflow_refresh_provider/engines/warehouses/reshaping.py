@@ -21,9 +21,8 @@ _MOST_NAMED = 5
 
 
 class Reshaping:
-    """Decides from the target and from ``model``, an empty table that was just made from the query ``rows``.
-
-    ``seal`` tells the columns that the last refresh left, if those are known.
+    """How a target gets its new columns. It is decided from the target and from ``model``, an empty table that was just
+    made from the query ``rows``. ``seal`` tells the columns that the last refresh left, if those are known.
     """
 
     def __init__(self, adapter: Adapter, table: Name, model: Name, rows: str, seal: Seal | None) -> None:
@@ -37,7 +36,7 @@ class Reshaping:
         retyped = {column: type_ for column, type_ in new.items() if old.get(column, type_) != type_}
         self._changes = changes = ColumnChanges(added, [column for column in old if column not in new], retyped)
         self.columns = [*(column for column in old if column in new), *added]
-        """The result's, in the order that the altered table has."""
+        """The result's columns, in the order that the altered table has."""
         if seal and (theirs := [column for column in changes.dropped if not seal.has_column(column)]):
             raise InvalidValue(
                 f"{adapter.name(*table)} is left alone: someone has added {', '.join(theirs)} to it, which the query doesn't "
@@ -111,7 +110,7 @@ class Reshaping:
 
 
 def difference(adapter: Adapter, old: Contents, write: Write, reshaping: Reshaping) -> Counts | None:
-    """How a write would change a target that holds ``old``. None if not at all.
+    """Count how a write would change a target that holds ``old``. None if it wouldn't.
 
     Collations make 'a' equal 'A' on some systems, so the rows are compared here.
     """

@@ -25,7 +25,7 @@ def mark_in(note: str) -> str | None:
 
 
 def with_mark(note: str, mark: str) -> str:
-    """What others have written in the note stays."""
+    """Return the note with this mark in it. What others have written there stays."""
     return f"{_MARK.sub('', note)} [airflow-refresh {mark}]".strip()
 
 
@@ -39,7 +39,7 @@ class Seal(msgspec.Struct, frozen=True):
     hides_rows: bool = False
     """Whether it showed other than all the rows that we wrote, so that what it shows can't be compared with a result."""
     key_id: str = ""
-    """Of the key that signed ``rows``. Empty if none did."""
+    """The id of the key that signed ``rows``. Empty if none did."""
     types: list[str] | None = None
     """Hashes of each column with the type that a refresh gave it. None if those aren't known."""
 

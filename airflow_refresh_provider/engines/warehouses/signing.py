@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Signer:
-    """Without a key it leaves hashes as they are."""
+    """Signs hashes with a key. Without one, it leaves them as they are."""
 
     key: str = field(default="", repr=False)
 

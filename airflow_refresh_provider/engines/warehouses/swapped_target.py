@@ -36,7 +36,7 @@ def _encode(note: str, name: Name, checkpoint: str) -> str:
 
 
 def _decode(note: str, name: Name) -> str | None:
-    """None unless the note has the checkpoint of the table with this full name. A user's clone has a copy of the note."""
+    """Return a note's checkpoint, if it was written for the table with this full name. A user's clone has a copy of the note."""
     try:
         written_for, checkpoint = json.loads(zlib.decompress(bytes.fromhex(mark_in(note) or "")))
     except (ValueError, zlib.error):
@@ -131,7 +131,7 @@ class SwappedTarget:
         self._compute.cancellation.check()
 
     def _noting(self, state: str, seal: Seal | None = None) -> str:
-        """The note with a checkpoint or a claim in it."""
+        """Return the note with a checkpoint or a claim in it."""
         stored = seal.added_to(state) if seal else state
         return _encode(self._note or "", self._adapter.qualify(self._table), stored)
 

@@ -25,7 +25,7 @@ from airflow_refresh_provider.sql.names import check_dialect
 
 _DIALECTS = {"gcpbigquery": "bigquery", "google_cloud_platform": "bigquery", "mssql": "tsql", "spark_sql": "spark"}
 _BY_CONNECTION_TYPE = {"databricks": Databricks, "gcpbigquery": BigQuery, "google_cloud_platform": BigQuery}
-"""These need the vendor's own client. Those below work through any driver."""
+"""The adapters that need the vendor's own client. Those in ``_BY_DIALECT`` work through any driver."""
 _BY_DIALECT = {
     "databricks": Spark,
     "duckdb": DuckDB,
@@ -40,7 +40,7 @@ _BY_DIALECT = {
 
 
 def open_adapter(environment: Environment) -> Adapter:
-    """It connects when it is first used."""
+    """Return the connection's adapter, which connects when it is first used."""
     connection = environment.connection
     if connection is None or connection.connect is None:
         raise InvalidValue("A warehouse needs a conn_id whose type has a SQL hook.")

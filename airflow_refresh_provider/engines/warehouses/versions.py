@@ -19,9 +19,9 @@ from airflow_refresh_provider.stored import digest
 class TableVersion(NamedTuple):
     token: str
     queries: Sequence[str] = ()
-    """The definitions of the views in it."""
+    """The definitions of the views that the source is, or reads."""
     doubt: str | None = None
-    """Why it may have changed although its token hasn't. The token will follow."""
+    """Why the table may have changed although its token hasn't. The token will follow."""
 
 
 def digest_of_rows(rows: list[Row]) -> str:
@@ -72,7 +72,7 @@ class Versions:
         return TableVersion(digest_of_rows(rows))
 
     def _look_up(self, wanted: set[Name], exact: bool) -> Findings:
-        """These tables, and level by level all that they read. A user's query for one table also wins below a view."""
+        """Look up these tables, and level by level all that they read. A user's query for one table also wins below a view."""
         findings: Findings = {}
         while wanted:
             findings |= {table: self._found_by(query, table) for table in wanted if (query := self._own_query(table))}
@@ -83,7 +83,7 @@ class Versions:
         return findings
 
     def _own_query(self, table: Name) -> str | None:
-        """For a qualified table, under any spelling that means it."""
+        """Return the user's version query for a qualified table, under any spelling that means it."""
         by_table = self._adapter.option("version_queries") or {}
         for start in range(len(table)):
             if (query := by_table.get(".".join(table[start:]))) and self._metadata.qualify(table[start:]) == table:

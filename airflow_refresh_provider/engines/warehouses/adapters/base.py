@@ -59,7 +59,7 @@ class Traits:
     """Whether someone may be able to read one table and not another."""
     long_text: str = "VARCHAR"
     query_interval: float = 300
-    """Between polls with a user's version query, which may wake a warehouse that bills by the minute."""
+    """The seconds between polls with a user's version query, which may wake a warehouse that bills by the minute."""
     settings: str | None = None
     """A query for the settings that can change a result."""
     clock_words: tuple[str, ...] = ()
@@ -105,7 +105,7 @@ class Alterations(NamedTuple):
 
 
 def grouped(rows: Iterable[Row]) -> list[list[str]]:
-    """The different sets of columns, from rows that each have a key's name and one of its columns."""
+    """Return the different sets of columns, from rows that each have a key's name and one of its columns."""
     keys: dict[object, set[str]] = {}
     for key, column in rows:
         keys.setdefault(key, set()).add(column)
@@ -122,7 +122,7 @@ class Adapter:
     def __init__(self, given: Connection, dialect: str) -> None:
         self.given, self.dialect = given, dialect
         self.timeout: float | None = None
-        """For systems that can end a statement themselves, even if this process is killed."""
+        """The seconds after which a system that can ends a statement itself, even if this process is killed."""
         self.signer = UNSIGNED
         self._connection: Any = None
         self._cursor: Any = None
@@ -141,7 +141,7 @@ class Adapter:
         return quote_string(text, self.dialect)
 
     def qualify(self, table: Name) -> Name:
-        """With the session's catalog and schema in place of those that it leaves out, where they are known."""
+        """Fill in the session's catalog and schema where a name leaves them out, if they are known."""
         return table
 
     def name_as_text(self, table: Name) -> str:
@@ -176,7 +176,7 @@ class Adapter:
 
     @contextmanager
     def translating(self) -> Iterator[None]:
-        """Each driver has errors of its own."""
+        """Raise our errors in place of the driver's own."""
         try:
             yield
         except RefreshError:
@@ -189,7 +189,7 @@ class Adapter:
         return QueryError
 
     def run(self, sql: str) -> Result:
-        """With no parameters, since every driver marks them differently."""
+        """Run a statement. It takes no parameters, since every driver marks them differently."""
         with self.translating(), self._open_cursor() as cursor:
             self._cursor = cursor
             self._execute(cursor, sql)
@@ -210,18 +210,18 @@ class Adapter:
         return {key: value for key, value, *_ in self.fetch(sql)}
 
     def try_fetch(self, sql: str) -> list[Row] | None:
-        """None if it fails, as for a table that isn't there."""
+        """Return a query's rows, or None if it fails, as for a table that isn't there."""
         with suppress(QueryError):
             return self.fetch(sql)
         self.rollback()
         return None
 
     def describe(self, sql: str) -> list[Field]:
-        """Without types, which drivers don't report alike."""
+        """Return a query's columns without their types, which drivers don't report alike."""
         return [Field(name, "") for name in self.run(f"SELECT * FROM ({sql}) AS _query WHERE 1 = 0").columns]
 
     def begin(self) -> None:
-        """Hooks differ in whether they leave autocommit on."""
+        """Open a transaction by a statement, since hooks differ in whether they leave autocommit on."""
         if self.traits.writing == "transaction":
             self.commit()
             self.fetch("BEGIN")
@@ -247,12 +247,12 @@ class Adapter:
                 return
 
     def _run_in_another_session(self, sql: str) -> None:
-        """While this one is busy with a statement."""
+        """Run a statement while the adapter's own session is busy with another."""
         with closing(self._connect()) as other, closing(other.cursor()) as cursor:
             cursor.execute(sql)
 
     def close(self) -> None:
-        """The next statement connects again."""
+        """End the session. The next statement connects again."""
         self.rollback()
         connection, self._connection = self._connection, None
         if connection:
@@ -266,7 +266,7 @@ class Adapter:
         self.begin()
 
     def declared_columns(self, table: Name) -> list[Field]:
-        """With types that hold all values that the driver gives."""
+        """Return a table's columns, with types that hold all values that the driver gives."""
         fields = self.describe(f"SELECT * FROM {self.name(*table)}")
         if all(field.type for field in fields):
             return fields
@@ -277,7 +277,7 @@ class Adapter:
         return f"DESCRIBE {self.name(*table)}"
 
     def exactly(self, column: str, type_: str) -> str:
-        """What to select, so that the driver loses nothing of a column's values."""
+        """Return what to select, so that the driver loses nothing of a column's values."""
         return column
 
     def stream(self, sql: str) -> Generator[Row]:
@@ -300,11 +300,11 @@ class Adapter:
             )
 
     def _refuse_view(self, table: Name) -> NoReturn:
-        """A write through it would reach the tables that it reads."""
+        """Refuse a target that is a view, since a write through it would reach the tables that it reads."""
         raise InvalidValue(f"{self.name(*table)} exists and is a view. Drop it, or choose another name.")
 
     def note(self, table: Name) -> str | None:
-        """None if there is no such table, and empty if it has no note."""
+        """Return a table's note, which is empty if it has none, or None if there is no such table."""
         return None if self.try_fetch(f"SELECT 1 FROM {self.name(*table)} WHERE 1 = 0") is None else self._note(table)
 
     def _note(self, table: Name) -> str:
@@ -315,7 +315,7 @@ class Adapter:
             self.fetch(f"COMMENT ON TABLE {self.name(*table)} IS {self.literal(note)}")
 
     def contents(self, rows: Name | str, total: int | None = None) -> Contents:
-        """Of a table or a query. Giving the ``total`` spares counting."""
+        """Return the contents of a table or a query. Giving the ``total`` spares counting."""
         relation = f"({rows}) AS _rows" if isinstance(rows, str) else self.name(*rows)
         total = self.fetch(f"SELECT count(*) FROM {relation}")[0][0] if total is None else total
         found = self.run(f"SELECT * FROM {relation}{'' if total <= MOST_COMPARED else ' WHERE 1 = 0'}")
@@ -329,11 +329,11 @@ class Adapter:
         return None
 
     def tables_in(self, schema: Name) -> list[str]:
-        """Only a system that swaps tables is asked."""
+        """Name a schema's tables. Only a system that swaps tables is asked."""
         return [name for (name,) in self.fetch(f"SHOW TABLES{f' IN {self.name(*schema)}' if schema else ''}")]
 
     def create_temporary(self, schema: Name, name: str, sql: str) -> Name:
-        """A table that only this session can read, and that goes when the session does."""
+        """Make a table that only this session can read, and that goes when the session does."""
         self.fetch(f"CREATE TEMPORARY TABLE {self.name(name)} AS {sql}")
         return (name,)
 
@@ -364,7 +364,7 @@ class Adapter:
     # Changing a table in place.
 
     def columns(self, table: Name) -> Columns:
-        """Those that take values."""
+        """Return the columns that take values."""
         return dict(self.describe(f"SELECT * FROM {self.name(*table)}"))
 
     def _definition(self, table: Name) -> TableDefinition:
@@ -376,7 +376,7 @@ class Adapter:
         return {}
 
     def attachments(self, table: Name, model: Name) -> list[Attachment]:
-        """All that ``replace`` would lose. Raises ``QueryError`` if that can't be told.
+        """Return all that ``replace`` would lose. Raises ``QueryError`` if that can't be told.
 
         ``model`` was just made, so it shows what the system gives any table.
         """
@@ -385,7 +385,7 @@ class Adapter:
         raise QueryError(f"no complete list is known in {self.dialect}")
 
     def alterations(self, table: Name, changes: ColumnChanges, rows: str) -> Alterations:
-        """What lets a table take the query ``rows``. Raises ``QueryError`` if nothing can.
+        """Return the statements that let a table take the query ``rows``. Raises ``QueryError`` if none can.
 
         Types come first, since a system is likeliest to refuse those. Where ``ALTER`` commits at once, it only widens them.
         """
@@ -399,7 +399,7 @@ class Adapter:
         return False
 
     def referenced_keys(self, table: Name) -> list[list[str]]:
-        """The sets of columns that foreign keys refer to. With none, a key of a table whose deletes fire a trigger."""
+        """Return the sets of columns that foreign keys refer to. With none, a key of a table whose deletes fire a trigger."""
         parts = zip(("table_name", "table_schema", "table_catalog"), self.qualify(table)[::-1], strict=False)
         query = (
             "SELECT own.constraint_name, own.column_name FROM information_schema.referential_constraints AS link "

@@ -23,7 +23,7 @@ from airflow_refresh_provider.errors import QueryError, SourceError
 from airflow_refresh_provider.sql.fields import Field
 
 _PATIENCE = 20
-"""For one call of the API, with its retries after a rate limit."""
+"""The seconds for one call of the API, with its retries after a rate limit."""
 _TYPES = {"FLOAT": "FLOAT64", "INTEGER": "INT64", "BOOLEAN": "BOOL"}
 _OF_ANY_TABLE = {"kind", "etag", "id", "selfLink", "tableReference", "type", "location", "schema", "description"}
 _STATISTICS = ("num", "creationTime", "lastModifiedTime")
@@ -42,7 +42,7 @@ class BigQuery(Adapter):
     _job: Any = None
     _session_id: str | None = None
     _location: str | None = None
-    """Of the session, in which all statements run once it has begun."""
+    """The location of the session, in which all statements run once it has begun."""
 
     def _open_client(self) -> Any:
         return self.given.open_api() if self.given.open_api else None
@@ -112,7 +112,7 @@ class BigQuery(Adapter):
         super().close()
 
     def get_table(self, table: Name) -> Any:
-        """None if there is none."""
+        """Return the API's description of a table, or None if there is no such table."""
         client = self.connection
         from google.api_core.exceptions import NotFound
 

@@ -38,7 +38,7 @@ class DuckDB(Adapter):
         return result._replace(touched=result.rows[0][0]) if sql.startswith("UPDATE") else result
 
     def qualify(self, table: Name) -> Name:
-        """As the catalog spells a table that exists. The first of two parts is a schema or a database."""
+        """Spell a table that exists as the catalog does. The first of two parts is a schema or a database."""
         spellings = (
             "[database_name, schema_name, table_name], "
             "CASE WHEN database_name = current_database() THEN [schema_name, table_name] END, "
@@ -81,5 +81,5 @@ class DuckDB(Adapter):
         return found + [Attachment(f"the comment on {column}", [column]) for column, comment in comments if comment]
 
     def differs(self, old: str, new: str) -> str:
-        """As bytes, which have no collation."""
+        """Compare the values as bytes, which have no collation."""
         return f"encode(CAST({old} AS VARCHAR)) IS DISTINCT FROM encode(CAST({new} AS VARCHAR))"

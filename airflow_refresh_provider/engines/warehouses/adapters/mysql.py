@@ -41,7 +41,7 @@ _HIDDEN_KEY = f"{_HIDDEN_COLUMN} BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIB
 _COLLATION = re.compile(r"^((CHARACTER SET|COLLATE) \w+ ?)*")
 _USUAL_CLAUSES = re.compile(r"((CHARACTER SET|COLLATE) \w+ ?)*(NULL )?(DEFAULT NULL)?")
 _ONLY_NOT_NULL = re.compile(r"((CHARACTER SET|COLLATE) \w+ )*NOT NULL( DEFAULT '?[0.]*'?)?")
-"""CREATE ... AS gives a column that by itself."""
+"""The clauses that CREATE ... AS gives a column by itself."""
 _USUAL_OPTIONS = re.compile(
     r"ENGINE=(InnoDB|MyISAM)|AUTO_INCREMENT=\d+|DEFAULT CHARSET=\w+|COLLATE=\w+|COMMENT='([^']|'')*'"
 )
@@ -79,7 +79,7 @@ class MySQL(Adapter):
         return self._variables.get(name, "") if self.connection else ""
 
     def qualify(self, table: Name) -> Name:
-        """As the server's catalog has it."""
+        """Spell a table as the server's catalog does."""
         folds = self.variable("lower_case_table_names") != "0"
         parts = table if len(table) > 1 else (self._database or "", *table)
         return tuple(part.lower() if folds else part for part in parts)
@@ -109,14 +109,14 @@ class MySQL(Adapter):
         return f"{column} + 0e0" if type_.startswith("float") else column
 
     def _streaming_cursor(self) -> AbstractContextManager[Any]:
-        """The usual one holds the whole result. That of MySQL's own connector doesn't."""
+        """The usual cursor holds the whole result. That of MySQL's own connector doesn't."""
         driver = type(self.connection).__module__.partition(".")[0]
         if driver == "mysql":
             return self._open_cursor()
         return closing(self.connection.cursor(import_module(f"{driver}.cursors").SSCursor))
 
     def _listed(self, table: Name, columns: str, view: str, by: str = "table_schema, table_name") -> list[Any]:
-        """From a view of ``information_schema``, where the columns ``by`` name the table."""
+        """Read a table's rows in a view of ``information_schema``, where the columns ``by`` name the table."""
         where = (f"{it} = {self.literal(part)}" for it, part in zip(by.split(", "), self.qualify(table), strict=False))
         return self.fetch(f"SELECT {columns} FROM information_schema.{view} WHERE {' AND '.join(where)}")
 
@@ -167,7 +167,7 @@ class MySQL(Adapter):
         return *table[:-1], f"_refresh_{role}_{digest(self.qualify(table))}"
 
     def _make_spare(self, table: Name, sql: str, note: str) -> Name:
-        """With types alone. CREATE ... AS would pass on NOT NULL, defaults and comments, which then look like the user's."""
+        """Declare only types, since CREATE ... AS would pass on NOT NULL, defaults and comments, which look like the user's."""
         if self.fetch(f"SELECT get_lock('airflow_refresh {digest(self.qualify(table))}', 3600)") != [(1,)]:
             raise Conflict(f"Another refresh is replacing {self.name(*table)}.")
         self.drop(new := self._spare(table, "new"))
@@ -228,7 +228,7 @@ class MySQL(Adapter):
         return Alterations(first, last, bool(narrowing))
 
     def _common_types(self, table: Name, retyped: Columns, rows: str) -> Columns:
-        """Those of a union of the old rows and the new, which refuses to mix collations unless it is given one."""
+        """Return the types of a union of the old rows and the new, which refuses to mix collations unless it is given one."""
         if not retyped:
             return {}
         old, values = self.columns(table), []

@@ -72,7 +72,7 @@ class Snowflake(Adapter):
             self._run_in_another_session(f"SELECT SYSTEM$CANCEL_ALL_QUERIES({int(self._session_id)})")
 
     def _shown(self, table: Name) -> dict[str, Any]:
-        """Empty for a view."""
+        """Return a table's row of SHOW TABLES, which is empty for a view."""
         *schema, name = self.qualify(table)
         found = self.run(f"SHOW TABLES IN SCHEMA {self.name(*schema)} STARTS WITH {self.literal(name)}").named()
         return next((row for row in found if row["name"] == name), {})

@@ -28,7 +28,7 @@ _USUAL_CLAUSES = re.compile("COLLATE UTF8_BINARY")
 
 
 def check_drops_columns(properties: Mapping[str, str]) -> None:
-    """Of a Delta table, and before its write, since columns are dropped only after that."""
+    """Check a Delta table before its write, since columns are dropped only after that."""
     if properties.get("delta.columnMapping.mode", "none") == "none":
         raise QueryError("only Iceberg drops a column, and Delta with the property 'delta.columnMapping.mode' = 'name'")
 

@@ -28,7 +28,7 @@ def _affinity(declared: str) -> str:
 
 
 class SQLite(Adapter):
-    """It has no comments, so the note is in a trigger that never fires."""
+    """SQLite has no comments, so the note is in a trigger that never fires."""
 
     traits = Traits(
         "transaction",
@@ -58,7 +58,7 @@ class SQLite(Adapter):
         return self.fetch(f"SELECT type, name, sql FROM {self._catalog(table)} WHERE {own} AND sql IS NOT NULL")
 
     def declared_columns(self, table: Name) -> list[Field]:
-        """By each declared type's affinity. Dates and times are text here."""
+        """Give each column the type of its affinity. Dates and times are text here."""
         self.describe(f"SELECT * FROM {self.name(*table)}")
         found = self.fetch(f"SELECT name, upper(type) FROM {self._pragma('table_xinfo', table)}")
         return [Field(name, _affinity(declared)) for name, declared in found]
@@ -102,7 +102,7 @@ class SQLite(Adapter):
         return super().alterations(table, changes._replace(retyped={}), rows)
 
     def _foreign_keys_to(self, table: Name) -> list[list[str]]:
-        """The columns that each refers to. One that names none means the primary key."""
+        """Return the columns that each foreign key refers to. One that names none means the primary key."""
         schema = self.literal(table[0] if len(table) > 1 else "main")
         return grouped(
             self.fetch(
@@ -141,7 +141,7 @@ class SQLite(Adapter):
         return super().empty_alone(table) and reached <= {table[-1].lower()}
 
     def _unique_keys(self, table: Name) -> list[list[str]]:
-        """The primary one first. An expression has an empty name."""
+        """Return the unique keys, the primary one first. An expression has an empty name."""
         schema = self.literal(table[0] if len(table) > 1 else "main")
         return grouped(
             self.fetch(

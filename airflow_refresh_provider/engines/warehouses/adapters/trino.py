@@ -39,7 +39,7 @@ class Trino(Adapter):
         return tuple(part.lower() for part in (table if len(table) > 2 else self._schema[: 3 - len(table)] + table))
 
     def connectors(self) -> dict[str, str]:
-        """By catalog."""
+        """Return each catalog's connector."""
         return self.fetch_pairs("SELECT catalog_name, connector_name FROM system.metadata.catalogs")
 
     def describe(self, sql: str) -> list[Field]:
@@ -62,7 +62,7 @@ class Trino(Adapter):
             self._refuse_view(table)
 
     def contents(self, rows: Name | str, total: int | None = None) -> Contents:
-        """As the server writes them, since Python has no value for some, such as the year 0."""
+        """Fetch values as the server writes them, since Python has no value for some, such as the year 0."""
         self.connection.legacy_primitive_types = True
         try:
             return super().contents(rows, total)
@@ -84,7 +84,7 @@ class Trino(Adapter):
         self.fetch(f"CREATE TABLE {self.name(*table)} COMMENT {self.literal(note)} AS {sql}")
 
     def replace(self, table: Name, sql: str, note: str) -> None:
-        """With the table's own WITH clause, which has its partitioning, sort order, format and location."""
+        """Repeat the table's own WITH clause, which has its partitioning, sort order, format and location."""
         properties = _COMMENT.sub("", self._definition(table).tail)
         self.fetch(f"CREATE OR REPLACE TABLE {self.name(*table)} COMMENT {self.literal(note)} {properties} AS {sql}")
 

@@ -108,7 +108,7 @@ def attempt(look_up: Callable[[Name], Found], table: Name) -> Found | RefreshErr
 
 
 def side_by_side(tables: Collection[Name], look_up: Callable[[Name], Found]) -> Findings:
-    """For an API that takes one table in each call. The first goes alone, and renews a token for all of them."""
+    """Look tables up through an API that takes one in each call. The first goes alone, and renews a token for all of them."""
     ordered = sorted(tables)
     findings = [attempt(look_up, table) for table in ordered[:1]]
     with ThreadPoolExecutor(_CALLS_AT_ONCE, "refresh-metadata") as pool:

@@ -18,7 +18,7 @@ from airflow_refresh_provider.engines.warehouses.metadata.views import view
 
 _MOST_SHARDS = 1000
 _CALLS_A_SECOND = 5
-"""Of the 100 that a user may make, and that this user's other work needs too."""
+"""Our share of the 100 calls a second that a user may make, which this user's other work needs too."""
 
 
 class BigQueryMetadata(Metadata[BigQuery]):

@@ -29,7 +29,7 @@ from airflow_refresh_provider.engines.warehouses.metadata.base import (
 from airflow_refresh_provider.engines.warehouses.metadata.views import view
 
 MOST_SCANNED = 100_000_000
-"""In bytes, by a poll. A refresh or a gate scans a table of any size."""
+"""The most bytes that a poll scans. A refresh or a gate scans a table of any size."""
 _ONLY_SPEAK_MYSQL = re.compile("TiDB|Vitess|OceanBase", re.IGNORECASE)
 _SERVER_S_OWN = ("information_schema", "performance_schema", "sys")
 _TABLE = "table_type, engine, coalesce(data_length, 0), create_time, update_time, create_options, table_rows"
@@ -92,7 +92,7 @@ class MySQLMetadata(Metadata[MySQL]):
         return not self._adapter.fetch(f"SELECT 1 FROM {self._adapter.name(*name)}{only} LIMIT 1")
 
     def _about(self, what: str, columns: str, tables: Collection[Name]) -> dict[Name, list[Row]]:
-        """By schema and name, which is how both servers avoid opening every table."""
+        """Read a view of ``information_schema`` by schema and name, which is how both servers avoid opening every table."""
         literal, found = self._adapter.literal, defaultdict(list)
         for schema, named in by_schema(tables).items():
             names = ", ".join(literal(table[-1]) for table in named)
@@ -104,7 +104,7 @@ class MySQLMetadata(Metadata[MySQL]):
         return found
 
     def _open_transactions(self) -> list[Any] | None:
-        """When those began whose commit could leave a table's time as it is. None if the times can't be relied on."""
+        """Return when the transactions began whose commit could leave a table's time as it is. None if the times can't be relied on."""
         version = self._adapter.variable("version")
         # A reader that shares the writer's storage, as in Aurora, sees no commit go by.
         if _ONLY_SPEAK_MYSQL.search(version) or self._adapter.variable("innodb_read_only") == "ON":
@@ -119,7 +119,7 @@ class MySQLMetadata(Metadata[MySQL]):
         return None if rows is None else [began for (began,) in rows]
 
     def _wait_out_the_second(self, times: Sequence[datetime]) -> None:
-        """After that, a further commit has a later time, and those with this one are all visible."""
+        """Wait for the latest time's second to pass. Then a further commit has a later time, and all with this one show."""
         if times:
             [(now,)] = self._adapter.fetch("SELECT now(3)")
             time.sleep(min(max(1.05 - (now - max(times)).total_seconds(), 0), 1.05))
@@ -146,7 +146,7 @@ class MySQLMetadata(Metadata[MySQL]):
         return checksum
 
     def _scan(self, name: Name, layout: list[Row]) -> str:
-        """CHECKSUM TABLE would lock it."""
+        """Return a query for a table's checksum. CHECKSUM TABLE would lock the table."""
         values = []
         for _, column, type_ in layout:
             value = self._adapter.name(column)

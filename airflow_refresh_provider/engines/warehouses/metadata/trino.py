@@ -23,7 +23,7 @@ from airflow_refresh_provider.engines.warehouses.metadata.views import definitio
 from airflow_refresh_provider.errors import QueryError, RefreshError
 
 _TABLES_IN_A_QUERY = 40
-"""Each is a stage, and Trino warns from 50."""
+"""Each table is a stage of the query, and Trino warns from 50."""
 _HAS_SNAPSHOTS = ("iceberg", "lakehouse")
 
 
@@ -92,7 +92,7 @@ class TrinoMetadata(Metadata[Trino]):
         return Found(reads=sorted(reads), queries=queries)
 
     def _changes(self, tables: Sequence[Name]) -> dict[Name, int | None]:
-        """The branch, and not the newest snapshot, so that a rollback shows."""
+        """Return each table's last change on its main branch. The newest snapshot wouldn't show a rollback."""
         branches = " UNION ALL ".join(
             f"SELECT {number}, snapshot_id FROM {self._beside(table, 'refs')} WHERE name = 'main'"
             for number, table in enumerate(tables)

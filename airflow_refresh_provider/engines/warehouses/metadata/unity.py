@@ -63,7 +63,7 @@ class UnityCatalog:
 
 
 class TableLog:
-    """It is also the ``Stores`` of its own probe."""
+    """A table's Delta log, under short-lived credentials. It is also the ``Stores`` of its own probe."""
 
     def __init__(self, name: Name, table_id: str, grant: dict[str, Any]) -> None:
         self.table_id, self._grant = table_id, grant

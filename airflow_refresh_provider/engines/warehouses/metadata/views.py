@@ -20,7 +20,7 @@ _MAKES_ROWS = (exp.GenerateSeries, exp.Explode, exp.UDTF, exp.JSONTable)
 
 
 def view(adapter: Adapter, name: Name, sql: str, schema: Name | None = None) -> Found:
-    """A view whose sources are known from its text. Short names in it are in ``schema``, or else in its own."""
+    """Find a view's sources in its text. Short names in it are in ``schema``, or else in its own."""
     try:
         return Found(reads=_tables_in(sql, adapter.dialect, schema or name[:-1]), queries=[sql])
     except InvalidValue as error:
@@ -28,7 +28,7 @@ def view(adapter: Adapter, name: Name, sql: str, schema: Name | None = None) -> 
 
 
 def definitions_from(name: Name, dialect: str, definition_of: Callable[[Name], str | None]) -> list[str]:
-    """Of a view and those below it, as far as they can be seen, where the system itself follows a view's data."""
+    """Return the definitions of a view and those below it, as far as they can be seen, where the system itself follows a view's data."""
     queries, names = [], [name]
     for current in names:
         if sql := definition_of(current):
