@@ -59,7 +59,7 @@ class KeepsChanges(Protocol):
 class ChecksColumns(Protocol):
     """A writer that can't store every result."""
 
-    def stored_columns(self, fields: list[Field]) -> list[Field]:
+    def stored_columns(self, fields: list[Field], *, is_append: bool) -> list[Field]:
         """Return a result's columns in the types that they would be stored in, or raise what ``commit`` would."""
 
 

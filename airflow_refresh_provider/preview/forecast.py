@@ -14,7 +14,7 @@ from airflow_refresh_provider.preview.planned import PlannedAttempt, PlannedTabl
 from airflow_refresh_provider.preview.rehearsal import rehearse
 from airflow_refresh_provider.refresh.decide import decide
 from airflow_refresh_provider.refresh.decision import Decision
-from airflow_refresh_provider.refresh.findings import Findings, StreamingTableFindings, ViewFindings
+from airflow_refresh_provider.refresh.findings import Findings, StreamingTableFindings
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.situation import Situation
 from airflow_refresh_provider.refresh.survey import survey
@@ -59,29 +59,35 @@ def _hint(name: str, parents: Collection[str], found: Mapping[str, Forecast]) ->
 def _forecast(
     pipeline: Pipeline, engine: Engine, cancellation: Cancellation, parents: Mapping[str, Forecast]
 ) -> Forecast:
-    with previewing(pipeline, engine, cancellation) as real:
-        situation = real.situation
-        attempt = PlannedAttempt(real, {name: it.table for name, it in parents.items() if it.table})
+    with previewing(pipeline, engine, cancellation) as real, real.situation.naming_the_cost():
         try:
-            with situation.naming_the_cost():
-                fields = rehearse(attempt, findings := survey(attempt))
+            return _tried(PlannedAttempt(real, {name: it.table for name, it in parents.items() if it.table}), parents)
         except CannotBeTried as error:
-            return _untried(situation, str(error))
+            return _untried(real.situation, str(error))
         except RefreshError:
             if unknown := [name for name, it in parents.items() if it.table is None]:
-                return _untried(situation, f"the columns of {min(unknown)} aren't known.")
+                return _untried(real.situation, f"the columns of {min(unknown)} aren't known.")
             raise
-        try:
-            with situation.naming_the_cost():
-                found = _in_words(situation, findings, decide(situation, findings), parents)
-        except RefreshError as error:  # Those downstream are still tried over its columns.
-            found = Forecast("break", str(error))
-        # A stream's columns change only with its next rows.
-        keeps_columns = pipeline.kind == "streaming_table" and found.action in ("keep", "continue")
-        exists = situation.target.exists
-        has_other_columns = not exists or not (keeps_columns or fields == situation.target.fields())
-        table = PlannedTable(fields, attempt.compute.dialect, exists, has_other_columns, found.action in _REWRITES)
-        return found._replace(table=table)
+
+
+def _tried(attempt: PlannedAttempt, parents: Mapping[str, Forecast]) -> Forecast:
+    situation, findings, method = attempt.situation, survey(attempt), None
+    try:
+        with situation.naming_the_cost():
+            decision = decide(situation, findings)
+        found, method = _in_words(situation, findings, decision, parents), decision.method
+    except CannotBeTried:
+        raise
+    except RefreshError as error:  # Those downstream are still tried over its columns.
+        found = Forecast("break", str(error))
+    fields, exists = rehearse(attempt, findings, method), situation.target.exists
+    stored = dict(situation.target.fields()) if exists else {}
+    # A streaming table's columns change only with its next rows.
+    keeps_columns = exists and (found.method == "none" or dict(fields) == stored)
+    if attempt.pipeline.cdc and found.method == "incremental" and dict(fields).keys() - stored.keys():
+        found = found._replace(method="recompute")
+    table = PlannedTable(fields, attempt.compute.dialect, exists, not keeps_columns, found.action in _REWRITES)
+    return found._replace(table=table)
 
 
 def _untried(situation: Situation, why: str) -> Forecast:
@@ -96,8 +102,7 @@ def _untried(situation: Situation, why: str) -> Forecast:
 def _in_words(
     situation: Situation, findings: Findings, decision: Decision, parents: Mapping[str, Forecast]
 ) -> Forecast:
-    flows = [findings] if isinstance(findings, ViewFindings) else findings.flows
-    is_guess = any(change.is_guess for found in flows for change in found.changes.values())
+    is_guess = any(change.is_guess for found in findings.flows for change in found.changes.values())
     is_certain = not is_guess and all(parent.method == "none" for parent in parents.values())
     if decision.method == "recompute" and decision.why.cause != "sources":
         return Forecast(*_of_a_rewrite(situation, decision.why.text), "recompute")

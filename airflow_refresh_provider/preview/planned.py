@@ -98,6 +98,8 @@ class _PlannedReader:
         change = self.real.compare(since)
         if self.is_rewritten and since.first and change.kind != "lost":
             return change._replace(kind="rewritten", reason="is to be rebuilt, which may rewrite rows", blocking=())
+        if self.stand_in and change.kind in ("none", "appended"):
+            return change._replace(kind="altered", reason="is to change its columns", signed_rows=None)
         return change
 
 

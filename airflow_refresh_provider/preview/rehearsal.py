@@ -2,45 +2,75 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from airflow_refresh_provider.engines.abilities import ChecksColumns
 from airflow_refresh_provider.engines.protocols import Name
-from airflow_refresh_provider.errors import NoFilesYet
+from airflow_refresh_provider.errors import CannotBeTried, NoFilesYet, Redefined
 from airflow_refresh_provider.incremental.rules.stage import stand_in
 from airflow_refresh_provider.model.cdc import Action
 from airflow_refresh_provider.model.pipeline import Flow, Reference
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.decision import SourceChanges
-from airflow_refresh_provider.refresh.findings import Findings, ViewFindings
-from airflow_refresh_provider.refresh.flows.event_shaping import EventColumns, as_declared, as_events, events_of
+from airflow_refresh_provider.refresh.findings import Findings
+from airflow_refresh_provider.refresh.flows.event_shaping import (
+    EventColumns,
+    as_declared,
+    as_events,
+    events_of,
+    order_clash,
+)
+from airflow_refresh_provider.refresh.flows.event_store import OTHER_SEQUENCE, EventStore, kept_fields
 from airflow_refresh_provider.refresh.flows.uniting import by_name, common_fields, judged_columns, with_nulls_for
+from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.shaping import RowRules, bind, check_names, with_its_rules
 from airflow_refresh_provider.sql.fields import Field
 
 
-def rehearse(attempt: Attempt, findings: Findings) -> list[Field]:
-    """Return the target's columns, in the types that a first load would give them."""
-    compute, pipeline = attempt.compute, attempt.pipeline
-    flows = [findings] if isinstance(findings, ViewFindings) else findings.flows
-    queries, waiting = [], None
-    for found in flows:
+def rehearse(attempt: Attempt, findings: Findings, method: Method | None) -> list[Field]:
+    """Return the columns that the target has once it takes rows. ``method`` is None if the refresh is refused."""
+    situation, fields = attempt.situation, _given_columns(attempt, findings)
+    if attempt.pipeline.cdc:
+        fields = _made_from_events(attempt, fields, has_work=method not in (None, "none"))
+    only_appends = attempt.pipeline.flow_kind == "append" and not situation.starts_over
+    if only_appends:
+        fields = _with_new(situation.target.fields(), fields)
+    if isinstance(writer := attempt.transaction.writer, ChecksColumns):
+        return writer.stored_columns(fields, is_append=only_appends and method == "incremental")
+    return fields
+
+
+def _given_columns(attempt: Attempt, findings: Findings) -> list[Field]:
+    compute, queries, waiting = attempt.compute, [], None
+    for found in findings.flows:
         try:
             queries.append((found.flow, _query_of(attempt, found.flow, found.changes)))
         except NoFilesYet as error:
             waiting = error
     if waiting and not queries:
         raise waiting
-    if not queries:  # All of its flows have run ONCE.
-        return attempt.situation.target.fields()
-    judged = judged_columns(pipeline, (field for _, sql in queries for field in compute.describe(sql)))
+    judged = judged_columns(attempt.pipeline, (field for _, sql in queries for field in compute.describe(sql)))
     described = [_described(attempt, flow, with_nulls_for(compute, sql, judged)) for flow, sql in queries]
-    fields = common_fields(compute, described) if pipeline.flows else described[0]
-    if pipeline.cdc:
-        events = events_of(pipeline, attempt.bench, fields)
-        rows = events.rows(f"SELECT * FROM {stand_in(events.types)} AS _events")
-        fields = compute.describe(as_declared(compute, pipeline, rows))
-    if isinstance(writer := attempt.transaction.writer, ChecksColumns):
-        return writer.stored_columns(fields)
-    return fields
+    return described[0] if len(described) == 1 else common_fields(compute, described)
+
+
+def _made_from_events(attempt: Attempt, given: list[Field], *, has_work: bool) -> list[Field]:
+    compute, pipeline, kept = attempt.compute, attempt.pipeline, kept_fields(attempt)
+    if has_work and kept:
+        with suppress(CannotBeTried):
+            EventStore(attempt, None).kept()  # Raises if they are lost.
+        for column in pipeline.flows[0].changes.sequence_columns if given else ():
+            if clash := order_clash(dict(kept)[column], dict(given)[column], compute.dialect):
+                raise Redefined(f"{clash} {OTHER_SEQUENCE}")
+    events = events_of(pipeline, attempt.bench, _with_new(kept, given))
+    rows = events.rows(f"SELECT * FROM {stand_in(events.types)} AS _events")
+    return compute.describe(as_declared(compute, pipeline, rows))
+
+
+def _with_new(stored: list[Field], given: list[Field]) -> list[Field]:
+    """A streaming table loses no column when its flows no longer give it."""
+    names = {field.name.lower() for field in stored}
+    return [*stored, *(field for field in given if field.name.lower() not in names)]
 
 
 def _query_of(attempt: Attempt, flow: Flow, changes: SourceChanges) -> str:

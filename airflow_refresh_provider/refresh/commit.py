@@ -62,7 +62,7 @@ class Committer:
     def _is_worth_storing(self, previous: Checkpoint) -> bool:
         """Whether to store a checkpoint although there was no work."""
         situation, stored, now = self._situation, previous.positions_by_flow, self._decision.positions
-        if situation.is_edited:  # Storing would make someone's edit pass for ours, and it would never be undone.
+        if self._decision.must_not_commit:
             return False
         if (
             situation.is_corrected
@@ -78,14 +78,13 @@ class Committer:
     def _checkpoint_for(self, counts: Counts | None) -> str:
         self._counts = counts
         situation, decision, work, previous = self._situation, self._decision, self._work, self._previous
-        untouched = previous if decision.method == "none" else None
         continued, written = situation.continued, self._rows_written()
         rows = (previous.rows if previous else 0) + written - (counts.deleted if counts else 0)
         share = sum(step.changed_share for step in decision.steps)
         costs = costs_after(situation.costs, decision.method, time.monotonic() - self._began, share)
         self._checkpoint = Checkpoint(
             kind=situation.pipeline.kind,
-            fingerprint=untouched.fingerprint if untouched and untouched.events else situation.pipeline.fingerprint,
+            fingerprint=situation.pipeline.fingerprint,
             positions=decision.positions.get("", {}),
             flows={flow: positions for flow, positions in decision.positions.items() if flow},
             events=work.events or (continued.events if continued else None),
@@ -98,7 +97,7 @@ class Committer:
             rows_ever_written=written + (previous.rows_ever_written if previous else 0),
             at=time.time(),
             result=self._result(),
-            violations=untouched.violations if untouched else work.violations,
+            violations=previous.violations if previous and decision.method == "none" else work.violations,
             skipped=[*(previous.skipped if previous else ()), *decision.skipped][-_MOST_SKIPPED:],
             costs=costs if work.cached_rows is None else replace(costs, state_rows=work.cached_rows),
         )

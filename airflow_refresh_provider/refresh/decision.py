@@ -48,6 +48,8 @@ class Decision(NamedTuple):
     skipped: tuple[str, ...] = ()
     """What it passes over on the user's word, and no earlier refresh has."""
     warnings: Sequence[str] = ()
+    must_not_commit: bool = False
+    """Whether changes are left for later. A commit would tell the sources' systems that those were read."""
 
 
 def positions_of(changes: SourceChanges) -> Positions:

@@ -29,6 +29,10 @@ class ViewFindings(NamedTuple):
     has_new_version: bool | None = None
     """None unless it is a snapshot ``WITH VERSION`` that was read before."""
 
+    @property
+    def flows(self) -> Sequence[ViewFindings]:
+        return [self]
+
 
 class FlowFindings(NamedTuple):
     """Of one flow that reads what is new in its streams."""

@@ -5,6 +5,8 @@ In the lakehouse it named a column with no alias after its text, and computed do
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
@@ -13,7 +15,7 @@ from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.parsing import parse_to_translate
-from airflow_refresh_provider.sql.spark import syntax
+from airflow_refresh_provider.sql.spark import syntax, unchecked
 from airflow_refresh_provider.sql.spark.column_names import column_name
 
 _HAD_ITS_OWN_NAME = (exp.Alias, exp.Aliases, exp.Column, exp.Star, exp.Dot, exp.UDTF, exp.Explode)
@@ -43,8 +45,22 @@ def _computed_columns(sql: str, dialect: str) -> dict[str, str]:
     except (SqlglotError, RefreshError):  # Such a query is still translated as it was then.
         return {}
     names = {it.alias: it.alias for it in then.find_all(exp.Alias) if not isinstance(it.this, exp.Column)}
-    if isinstance(now, exp.Query) and isinstance(then, exp.Query):
-        for today, first in zip(now.selects, then.selects, strict=False):
+    for select_now, select_then in zip(now.find_all(exp.Select), then.find_all(exp.Select), strict=False):
+        is_outermost = isinstance(then, exp.Query) and select_then.selects is then.selects
+        for today, first in zip(select_now.selects, select_then.selects, strict=False):
             if not isinstance(first, _HAD_ITS_OWN_NAME):
-                names[column_name(today)] = first.sql("databricks", normalize_functions="lower")
+                written = first.sql("databricks", normalize_functions="lower")
+                names.setdefault(column_name(today), written if is_outermost else _duckdb_s_name(written))
     return names
+
+
+def _duckdb_s_name(expression: str) -> str:
+    """In a subquery, 0.1.0 left the naming to DuckDB. Without DuckDB, the stream isn't one of the lakehouse."""
+    if not find_spec("duckdb"):
+        return ""
+    import duckdb
+
+    try:
+        return duckdb.SQLExpression(unchecked.translate(expression, "databricks", {})).get_name()
+    except (duckdb.Error, RefreshError):  # Then 0.1.0 couldn't have run it.
+        return ""

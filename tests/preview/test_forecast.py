@@ -155,3 +155,56 @@ def test_explain_shows_the_next_refresh(lake):
     shown = explain(pipeline_of(sql), open_engine(lake.environment), Cancellation())["next_refresh"]
     outcome = lake.refresh(sql)
     assert shown == {"method": outcome.method, "reason": outcome.reason}
+
+
+def check_chain(home, sql, actions):
+    """Each refresh fails, or has its method, as ``plan`` foretells."""
+    engine = open_engine(home.system.environment)
+    project = project_of(sql, dialect="postgres" if home.system.environment.connection else "databricks")
+    found = forecast(project, engine, 60)
+    assert [it.action for it in found.values()] == actions.split(), found
+    for name, pipeline in project.pipelines.items():
+        if found[name].action == "break":
+            with pytest.raises(RefreshError):
+                refresh(pipeline, engine)
+        else:
+            assert found[name].method in (None, refresh(pipeline, engine).method)
+
+
+STREAMED = "CREATE STREAMING TABLE s AS SELECT {} FROM STREAM t;"
+CHANGES = "CREATE STREAMING TABLE s FLOW AUTO CDC FROM STREAM(t) KEYS (id) SEQUENCE BY {};"
+SNAPSHOT = "CREATE STREAMING TABLE s FLOW AUTO CDC FROM SNAPSHOT (SELECT {} FROM t) {} KEYS (id);"
+VIEW = "CREATE MATERIALIZED VIEW s AS SELECT {} FROM t;"
+READER = "CREATE MATERIALIZED VIEW v AS SELECT city FROM s;"
+STRICT = "CREATE MATERIALIZED VIEW v REFRESH POLICY INCREMENTAL STRICT AS SELECT id FROM s;"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "actions"),
+    [
+        (STREAMED.format("id"), STREAMED.format("id, city") + READER, "continue create"),
+        (SNAPSHOT.format("id, city", ""), SNAPSHOT.format("id", "") + READER, "follow create"),
+        (SNAPSHOT.format("id", "WITH VERSION (SELECT 1)"), SNAPSHOT.format("id", ""), "break"),
+        (CHANGES.format("id"), CHANGES.format("city"), "break"),
+        (*[CHANGES.format("id STORED AS SCD TYPE 2") + READER] * 2, "keep keep"),
+        (*[SNAPSHOT.format("id, city", "") + READER] * 2, "keep keep"),
+        (VIEW.format("id") + STRICT, VIEW.format("id, city") + STRICT, "rebuild break"),
+    ],
+)
+def test_columns_are_foretold_along_a_chain(home, before, after, actions):
+    home.create("t", {"id": int, "city": str})
+    home.add("t", (1, "Oslo"))
+    check_chain(home, before, "create " * before.count(";"))
+    home.add("t", (2, "Rome"))
+    check_chain(home, after, actions)
+
+
+def test_lost_events_and_other_partitions_are_foretold(lake):
+    lake.write("t", id=[1], city=["Oslo"])
+    changes, stream = CHANGES.format("id").replace(" s ", " c "), STREAM.format("")
+    lake.refresh(changes)
+    lake.refresh(stream)
+    lake.write("t", id=[2], city=["Rome"])
+    next(lake.path("c").glob("_refresh/*durable-events*")).unlink()
+    assert "gone or damaged" in foretold_and_done(lake, changes)[1]
+    assert "PARTITIONED BY" in foretold_and_done(lake, STREAM.format("PARTITIONED BY (city)"))[1]

@@ -268,3 +268,19 @@ def test_deletes_are_maintained_once_a_table_is_tracked_again(release, pg):
     pg.sql("UPDATE t SET id = 3 WHERE id = 2")
     assert [pg.refresh(sql).method for sql in (total, CHAIN[3], stream)] == ["incremental"] * 3
     assert [pg.column(name, "id") for name in ("total", "copied", "s")] == [[8], [3, 5], [1, 5]]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM (SELECT id, upper(name) FROM STREAM t) AS q",
+        "WITH q AS (SELECT cast(id AS INT), concat(t.name, '!') FROM STREAM t) SELECT * FROM q",
+    ],
+)
+def test_a_stream_keeps_the_names_that_it_got_in_a_subquery(release, lake, query):
+    lake.write("t", id=[1], name=["a"])
+    release.refresh(lake, sql := f"CREATE STREAMING TABLE s AS {query}")
+    before = lake.rows("s")
+    lake.write("t", id=[1], name=["a"])
+    lake.refresh(sql)
+    assert lake.rows("s") == before * 2

@@ -171,3 +171,15 @@ def test_unread_rows_of_the_trigger_log_reach_targets_here_and_behind_a_foreign_
     assert [system.column(name, "id") for system in (pg, lake) for name in "sv"] == [[1, 2, 3], [4]] * 2
     assert pg.sql("SELECT count(*) FROM airflow_refresh.consumers") == [(4,)]
     assert pg.sql("TABLE airflow_refresh.changed_rows") == []
+
+
+def test_a_snapshot_whose_version_stands_still_keeps_its_place_in_the_log(release, pg):
+    sql = """CREATE STREAMING TABLE d FLOW AUTO CDC FROM SNAPSHOT (SELECT * FROM t)
+        WITH VERSION (SELECT max(version) FROM t) KEYS (id) STORED AS SCD TYPE 2"""
+    pg.sql("CREATE TABLE t AS SELECT 1 AS id, 1 AS version")
+    release.track(pg, "t")
+    release.refresh(pg, sql)
+    pg.sql("INSERT INTO t VALUES (2, 1)")
+    assert pg.refresh(sql).method == "none"
+    pg.sql("INSERT INTO t VALUES (3, 2)")
+    assert (pg.refresh(sql).method, pg.column("d", "id")) == ("incremental", [1, 2, 3])

@@ -9,7 +9,7 @@ from airflow_refresh_provider.engines.delta.computing import WritesDelta
 from airflow_refresh_provider.engines.delta.data_files import NULL_PARTITION
 from airflow_refresh_provider.engines.delta.declared import tags_in
 from airflow_refresh_provider.engines.delta.target import DeltaTarget
-from airflow_refresh_provider.errors import InvalidValue, QueryError, did_you_mean
+from airflow_refresh_provider.errors import InvalidValue, QueryError, Redefined, did_you_mean
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
 from airflow_refresh_provider.sql.spark.types import type_in
@@ -48,6 +48,11 @@ def _partition_columns(wanted: Sequence[str], fields: list[Field]) -> list[str]:
     if names.keys() == {column.lower() for column in wanted}:
         raise InvalidValue("PARTITIONED BY names every column, and Delta needs one for its files. Leave one out.")
     return [names[column.lower()] for column in wanted]
+
+
+def check_same_layout(target: DeltaTarget, partitions: list[str]) -> None:
+    if partitions != target.stored_partitions:
+        raise Redefined(f"PARTITIONED BY of {target.pipeline.name} changed. Run a full refresh to lay it out anew.")
 
 
 def check_values(target: DeltaTarget, compute: WritesDelta, sql: str, partitions: list[str]) -> None:

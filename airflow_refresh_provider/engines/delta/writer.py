@@ -23,7 +23,7 @@ from airflow_refresh_provider.engines.delta.version import DeltaVersion
 from airflow_refresh_provider.engines.delta.widening import may_widen
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
 from airflow_refresh_provider.engines.sources import LakehouseSources
-from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError, Redefined
+from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -53,9 +53,11 @@ class DeltaWriter:
     def follow_only(self, sources: Collection[Source]) -> None:
         self._sources.follow_only(sources)
 
-    def stored_columns(self, fields: list[Field]) -> list[Field]:
+    def stored_columns(self, fields: list[Field], *, is_append: bool) -> list[Field]:
         stored = list(map(self._compute.stored_field, fields))
-        guards.partitions_for(self._target, stored, self._compute.dialect)
+        partitions = guards.partitions_for(self._target, stored, self._compute.dialect)
+        if is_append:
+            guards.check_same_layout(self._target, partitions)
         return stored
 
     def inspect(self) -> Target:
@@ -119,17 +121,14 @@ class DeltaWriter:
         guards.check_values(target, self._compute, write.sql, partitions)
         if target.current is None:
             return Counts(write.rows, 0)
-        has_same_layout = partitions == target.stored_partitions
         if not isinstance(write, Replace):
-            if not has_same_layout:
-                name = self._pipeline.name
-                raise Redefined(f"PARTITIONED BY of {name} changed. Run a full refresh to lay it out anew.")
+            guards.check_same_layout(target, partitions)
             return Counts(write.rows, write.deleted_rows if isinstance(write, Patch) else 0)
         guards.check_dropped_columns(target, self._compute, write.sql, is_edited=self._found.edited)
         if write.compare and self.bench.describe(write.sql) == self._stored_fields():
             with suppress(QueryError):  # Old files that can't be read are no reason not to replace them.
                 counts = self._compute.difference(write.sql, self._stored_rows())
-                return counts if any(counts) or not has_same_layout else None
+                return counts if any(counts) or partitions != target.stored_partitions else None
         return Counts(write.rows, target.current.row_count() or 0)
 
     def _rows_of(self, write: Write, total: int) -> NewRows:

@@ -45,9 +45,7 @@ def decide_view(situation: Situation, found: ViewFindings) -> Decision:
     checkpoint = situation.checkpoint
     if checkpoint and found.has_new_version is False:
         why = Why("sources", "its version is the one that was read last")
-        return Decision(
-            "none", why, checkpoint.positions_by_flow, dependencies=checkpoint.dependencies, server=checkpoint.server
-        )
+        return Decision("none", why, checkpoint.positions_by_flow, must_not_commit=True)
     if (why_rewrite := situation.why_rewrite) or checkpoint is None:
         _check_policy(situation, found)
         return _recompute(situation, found, why_rewrite or NOTHING_NEW)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from airflow_refresh_provider.engines.protocols import Compute, Replace, Write
+from airflow_refresh_provider.engines.protocols import Replace, Write
 from airflow_refresh_provider.errors import FULL_REFRESH, Redefined, StateLost
 from airflow_refresh_provider.incremental.changes import difference
 from airflow_refresh_provider.incremental.keys import with_keys_of
@@ -26,8 +26,11 @@ _HORIZON = "horizon"
 """The state that has the sequence of the last TRUNCATE or snapshot."""
 
 
-def _in_its_types(compute: Compute, layout: EventLayout) -> list[Field]:
-    """A pipeline may have moved between the worker and Spark."""
+def kept_fields(attempt: Attempt) -> list[Field]:
+    """Return the kept events' columns in the compute's types, since a pipeline may have moved between the worker and Spark."""
+    compute, continued = attempt.compute, attempt.situation.continued
+    if continued is None or (layout := continued.events) is None:
+        return []
     if layout.dialect == compute.dialect:
         return layout.fields
     nulls = (
@@ -42,9 +45,9 @@ class EventStore:
 
     def __init__(self, attempt: Attempt, batch: str | None) -> None:
         self._attempt, self._bench, self._states = attempt, attempt.bench, attempt.patcher.durable("")
-        compute, pipeline, continued = attempt.compute, attempt.pipeline, attempt.situation.continued
+        compute, pipeline = attempt.compute, attempt.pipeline
         self._cdc = pipeline.flows[0].changes
-        self._stored = fields = _in_its_types(compute, continued.events) if continued and continued.events else []
+        self._stored = fields = kept_fields(attempt)
         if batch:
             batch = attempt.situation.target.as_stored(batch)
             given = {field.name.lower(): field for field in self._bench.describe(batch)}

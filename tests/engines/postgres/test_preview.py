@@ -141,7 +141,7 @@ def test_it_neither_waits_for_a_refresh_nor_holds_one_up(built, sql):
     built.sql("INSERT INTO t VALUES (3)")
     pipeline, engine = pipeline_of(sql, dialect="postgres"), open_engine(built.environment)
     with previewing(pipeline, engine, Cancellation(None)) as attempt:
-        rehearse(attempt, survey(attempt))
+        rehearse(attempt, survey(attempt), "incremental")
         locks = (
             "SELECT locktype FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE application_name = 'airflow-refresh'"
         )
