@@ -44,4 +44,4 @@ def todays_record(
         for state, files in states.items():
             states[state] = [describe_file(file["name"], is_durable) for file in files]
     # Those releases gave a target its definition's partitions at each refresh.
-    return {**data, "declared": {"partitioned_by": partitions_at(data["version"])}}
+    return {**data, "declared": {"partitioned_by": partitions_at(data.get("version", 0))}}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 
 import msgspec
 
@@ -31,16 +32,13 @@ class StoredTarget:
         self.record, self._is_outdated = self.read_record(self.last_id) if self.last_id else (None, False)
 
     def read_record(self, id_: int) -> tuple[Record | None, bool]:
-        """Return a commit's record, or None if that is lost, and whether it had to be upgraded."""
+        """Return a commit's record, or None if that is lost or damaged, and whether it had to be upgraded."""
         try:
             stored = msgspec.json.decode(self.log.folder.read(f"{SIDE_FOLDER}/{id_}.json"), type=Data)
+            data = todays_record(stored, partial(StateFile.found, self.log.folder), self._partitions_at)
+            return Record.from_data(data), data is not stored
         except (FileNotFoundError, msgspec.DecodeError):
             return None, False
-        data = todays_record(stored, self._describe_file, self._partitions_at)
-        return Record.from_data(data), data is not stored
-
-    def _describe_file(self, name: str, is_durable: bool) -> StateFile:
-        return StateFile.found(self.log.folder, name, is_durable)
 
     def _partitions_at(self, version: int) -> list[str]:
         columns = self.current.columns_at(version) if self.current else None

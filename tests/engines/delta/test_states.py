@@ -153,3 +153,13 @@ def test_replaced_durable_state_is_retained_as_long_as_replaced_rows(tmp_path, m
     for version in (0, 1):  # An hour ago, the table was at version 1.
         os.utime(lake.path("v") / f"_delta_log/{version:020}.json", (time.time() - 7200 + version,) * 2)
     assert (first & (kept := refresh(5)), second - first <= kept, len(kept)) == (set(), True, 5)
+
+
+@pytest.mark.parametrize("damaged", ["{", "[]", "{}", '{"format": 2, "version": 0, "rows": "one"}'])
+def test_a_view_whose_record_is_damaged_is_recomputed(lake, damaged):
+    lake.write("t", id=[1])
+    lake.refresh(TOTALS)
+    [record] = side_files(lake, "json")
+    record.write_text(damaged)
+    lake.write("t", id=[1])
+    assert (lake.refresh(TOTALS).method, lake.rows("v")) == ("recompute", [(1, 2)])
