@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from airflow_refresh_provider.sql.fields import Field
+from airflow_refresh_provider.sql.quoting import quote_name
 
 Types = Mapping[str, str]
 """Some rows' columns in order, each with its type. Their names need no quotes."""
@@ -62,3 +63,9 @@ class Workbench(NamedTuple):
 def typed(value: str, type_: str) -> str:
     """A cast, but for the type that DuckDB gives a bare NULL, which has no name to cast to."""
     return "NULL" if type_ == '"NULL"' else f"CAST({value} AS {type_})"
+
+
+def no_rows(fields: Iterable[Field], dialect: str) -> str:
+    """Return a query for no rows of these columns."""
+    nulls = (f"{typed('NULL', field.type)} AS {quote_name(field.name, dialect=dialect)}" for field in fields)
+    return f"SELECT {', '.join(nulls)} WHERE 1 = 0"

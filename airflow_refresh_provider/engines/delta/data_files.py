@@ -116,11 +116,8 @@ def file_bytes(pipeline: Pipeline, total_rows: int) -> int:
 
 def remove_actions(files: Iterable[DataFile], *, changes_data: bool) -> list[RemoveAction]:
     """Return the files' removals in the form that deltalake commits."""
-    removals = (file.removal(changes_data=changes_data) for file in files)
-    return [
-        RemoveAction(unquote(it["path"]), it["dataChange"], it["deletionTimestamp"], it["size"], it["partitionValues"])
-        for it in removals
-    ]
+    now = now_in_milliseconds()
+    return [RemoveAction(unquote(file.path), changes_data, now, file.size, dict(file.partition)) for file in files]
 
 
 def rows_added_by(action: AddAction) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -19,7 +19,6 @@ from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.duckdb.scratch import scratch_folder
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.errors import QueryError
-from airflow_refresh_provider.incremental.workbench import typed
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name, quote_string
 from airflow_refresh_provider.sql.spark.values import PythonFunction
@@ -40,12 +39,6 @@ def name(identifier: str) -> str:
 
 def literal(text: str | None) -> str:
     return "NULL" if text is None else quote_string(text, DIALECT)
-
-
-def no_rows(fields: Iterable[Field]) -> str:
-    """Return a query for no rows of these columns."""
-    nulls = (f"{typed('NULL', field.type)} AS {name(field.name)}" for field in fields)
-    return f"SELECT {', '.join(nulls)} LIMIT 0"
 
 
 def parquet_scan(paths: list[str], *options: str) -> str:
@@ -153,6 +146,12 @@ class Duck:
     def table(self, sql: str) -> str:
         self.fetch(f"CREATE TABLE {(table := self.new_name())} AS {sql}")
         return table
+
+    def to_parquet(self, sql: str, *options: str) -> Path:
+        """Write a query's rows in the scratch folder: to a file, or with ``FILE_SIZE_BYTES`` to a folder of them."""
+        path = self.scratch / self.new_name()
+        self.fetch(f"COPY ({sql}) TO {literal(str(path))} ({', '.join(('FORMAT parquet', *options))})")
+        return path
 
     def over_texts(self, expression: str, texts: pa.Array) -> pa.Array:
         """Return the values of an expression of the column ``text``, in order."""

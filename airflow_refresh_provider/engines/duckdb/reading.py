@@ -14,10 +14,10 @@ from deltalake import DeltaTable
 from airflow_refresh_provider.engines.delta.computing import SIGN
 from airflow_refresh_provider.engines.delta.data_files import ChangedFile, DataFile, ParquetFiles
 from airflow_refresh_provider.engines.delta.version import DeltaVersion
-from airflow_refresh_provider.engines.duckdb.duck import DIALECT, Duck, literal, name, no_rows, parquet_scan
+from airflow_refresh_provider.engines.duckdb.duck import DIALECT, Duck, literal, name, parquet_scan
 from airflow_refresh_provider.engines.folders import Folder, is_remote
 from airflow_refresh_provider.errors import HistoryLost
-from airflow_refresh_provider.incremental.workbench import typed
+from airflow_refresh_provider.incremental.workbench import no_rows, typed
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.stored import digest
 
@@ -120,7 +120,7 @@ class DuckReading:
     def _query(self, files: ParquetFiles, *, with_places: bool = False) -> str:
         """Return a query for some files' rows. The log's statistics are not used: writers round them, which can drop rows."""
         if not files.files:
-            return no_rows([*files.fields, *[Field(FILE, "VARCHAR"), Field(ROW, "BIGINT")] * with_places])
+            return no_rows([*files.fields, *[Field(FILE, "VARCHAR"), Field(ROW, "BIGINT")] * with_places], DIALECT)
         by_path, partitions = {self._on_disk(files, it): it for it in files.files}, list(files.partition_columns)
         scan = parquet_scan(list(by_path), *[f"filename = '{FILE}'"] * bool(partitions or with_places))
         stored = self._duck.fields(f"FROM {scan}") if files.may_lack_columns else files.fields

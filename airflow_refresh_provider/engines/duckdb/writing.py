@@ -6,7 +6,6 @@ import json
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -23,7 +22,7 @@ from airflow_refresh_provider.engines.delta.data_files import (
     statistics,
 )
 from airflow_refresh_provider.engines.duckdb.compute import DuckCompute
-from airflow_refresh_provider.engines.duckdb.duck import Duck, literal, name
+from airflow_refresh_provider.engines.duckdb.duck import Duck, name
 from airflow_refresh_provider.engines.duckdb.reading import FILE, ROW, DuckReading, has_places, rows_elsewhere
 from airflow_refresh_provider.engines.duckdb.storable import stored_type
 from airflow_refresh_provider.engines.duckdb.workbench import workbench
@@ -127,7 +126,7 @@ class DuckWriting(DuckReading):
         if layout.partition_by:
             return list(self._write_partitions(sql, folder, layout))
         added, sizes = [], f"ROW_GROUP_SIZE_BYTES {_GROUP_BYTES}, FILE_SIZE_BYTES {layout.file_bytes}"
-        for file in sorted(self._copied(sql, sizes).iterdir()):
+        for file in sorted(self._duck.to_parquet(sql, sizes).iterdir()):
             self._duck.cancellation.check()
             folder.write(path := f"part-{uuid.uuid4()}.snappy.parquet", file.read_bytes())
             added.append(AddAction(path, file.stat().st_size, {}, now_in_milliseconds(), True, statistics(file)))
@@ -147,7 +146,7 @@ class DuckWriting(DuckReading):
         """Write in the order of the keys, so that changes to neighbouring ones rewrite few files."""
         columns = ", ".join(f"{_as_parquet_keeps_it(*field)} AS {field.name}" for field in self._duck.fields(sql))
         order, written = f" ORDER BY {keys[0]}" if keys else "", []
-        scratch = self._copied(f"SELECT {columns} FROM ({sql}){order}", _STATE_SIZES)
+        scratch = self._duck.to_parquet(f"SELECT {columns} FROM ({sql}){order}", _STATE_SIZES)
         for file in sorted(scratch.iterdir()):
             folder.write(path := f"{prefix}{uuid.uuid4().hex[:12]}.parquet", file.read_bytes())
             written.append(DataFile(path, rows=rows_in_file(Folder(str(scratch)), file.name)))
@@ -155,14 +154,8 @@ class DuckWriting(DuckReading):
         return written
 
     def write_one_file(self, sql: str, folder: Folder, path: str) -> bool:
-        folder.write(path, self._copied(sql).read_bytes())
+        folder.write(path, self._duck.to_parquet(sql).read_bytes())
         return True
-
-    def _copied(self, sql: str, *options: str) -> Path:
-        """Write a query's rows in the scratch folder: to a file, or with ``FILE_SIZE_BYTES`` to a folder of them."""
-        path = self._duck.scratch / self._duck.new_name()
-        self._duck.fetch(f"COPY ({sql}) TO {literal(str(path))} ({', '.join(('FORMAT parquet', *options))})")
-        return path
 
 
 def _as_parquet_keeps_it(column: str, type_: str) -> str:

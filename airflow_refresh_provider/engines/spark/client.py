@@ -50,7 +50,10 @@ class Client:
         self._cancellation.check()
         try:
             if not self._is_set_up:
-                self._set_up(self._session or self._open())
+                self._session = self._session or self._open()
+                for setting, value in _SETTINGS.items():
+                    self._session.conf.set(setting, value)
+                self._is_set_up = True
             yield self._session
         except RefreshError:
             raise
@@ -80,13 +83,7 @@ class Client:
         except ImportError:
             raise MissingExtra("Spark", "spark") from None
         session.client.set_retry_policies([DefaultPolicy(max_retries=4)])  # By default it would try for ten minutes.
-        self._session = session
         return session
-
-    def _set_up(self, session: Any) -> None:
-        for setting, value in _SETTINGS.items():
-            session.conf.set(setting, value)
-        self._is_set_up = True
 
     def interrupt(self) -> None:
         if self._session:

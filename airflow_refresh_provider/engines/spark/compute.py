@@ -17,6 +17,7 @@ from airflow_refresh_provider.engines.protocols import KnownColumns, Name
 from airflow_refresh_provider.engines.spark.client import Client
 from airflow_refresh_provider.engines.spark.stars import with_metadata_hidden
 from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.incremental.workbench import no_rows
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
 from airflow_refresh_provider.sql.spark import types
@@ -29,11 +30,6 @@ _KINDS = {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "big
 
 def name(identifier: str) -> str:
     return quote_name(identifier, dialect=DIALECT)
-
-
-def _no_rows(fields: Sequence[Field]) -> str:
-    """Return a query for no rows of these columns."""
-    return f"SELECT {', '.join(f'CAST(NULL AS {it.type}) AS {name(it.name)}' for it in fields)} WHERE 1 = 0"
 
 
 def for_spark(location: str) -> str:
@@ -69,7 +65,7 @@ class SparkCompute:
         if sql not in self._fields:
             for view in _VIEW.findall(sql):
                 if fields := self._undefined.pop(view, None):
-                    self._define(view, _no_rows(fields))
+                    self._define(view, no_rows(fields, DIALECT))
             with self._client.running() as spark:
                 found = spark.sql(sql).schema.jsonValue()["fields"]
             self._fields[sql] = [Field(it["name"], _type_of(it["type"]).ddl) for it in found]
@@ -147,7 +143,7 @@ class SparkCompute:
     def rows_of_groups(self, groups: Sequence[tuple[Sequence[str], Mapping[str, str]]], fields: Sequence[Field]) -> str:
         """Return a query for groups of Parquet files, each with expressions for the columns that aren't in its files."""
         if not groups:
-            return _no_rows(fields)
+            return no_rows(fields, DIALECT)
         with self._client.running() as spark:
             frames = [_frame(spark, paths, fields, given) for paths, given in groups]
             while len(frames) > 1:  # In pairs, since a long chain of unions overflows a server's stack.

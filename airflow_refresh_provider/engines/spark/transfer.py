@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from airflow_refresh_provider.engines.duckdb.duck import URL, Duck, InPlace, literal
+from airflow_refresh_provider.engines.duckdb.duck import URL, Duck, InPlace
 from airflow_refresh_provider.engines.duckdb.duck import name as duck_name
 from airflow_refresh_provider.engines.duckdb.storable import stored_type
 from airflow_refresh_provider.engines.protocols import Name
@@ -58,11 +58,8 @@ class Transfer:
         columns = ", ".join(f"CAST({duck_name(it.name)} AS {it.type}) AS {duck_name(it.name)}" for it in fields)
         if self.compute.staging is None:
             return self.compute.rows_sent(duck.arrow(f"SELECT {columns} FROM {view}"), in_spark_types(fields))
-        local, subfolder, paths = duck.scratch / duck.new_name(), self.compute.new_subfolder(), []
-        duck.fetch(
-            f"COPY (SELECT {columns} FROM {view}) TO {literal(str(local))} (FORMAT parquet, FILE_SIZE_BYTES {_FILE_BYTES})"
-        )
-        for file in local.iterdir():
+        subfolder, paths = self.compute.new_subfolder(), []
+        for file in duck.to_parquet(f"SELECT {columns} FROM {view}", f"FILE_SIZE_BYTES {_FILE_BYTES}").iterdir():
             folder.write(f"{subfolder}/{file.name}", file.read_bytes())
             paths.append(f"{folder.location}/{subfolder}/{file.name}")
             file.unlink()

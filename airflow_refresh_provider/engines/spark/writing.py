@@ -23,7 +23,7 @@ from airflow_refresh_provider.engines.delta.data_files import (
     statistics,
 )
 from airflow_refresh_provider.engines.delta.guards import in_duckdb_types
-from airflow_refresh_provider.engines.duckdb.duck import Duck, no_rows
+from airflow_refresh_provider.engines.duckdb.duck import Duck
 from airflow_refresh_provider.engines.folders import Folder
 from airflow_refresh_provider.engines.protocols import Counts
 from airflow_refresh_provider.engines.spark.compute import DIALECT, SparkCompute, name
@@ -31,6 +31,7 @@ from airflow_refresh_provider.engines.spark.reading import SparkReading
 from airflow_refresh_provider.engines.spark.workbench import workbench
 from airflow_refresh_provider.errors import QueryError
 from airflow_refresh_provider.incremental.changes import netted, signed
+from airflow_refresh_provider.incremental.workbench import no_rows
 from airflow_refresh_provider.sql.converting import converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field
 
@@ -66,7 +67,7 @@ class SparkWriting(SparkReading):
         return f"SELECT {', '.join(f'{value(it)} AS {name(it.name)}' for it in fields)} FROM ({sql}) AS _result"
 
     def schema_of(self, sql: str) -> pa.Schema:
-        return self._duck.arrow(no_rows(in_duckdb_types(self._spark.describe(sql), DIALECT))).schema
+        return self._duck.arrow(no_rows(in_duckdb_types(self._spark.describe(sql), DIALECT), "duckdb")).schema
 
     def widened(self, stored: Field, wider: Field) -> str:
         return converted(name(stored.name), stored.type, wider.type, DIALECT)
