@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from airflow_refresh_provider.incremental.workbench import Idioms, Types, Workbench
+from airflow_refresh_provider.sql.fields import Field
 
 
 class Changes(NamedTuple):
@@ -60,3 +61,9 @@ def net_changes(bench: Workbench, types: Types, *parts: str) -> Changes | None:
 def difference(bench: Workbench, types: Types, new: str, old: str) -> Changes | None:
     """What turns the rows of ``old`` into those of ``new``."""
     return net_changes(bench, types, signed(types, new, 1), signed(types, old, -1))
+
+
+def by_place(fields: Sequence[Field], *queries: str) -> tuple[dict[str, str], list[str]]:
+    """Return some columns' types under plain names, and the queries with their columns under those."""
+    types = {f"c{place}": field.type for place, field in enumerate(fields)}
+    return types, [f"SELECT * FROM ({sql}) AS _rows ({', '.join(types)})" for sql in queries]

@@ -12,7 +12,7 @@ from airflow_refresh_provider.engines.delta.data_files import ChangedFile, DataF
 from airflow_refresh_provider.engines.delta.version import DeltaVersion
 from airflow_refresh_provider.engines.folders import Folder
 from airflow_refresh_provider.engines.protocols import Counts
-from airflow_refresh_provider.incremental.changes import without
+from airflow_refresh_provider.incremental.changes import by_place, without
 from airflow_refresh_provider.incremental.workbench import Workbench
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -90,12 +90,6 @@ class StreamsRows(Protocol):
     def is_large(self, sql: str, rows: int) -> bool: ...
 
     def batches(self, sql: str) -> Iterator[pa.RecordBatch]: ...
-
-
-def by_place(fields: Sequence[Field], *queries: str) -> tuple[dict[str, str], list[str]]:
-    """Return some columns' types under plain names, and the queries with their columns under those."""
-    types = {f"c{place}": field.type for place, field in enumerate(fields)}
-    return types, [f"SELECT * FROM ({sql}) AS _rows ({', '.join(types)})" for sql in queries]
 
 
 def rows_without(bench: Workbench, fields: Sequence[Field], stored: str, unwanted: str) -> str:

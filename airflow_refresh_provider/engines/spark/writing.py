@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 from deltalake.transaction import AddAction
 
-from airflow_refresh_provider.engines.delta.computing import Rewrite, by_place, rows_without
+from airflow_refresh_provider.engines.delta.computing import Rewrite, rows_without
 from airflow_refresh_provider.engines.delta.data_files import (
     NULL_PARTITION,
     DataFile,
@@ -30,7 +30,7 @@ from airflow_refresh_provider.engines.spark.compute import DIALECT, SparkCompute
 from airflow_refresh_provider.engines.spark.reading import SparkReading
 from airflow_refresh_provider.engines.spark.workbench import workbench
 from airflow_refresh_provider.errors import QueryError
-from airflow_refresh_provider.incremental.changes import netted, signed
+from airflow_refresh_provider.incremental.changes import by_place, netted, signed
 from airflow_refresh_provider.incremental.workbench import no_rows
 from airflow_refresh_provider.sql.converting import converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field

@@ -8,7 +8,7 @@ from airflow_refresh_provider.engines.protocols import Replace, Write
 from airflow_refresh_provider.errors import FULL_REFRESH, Redefined, StateLost
 from airflow_refresh_provider.incremental.changes import difference
 from airflow_refresh_provider.incremental.keys import with_keys_of
-from airflow_refresh_provider.incremental.workbench import typed
+from airflow_refresh_provider.incremental.workbench import no_rows, typed
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.checkpoint import EventLayout
 from airflow_refresh_provider.refresh.flows.event_shaping import as_declared, events_of, family_of, order_clash
@@ -33,11 +33,8 @@ def kept_fields(attempt: Attempt) -> list[Field]:
         return []
     if layout.dialect == compute.dialect:
         return layout.fields
-    nulls = (
-        f"CAST(NULL AS {type_in(compute.dialect, it.type, layout.dialect)}) AS {quoted(compute, [it.name])}"
-        for it in layout.fields
-    )
-    return compute.describe(f"SELECT {', '.join(nulls)}")
+    fields = (it._replace(type=type_in(compute.dialect, it.type, layout.dialect)) for it in layout.fields)
+    return compute.describe(no_rows(fields, compute.dialect))
 
 
 class EventStore:
@@ -103,8 +100,7 @@ class EventStore:
         return f"SELECT * FROM {self._bench.keep(sql)}"
 
     def _nothing(self, columns: Iterable[str]) -> str:
-        outputs = (f"{typed('NULL', self.events.types[it])} AS {it}" for it in columns)
-        return f"SELECT {', '.join(outputs)} WHERE 1 = 0"
+        return no_rows((Field(it, self.events.types[it]) for it in columns), self._bench.dialect)
 
     def _read(self, state: str, columns: Iterable[str]) -> str:
         """Return a query for a state's rows in today's types, with NULL in the columns that are new."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.protocols import Append, Patch, Replace, Write
-from airflow_refresh_provider.incremental.changes import difference
+from airflow_refresh_provider.incremental.changes import by_place, difference
 from airflow_refresh_provider.incremental.workbench import Workbench
 from airflow_refresh_provider.refresh.checkpoint import EventLayout
 from airflow_refresh_provider.refresh.situation import Situation
@@ -36,8 +36,7 @@ def patching(new: str, rows: int, gone: str, deleted_rows: int) -> Write | None:
 def patching_the_difference(bench: Workbench, new: str, gone: str) -> Write | None:
     """Return the write that leaves out the rows that both queries give."""
     fields = bench.describe(new)
-    types = {f"c{place}": field.type for place, field in enumerate(fields)}
-    sides = (f"SELECT * FROM ({sql}) AS _shaped ({', '.join(types)})" for sql in (new, gone))
+    types, sides = by_place(fields, new, gone)
     if (left := difference(bench, types, *sides)) is None:
         return None
     named = [
