@@ -119,9 +119,9 @@ def test_events_in_postgres_are_planned_from_renamed_and_then_guarded(release, p
         keeper.rename(*(keeper.qualify(named_source(name, "pg")) for name in ("old", "d")))
     [found] = forecast(project_of(sql := sql.format("d"), dialect="postgres"), open_engine(pg.environment), 60).values()
     assert (found.action, found.untried, pg.refresh(sql).method) == ("keep", None, "none")
-    [(events,)] = pg.sql("SELECT tablename FROM pg_tables WHERE tablename ~ '_kept_.*_events'")
     pg.sql("UPDATE t SET v = 2")
     assert (pg.refresh(sql).rows_inserted, pg.rows("d")) == (2, [(1, 1, 1, 2), (1, 2, 2, None)])
+    [(events,)] = pg.sql("SELECT tablename FROM pg_tables WHERE tablename ~ '_kept_.*_events'")
     pg.sql(f"UPDATE t SET v = 3; DELETE FROM {events}")
     with pytest.raises(StateLost):
         pg.refresh(sql)
