@@ -47,7 +47,7 @@ def test_hive_is_read_but_neither_watched_nor_written_unasked(system):
     assert system.sql(f"SHOW TABLES IN {old}") == [("t",)]
 
 
-def test_a_target_of_the_first_release_goes_on_with_no_rebuild(system, tmp_path):
+def test_a_target_of_the_first_release_is_recomputed_once_and_its_checkpoint_moves(system, tmp_path):
     system.define(
         **system.connection | {"extra": {"catalog": "lake", "refresh_version_query": "SELECT count(*) FROM {table}"}}
     )
@@ -55,7 +55,8 @@ def test_a_target_of_the_first_release_goes_on_with_no_rebuild(system, tmp_path)
     release = Release(RELEASES[0], tmp_path)
     assert release.refresh(system, VIEW) == "recomputed"
     release.close()
-    assert [system.refresh(VIEW).reason for _ in range(2)] == ["no source changed"] * 2
+    outcomes = [system.refresh(VIEW) for _ in range(2)]
+    assert [(it.method, it.result) for it in outcomes] == [("recompute", "no_change"), ("none", "no_change")]
     assert system.sql("SELECT * FROM _airflow_refresh") == []
     system.insert("t", 2)
     assert (system.refresh(VIEW).result, system.ids("v")) == ("recomputed", [1, 2])
