@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -37,7 +36,6 @@ _DEFAULTS = """
     SELECT attname::text, format_type(atttypid, atttypmod), coalesce(pg_get_expr(adbin, adrelid), 'NULL')
     FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
     WHERE attrelid = %s::oid AND attname = ANY(%s::name[]) AND attgenerated = '' ORDER BY attnum"""
-_READS_THE_CLOCK = re.compile(r"\b(now\(\)|CURRENT_(DATE|TIME)|LOCALTIME|(clock|statement|transaction)_timestamp\(\))")
 _ON_COLUMNS = """
     SELECT DISTINCT attname::text, attachment FROM pg_attribute, LATERAL (
         SELECT pg_describe_object(classid, objid, objsubid) FROM pg_depend
@@ -107,13 +105,11 @@ class Attachments(NamedTuple):
         return Pairing(harm=self._loss_of_values(users_columns), delete_triggers=delete_triggers)
 
     def _loss_of_values(self, users_columns: Collection[str]) -> str | None:
-        """A value is at stake unless a new row would get it again, or it only says when its row was written."""
+        """A value is at stake unless a new row would get it again."""
         for column, type_, default in self.database.fetch(_DEFAULTS, [self.family[0], list(users_columns)]):
             usual = "NULL" if "nextval(" in default else default
             differs = f"{name(column)}::text IS DISTINCT FROM CAST({usual} AS {type_})::text"
-            if not _READS_THE_CLOCK.search(default) and self.database.value(
-                f"SELECT true FROM {self.table} WHERE {differs} LIMIT 1"
-            ):
+            if self.database.value(f"SELECT true FROM {self.table} WHERE {differs} LIMIT 1"):
                 return f"lose its value in the column '{column}', which the query doesn't give"
         return None
 

@@ -86,6 +86,7 @@ def test_a_trigger_that_cascades_through_a_function_stops_only_a_change_of_rows(
     "column",
     [
         "serial",
+        "timestamptz DEFAULT now()",
         "int GENERATED ALWAYS AS IDENTITY",
         "date DEFAULT '9999-12-31'; UPDATE dim SET own = '2020-01-01' WHERE id = 1",
     ],
@@ -97,12 +98,12 @@ def test_a_user_s_column_is_not_filled_anew_for_a_changed_row(pg, dim, column):
     assert_refused(pg, dim, "lose its value in the column 'own'")
 
 
-def test_a_constant_default_and_a_time_of_writing_need_no_key(pg, dim):
-    pg.sql("""ALTER TABLE dim ADD origin varchar(9) DEFAULT 'shop', ADD at timestamptz DEFAULT now(),
+def test_a_constant_default_needs_no_key(pg, dim):
+    pg.sql("""ALTER TABLE dim ADD origin varchar(9) DEFAULT 'shop',
         ADD cost numeric(10, 2) DEFAULT 0, ADD remark text DEFAULT 'n/a (none)';
         UPDATE t SET name = 'Anne' WHERE id = 1""")
     dim()
-    assert pg.sql("SELECT name, origin FROM dim ORDER BY at") == [("Bo", "shop"), ("Anne", "shop")]
+    assert pg.sql("SELECT name, origin FROM dim ORDER BY id DESC") == [("Bo", "shop"), ("Anne", "shop")]
 
 
 def test_a_type_set_by_hand_is_not_undone(pg, dim):
