@@ -69,9 +69,8 @@ def _run(attempt: Attempt) -> Outcome:
         attempt.transaction.warnings.extend(decision.warnings)
         work = Work() if decision.method == "none" else _work(attempt, decision)
     except NoFilesYet as error:
-        if (
-            situation.checkpoint or len(attempt.pipeline.sources) > 1
-        ):  # Rows would be left standing, or others held back.
+        # Waiting would leave old rows standing, or hold back those of other sources.
+        if situation.checkpoint or len(attempt.pipeline.sources) > 1:
             raise
         return Outcome("no_change", str(error), None)
     if work.why_rewritten:
