@@ -18,7 +18,7 @@ from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.stored import digest
 from airflow_refresh_provider.timing.periods import Calendar, Period
-from airflow_refresh_provider.watching.dispatch.tallies import UNREADABLE, Question, Tally, summed
+from airflow_refresh_provider.watching.dispatch.tallies import UNREADABLE, Count, Question, Tally, summed
 
 _NUMBER = re.compile(r"u?(tiny|small|medium|big|huge)?int(eger)?\d*\b|long|num|dec", re.IGNORECASE)
 WITHOUT_SECONDS = "ltrim({}, ':.0123456789')"
@@ -61,17 +61,24 @@ def totals_query(rows: str, text: str, checksum: str, where: str, without_second
     return f"SELECT {grouping}, count(*), {checksum} FROM {rows} AS _rows WHERE {where} GROUP BY 1, 2, 3"
 
 
-def differences_query(signed: dict[int, str], text: str, row_hash: str) -> str:
-    """Rows that went and came back, as when a file is rewritten, cancel out. The last column is above 0 if any row is new."""
-    parts = (
+def signed_hashes_query(signed: dict[int, str], text: str, row_hash: str) -> str:
+    """Return a query for the date, the hash and the sign of each row that came or went."""
+    return " UNION ALL ".join(
         f"SELECT {grouping_by_date(text)}, {row_hash} AS _hash, {sign} AS _sign FROM {rows} AS _rows"
         for sign, rows in signed.items()
     )
+
+
+def differences_query(signed_hashes: str) -> str:
+    """Return a query for each date's difference in rows and in checksum, and a number that is above 0 if any row is new.
+
+    A date whose rows went and came back has a row too, since a run may have read it in between.
+    """
     return f"""
         SELECT _hour, _quarter, _zone, sum(_net), sum(_net * CAST(_hash AS DECIMAL(20, 0))), max(_net) FROM (
             SELECT _hour, _quarter, _zone, _hash, CAST(sum(_sign) AS BIGINT) AS _net
-            FROM ({" UNION ALL ".join(parts)}) AS _signed GROUP BY 1, 2, 3, 4
-        ) AS _netted WHERE _net <> 0 GROUP BY 1, 2, 3"""
+            FROM ({signed_hashes}) AS _signed GROUP BY 1, 2, 3, 4
+        ) AS _netted GROUP BY 1, 2, 3"""
 
 
 @lru_cache(maxsize=4096)
@@ -97,8 +104,11 @@ def tallies_in(groups: Iterable[Sequence[Any]], calendar: Calendar, zone: tzinfo
     return summed((period, Tally(int(rows), _as_number(checksum))) for period, (rows, checksum, *_) in found)
 
 
-def gaining_in(groups: Iterable[Sequence[Any]], calendar: Calendar) -> set[Period]:
-    return {period for period, (*_, most) in _by_period(groups, calendar, None) if most > 0}
+def differences_in(groups: Sequence[Sequence[Any]], calendar: Calendar) -> Count:
+    """Return the count in the result of ``differences_query``."""
+    found = list(_by_period(groups, calendar, None))
+    gaining = {period for period, (*_, most) in found if most > 0}
+    return Count(tallies_in(groups, calendar), gaining=gaining, touched={period for period, _ in found})
 
 
 def _as_number(checksum: object) -> int:

@@ -126,6 +126,33 @@ def test_delta_reads_only_what_changed(lake, options):
     assert (dates.changed(), dates.last.too_old) == ([], {"2026-01-01"})
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"partition_by": ["d"]}, {"configuration": {"delta.enableChangeDataFeed": "true"}}]
+)
+def test_a_delta_day_that_is_reloaded_in_two_commits_has_changed(lake, options):
+    lake.write("t", options=options, id=[1, 2, 3, 4], d=[*MARCH, OLD])
+    (dates := in_lake(lake)).changed()
+    lake.table("t").delete("id IN (2, 4)")
+    lake.write("t", id=[2, 4, 5], d=[MARCH[1], OLD, date(2027, 3, 5)])
+    lake.table("t").delete("id = 5")
+    write_deltalake(lake.path("t"), lake.arrow("t"), mode="overwrite")
+    assert (dates.changed(), dates.scanned, dates.last.too_old) == (["02", "05"], False, set())
+
+
+def test_a_tracked_day_that_is_reloaded_has_changed_unless_in_one_transaction(pg):
+    pg.sql("CREATE TABLE t AS SELECT n AS id, date '2027-03-01' + n / 2 AS d FROM generate_series(0, 5) AS n")
+    pg.track("t")
+    (dates := in_pg(pg)).changed()
+    delete, load = "DELETE FROM t WHERE d = '2027-03-02'", "INSERT INTO t VALUES (2, '2027-03-02'), (3, '2027-03-02')"
+    pg.sql(f"{delete}; {load}; UPDATE t SET id = CASE id WHEN 0 THEN 9 ELSE id END")
+    assert (dates.changed(), dates.scanned) == (["01"], False)
+    pg.sql(delete)
+    pg.sql(load)
+    assert (dates.changed(), dates.scanned) == (["02"], False)
+    pg.sql("DELETE FROM airflow_refresh.all_consumers; UPDATE t SET id = id")
+    assert (dates.changed(), dates.scanned) == ([], True)
+
+
 def test_a_delta_partition_is_told_from_the_log_alone(lake):
     lake.write("t", options={"partition_by": ["d"]}, id=[1], d=MARCH[:1])
     (dates := in_lake(lake)).changed()

@@ -84,6 +84,9 @@ class Daily:
     def delete(self, id_, table="t"):
         self._change(table, id_, None)
 
+    def put_back(self, id_, row, table="t"):
+        self._change(table, id_, row)
+
     def _change(self, table, id_, row):
         rows, log = self.tables[f"main.default.{table}"], self.logs[f"main.default.{table}"]
         if id_ in rows:
@@ -290,7 +293,8 @@ class Daily:
         rows = [(period, n, row) for row, n in net.items() if n for period in periods_in(row[0], self.calendar)]
         tallies = summed((period, Tally(n, n * int(digest(row), 16))) for period, n, row in rows)
         gaining = {period for period, n, _ in rows if n > 0} if is_difference else None
-        return Count(tallies, str(len(log)), gaining, is_paid=self.is_paid)
+        touched = {period for date, _ in net for period in periods_in(date, self.calendar)} if is_difference else ()
+        return Count(tallies, str(len(log)), gaining, touched, is_paid=self.is_paid)
 
     def ask(self, condition, period, tables):
         self.questions += 1

@@ -484,14 +484,28 @@ def test_story(seed):
         changes[period].append(dag.now)
 
     def take_out(id_, *, moves):
-        """A row that came and went between two counts is no change, so another takes its place."""
-        write(rows.pop(id_))
+        """A scan can't see a row that came and went between two counts, so there another takes its place."""
+        changes[rows.pop(id_)].append(dag.now) if dag.has_log else write(rows.pop(id_))
         write(id_=id_) if moves else dag.delete(id_)
+
+    def reload(id_):
+        """Delete a row and put it back, in two transactions, while its day runs for a change just before."""
+        row = dag.tables["main.default.t"][id_]
+        write(rows[id_])
+        dag.advance(draw.choice([5, 10, 30]))
+        dag.delete(id_)
+        changes[rows[id_]].append(dag.now)
+        dag.advance(draw.choice([0.5, 2]))
+        dag.put_back(id_, row)
+        changes[rows[id_]].append(dag.now)
 
     write()
     for _ in range(80):
         fresh = [id_ for id_, period in rows.items() if dag.calendar.start(period) > dag.now - 12 * DAY]
-        match draw.choices(["write", "move", "delete", "fail", "pause", "restart", "kill"], [8, 3, 2, 2, 1, 2, 1])[0]:
+        weights = {"write": 8, "move": 3, "delete": 2, "reload": 3, "fail": 2, "pause": 1, "restart": 2, "kill": 1}
+        match draw.choices(list(weights), list(weights.values()))[0]:
+            case "reload" if fresh and dag.has_log:
+                reload(draw.choice(fresh))
             case "move" if fresh:
                 take_out(draw.choice(fresh), moves=True)
             case "delete" if fresh:

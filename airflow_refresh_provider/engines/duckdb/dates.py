@@ -7,7 +7,9 @@ from contextlib import suppress
 
 from airflow_refresh_provider.engines import dating
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.delta.log import LogCommit
 from airflow_refresh_provider.engines.delta.reader import DeltaReader
+from airflow_refresh_provider.engines.delta.table_changes import TableChanges
 from airflow_refresh_provider.engines.delta.version import DeltaVersion
 from airflow_refresh_provider.engines.duckdb.duck import Duck, name, open_duck
 from airflow_refresh_provider.engines.duckdb.reading import DuckReading
@@ -33,7 +35,10 @@ def count_dates(environment: Environment, source: Source, question: Question, ca
             return Count({}, change.position, gaining=())
         if question.position and isinstance(change.signed_rows, SignedRows):
             with suppress(HistoryLost):
-                found = _by_partitions(table, field, question) or _by_rows(duck, change.signed_rows, text, question)
+                commits = table.log.commits(int(question.position.split(":")[1]), table.table.version()) or []
+                found = _by_partitions(table, commits, field, question) or _by_rows(
+                    duck, table, commits, text, question
+                )
                 return found._replace(position=change.position)
         [rows], column = reader.rows(), name(field.name)
         recent = f"{column} >= {dating.lower_bound(field, question)}"
@@ -44,13 +49,12 @@ def count_dates(environment: Environment, source: Source, question: Question, ca
         return Count(tallies, change.position)
 
 
-def _by_partitions(table: DeltaVersion, field: Field, question: Question) -> Count | None:
+def _by_partitions(table: DeltaVersion, commits: list[LogCommit], field: Field, question: Question) -> Count | None:
     """A partition that only gained files, or only lost some, has changed for sure. One that was rewritten may not have."""
     if field.name not in table.metadata.partition_columns or field.type.startswith("TIMESTAMP"):
         return None
-    read_up_to = int(str(question.position).split(":")[1])
     files: list[tuple[Period, int, Tally]] = []
-    for commit in table.log.commits(read_up_to, table.table.version()) or ():
+    for commit in commits:
         for sign, actions in ((1, commit.added), (-1, commit.removed)):
             for action in actions:
                 if field.name not in (values := action.get("partitionValues") or {}):
@@ -62,7 +66,13 @@ def _by_partitions(table: DeltaVersion, field: Field, question: Question) -> Cou
     return None if gaining & losing else Count(summed((period, tally) for period, _, tally in files), gaining=gaining)
 
 
-def _by_rows(duck: Duck, signed: SignedRows, text: str, question: Question) -> Count:
-    views = {sign: view for sign, (view,) in signed.read().items()}
-    groups = duck.fetch(dating.differences_query(views, text, _ROW_HASH)) if views else []
-    return Count(dating.tallies_in(groups, question.calendar), gaining=dating.gaining_in(groups, question.calendar))
+def _by_rows(duck: Duck, table: DeltaVersion, commits: list[LogCommit], text: str, question: Question) -> Count:
+    """Rows that one commit rewrites as they were cancel out. Across commits they don't, since readers saw each version."""
+    appends = [commit for commit in commits if not commit.removes_rows]
+    duck.fetch("CREATE TEMP TABLE _changed (_hour TEXT, _quarter TEXT, _zone TEXT, _hash UBIGINT, _sign BIGINT)")
+    for step in (appends, *([commit] for commit in commits if commit.removes_rows)):
+        if signed := {sign: view for sign, (view,) in TableChanges(DuckReading(duck), table, step).read().items()}:
+            duck.fetch(f"""
+                INSERT INTO _changed SELECT _hour, _quarter, _zone, _hash, sum(_sign)
+                FROM ({dating.signed_hashes_query(signed, text, _ROW_HASH)}) GROUP BY ALL HAVING sum(_sign) <> 0""")
+    return dating.differences_in(duck.fetch(dating.differences_query("FROM _changed")), question.calendar)

@@ -48,9 +48,8 @@ def count_dates(environment: Environment, source: Source, question: Question, ca
         column, now = name(field.name), _position(database, table) if is_followed else None
         text, position = f'CAST(_rows.{column} AS text) COLLATE "C"', now.to_json() if now else None
         if before and now and (signed := _changed_rows(PostgresCompute(database, cancellation), table, before, now)):
-            groups = database.fetch(dating.differences_query(signed, text, _ROW_HASH))
-            calendar = question.calendar
-            return Count(dating.tallies_in(groups, calendar), position, dating.gaining_in(groups, calendar))
+            groups = database.fetch(dating.differences_query(dating.signed_hashes_query(signed, text, _ROW_HASH)))
+            return dating.differences_in(groups, question.calendar)._replace(position=position)
         recent = f"{column} >= {dating.lower_bound(field, question)}"
         groups = database.fetch(dating.totals_query(table.head.sql, text, f"sum({_ROW_HASH})", recent))
         tallies = dating.tallies_in(groups, question.calendar)
@@ -101,7 +100,8 @@ def _changed_rows(
     captured = f"SELECT count(*) FROM {SCHEMA}.changed_rows WHERE {is_unread(oid, before.snapshot or '')} AND is_first"
     if database.value(captured) != now.inserts + now.rewrites - before.inserts - before.rewrites:
         return None
-    unread = UnreadRows(database, table, read_table_columns(database, oid), before, now, lambda: None)
+    columns = read_table_columns(database, oid)
+    unread = UnreadRows(database, table, columns, before, now, lambda: None, is_netted=True)
     with suppress(HistoryLost):
         found = {sign: compute.new_name() for sign in (1, -1)}
         for sign, rows in found.items():

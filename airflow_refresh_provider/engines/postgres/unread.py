@@ -7,7 +7,7 @@ that text. Where a migration has given a column values that the text can't give,
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class UnreadRows:
     """The numbers of the columns that the query reads, or None for all. Only asked for after a migration."""
     sign: int | None = None
     """1 for inserted rows and updated ones as they are, -1 for deleted and updated ones as they were. None for inserts."""
+    is_netted: bool = False
+    """With a sign, leaves out each row that one transaction both wrote and took away, since no reader saw that change."""
 
     @property
     def _is_unread(self) -> str:
@@ -146,13 +148,23 @@ class UnreadRows:
                     self.database.fetch(f"CREATE TEMPORARY TABLE {row_type} ({declared}) ON COMMIT DROP")
                 self.database.fetch(f"""
                     INSERT INTO {table} ({", ".join(values)}) SELECT {", ".join(values.values())}
-                    FROM (SELECT rows FROM {rows} OFFSET 0) AS _captured,
+                    FROM ({self._texts(rows)} OFFSET 0) AS _captured,
                         unnest(rows::pg_temp.{row_type}[]) AS decoded ({", ".join(fields)})""")
         except BadValue as error:
             raise HistoryLost(
                 f"Unread rows of {self.source.head.sql} no longer fit its columns ({str(error).rstrip('.')})"
             ) from None
         return outdated
+
+    def _texts(self, captured: str) -> str:
+        """Return a query for the arrays of rows' texts in a part of the log."""
+        if not (self.is_netted and self.sign):
+            return f"SELECT rows FROM {captured}"
+        opposite = replace(self, sign=-self.sign)._captured
+        return f"""
+            SELECT ARRAY[spelling] AS rows FROM (
+                SELECT xid, unnest(rows) AS spelling FROM {captured} EXCEPT ALL SELECT xid, unnest(rows) FROM {opposite}
+            ) AS _netted"""
 
     @property
     def _was_rewritten(self) -> bool:

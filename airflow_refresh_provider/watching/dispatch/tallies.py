@@ -54,6 +54,8 @@ class Count(NamedTuple):
     position: str | None = None
     gaining: Collection[Period] | None = None
     """Set if the tallies are differences: the periods that have a row which they didn't have."""
+    touched: Collection[Period] = ()
+    """The periods that a commit changed, even if a later one undid that: a run may have read them in between."""
     has_all_periods: bool = False
     """Whether totals go further back than was asked, as a folder's listing does."""
     unready: Mapping[Period, str] = {}
@@ -128,9 +130,9 @@ def compare(
 
     changed = {
         period
-        for period in (memory.tallies.keys() | after.tallies.keys()) - {UNREADABLE}
+        for period in (memory.tallies.keys() | after.tallies.keys() | {*count.touched}) - {UNREADABLE}
         if period >= max(since, memory.since)
-        and memory.tallies.get(period) != after.tallies.get(period)
+        and (period in count.touched or memory.tallies.get(period) != after.tallies.get(period))
         and (calendar.start(period) >= now - dating.look_back or gained(period, memory.tallies, after.tallies))
     }
     too_old = {calendar.date_of(period) for period in count.gaining or () if _is_before(period, since)}
