@@ -16,6 +16,7 @@ SUITES = (
     "probes",
     "dates",
     "streams",
+    "replacing",
     "files",
     "copies",
     "maintenance",

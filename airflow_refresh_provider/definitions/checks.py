@@ -29,7 +29,8 @@ def check_pipeline(pipeline: Pipeline) -> None:
     if pipeline.kind == "materialized_view" and streams:
         raise InvalidValue("A materialized view can't read a STREAM. Remove the keyword, or make it a streaming table.")
     if pipeline.follows_all_changes and streams:
-        raise InvalidValue("A snapshot is a whole table, and no STREAM. Remove the keyword.")
+        what = "A snapshot is" if pipeline.cdc else "REPLACE WHERE reads"
+        raise InvalidValue(f"{what} a whole table, and no STREAM. Remove the keyword.")
     for flow in pipeline.all_flows:
         kinds = {reference.source.kind for reference in flow.query.references if reference.stream}
         if not pipeline.follows_all_changes and not flow.once and (not kinds or "unknown" in kinds):

@@ -26,8 +26,6 @@ from airflow_refresh_provider.timing.zones import parse_zone
 _REFUSED = {
     "ROW FILTER": "Filter in the query, or restrict access in the database",
     "MASK": "Mask the column in the query",
-    "REPLACE USING": "Use AUTO CDC, or a materialized view",
-    "REPLACE WHERE": "Use a materialized view",
     "SYSTEM SEQUENCE BY": "Keep the system time as a column, with SCD TYPE 2",
     "BITEMPORAL": "Keep the system time as a column, with SCD TYPE 2",
     "COLUMNS TO UPDATE": "Use IGNORE NULL UPDATES",

@@ -1,4 +1,4 @@
-"""Reading a flow: ``INSERT ... BY NAME``, ``AUTO CDC`` and ``APPLY CHANGES``."""
+"""Reading a flow: ``INSERT ... BY NAME``, which may replace rows, ``AUTO CDC`` and ``APPLY CHANGES``."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from sqlglot import exp
 
 from airflow_refresh_provider.definitions.clauses import read_column_name, refuse_if_at
 from airflow_refresh_provider.definitions.query import check_streamable, read_query
+from airflow_refresh_provider.definitions.replace_syntax import read_replace_using, read_replace_where
 from airflow_refresh_provider.definitions.script import Script
-from airflow_refresh_provider.model.cdc import ACTION, Action, Cdc, Selection
+from airflow_refresh_provider.model.cdc import ACTION, CURRENT_VERSION, LAST_VERSION, Action, Cdc, Selection
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import Flow, Place, Query
 from airflow_refresh_provider.sql.cursor import Cursor
@@ -31,18 +32,28 @@ def read_flow(
 ) -> Flow:
     """Read a flow from its verb to the statement's end. A flow inside its table's definition names no target."""
     place = script.place(cursor.tokens[0].start)
-    first, verb = cursor.index, cursor.expect(*CDC_VERBS, "INSERT")
+    first, verb = (
+        cursor.index,
+        None if cursor.at("REPLACE") and not read_target else cursor.expect(*CDC_VERBS, "INSERT"),
+    )
     once = bool(cursor.accept("ONCE"))
     if read_target:
         cursor.expect("INTO")
         if cursor.peek(1).keyword not in ("BY", "FROM", "."):  # Or that is the table's name.
             once |= bool(cursor.accept("ONCE"))
         read_target()
-    if verb == "INSERT":
-        cursor.expect("BY NAME")
-        refuse_if_at(cursor, "REPLACE USING", "REPLACE WHERE")
+    if verb not in CDC_VERBS:
+        is_by_name = cursor.accept("BY NAME")
+        clause = cursor.expect("REPLACE USING", "REPLACE WHERE") if cursor.at("REPLACE") else None
+        using = read_replace_using(cursor) if clause == "REPLACE USING" else None
+        where = read_replace_where(cursor) if clause == "REPLACE WHERE" else None
+        if not is_by_name:
+            cursor.expect("BY NAME")
         start = cursor.peek().start
-        flow = Flow(name, read_query(cursor, naming), place, once)
+        query = read_query(cursor, naming)
+        if clause:
+            query = replace(query, fingerprint=digest(query.fingerprint, fingerprint_of(cursor.tokens[first:])))
+        flow = Flow(name, query, place, once, using=using, where=where)
     else:
         cursor.expect("FROM")
         start, reader = cursor.peek().start, _CdcReader(cursor, naming)
@@ -51,7 +62,7 @@ def read_flow(
             raise SyntaxProblem("A snapshot is compared again at each refresh. Take ONCE away.", start)
         fingerprint = digest(flow.query.fingerprint, fingerprint_of(cursor.tokens[first:]))
         flow = replace(flow, once=once, query=replace(flow.query, fingerprint=fingerprint))
-    if not once and not (flow.cdc and flow.cdc.from_snapshot):
+    if not once and flow.kind not in ("snapshot", "replace_where"):
         check_streamable(flow.query, cursor.dialect, start)
     written = script.as_written(cursor.tokens[0 if read_target else first].start, cursor.tokens[-1].end)
     return replace(flow, query=replace(flow.query, text=written))
@@ -67,8 +78,9 @@ class _CdcReader:
     def from_snapshot(self, name: str, place: Place) -> Flow:
         cursor = self._cursor
         cursor.take()
-        query = read_query(cursor.group(), self._naming)
-        version = read_query(cursor.group(), self._naming) if cursor.accept("WITH VERSION") else None
+        snapshot = cursor.group()
+        version = read_query(cursor.group(), self._naming, LAST_VERSION) if cursor.accept("WITH VERSION") else None
+        query = read_query(snapshot, self._naming, CURRENT_VERSION if version else None)
         return Flow(name, query, place, cdc=replace(self._clauses(_FOR_BOTH), from_snapshot=True), version=version)
 
     def from_events(self, name: str, place: Place) -> Flow:

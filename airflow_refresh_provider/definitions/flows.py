@@ -50,6 +50,8 @@ def check_flows(pipeline: Pipeline) -> None:
         raise InvalidValue(
             f"{pipeline.name} has more flows than the limit of {_MOST_FLOWS}. Read several sources in one."
         )
+    if pipeline.flow_kind == "replace_where" and pipeline.main_flow.once:
+        raise InvalidValue(f"{pipeline.name} has only flows that run ONCE. Add one that replaces rows at each refresh.")
     for index, flow in enumerate(pipeline.flows):
         for other in pipeline.flows[:index]:
             if conflict := _conflict(other, flow):
@@ -58,7 +60,14 @@ def check_flows(pipeline: Pipeline) -> None:
 
 def _conflict(one: Flow, other: Flow) -> str | None:
     if (one.cdc is None) != (other.cdc is None):
-        return "can't share it, since one appends and the other applies changes. Give them a table each"
+        return "can't share it, since only one of them applies changes. Give them a table each"
+    is_a_backfill = any(flow.once and flow.kind == "append" for flow in (one, other))
+    if one.kind != other.kind and not (one.cdc or is_a_backfill):
+        return "can't share it, since one would replace the rows of the other. Give them a table each"
+    if one.where and other.where and not (one.once or other.once):
+        return "both have REPLACE WHERE, so one could undo the other. Join them with UNION ALL, or let one run ONCE"
+    if one.using and other.using and one.using.shape != other.using.shape:
+        return "differ in REPLACE USING or SEQUENCE BY. Make them agree"
     if one.name == other.name:
         return "have the same name, which is what keeps their positions apart. Give each its own, with CREATE FLOW"
     if one.cdc and other.cdc:

@@ -51,7 +51,7 @@ class DeclaredViews:
             drift += view.query.drift
             if len(pieces) > _MOST_PIECES:
                 raise InvalidValue(f"Its views expand past the limit of {_MOST_PIECES // 2} tables. Materialize one.")
-        return Query(query.text, tuple(pieces), fingerprint, drift)
+        return replace(query, pieces=tuple(pieces), fingerprint=fingerprint, drift=drift)
 
 
 def _view_pieces(view: PlainView, outer: Reference) -> list[str | Reference]:

@@ -301,7 +301,7 @@ class _Assembler:
 
         def resolve(query: Query, flow: Flow) -> Query:
             query = _with_stamps_traced(query, self._views.inlined(query, files), self._dialect)
-            if not pipeline.follows_all_changes:
+            if flow.once or not pipeline.follows_all_changes:
                 query = without_streams(query) if flow.once else mark_streams(query)
             return map_references(query, lambda reference: in_its_catalog(follow_every_file_change(reference)))
 

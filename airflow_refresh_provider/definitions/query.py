@@ -13,6 +13,7 @@ from airflow_refresh_provider.definitions.file_sources import FORMATS, cloud_fil
 from airflow_refresh_provider.definitions.streams import mark_streams
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
+from airflow_refresh_provider.model.cdc import CURRENT_VERSION, LAST_VERSION
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import Query, Reference
 from airflow_refresh_provider.model.source import FileOptions, Source
@@ -32,18 +33,19 @@ _GENERATORS = re.compile(
     r"|regexp_(matches|split_to_table)"
 )
 """Table functions whose rows come from their arguments alone."""
+_VERSION_CLAUSES = {LAST_VERSION: "WITH VERSION (...)", CURRENT_VERSION: "a SNAPSHOT (...) that has WITH VERSION"}
 _CLAUSES = {"SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "WINDOW", "QUALIFY", "LIMIT"}
 _UNREADABLE_FORMATS = ("text", "avro", "orc", "binaryfile", "xml")
 _STREAM_ENDS = {"", ",", ")", ".", "AS", "WHERE", "JOIN", "ON", "USING", "GROUP", "ORDER", "LIMIT", "UNION", "HAVING"}
 _STREAM_ENDS |= {"LEFT", "RIGHT", "INNER", "FULL", "CROSS"}
 
 
-def read_query(cursor: Cursor, naming: Naming) -> Query:
-    """The rest of the statement, as a query."""
+def read_query(cursor: Cursor, naming: Naming, version_function: str | None = None) -> Query:
+    """Read the rest of the statement as a query, which may call this function for a snapshot's version."""
     if cursor.done:
         raise cursor.expected("a query")
     tokens = _without_data_clause(cursor.tokens[cursor.index :])
-    return _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming).read()
+    return _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming, version_function).read()
 
 
 def check_streamable(query: Query, dialect: str, offset: int) -> None:
@@ -61,8 +63,9 @@ def _without_data_clause(tokens: list[Token]) -> list[Token]:
 
 
 class _QueryReader:
-    def __init__(self, cursor: Cursor, naming: Naming) -> None:
+    def __init__(self, cursor: Cursor, naming: Naming, version_function: str | None) -> None:
         self._cursor, self._naming = cursor, naming
+        self._version_function, self._reads_version = version_function, False
         self._start = cursor.tokens[0].start
         self._written = cursor.text[self._start : cursor.tokens[-1].end]
         # Syntax of Databricks' own is overwritten with spaces, which keeps every offset.
@@ -96,7 +99,8 @@ class _QueryReader:
         pieces.append(self._slice(copied, len(self._cursor.text)))
         text = re.sub(r"\r\n?", "\n", self._written)
         drift = drift_of(tree, self._naming.dialect)
-        return Query(text, tuple(pieces), fingerprint_of(self._tokens_that_count()), drift)
+        called = self._version_function if self._reads_version else None
+        return Query(text, tuple(pieces), fingerprint_of(self._tokens_that_count()), drift, called)
 
     def _tokens_that_count(self) -> list[Token]:
         """Return the tokens to fingerprint: no comments, except those that MySQL and MariaDB run."""
@@ -211,11 +215,27 @@ class _QueryReader:
             if not self._naming.lakehouse:
                 raise InvalidValue(f"{name} runs on the embedded lakehouse only. Load this file without conn_id.")
             return (read_files_call if name == "read_files" else cloud_files_call)(cursor.group(), self._naming)
+        if name in _VERSION_CLAUSES:
+            self._read_version_call(name, start)
+            return None
+        if name == "list_files":
+            raise InvalidValue(
+                "list_files is not supported. Select from _metadata of read_files, such as its file_path."
+            )
         if name == "table_changes":
             raise InvalidValue("table_changes is not supported. Read the table itself, with STREAM for its new rows.")
         if not cursor.accept("( )"):
             cursor.group()
         return Source("unknown", f"{name}()", location=cursor.text[start : cursor.previous.end])
+
+    def _read_version_call(self, name: str, start: int) -> None:
+        """Turn the call into the name of a table, which the refresh defines."""
+        if name != self._version_function:
+            raise InvalidValue(f"{name}() can only be read in {_VERSION_CLAUSES[name]}. Move it there.")
+        self._cursor.expect("( )")
+        self._blank(start, self._cursor.previous.end)
+        self._plain[start - self._start : start - self._start + len(name)] = name
+        self._reads_version = True
 
     def _blank_long_qualifiers(self, tree: exp.Expr, references: list[Reference]) -> None:
         """``shop.raw.orders.amount`` becomes ``orders.amount``, since the table gets ``orders`` as its alias."""

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from airflow_refresh_provider.definitions.flows import map_queries
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError
-from airflow_refresh_provider.model.pipeline import Pipeline, Reference
+from airflow_refresh_provider.model.pipeline import Flow, Pipeline, Reference
 from airflow_refresh_provider.sql.quoting import quote_string
 
 Form = Literal["literal", "text", "part"]
@@ -116,6 +116,10 @@ class Secrets:
                 return filled(piece)
             return replace(piece, source=replace(piece.source, location=filled(piece.source.location)))
 
+        def with_its_condition(flow: Flow) -> Flow:
+            return replace(flow, where=flow.where and replace(flow.where, condition=filled(flow.where.condition)))
+
+        pipeline = replace(pipeline, flows=tuple(map(with_its_condition, pipeline.flows)))
         return replace(
             map_queries(pipeline, lambda query, _: replace(query, pieces=tuple(map(bound, query.pieces)))),
             columns=tuple(replace(it, generated=it.generated and filled(it.generated)) for it in pipeline.columns),

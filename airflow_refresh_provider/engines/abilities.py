@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -61,10 +61,13 @@ class Patches(Protocol):
 
 @runtime_checkable
 class ReadsTarget(Protocol):
-    """A writer that can show a flow its target's rows, so that a table of changes can tell what someone has done to them."""
+    """A writer that can show a flow its target's rows, to replace some, or to tell what someone has done to them."""
 
-    def stored_rows(self) -> str:
-        """Return a query for the rows as the refresh found them."""
+    def stored_rows(self, looked_up_by: Sequence[str] | None = None) -> str:
+        """Return a query for the rows as the refresh found them.
+
+        With ``looked_up_by``, some will be found by these columns and replaced, so none may be hidden.
+        """
 
 
 @runtime_checkable

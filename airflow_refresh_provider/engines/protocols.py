@@ -204,6 +204,8 @@ class Patch(NamedTuple):
     rows: int
     deleted_sql: str
     deleted_rows: int
+    widened: Sequence[Field] = ()
+    """As in ``Append``. A table whose flow replaces rows also gains the columns that it lacks."""
 
 
 Write = Replace | Append | Patch

@@ -7,6 +7,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 START_AT, END_AT = "__START_AT", "__END_AT"
+LAST_VERSION, CURRENT_VERSION = "last_snapshot_version", "current_snapshot_version"
 ACTION = "_refresh_action"
 """The column that a flow's query gains for each event's ``Action``."""
 

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from airflow_refresh_provider.model.cdc import END_AT, START_AT, Cdc
+from airflow_refresh_provider.model.replacing import ReplaceUsing, ReplaceWhere
 from airflow_refresh_provider.model.source import RESCUED_DATA, Source
 from airflow_refresh_provider.sql.drift import Drift
 from airflow_refresh_provider.sql.tokens import code_tokens
@@ -17,7 +18,7 @@ from airflow_refresh_provider.timing.pacing import Condition
 from airflow_refresh_provider.timing.schedules import OnUpdate, Schedule, TimeSchedule
 
 Kind = Literal["materialized_view", "streaming_table"]
-FlowKind = Literal["view", "append", "changes", "snapshot"]
+FlowKind = Literal["view", "append", "changes", "snapshot", "replace_using", "replace_where"]
 Policy = Literal["auto", "incremental", "incremental_strict", "full"]
 VariableValues = dict[str, str | int | float | bool]
 MovedSource = Literal["same", "new"]
@@ -59,6 +60,8 @@ class Query(Struct, frozen=True, omit_defaults=True):
     """The text cut at its references, so that it runs as written with any relation in their place."""
     fingerprint: str
     drift: Drift = Drift()
+    version_function: str | None = None
+    """``last_snapshot_version`` or ``current_snapshot_version``, if it calls one. Its pieces read a table of that name."""
 
     @property
     def references(self) -> list[Reference]:
@@ -94,11 +97,15 @@ class Flow(Struct, frozen=True, omit_defaults=True):
     is_own: bool = False
     """Whether it is the query after the table's ``AS``, whose columns may go by their places."""
     is_view: bool = False
+    using: ReplaceUsing | None = None
+    where: ReplaceWhere | None = None
 
     @property
     def kind(self) -> FlowKind:
         if self.cdc:
             return "snapshot" if self.cdc.from_snapshot else "changes"
+        if self.using or self.where:
+            return "replace_using" if self.using else "replace_where"
         return "view" if self.is_view else "append"
 
     @property
@@ -202,9 +209,17 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
         return self.flows or (Flow("", self.query, self.place, is_own=True, is_view=self.kind == "materialized_view"),)
 
     @property
+    def main_flow(self) -> Flow:
+        """A flow of the kind that the table has. Only a backfill, which runs ``ONCE`` and appends, can be of another."""
+        return min(self.all_flows, key=lambda flow: (flow.once, flow.kind == "append"))
+
+    @property
     def flow_kind(self) -> FlowKind:
-        """All of its flows are of one kind."""
-        return self.all_flows[0].kind
+        return self.main_flow.kind
+
+    @property
+    def replaces(self) -> bool:
+        return self.flow_kind in ("replace_using", "replace_where")
 
     @property
     def cdc(self) -> Cdc | None:
@@ -228,20 +243,21 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
     @property
     def follows_all_changes(self) -> bool:
         """Whether its result follows all changes of its sources, and not only the new rows of streams."""
-        return self.flow_kind in ("view", "snapshot")
+        return self.flow_kind in ("view", "snapshot", "replace_where")
 
     @property
     def drift(self) -> Drift:
         """How its result can differ over the same sources. Rows that a stream has taken in stay as they are."""
         if not self.follows_all_changes:
             return Drift()
-        [flow] = self.all_flows
-        rules = [column.generated or "" for column in self.columns]
+        flow = self.main_flow
+        rules = [column.generated or "" for column in self.columns] + ([flow.where.condition] if flow.where else [])
         rules += [rule.condition for rule in self.row_expectations if rule.action != "warn"]
         drift, declared = flow.query.drift.read_by(" ".join(rules)), {column.name.lower() for column in self.columns}
         is_renamed = declared and not declared.issuperset(name.lower() for name, _ in drift.stamps)
         if (any(rules) and is_renamed) or not flow.query.references:  # With no source, the time is all that it shows.
             drift = drift.with_stamps_used()
+        drift += flow.where.drift if flow.where else Drift()
         return drift + self.drift_of_rules + (flow.version.drift.with_stamps_used() if flow.version else Drift())
 
     @property
@@ -342,8 +358,9 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
     def trigger_groups(self) -> dict[str, list[Source]]:
         """What a change starts a run for, by the name in the query. A streaming table ignores its lookups."""
         groups: dict[str, list[Source]] = {}
+        followed = self.lasting_sources if self.follows_all_changes else []
         for reference in self.query.references:
-            if reference.stream or self.follows_all_changes:
+            if reference.stream or reference.source in followed:
                 groups.setdefault(reference.view or reference.source.name, []).append(reference.source.as_watched)
         for source in self.options.sources:
             groups.setdefault(source.name, []).append(source)

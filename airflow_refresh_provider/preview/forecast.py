@@ -119,7 +119,7 @@ def _untried(situation: Situation, why: str) -> Forecast:
         return Forecast("create", "its target doesn't exist yet", untried=why)
     if situation.is_same_definition:
         return Forecast("keep", "its definition is unchanged", untried=why)
-    is_rebuilt = situation.pipeline.follows_all_changes or situation.starts_over
+    is_rebuilt = situation.pipeline.flow_kind in ("view", "snapshot") or situation.starts_over
     return Forecast("rebuild" if is_rebuilt else "continue", "its definition changed", untried=why)
 
 
@@ -135,6 +135,10 @@ def _in_words(
         if decision.why.cause == "definition":
             added = f"all rows of what is new are added to its {_rows(situation):,}"
             return Forecast("continue", f"{decision.why.text}, and {added}", method)
+    elif findings.flow.where and decision.why.cause == "definition":
+        return Forecast(
+            "follow", f"{decision.why.text}, so the rows that REPLACE WHERE matches are computed again", method
+        )
     elif changing := [name for name, it in parents.items() if it.action in (*_REWRITES, "create")]:
         return Forecast("follow", f"it is computed again if the rows of {', '.join(changing)} come out different")
     if situation.is_same_definition:

@@ -50,7 +50,7 @@ class PlannedTable(NamedTuple):
 def previewing(pipeline: Pipeline, engine: Engine, cancellation: Cancellation) -> Iterator[Attempt]:
     begin = engine.preview if isinstance(engine, Previews) else engine.transaction
     with cancellation.timing(), begin(pipeline, cancellation) as transaction:
-        yield Attempt(situation_in(transaction, pipeline, engine.capabilities), transaction)
+        yield Attempt(situation_in(transaction, pipeline, engine.capabilities), transaction, is_preview=True)
 
 
 class PlannedAttempt(Attempt):
@@ -64,7 +64,7 @@ class PlannedAttempt(Attempt):
         if self._stand_ins:  # A server can't examine a query over columns that it doesn't have yet.
             stored = Dependencies(real.situation.checkpoint.dependencies if real.situation.checkpoint else "")
             transaction = transaction._replace(dependencies=lambda sql: stored)
-        super().__init__(real.situation, transaction, can_read_rows=not self._stand_ins)
+        super().__init__(real.situation, transaction, is_preview=True, can_read_rows=not self._stand_ins)
 
     @property
     def bench(self) -> Workbench:

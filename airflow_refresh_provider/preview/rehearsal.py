@@ -23,9 +23,10 @@ from airflow_refresh_provider.refresh.flows.event_shaping import (
 )
 from airflow_refresh_provider.refresh.flows.event_store import OTHER_SEQUENCE, EventStore
 from airflow_refresh_provider.refresh.flows.kept_columns import KeptColumns
+from airflow_refresh_provider.refresh.flows.replace_using import check_columns
 from airflow_refresh_provider.refresh.flows.uniting import by_name, common_fields, judged_columns, with_nulls_for
 from airflow_refresh_provider.refresh.outcome import Method
-from airflow_refresh_provider.refresh.shaping import RowRules, bind, check_names, with_its_rules
+from airflow_refresh_provider.refresh.shaping import RowRules, check_names, with_its_rules
 from airflow_refresh_provider.refresh.table_expectations import try_table_expectations
 from airflow_refresh_provider.sql.fields import Field
 
@@ -35,13 +36,13 @@ def rehearse(attempt: Attempt, findings: Findings, method: Method | None) -> lis
     situation, fields = attempt.situation, _given_columns(attempt, findings)
     if attempt.pipeline.cdc:
         fields = _made_from_events(attempt, fields, has_work=method not in (None, "none"))
-    only_appends = attempt.pipeline.flow_kind == "append" and not situation.starts_over
-    if only_appends:
+    keeps_columns = attempt.pipeline.kind == "streaming_table" and not (attempt.pipeline.cdc or situation.starts_over)
+    if keeps_columns:
         fields = _with_new(situation.target.fields(), fields)
     if attempt.pipeline.kind == "streaming_table":
         try_table_expectations(attempt, no_rows(fields, attempt.compute.dialect))
     if isinstance(writer := attempt.transaction.writer, ChecksColumns):
-        return writer.stored_columns(fields, is_append=only_appends and method == "incremental")
+        return writer.stored_columns(fields, is_append=keeps_columns and method == "incremental")
     return fields
 
 
@@ -89,20 +90,21 @@ def _query_of(attempt: Attempt, flow: Flow, changes: SourceChanges) -> str:
     sql = sources.query(rows)
     if flow.kind != "snapshot":
         return sql
-    dialect, workspace = attempt.pipeline.dialect, attempt.transaction.workspace
-    given = flow.version and bind(attempt.compute, flow.version, dialect, lambda it: workspace.rows(it.source))
+    given = attempt.given_version
     judged = with_its_rules(attempt.compute, RowRules.of_query(attempt.pipeline), sql)
     return as_events(flow.changes, judged, f"({given})" if given else "now()", Action.UPSERT)
 
 
 def _described(attempt: Attempt, flow: Flow, sql: str) -> list[Field]:
-    compute, rules = attempt.compute, RowRules.of(attempt.pipeline)
+    compute, rules = attempt.compute, RowRules.of(attempt.pipeline, flow)
     if flow.cdc:
         columns = EventColumns(compute, attempt.pipeline, flow, sql)
         fields = compute.describe(columns.kept_of(with_its_rules(compute, columns.rules, columns.sql)))
         KeptColumns(attempt).take_in(flow.name, [field.name for field in fields])
         return fields
     check_names(fields := compute.describe(rows := with_its_rules(compute, rules, by_name(compute, rules, flow, sql))))
+    if using := attempt.pipeline.main_flow.using:
+        check_columns(using, flow, fields)
     if flow.is_view:
         try_table_expectations(attempt, rows)
     return fields

@@ -37,7 +37,8 @@ class Attempt:
     transaction: Transaction
     journal: Journal = field(default_factory=Journal)
     given_version: str | None = None
-    """An expression for what a snapshot's ``WITH VERSION`` gave, once that has run."""
+    """A query for the row that a snapshot's ``WITH VERSION`` gives, once the survey has asked."""
+    is_preview: bool = False
     can_read_rows: bool = True
     """False in a preview, where some sources are stand-ins."""
 
@@ -78,7 +79,8 @@ class FlowSources:
     def readers(self) -> dict[Source, Reader]:
         """The readers of the sources whose positions are kept, which a stream's lookups aren't."""
         pipeline = self.attempt.pipeline
-        sources = pipeline.sources_of(self.flow.query) if pipeline.follows_all_changes else self.flow.query.streams
+        follows_all = pipeline.follows_all_changes and not self.flow.once
+        sources = pipeline.sources_of(self.flow.query) if follows_all else self.flow.query.streams
         readers = {source: self.attempt.transaction.reader(source) for source in sources if source.kind != "unknown"}
         self.attempt.journal.lap("opening")
         return readers
@@ -90,7 +92,10 @@ class FlowSources:
 
     def query(self, rows: Callable[[Reference], Name] | None = None) -> str:
         """Return the flow's query in the compute's dialect, over all rows of its sources unless others are given."""
-        return bind(self.attempt.compute, self.flow.query, self.attempt.pipeline.dialect, rows or self.all_rows)
+        attempt = self.attempt
+        return bind(
+            attempt.compute, self.flow.query, attempt.pipeline.dialect, rows or self.all_rows, attempt.given_version
+        )
 
     @cached_property
     def stages(self) -> View | Obstacle:

@@ -17,30 +17,6 @@ from airflow_refresh_provider.timing.grains import Expiry
 NO_STAGES = Obstacle("its system can't tell which rows were deleted")
 
 
-class ViewFindings(NamedTuple):
-    """Of the one flow of a view or a snapshot, which follows every change of its sources."""
-
-    flow: Flow
-    changes: SourceChanges
-    dependencies: Dependencies = Dependencies()
-    stages: Callable[[], View | Obstacle] = lambda: NO_STAGES
-    cached: Callable[[], Collection[str]] = set
-    """The names of the states that its cache holds."""
-    server: Callable[[], str] = str
-    has_new_version: bool | None = None
-    """None unless it is a snapshot ``WITH VERSION`` that was read before."""
-    now: float = 0
-    """The time that the query would read, or one before it."""
-    expiry: Expiry | None = None
-    """When time alone may change a result that is computed now."""
-    recheck: Expiry | None = None
-    """When to refresh again, if the result depends on something that no watcher sees."""
-
-    @property
-    def flows(self) -> Sequence[ViewFindings]:
-        return [self]
-
-
 class FlowFindings(NamedTuple):
     """Of one flow that reads what is new in its streams."""
 
@@ -71,6 +47,32 @@ class StreamingTableFindings(NamedTuple):
     """By flow, after they have followed their sources. A flow that has none is new."""
     warnings: Sequence[str] = ()
     doubts: Sequence[Doubt] = ()
+
+
+class ViewFindings(NamedTuple):
+    """Of the one flow of a view, a snapshot or a ``REPLACE WHERE``, which follows every change of its sources."""
+
+    flow: Flow
+    changes: SourceChanges
+    dependencies: Dependencies = Dependencies()
+    stages: Callable[[], View | Obstacle] = lambda: NO_STAGES
+    cached: Callable[[], Collection[str]] = set
+    """The names of the states that its cache holds."""
+    server: Callable[[], str] = str
+    has_new_version: bool | None = None
+    """None unless it is a snapshot ``WITH VERSION`` that was read before."""
+    now: float = 0
+    """The time that the query would read, or one before it."""
+    expiry: Expiry | None = None
+    """When time alone may change a result that is computed now."""
+    recheck: Expiry | None = None
+    """When to refresh again, if the result depends on something that no watcher sees."""
+    backfills: StreamingTableFindings = StreamingTableFindings(())
+    """Of the flows that run ``ONCE`` beside a ``REPLACE WHERE``."""
+
+    @property
+    def flows(self) -> Sequence[ViewFindings | FlowFindings]:
+        return [*self.backfills.flows, self]
 
 
 Findings = ViewFindings | StreamingTableFindings

@@ -24,7 +24,7 @@ def chars_read_by(attempt: Attempt) -> CharColumns | None:
                 attempt.transaction.workspace.rows(source)
     if not any((*chars.by_table.values(), *chars.trimmed.values())):
         return None
-    for flow in flows:
+    for flow in (it for it in flows if not it.query.version_function):
         with suppress(SourceError):
             attempt.sources_of(flow).query()
     return chars

@@ -21,6 +21,7 @@ from airflow_refresh_provider.refresh.situation import Situation
 
 _BY_HAND = "someone has deleted or changed rows of it, which would come back as they were"
 _VERSIONS = "it holds versions that only it has seen"
+_OUTSIDE = "it keeps the rows that REPLACE WHERE no longer matches"
 
 
 def losses_of_starting_over(transaction: Transaction, situation: Situation) -> list[str]:
@@ -87,15 +88,19 @@ def provenance_after(
                 is_in_doubt = key not in losses and _may_pass_over_a_loss(source, change)
                 if position and is_in_doubt and (loss := lost_since(transaction.reader(source), position)):
                     losses[key] = f"{source.name} {loss}"
-        for flow in (step.flow for step in decision.steps):
-            for source in flow.query.read_whole:
-                if flow.once or source.portable_key not in first_read:
-                    position = transaction.reader(source).compare(Since()).position or ""
-                    first_read.setdefault(source.portable_key, position)
-                    if flow.once:
-                        backfilled[source.portable_key] = position
-    elif continued and pipeline.flows[0].changes.keeps_history and adds_events:
+    elif continued and pipeline.cdc and pipeline.cdc.keeps_history and adds_events:
         losses["(versions)"] = _VERSIONS
+    elif (where := pipeline.main_flow.where) and (
+        where.drift.clock or (continued and not situation.is_same_definition)
+    ):
+        losses["(outside)"] = _OUTSIDE
+    for flow in (step.flow for step in decision.steps if step.flow.once or not pipeline.follows_all_changes):
+        for source in flow.query.read_whole:
+            if flow.once or source.portable_key not in first_read:
+                position = transaction.reader(source).compare(Since()).position or ""
+                first_read.setdefault(source.portable_key, position)
+                if flow.once:
+                    backfilled[source.portable_key] = position
     return Provenance(losses, first_read, backfilled)
 
 

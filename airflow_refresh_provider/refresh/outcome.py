@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Result
 from airflow_refresh_provider.timing.grains import Expiry
@@ -30,6 +32,22 @@ class Outcome(Struct, frozen=True):
     """When time alone may change the result."""
     is_unready: bool = False
     """Whether there was work, which waits for the pipeline's ``ready_when``. ``expiry`` is then the condition's."""
+
+    def followed_by(self, later: Outcome) -> Outcome:
+        """Return one outcome for two commits of one refresh."""
+        violations = Counter(self.violations)
+        violations.update(later.violations)
+        return replace(
+            later if self.result == "no_change" and later.result != "no_change" else self,
+            checkpoint=later.checkpoint,
+            rows_written=self.rows_written + later.rows_written,
+            rows_inserted=self.rows_inserted + later.rows_inserted,
+            rows_deleted=self.rows_deleted + later.rows_deleted,
+            violations=dict(violations),
+            warnings=list(dict.fromkeys([*self.warnings, *later.warnings])),
+            expiry=later.expiry,
+            is_unready=later.is_unready,
+        )
 
     def report(self) -> dict[str, Any]:
         """What ``apply`` prints and the task returns."""

@@ -72,7 +72,7 @@ class PositionFinder:
             for source in [None] if flow.once else flow.query.streams:
                 self._hand_over(flow, source)
         for flow in self._flows.values():
-            if flow.once and flow.name not in self.positions:
+            if flow.once and not flow.where and flow.name not in self.positions:  # REPLACE WHERE doubles no row.
                 self._doubt_backfill(flow)
 
     def _is_of(self, flow: Flow, source: Source | None, stored: _Stored) -> bool:
@@ -84,6 +84,8 @@ class PositionFinder:
 
     def _is_in_use(self, stored: _Stored) -> bool:
         """Whether the flow that a position is stored under is still defined, and still reads that source."""
+        if self._pipeline.follows_all_changes and not stored.flow:  # Such a flow's positions are stored under no name.
+            return True
         holder = self._flows.get(stored.flow)
         return holder is not None and (
             holder.once or any(self._is_of(holder, it, stored) for it in holder.query.streams)

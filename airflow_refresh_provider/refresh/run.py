@@ -6,6 +6,7 @@ import dataclasses
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 
 from airflow_refresh_provider.engines.abilities import KeepsChanges, RescuesData
 from airflow_refresh_provider.engines.cancellation import Cancellation
@@ -43,39 +44,56 @@ def refresh(
     journal: Journal | None = None,
     claim: Callable[[Checkpoint | None], Owner | None] = lambda checkpoint: checkpoint.owner if checkpoint else None,
 ) -> Outcome:
+    """Refresh a pipeline. A snapshot that asks for its next version gets a commit for each, until there is none."""
     cancellation = cancellation or Cancellation(pipeline.timeout)
-    journal = journal or Journal()
+    once = partial(_refresh_once, pipeline, engine, cancellation, journal or Journal(), claim)
+    version = pipeline.main_flow.version
+    with cancellation.timing():
+        outcome = latest = once(full=full, allow_loss=allow_loss)
+        while version and version.version_function and latest.method != "none":
+            cancellation.check()
+            outcome = outcome.followed_by(latest := once(full=False, allow_loss=False))
+    return outcome
+
+
+def _refresh_once(
+    pipeline: Pipeline,
+    engine: Engine,
+    cancellation: Cancellation,
+    journal: Journal,
+    claim: Callable[[Checkpoint | None], Owner | None],
+    *,
+    full: bool,
+    allow_loss: bool,
+) -> Outcome:
     # By the checkpoint that an attempt began from. If another refresh has committed since, that may have been the cause.
     setbacks: dict[str | None, OutOfStep] = {}
-    with cancellation.timing():
-        for tries in range(_ATTEMPTS):
-            try:
-                with engine.transaction(pipeline, cancellation) as transaction:
-                    journal.start_attempt()
-                    found = situation_in(transaction, pipeline, engine.capabilities)
-                    owner, setback = claim(found.checkpoint), setbacks.get(found.target.checkpoint)
-                    situation = dataclasses.replace(
-                        found, full=full, owner=owner, allow_loss=allow_loss, setback=setback
-                    )
-                    journal.lap("opening")
-                    with situation.naming_the_cost():
-                        outcome = _run(Attempt(situation, transaction, journal))
-                journal.ended(pipeline, outcome)
-                return outcome
-            except NotReady as wait:
-                if full:
-                    raise NotReady(f"{wait}. Nothing was written. Run the full refresh once it is complete.") from None
-                expiry = Expiry(time.time(), 0, str(wait), _ASKS_AGAIN_AFTER)
-                return Outcome("no_change", str(wait), found.checkpoint, expiry=expiry)
-            except OutOfStep as error:
-                cancellation.check()
-                cause: Exception = error
-                setbacks[found.target.checkpoint] = error
-                journal.say(f"Starting again, to recompute: {error}.")
-            except Conflict as conflict:
-                cause = conflict
-                journal.say(f"Starting again: {conflict}")
-                time.sleep(random.uniform(0, 0.05 * tries))
+    for tries in range(_ATTEMPTS):
+        try:
+            with engine.transaction(pipeline, cancellation) as transaction:
+                journal.start_attempt()
+                found = situation_in(transaction, pipeline, engine.capabilities)
+                owner, setback = claim(found.checkpoint), setbacks.get(found.target.checkpoint)
+                situation = dataclasses.replace(found, full=full, owner=owner, allow_loss=allow_loss, setback=setback)
+                journal.lap("opening")
+                with situation.naming_the_cost():
+                    outcome = _run(Attempt(situation, transaction, journal))
+            journal.ended(pipeline, outcome)
+            return outcome
+        except NotReady as wait:
+            if full:
+                raise NotReady(f"{wait}. Nothing was written. Run the full refresh once it is complete.") from None
+            expiry = Expiry(time.time(), 0, str(wait), _ASKS_AGAIN_AFTER)
+            return Outcome("no_change", str(wait), found.checkpoint, expiry=expiry)
+        except OutOfStep as error:
+            cancellation.check()
+            cause: Exception = error
+            setbacks[found.target.checkpoint] = error
+            journal.say(f"Starting again, to recompute: {error}.")
+        except Conflict as conflict:
+            cause = conflict
+            journal.say(f"Starting again: {conflict}")
+            time.sleep(random.uniform(0, 0.05 * tries))
     raise Conflict(
         f"Gave up on {pipeline.name} after {_ATTEMPTS} tries. {cause} Refresh it again once that has stopped."
     )

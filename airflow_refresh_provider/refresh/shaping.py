@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from airflow_refresh_provider.engines.protocols import Compute, Name
 from airflow_refresh_provider.errors import BrokenExpectation, InvalidValue, QueryError
-from airflow_refresh_provider.model.pipeline import Column, Expectation, Pipeline, Query, Reference
+from airflow_refresh_provider.model.pipeline import Column, Expectation, Flow, Pipeline, Query, Reference
 from airflow_refresh_provider.refresh.declared import Conversion, Misfit
 from airflow_refresh_provider.sql.aggregates import bare_column, may_hide_an_aggregate
 from airflow_refresh_provider.sql.fields import Field
@@ -35,37 +35,55 @@ class RowRules(NamedTuple):
     expectations: Sequence[Expectation] = ()
     matches_names: bool = False
     """Whether the declared columns go by their names where those allow it, since files put theirs in any order."""
+    where: str | None = None
+    """A condition on the declared columns. Rows that don't meet it are left out before any is judged."""
 
     @classmethod
-    def of(cls, pipeline: Pipeline) -> RowRules:
-        is_a_stream = pipeline.kind == "streaming_table"
-        return cls(pipeline.name, pipeline.dialect, pipeline.columns, pipeline.row_expectations, is_a_stream)
+    def of(cls, pipeline: Pipeline, flow: Flow | None = None) -> RowRules:
+        is_a_stream, where = pipeline.kind == "streaming_table", flow.where.condition if flow and flow.where else None
+        return cls(pipeline.name, pipeline.dialect, pipeline.columns, pipeline.row_expectations, is_a_stream, where)
 
     @classmethod
     def of_query(cls, pipeline: Pipeline) -> RowRules:
         """Return the rules for the query of a view or a snapshot. A snapshot declares the columns of its history."""
-        return cls.of(pipeline)._replace(columns=() if pipeline.cdc else pipeline.columns)
+        return cls.of(pipeline, pipeline.main_flow)._replace(columns=() if pipeline.cdc else pipeline.columns)
 
 
-def bind(compute: Compute, query: Query, dialect: str, rows: Callable[[Reference], Name]) -> str:
-    """Return the query in the compute's dialect, reading these rows in place of its sources."""
+def bind(
+    compute: Compute, query: Query, dialect: str, rows: Callable[[Reference], Name], version: str | None = None
+) -> str:
+    """Return the query in the compute's dialect, reading these rows in place of its sources.
+
+    ``version`` is a query for what its ``version_function`` gives.
+    """
 
     def relation(reference: Reference) -> str:
         if reference.source.kind == "unknown":  # A table function, which stays as it is written.
             return reference.source.location
         return quote_name(*rows(reference), dialect=dialect)
 
-    return compute.translate(query.render(relation), dialect)
+    if not (query.version_function and version):
+        return compute.translate(query.render(relation), dialect)
+    sql = compute.translate(query.render(relation), dialect, {query.version_function: compute.describe(version)})
+    return f"WITH {query.version_function} AS ({version}) SELECT * FROM ({sql}) AS _versioned"
 
 
 def with_its_rules(compute: Compute, rules: RowRules, sql: str) -> str:
     """Return one query with all of a definition's SQL in it, for the compute to examine but not to run."""
     if rules.columns:
         sql = _declared(compute, rules, sql).query()
+    sql = _in_scope(compute, rules, sql)
     if not rules.expectations:
         return sql
     conditions = [f"({condition})" for condition in _conditions(compute, rules, sql).values()]
     return f"SELECT * FROM ({sql}) AS _result WHERE {' AND '.join(conditions)}"
+
+
+def _in_scope(compute: Compute, rules: RowRules, sql: str) -> str:
+    if rules.where is None:
+        return sql
+    condition = compute.translate(rules.where, rules.dialect, {"": compute.describe(sql)})
+    return f"SELECT * FROM ({sql}) AS _all WHERE {condition}"
 
 
 def _conditions(compute: Compute, rules: RowRules, sql: str) -> dict[Expectation, str]:
@@ -93,7 +111,7 @@ def _refuse_an_aggregate(compute: Compute, rule: Expectation, dialect: str, cond
 def shape(compute: Compute, rules: RowRules, sql: str, exempt: str = "") -> Shaped:
     """Run the query, and enforce the expectations on its result, but for the rows that meet ``exempt``."""
     declared = _declared(compute, rules, sql)
-    staged = compute.stage(declared.query(marks_misfits=True))
+    staged = compute.stage(_in_scope(compute, rules, declared.query(marks_misfits=True)))
     conditions = _conditions(compute, rules, f"SELECT * FROM {staged}")
     if exempt:
         conditions = {rule: f"({exempt}) OR ({condition})" for rule, condition in conditions.items()}

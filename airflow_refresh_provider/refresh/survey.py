@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from functools import cache, partial
 
 from airflow_refresh_provider.engines.abilities import RunsOnServer
@@ -14,8 +15,8 @@ from airflow_refresh_provider.refresh.decide.refusals import check_target
 from airflow_refresh_provider.refresh.decision import SourceChanges
 from airflow_refresh_provider.refresh.findings import Findings, FlowFindings, StreamingTableFindings, ViewFindings
 from airflow_refresh_provider.refresh.flows.event_shaping import EventColumns
-from airflow_refresh_provider.refresh.flows.snapshot_version import is_later_than_last
-from airflow_refresh_provider.refresh.flows.uniting import judged_columns, with_nulls_for
+from airflow_refresh_provider.refresh.flows.snapshot_version import ask_for_version
+from airflow_refresh_provider.refresh.flows.uniting import by_name, judged_columns, with_nulls_for
 from airflow_refresh_provider.refresh.inherited_keys import check_inherited_keys
 from airflow_refresh_provider.refresh.positions import RAN_ONCE, PositionFinder, marks_to_skip
 from airflow_refresh_provider.refresh.recheck import recheck_of
@@ -28,20 +29,23 @@ _FUNCTION = Change("unknown", None, "has no known version", Obstacle("is a funct
 def survey(attempt: Attempt) -> Findings:
     check_target(attempt.situation)  # A refresh that will be refused anyway reads no source.
     check_inherited_keys(attempt)
-    return survey_view(attempt) if attempt.pipeline.follows_all_changes else _survey_streams(attempt)
+    return (
+        survey_view(attempt)
+        if attempt.pipeline.follows_all_changes
+        else _survey_streams(attempt, attempt.pipeline.all_flows)
+    )
 
 
 def survey_view(attempt: Attempt) -> ViewFindings:
     """A view goes by names alone: if another table takes a name, the result changes, whatever that table was before."""
     situation, pipeline, compute = attempt.situation, attempt.pipeline, attempt.compute
-    [flow] = pipeline.all_flows
+    flow, rules, examine = pipeline.main_flow, RowRules.of_query(pipeline), attempt.transaction.dependencies
     sources, dependencies = attempt.sources_of(flow), Dependencies()
-    if examine := attempt.transaction.dependencies:
-        dependencies = examine(with_its_rules(compute, RowRules.of_query(pipeline), sources.query()))
-    elif (
-        situation.target.is_outdated
-    ):  # Rows that an earlier release stored aren't fresh if their query is now refused.
-        with_its_rules(compute, RowRules.of_query(pipeline), sources.query())
+    has_new_version = ask_for_version(attempt, flow.version) if flow.version else None
+    # Rows that an earlier release stored aren't fresh if their query is now refused, so that is tried too.
+    if examine or situation.target.is_outdated:
+        sql = with_its_rules(compute, rules, by_name(compute, rules, flow, sources.query()))
+        dependencies = examine(sql) if examine else dependencies
     stored = situation.checkpoint.positions if situation.checkpoint and not situation.why_rewrite else {}
     changes = {}
     for source in pipeline.sources_of(flow.query):
@@ -53,7 +57,7 @@ def survey_view(attempt: Attempt) -> ViewFindings:
     attempt.journal.compared(changes)
     now = dependencies.session.now or time.time()
     expiry = _expiry(attempt, dependencies, now)
-    was_read = situation.continued is not None and attempt.can_read_rows
+    backfills = [it for it in pipeline.all_flows if it.once]
     return ViewFindings(
         flow,
         changes,
@@ -61,10 +65,11 @@ def survey_view(attempt: Attempt) -> ViewFindings:
         stages=lambda: sources.stages,
         cached=cache(attempt.patcher.cache.names) if situation.can_patch else set,
         server=cache(compute.server_version) if isinstance(compute, RunsOnServer) else str,
-        has_new_version=is_later_than_last(attempt, flow.version) if flow.version and was_read else None,
+        has_new_version=has_new_version,
         now=now,
         expiry=expiry,
         recheck=recheck_of(pipeline, changes, dependencies, expiry, now),
+        backfills=_survey_streams(attempt, backfills) if flow.where else StreamingTableFindings(()),
     )
 
 
@@ -75,11 +80,11 @@ def _expiry(attempt: Attempt, dependencies: Dependencies, now: float) -> Expiry 
     return expiry_of((drift + dependencies.drift).grains, now, dependencies.session.zone)
 
 
-def _survey_streams(attempt: Attempt) -> StreamingTableFindings:
+def _survey_streams(attempt: Attempt, flows: Sequence[Flow]) -> StreamingTableFindings:
     finder = PositionFinder(attempt.situation, lambda flow: attempt.sources_of(flow).readers)
-    to_run = [flow for flow in attempt.pipeline.all_flows if not (flow.once and flow.name in finder.positions)]
-    flows = [_survey_stream(attempt, flow, finder) for flow in to_run]
-    return StreamingTableFindings(flows, finder.positions, finder.warnings, finder.doubts)
+    to_run = [flow for flow in flows if not (flow.once and flow.name in finder.positions)]
+    found = [_survey_stream(attempt, flow, finder) for flow in to_run]
+    return StreamingTableFindings(found, finder.positions, finder.warnings, finder.doubts)
 
 
 def _survey_stream(attempt: Attempt, flow: Flow, finder: PositionFinder) -> FlowFindings:

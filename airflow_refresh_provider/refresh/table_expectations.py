@@ -12,10 +12,9 @@ from airflow_refresh_provider.engines.protocols import Patch, Replace, Write
 from airflow_refresh_provider.engines.verdicts import verdicts
 from airflow_refresh_provider.errors import BrokenExpectation, InvalidValue, OutOfStep
 from airflow_refresh_provider.incremental.changes import signed
-from airflow_refresh_provider.incremental.workbench import typed
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.refresh.attempt import Attempt
-from airflow_refresh_provider.sql.converting import converted
+from airflow_refresh_provider.refresh.flows.target_rows import in_columns
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.parsing import parse_sql
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -53,7 +52,10 @@ def _rows_after(attempt: Attempt, write: Write | None) -> str:
     new = target.as_stored(write.sql)
     fields = _judged(attempt.pipeline, compute.describe(new))
     names = [quote_name(field.name, dialect=compute.dialect) for field in fields]
-    parts = [signed(_stored_values(attempt, fields), _stored_rows(attempt), 1), signed(names, new, 1)]
+    parts = [
+        signed(in_columns(target.fields(), fields, compute.dialect), _stored_rows(attempt), 1),
+        signed(names, new, 1),
+    ]
     if not isinstance(write, Patch):
         return f"SELECT {', '.join(names)} FROM ({' UNION ALL '.join(parts)}) AS _all"
     parts.append(signed(names, target.as_stored(write.deleted_sql), -1))
@@ -72,19 +74,6 @@ def _judged(pipeline: Pipeline, fields: list[Field]) -> list[Field]:
         return fields
     named = {name.name.lower() for tree in trees for name in tree.find_all(exp.Identifier)}
     return [field for field in fields if field.name.lower() in named] or fields[:1]
-
-
-def _stored_values(attempt: Attempt, fields: list[Field]) -> list[str]:
-    """Return these columns of the stored rows, which a write may widen or add."""
-    dialect, values = attempt.compute.dialect, []
-    stored = {field.name.lower(): field for field in attempt.situation.target.fields()}
-    for field in fields:
-        old = stored.get(field.name.lower())
-        value = quote_name(old.name, dialect=dialect) if old else typed("NULL", field.type)
-        if old and old.type != field.type:
-            value = converted(value, old.type, field.type, dialect)
-        values.append(f"{value} AS {quote_name(field.name, dialect=dialect)}")
-    return values
 
 
 def _stored_rows(attempt: Attempt) -> str:

@@ -16,6 +16,7 @@ import pytest
 from deltalake import CommitProperties
 
 from airflow_refresh_provider.engines.duckdb import scratch
+from tests.support.change_feeds import Home
 from tests.support.definitions import pipeline_of
 
 STREAM = "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t"
@@ -141,6 +142,35 @@ def test_a_view_under_updates_and_deletes_on_postgres(pg, tmp_path):
     pg.refresh(VIEW)
     assert pg.rows("s") == pg.rows(f"({QUERY}) AS plain")
     assert pg.sql("TABLE airflow_refresh.changed_rows") == []
+
+
+REPLACING = {
+    "using": "USING (k) SEQUENCE BY batch BY NAME SELECT id, id % 3 AS k, id - id % 10 AS batch FROM STREAM t",
+    "where": "WHERE k > 0 BY NAME SELECT id % 7 AS k, count(*) AS n, max(id) AS id FROM t GROUP BY 1",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clause", REPLACING.values(), ids=REPLACING)
+@pytest.mark.parametrize("engine", ["lake", "pg"])
+def test_flows_that_replace(request, tmp_path, engine, clause):
+    def write(ids, _):
+        with one_at_a_time:
+            batch = next(batches) // 2 * 10  # Each sequence comes in two deliveries.
+            home.add("t", *((batch + id_ % 10,) for id_ in ids))
+
+    def commits():
+        seen.add(tuple(home.rows("s")))
+        return 3 * len(seen)
+
+    home, one_at_a_time, batches, seen = Home(request.getfixturevalue(engine)), threading.Lock(), count(), set()
+    home.create("t", {"id": int})
+    home.refresh(sql := f"CREATE STREAMING TABLE s FLOW REPLACE {clause}")
+    storm(tmp_path, home.system.environment, "databricks" if home.is_lake else "postgres", write, commits, sql)
+    outcome = home.refresh(sql)
+    home.refresh(f"CREATE STREAMING TABLE at_once FLOW REPLACE {clause}")
+    assert home.rows("s") == home.rows("at_once")
+    assert outcome.checkpoint.rows == len(home.rows("s"))
 
 
 def test_a_killed_refresh_s_scratch_folder_goes_and_a_running_one_s_stays(tmp_path, monkeypatch):

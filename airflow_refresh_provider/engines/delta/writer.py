@@ -122,7 +122,7 @@ class DeltaWriter:
     def _stored_fields(self) -> list[Field]:
         return self._compute.fields_of(self._target.current) if self._target.current else []
 
-    def stored_rows(self) -> str:
+    def stored_rows(self, looked_up_by: Sequence[str] | None = None) -> str:
         return f"SELECT * FROM {self._compute.all_rows(self._current)}"
 
     def _quoted(self, field: Field) -> str:
@@ -149,14 +149,16 @@ class DeltaWriter:
 
     def _rows_of(self, write: Write, total: int) -> NewRows:
         """``total`` is the number of rows that the table will have."""
+        if not isinstance(write, Replace) and write.widened:
+            self._widen(write.widened)
         if isinstance(write, Append):
-            if write.widened:
-                self._widen(write.widened)
             return self._new_rows("append", write.sql, write.rows, total)
         self._target.allow_removals()
         if isinstance(write, Replace):
             return self._new_rows("overwrite", write.sql, write.rows, total)
         write = write._replace(deleted_sql=self._compute.storable(write.deleted_sql))
+        if self._pipeline.replaces and len(schema := self._compute.schema_of(write.sql)) > len(self._current.schema):
+            self._target.commit_columns(NewRows("append", schema, self._target.stored_partitions))
         if self.bench.describe(write.sql) != self._stored_fields():
             raise OutOfStep("its columns aren't those that the query gives")
         return self._patched(write, total)._replace(marks=self._leave_changes(write))

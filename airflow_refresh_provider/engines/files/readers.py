@@ -64,7 +64,7 @@ class FileSources(SourceKind):
     def reader(self, source: Source) -> FileStream | ListedFiles:
         listed, pipeline = self._list(source), self.pipeline
         if pipeline and source in pipeline.streams:
-            self._readers.append(FileStream(listed, pipeline.options, self.duck))
+            self._readers.append(FileStream(listed, pipeline, self.duck))
         else:
             listed.keeps_types = bool(pipeline and pipeline.cdc)
             self._readers.append(listed)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.engines.duckdb.duck import Duck
 from airflow_refresh_provider.engines.files.contents import Content, scan, whole_lines_of, without_compression
+from airflow_refresh_provider.engines.files.deliveries import takes_whole_files
 from airflow_refresh_provider.engines.files.ledger import LEDGER_ENDING, Intake, Ledger, ledger_name
 from airflow_refresh_provider.engines.files.listing import names_file
 from airflow_refresh_provider.engines.files.parsers.batches import BadFile
@@ -20,7 +21,7 @@ from airflow_refresh_provider.engines.files.unread import UnreadFiles
 from airflow_refresh_provider.engines.folders import FileInfo, is_remote
 from airflow_refresh_provider.engines.protocols import Change, Name, Since
 from airflow_refresh_provider.errors import Conflict, HistoryLost, NoFilesYet, RefreshError, SourceError, skip_remedy
-from airflow_refresh_provider.model.pipeline import Options
+from airflow_refresh_provider.model.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from airflow_refresh_provider.engines.files.readers import ListedFiles
@@ -30,8 +31,9 @@ _LONGEST_WITHOUT_ROWS = 2**16
 
 
 class FileStream:
-    def __init__(self, listed: ListedFiles, options: Options, duck: Duck) -> None:
-        self._listed, self._files, self._options, self._duck = listed, listed.files, options, duck
+    def __init__(self, listed: ListedFiles, pipeline: Pipeline, duck: Duck) -> None:
+        self._pipeline, self._flow = pipeline, ""
+        self._listed, self._files, self._options, self._duck = listed, listed.files, pipeline.options, duck
         self._ledger_name, self._ledger = "", Ledger([])
         """The ledger as it will be once the unread rows are ingested."""
         self._unread: list[FileInfo] = []
@@ -51,7 +53,7 @@ class FileStream:
         return self._listed.lost_since(position)
 
     def compare(self, since: Since) -> Change:
-        listed, files = self._listed, self._files
+        listed, files, self._flow = self._listed, self._files, since.flow
         self._ledger_name = ledger_name("ledger", since.flow + listed.source.portable_key)
         self._is_first_load = since.is_copy or not since.own
         self._leaves_out_all = since.is_copy or (self._is_first_load and not files.options.includes_existing)
@@ -104,7 +106,8 @@ class FileStream:
                 has_hashed = True
         if not changed:
             return has_hashed and not here.checkout, []
-        finder = UnreadFiles(files, here, elsewhere, self._options, self._has_rows)
+        is_whole = takes_whole_files(self._pipeline, self._listed.source, self._flow)
+        finder = UnreadFiles(files, here, elsewhere, self._options, self._has_rows, takes_whole_files=is_whole)
         paths_before = len(here.files), len(here.vacated)
         self._unread = finder.find(changed, self._listed.unsettled)
         # Each commit of a repository gives all of its files new times, which are no news.

@@ -72,6 +72,7 @@ class UnreadFiles:
 
     ``here`` is the ledger's part for the source's present folder, and ``elsewhere`` has the parts for earlier ones.
     ``has_rows`` tells whether so many bytes at the start of a file hold a record, and not only a header or ``[]``.
+    With ``takes_whole_files``, a file that has grown is read again from its start.
     """
 
     def __init__(
@@ -81,7 +82,10 @@ class UnreadFiles:
         elsewhere: Sequence[Intake],
         options: Options,
         has_rows: Callable[[FileInfo, Content], bool],
+        *,
+        takes_whole_files: bool = False,
     ) -> None:
+        self._takes_whole_files = takes_whole_files
         self._files, self._here, self._options, self._has_rows = files, here, options, has_rows
         self._answer: MovedSource | None = options.moved_source or options.repeated_files
         self._entry, self._inode = cache(files.folder.entry), cache(_inode)
@@ -143,6 +147,8 @@ class UnreadFiles:
         prefix, length = match.prefix, self._scans[entry.path].whole.length
         if length == prefix.content.length:
             return None
+        if self._takes_whole_files and self._is_own(entry, match.read):
+            return entry
         return entry._replace(start=prefix.last_line if prefix.is_cut else prefix.content.length, lines=prefix.lines)
 
     def _match_all(self, changed: Sequence[FileInfo]) -> dict[str, _Match | None]:

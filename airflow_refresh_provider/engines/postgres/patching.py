@@ -10,6 +10,7 @@ from airflow_refresh_provider.engines.postgres.database import Database, Denied,
 from airflow_refresh_provider.engines.postgres.exchange import Exchange
 from airflow_refresh_provider.engines.postgres.workbench import is_exact, is_text
 from airflow_refresh_provider.errors import OutOfStep
+from airflow_refresh_provider.sql.fields import Field
 
 INDEX_PREFIX = "_airflow_refresh_index_"
 _WORTH_AN_INDEX = 256 * 1024
@@ -41,10 +42,23 @@ def index_columns(database: Database, table: str, candidates: Collection[str]) -
         return [name(column) for column in indexed or ()]
     database.fetch(f"SET LOCAL default_statistics_target = 20; ANALYZE {table}")
     chosen, method = _most_varied([_Variety(*it) for it in database.fetch(_VARIETY, [oid]) if it[0] in candidates])
-    if chosen:
-        with suppress(Denied), database.transaction():  # Only the table's owner may.
-            database.fetch(f"CREATE INDEX {INDEX_PREFIX}{oid} ON {table} USING {method} ({', '.join(chosen)})")
+    _create_index(database, table, oid, chosen, method)
     return chosen
+
+
+def index_on(database: Database, table: str, fields: list[Field]) -> None:
+    """Give a large table our index on those of these columns that it can hold, unless it has one."""
+    [(oid, is_large, indexed)] = database.fetch(_ABOUT_TABLE, {"table": table, "columns": [it.name for it in fields]})
+    if is_large and not indexed:
+        exact = [name(it.name) for it in fields if is_exact(it.type) and it.type != "bytea"][:_MOST_COLUMNS]
+        texts = [name(it.name) for it in fields if is_text(it.type)]
+        _create_index(database, table, oid, exact or texts[:1], "btree" if exact else "hash")
+
+
+def _create_index(database: Database, table: str, oid: int, columns: list[str], method: str) -> None:
+    if columns:
+        with suppress(Denied), database.transaction():  # Only the table's owner may.
+            database.fetch(f"CREATE INDEX {INDEX_PREFIX}{oid} ON {table} USING {method} ({', '.join(columns)})")
 
 
 class _Variety(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
@@ -72,7 +73,7 @@ class PreviewWriter:
         earlier = {purpose: state for state, purpose in self.target.earlier_states().items() if purpose and not flow}
         return _PreviewedStates(self.cache, flow, self.pipeline_name, earlier)
 
-    def stored_rows(self) -> str:
+    def stored_rows(self, looked_up_by: Sequence[str] | None = None) -> str:
         raise CannotBeTried(f"a preview doesn't scan {self.pipeline_name}.")
 
     def discard_durable(self) -> None:

@@ -97,7 +97,9 @@ class SourcesInSnapshot:
             return source.location or quote_name(*self.rows(source), dialect=dialect)
 
         queries = [query for flow in self.pipeline.all_flows if not flow.once for query in flow.queries]
-        sql = [self.compute.translate(query.render(relation), dialect) for query in queries]
+        sql = [
+            self.compute.translate(query.render(relation), dialect) for query in queries if not query.version_function
+        ]
         return sql[0] if len(sql) == 1 else " UNION ALL ".join(f"SELECT 1 FROM ({it}) AS _flow" for it in sql)
 
     def move_claims(self, wanted: Collection[Source] | None) -> None:
@@ -127,8 +129,9 @@ def _wanted(pipeline: Pipeline) -> list[Source]:
     """Return the sources whose changes the pipeline may have a use for."""
     if not pipeline.follows_all_changes:
         return pipeline.streams
-    [flow] = pipeline.all_flows
-    return [source for source in pipeline.lasting_sources if not policy_obstacle(pipeline, flow, [source])]
+    return [
+        source for source in pipeline.lasting_sources if not policy_obstacle(pipeline, pipeline.main_flow, [source])
+    ]
 
 
 def begin_snapshot(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
@@ -12,7 +12,7 @@ from airflow_refresh_provider.engines.postgres.attachments import Attachments, h
 from airflow_refresh_provider.engines.postgres.column_changes import additions, alter, can_widen, change_columns
 from airflow_refresh_provider.engines.postgres.database import Database, literal, name
 from airflow_refresh_provider.engines.postgres.exchange import Exchange, check_rules, rows_held_back
-from airflow_refresh_provider.engines.postgres.patching import INDEX_PREFIX, index_columns, replace_rows
+from airflow_refresh_provider.engines.postgres.patching import INDEX_PREFIX, index_columns, index_on, replace_rows
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, is_ours
 from airflow_refresh_provider.engines.protocols import Append, Counts, Patch, Replace, Target
 from airflow_refresh_provider.errors import QueryError, type_set_by_hand
@@ -54,7 +54,10 @@ class PostgresTarget(TargetTable):
         return True
 
     def describe(self) -> Target:
-        return super().describe()._replace(can_widen=partial(can_widen, self._database, self.sql))
+        found = super().describe()
+        if self._pipeline.replaces and found.checkpoint:  # A column that a user has added makes no row differ.
+            found = found._replace(fields=self._own_fields)
+        return found._replace(can_widen=partial(can_widen, self._database, self.sql))
 
     def misplaces_columns(self, sql: str) -> bool:
         """Whether the columns aren't in the query's order. PostgreSQL can't move one, and a new table would lose its grants."""
@@ -192,19 +195,30 @@ class PostgresTarget(TargetTable):
         }
         if self._users_columns >= dict(wanted).keys():  # An insert must name some column.
             self._users_columns -= dict(wanted).keys()
-        if write.widened:
-            self._wait_for_older_snapshots()
-            change_columns(
-                database, self.sql, [it for it in self.fields() if it.name in dict(write.widened)], [*write.widened]
-            )
-        alter(database, self.sql, additions(self.fields(), wanted))
+        self._extend_columns(wanted, write.widened)
         columns = ", ".join(name(field.name) for field in wanted if field.name not in self._users_columns)
         with Attachments.of(database, self.sql).expecting(gain=write.rows):
             database.fetch(f"INSERT INTO {self.sql} ({columns}) SELECT {columns} FROM ({write.sql}) AS _rows")
 
+    def _extend_columns(self, wanted: list[Field], widened: Sequence[Field]) -> None:
+        if widened:
+            self._wait_for_older_snapshots()
+            change_columns(
+                self._database, self.sql, [it for it in self.fields() if it.name in dict(widened)], [*widened]
+            )
+        alter(self._database, self.sql, additions(self.fields(), wanted))
+
+    def prepare_to_replace_by(self, columns: Sequence[str]) -> None:
+        """Make sure that a flow finds all rows with some values in these columns, and quickly."""
+        if (attachments := Attachments.of(self._database, self.sql)).has_row_security:
+            self._check_all_rows_show(attachments, self._count())
+        index_on(self._database, self.sql, [field for field in self.fields() if field.name in columns])
+
     def patch(self, write: Patch) -> None:
         database = self._database
         attachments, fields = Attachments.of(database, self.sql), database.fields(write.sql)
+        if self._pipeline.replaces:
+            self._extend_columns(fields, write.widened)
         self._users_columns -= dict(fields).keys()
         lookup = index_columns(database, self.sql, [field.name for field in fields])
         with attachments.expecting(gain=write.rows - write.deleted_rows):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
@@ -35,7 +35,9 @@ class PostgresWriter:
     def follow_only(self, sources: Collection[Source]) -> None:
         self._wanted = sources
 
-    def stored_rows(self) -> str:
+    def stored_rows(self, looked_up_by: Sequence[str] | None = None) -> str:
+        if looked_up_by is not None:
+            self.target.prepare_to_replace_by(looked_up_by)
         return f"SELECT * FROM {self.target.sql}"
 
     def inspect(self) -> Target:

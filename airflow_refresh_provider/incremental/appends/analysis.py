@@ -114,6 +114,10 @@ def policy_obstacle(pipeline: Pipeline, flow: Flow, changed: Collection[Source])
     """Why the view must be recomputed when these sources change, whatever its query's shape."""
     if pipeline.policy == "full":
         return "REFRESH POLICY FULL"
+    if flow.where:
+        return "REPLACE WHERE computes its rows again"
+    if flow.query.version_function:
+        return f"the query uses {flow.query.version_function}()"
     if cause := (flow.query.drift + pipeline.drift_of_rules).cause:
         return f"the query uses {cause}"
     if extra := [source.name for source in changed if source in pipeline.options.sources]:

@@ -6,6 +6,7 @@ All that it knows is in its arguments. The costly facts among them are functions
 from __future__ import annotations
 
 from airflow_refresh_provider.refresh.decide.refusals import check_target
+from airflow_refresh_provider.refresh.decide.replace_where import decide_replace_where
 from airflow_refresh_provider.refresh.decide.streams import decide_streams
 from airflow_refresh_provider.refresh.decide.views import decide_view
 from airflow_refresh_provider.refresh.decision import Decision
@@ -17,7 +18,8 @@ def decide(situation: Situation, findings: Findings) -> Decision:
     """Raises a ``RefreshError`` if the refresh must be refused."""
     check_target(situation)
     if isinstance(findings, ViewFindings):
-        return _with_waits(decide_view(situation, findings), findings)
+        decide_for = decide_replace_where if findings.flow.where else decide_view
+        return _with_waits(decide_for(situation, findings), findings)
     return _with_waits(decide_streams(situation, findings), findings)
 
 

@@ -55,6 +55,8 @@ def _check_starting_over(situation: Situation) -> None:
 
 def _check_streaming_table(situation: Situation) -> None:
     pipeline = situation.pipeline
+    if pipeline.replaces and not situation.can_patch:
+        raise SourceError(f"{pipeline.name} can't replace some of its rows in this system. Use a materialized view.")
     if not situation.capabilities.appends or (pipeline.cdc and not situation.can_patch):
         what = f"{pipeline.streams[0].name} can't be streamed" if pipeline.streams else "Its flows can't run"
         raise SourceError(f"{what}: its system can't tell new rows apart safely. Use a materialized view.")

@@ -13,14 +13,13 @@ from airflow_refresh_provider.errors import (
 )
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.decision import NOTHING_NEW, Decision, Step, Why, describe_changes, positions_of
-from airflow_refresh_provider.refresh.findings import Doubt, FlowFindings, StreamingTableFindings
+from airflow_refresh_provider.refresh.findings import FlowFindings, StreamingTableFindings
 from airflow_refresh_provider.refresh.positions import RAN_ONCE, skip_entry
 from airflow_refresh_provider.refresh.situation import Situation
 
 
 def decide_streams(situation: Situation, findings: StreamingTableFindings) -> Decision:
-    if findings.doubts:
-        raise _question(findings.doubts[0])
+    check_no_doubts(findings)
     positions, steps, reasons, arrivals = dict(findings.positions), [], [], []
     for found in findings.flows:
         flow, stored = found.flow, findings.positions.get(found.flow.name)
@@ -56,9 +55,10 @@ def decide_streams(situation: Situation, findings: StreamingTableFindings) -> De
     return _with_skipped(situation, findings, decision._replace(warnings=findings.warnings))
 
 
-def _question(doubt: Doubt) -> SourceError:
-    same, new = (f"the table property {moved_source_line(answer)}" for answer in ("same", "new"))
-    return SourceError(f"{doubt.cause} {doubt.if_same.format(same)} {doubt.if_new.format(new)}")
+def check_no_doubts(findings: StreamingTableFindings) -> None:
+    for doubt in findings.doubts:
+        same, new = (f"the table property {moved_source_line(answer)}" for answer in ("same", "new"))
+        raise SourceError(f"{doubt.cause} {doubt.if_same.format(same)} {doubt.if_new.format(new)}")
 
 
 def _why_rewrite(situation: Situation, findings: StreamingTableFindings, steps: list[Step]) -> Why | None:

@@ -46,22 +46,22 @@ def decide_view(situation: Situation, found: ViewFindings) -> Decision:
     checkpoint = situation.checkpoint
     _check_clock(situation.pipeline, found)
     if checkpoint and found.has_new_version is False:
-        why = Why("sources", "its version is the one that was read last")
+        why = Why("sources", "WITH VERSION gives no new version")
         return Decision("none", why, checkpoint.positions_by_flow, must_not_commit=True, expiry=found.expiry)
     if (why_rewrite := situation.why_rewrite) or checkpoint is None:
         _check_policy(situation, found)
         return _recompute(situation, found, why_rewrite or NOTHING_NEW)
 
-    outdated = _why_outdated(situation.pipeline, checkpoint, found)
+    outdated = why_outdated(situation.pipeline, checkpoint, found)
     changed = {source: change for source, change in found.changes.items() if change.kind != "none"}
     if not outdated and not changed:
         # A snapshot's new version is used up although no row differs.
         steps = [Step(found.flow, "no rows", {})] if found.has_new_version else []
-        return _decision("incremental" if steps else "none", NOTHING_NEW, found, steps, checkpoint.server)
+        return decision_for("incremental" if steps else "none", NOTHING_NEW, found, steps, checkpoint.server)
     way = _Way("all rows", outdated.text) if outdated else _choose_way(situation, checkpoint, found, changed)
     if way.reads != "all rows":
         step = Step(found.flow, way.reads, changed, changed_share=way.weighing.changed_share)
-        return _decision("incremental", Why("sources", way.reason), found, [step], checkpoint.server)
+        return decision_for("incremental", Why("sources", way.reason), found, [step], checkpoint.server)
     if situation.pipeline.policy == "incremental_strict":
         raise SourceError(
             f"{situation.pipeline.name} is INCREMENTAL STRICT and would have to be recomputed: {way.reason}. "
@@ -79,7 +79,7 @@ def reach_of(situation: Situation, found: ViewFindings, source: Source) -> Reach
     return Reach("inserts" if obstacle else "all changes", obstacle)
 
 
-def _decision(method: Method, why: Why, found: ViewFindings, steps: list[Step], server: str) -> Decision:
+def decision_for(method: Method, why: Why, found: ViewFindings, steps: list[Step], server: str) -> Decision:
     positions = {"": positions_of(found.changes)}
     return Decision(
         method,
@@ -100,12 +100,14 @@ def _recompute(situation: Situation, found: ViewFindings, why: Why, *, spares_ca
     builds_cache = bool(maintained and isinstance(view := found.stages(), View) and view.states and not spares_cache)
     step = Step(found.flow, "all rows", found.changes, builds_cache)
     followed = maintained or [source for source in readable if not _append_obstacle(situation, found, [source])]
-    return _decision("recompute", why, found, [step], found.server())._replace(followed=followed)
+    return decision_for("recompute", why, found, [step], found.server())._replace(followed=followed)
 
 
-def _why_outdated(pipeline: Pipeline, checkpoint: Checkpoint, found: ViewFindings) -> Why | None:
+def why_outdated(pipeline: Pipeline, checkpoint: Checkpoint, found: ViewFindings) -> Why | None:
     """Why the stored result may be wrong even for the rows that it was made from."""
     drift = pipeline.drift + found.dependencies.drift
+    if found.flow.query.version_function:
+        return Why("sources", "WITH VERSION gives a new version")
     if unsteady := drift.volatile or found.dependencies.unsteady:
         return Why("sources", f"the query uses {unsteady}")
     if found.dependencies.version != checkpoint.dependencies:

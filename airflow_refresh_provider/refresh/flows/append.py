@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
 from airflow_refresh_provider.engines.protocols import Append, Compute
 from airflow_refresh_provider.refresh.attempt import Attempt
-from airflow_refresh_provider.refresh.decision import Decision
+from airflow_refresh_provider.refresh.decision import Decision, Step
 from airflow_refresh_provider.refresh.fitting import fit_to_columns
 from airflow_refresh_provider.refresh.flows.batches import streamed_rows
 from airflow_refresh_provider.refresh.flows.uniting import by_name, quoted, united
@@ -20,28 +20,39 @@ from airflow_refresh_provider.sql.trees import parse_type
 
 
 def carry_out(attempt: Attempt, decision: Decision) -> Work:
-    situation, compute, rules = attempt.situation, attempt.compute, RowRules.of(attempt.pipeline)
-    stored_as = situation.continued.stored_as if situation.continued else {}
-    parts = []
-    for step, sql in zip(decision.steps, streamed_rows(attempt, decision.steps), strict=True):
-        part = shape(compute, rules, by_name(compute, rules, step.flow, sql))
-        parts.append(part._replace(sql=_as_first_stored(compute, part.sql, stored_as)))
-    rows = united(compute, rules.table, parts, situation.target.as_stored)
+    situation, parts = attempt.situation, shaped_rows(attempt, decision.steps)
+    rows = united(attempt.compute, attempt.pipeline.name, parts, situation.target.as_stored)
     if decision.method == "recompute":
         return Work(replacing(situation, rows.sql, rows.total), rows.violations)
     return appending(attempt, rows)
 
 
+def shaped_rows(attempt: Attempt, steps: Sequence[Step]) -> list[Shaped]:
+    """Run each step's query, and hold its rows against the table's columns and expectations."""
+    compute, continued, parts = attempt.compute, attempt.situation.continued, []
+    for step, sql in zip(steps, streamed_rows(attempt, steps), strict=True):
+        rules = RowRules.of(attempt.pipeline, step.flow)
+        part = shape(compute, rules, by_name(compute, rules, step.flow, sql))
+        parts.append(part._replace(sql=_as_first_stored(compute, part.sql, continued.stored_as if continued else {})))
+    return parts
+
+
 def appending(attempt: Attempt, rows: Shaped) -> Work:
     if rows.total == 0:
         return Work(None, rows.violations)
-    target = attempt.situation.target
-    can_widen = target.can_widen
-    if can_widen and not _may_widen(attempt.situation):
-        can_widen = _never
-    sql = target.as_stored(rows.sql)
-    fitted, widened = fit_to_columns(attempt.compute, attempt.pipeline.name, sql, target.fields(), can_widen)
+    fitted, widened = fit_to_target(attempt, rows.sql)
     return Work(Append(fitted, rows.total, widened), rows.violations)
+
+
+def fit_to_target(attempt: Attempt, sql: str) -> tuple[str, list[Field]]:
+    """Return new rows in the columns of the target that they go into, and the columns that must widen first."""
+    situation, target = attempt.situation, attempt.situation.target
+    if situation.starts_over:
+        return target.as_stored(sql), []
+    can_widen = target.can_widen
+    if can_widen and not _may_widen(situation):
+        can_widen = _never
+    return fit_to_columns(attempt.compute, attempt.pipeline.name, target.as_stored(sql), target.fields(), can_widen)
 
 
 def _may_widen(situation: Situation) -> bool:

@@ -50,7 +50,7 @@ def streamed_rows(attempt: Attempt, steps: Sequence[Step]) -> list[str]:
 def _rows_of(attempt: Attempt, step: Step) -> str:
     if step.reads == "new rows":
         return _added_rows(attempt, step)
-    if not step.flow.once:
+    if step.flow.query.streams:
         _added_rows(attempt, step)  # Refuses a query that later batches couldn't add to.
     return attempt.sources_of(step.flow).query()
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_refresh_provider.errors import InvalidValue, SourceError
-from airflow_refresh_provider.incremental.ordering import has_no_sure_order
+from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.cdc import Action, Cdc
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.decision import Decision
@@ -11,10 +10,14 @@ from airflow_refresh_provider.refresh.flows.batches import streamed_rows
 from airflow_refresh_provider.refresh.flows.event_shaping import EventColumns, order_clash
 from airflow_refresh_provider.refresh.flows.event_store import OTHER_COLUMNS, EventStore
 from airflow_refresh_provider.refresh.flows.renames import check_for_renames
+from airflow_refresh_provider.refresh.flows.sequences import check_sure_order
 from airflow_refresh_provider.refresh.flows.uniting import united
 from airflow_refresh_provider.refresh.flows.work import Work
 from airflow_refresh_provider.refresh.shaping import Shaped
-from airflow_refresh_provider.sql.converting import family_of
+
+_CONVERT_THE_SEQUENCE = (
+    "Convert it in SEQUENCE BY, with CAST or to_timestamp. A table that has events already then needs a full refresh."
+)
 
 
 def carry_out(attempt: Attempt, decision: Decision) -> Work:
@@ -51,14 +54,7 @@ def _check_sequences(attempt: Attempt, cdc: Cdc, parts: list[Shaped]) -> None:
         for sql, type_ in zip(values, types, strict=True):
             if clash := order_clash(types[0], type_, compute.dialect):
                 raise InvalidValue(f"{clash} Cast it in one of the flows.")
-            if family_of(type_, compute.dialect) == "text":
-                unsortable = f"SELECT * FROM ({sql}) AS _sequence WHERE {has_no_sure_order(column, compute.dialect)}"
-                for (text,) in compute.fetch(f"{unsortable} LIMIT 1"):
-                    raise SourceError(
-                        f"An event has the text '{text[:80]}' as its sequence, which wouldn't sort as the number or "
-                        "the time that it means. Nothing was written. Convert it in SEQUENCE BY, with CAST or "
-                        "to_timestamp. A table that has events already then needs a full refresh."
-                    )
+            check_sure_order(compute, sql, column, type_, _CONVERT_THE_SEQUENCE)
 
 
 def _after(store: EventStore, events: str, horizon: str) -> str:

@@ -22,7 +22,7 @@ def carry_out(attempt: Attempt, decision: Decision) -> Work:
     [flow], work = attempt.pipeline.flows, view.carry_out(attempt, decision)
     if work.write is None and flow.version is None:
         return work
-    version = next_version(attempt, flow)
+    version = next_version(attempt)
     store = EventStore(attempt, work.write and _as_events(attempt, flow, work.write, version))
     is_whole = isinstance(work.write, Replace)
     if store.has_other_columns and not is_whole:

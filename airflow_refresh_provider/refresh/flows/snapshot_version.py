@@ -5,18 +5,71 @@ from __future__ import annotations
 import time
 from datetime import datetime, timezone
 
-from airflow_refresh_provider.errors import FULL_REFRESH, Redefined, SourceError, StreamBroken
+from sqlglot import exp
+
+from airflow_refresh_provider.errors import FULL_REFRESH, NotReady, QueryError, Redefined, SourceError, StreamBroken
 from airflow_refresh_provider.incremental.ordering import sort_keys
-from airflow_refresh_provider.model.pipeline import Flow, Query
+from airflow_refresh_provider.incremental.workbench import typed
+from airflow_refresh_provider.model.pipeline import Query
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.flows.event_shaping import order_clash
 from airflow_refresh_provider.refresh.flows.event_store import OTHER_SEQUENCE, EventStore
+from airflow_refresh_provider.refresh.flows.uniting import quoted
 from airflow_refresh_provider.refresh.shaping import bind
+from airflow_refresh_provider.sql.parsing import parse_sql
+
+_KINDS_OF_VERSION = ("NULL", *(f"CAST(NULL AS {it})" for it in ("BIGINT", "DATE", "TIMESTAMP", "STRING")))
 
 
-def is_later_than_last(attempt: Attempt, query: Query) -> bool:
-    """Whether ``WITH VERSION`` gives a version that wasn't read yet. Raises if it has fallen."""
-    version = _given(attempt, query)
+def ask_for_version(attempt: Attempt, query: Query) -> bool | None:
+    """Run ``WITH VERSION``, once in an attempt. Returns whether its version is new, or None if none was read before."""
+    compute, is_first = attempt.compute, attempt.situation.starts_over
+    sql = _bound(attempt, query, _last_version(attempt, query) if query.version_function else None)
+    attempt.given_version = sql
+    if not attempt.can_read_rows or (is_first and attempt.is_preview):
+        return None
+    attempt.given_version = f"SELECT * FROM {compute.stage(sql)}"
+    if not (found := compute.fetch(f"{attempt.given_version} LIMIT 2")):
+        if is_first:
+            raise NotReady("WITH VERSION gives no version yet")
+        return False
+    if len(found) != 1 or len(found[0]) != 1 or found[0][0] is None:
+        raise SourceError(
+            "WITH VERSION must give one row with one value, which isn't NULL, or else no row. Nothing was written. "
+            "An aggregate such as min() gives NULL for no rows, so write ORDER BY ... LIMIT 1 in its place."
+        )
+    return None if is_first else _is_later_than_last(attempt, f"({attempt.given_version})")
+
+
+def _bound(attempt: Attempt, query: Query, last: str | None) -> str:
+    rows = attempt.transaction.workspace.rows
+    return bind(attempt.compute, query, attempt.pipeline.dialect, lambda reference: rows(reference.source), last)
+
+
+def _last_version(attempt: Attempt, query: Query) -> str:
+    """Return a query for what ``last_snapshot_version()`` gives, whose column is named as that of ``WITH VERSION``."""
+    compute, dialect = attempt.compute, attempt.pipeline.dialect
+    tree = parse_sql(query.render(lambda _: "_source"), dialect)
+    name = next(iter(tree.named_selects), "") if isinstance(tree, exp.Query) else ""
+    column = quoted(compute, [name.lower() if name.isidentifier() else "version"])
+    if not attempt.situation.starts_over:
+        store = EventStore(attempt, None)
+        return f"SELECT {store.events.sequence[0]} AS {column} FROM ({store.horizon()}) AS _last"
+    # Its type is that of the query which reads it, so that query is tried over each kind of version.
+    errors = []
+    for null in _KINDS_OF_VERSION:
+        trial = f"SELECT {compute.translate(null, 'databricks', {'': []})} AS {column}"
+        try:
+            given, *_ = compute.describe(_bound(attempt, query, trial))
+        except QueryError as error:
+            errors.append(error)
+        else:
+            return f"SELECT {typed('NULL', given.type)} AS {column} WHERE 1 = 0"
+    raise errors[0]
+
+
+def _is_later_than_last(attempt: Attempt, version: str) -> bool:
+    """Whether a version wasn't read yet. Raises if it has fallen."""
     last = _last(attempt, version)
     texts = f"CAST({version} AS VARCHAR(200)) AS _given, CAST({last} AS VARCHAR(200)) AS _read"
     [(_, type_)] = attempt.compute.describe(f"SELECT {version} AS _new")
@@ -32,10 +85,10 @@ def is_later_than_last(attempt: Attempt, query: Query) -> bool:
     return bool(is_later)
 
 
-def next_version(attempt: Attempt, flow: Flow) -> str:
+def next_version(attempt: Attempt) -> str:
     """Return an expression for the version of the snapshot that is read now."""
-    if flow.version:
-        return _given(attempt, flow.version)
+    if attempt.given_version:
+        return f"({attempt.given_version})"
     moment = datetime.fromtimestamp(time.time(), timezone.utc)
     now = attempt.compute.translate(f"CAST('{moment}' AS TIMESTAMP)", "databricks", {"": []})
     if attempt.situation.starts_over:
@@ -52,15 +105,3 @@ def _last(attempt: Attempt, version: str) -> str:
     if clash := order_clash(stored.type, given.type, attempt.compute.dialect):
         raise Redefined(f"{clash} Without WITH VERSION it is a time. {OTHER_SEQUENCE}")
     return last
-
-
-def _given(attempt: Attempt, query: Query) -> str:
-    """The query runs once in an attempt, since it may give another value each time."""
-    if attempt.given_version is None:
-        compute, rows = attempt.compute, attempt.transaction.workspace.rows
-        staged = compute.stage(bind(compute, query, attempt.pipeline.dialect, lambda it: rows(it.source)))
-        found = compute.fetch(f"SELECT * FROM {staged} LIMIT 2")
-        if len(found) != 1 or len(found[0]) != 1 or found[0][0] is None:
-            raise SourceError("WITH VERSION must give one row with one value, which isn't NULL. Nothing was written.")
-        attempt.given_version = f"(SELECT * FROM {staged})"
-    return attempt.given_version

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.protocols import Append, Patch, Replace, Write
-from airflow_refresh_provider.incremental.changes import by_place, difference
+from airflow_refresh_provider.incremental.changes import Changes, by_place, difference
 from airflow_refresh_provider.incremental.workbench import Workbench
 from airflow_refresh_provider.refresh.checkpoint import EventLayout
 from airflow_refresh_provider.refresh.situation import Situation
+from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
 
 
@@ -39,9 +41,24 @@ def patching_the_difference(bench: Workbench, new: str, gone: str) -> Write | No
     """Return the write that leaves out the rows that both queries give."""
     fields = bench.describe(new)
     types, sides = by_place(fields, new, gone)
-    if (left := difference(bench, types, *sides)) is None:
+    return patching_by(bench, difference(bench, types, *sides), fields)
+
+
+def patching_by(
+    bench: Workbench, changes: Changes | None, fields: list[Field], widened: Sequence[Field] = ()
+) -> Write | None:
+    """Return the write for signed rows that have these columns ``by_place``."""
+    if changes is None:
         return None
-    named = [
-        f"{column} AS {quote_name(it.name, dialect=bench.dialect)}" for column, it in zip(types, fields, strict=True)
+    new, gone = (changes.rows(under_names(bench, fields), sign) for sign in (1, -1))
+    if changes.deleted:
+        return Patch(new, changes.inserted, gone, changes.deleted, widened)
+    return Append(new, changes.inserted, widened)
+
+
+def under_names(bench: Workbench, fields: list[Field]) -> list[str]:
+    """Return the outputs that undo ``by_place``."""
+    places, _ = by_place(fields)
+    return [
+        f"{place} AS {quote_name(it.name, dialect=bench.dialect)}" for place, it in zip(places, fields, strict=True)
     ]
-    return patching(left.rows(named, 1), left.inserted, left.rows(named, -1), left.deleted)
