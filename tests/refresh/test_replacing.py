@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from contextlib import nullcontext
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -225,6 +226,44 @@ def test_a_day_s_files_that_are_overwritten_replace_that_day(lake, tmp_path):
     deliver(1, "a.csv", "30\n31"), second.unlink()
     lake.refresh(sql)
     assert lake.column("t", "amount") == [2, 30, 31]
+
+
+@pytest.mark.parametrize(
+    ("query", "header", "skips"),
+    [
+        ("SELECT * FROM {}", "(amount INT, day INT)", True),
+        ("SELECT CAST(f.day AS INT) AS day, sum(amount) AS amount FROM {} AS f GROUP BY 1", "", True),
+        ("SELECT CAST(substr(_metadata.file_name, 1, 2) AS INT) AS day, amount FROM {}", "", True),
+        ("SELECT CAST(day AS INT) AS day, sum(amount) OVER (ORDER BY amount) AS amount FROM {}", "", False),
+        ("SELECT max(CAST(day AS INT)) AS day, sum(amount) AS amount FROM {}", "", False),
+        ("SELECT CAST(day AS INT) + amount AS day, amount FROM {}", "", False),
+    ],
+)
+def test_files_are_left_unread_only_where_their_paths_rule_them_out(lake, tmp_path, query, header, skips):
+    def deliver(day, text):
+        (folder := tmp_path / f"in/day={day}").mkdir(parents=True, exist_ok=True)
+        (folder / f"{day:02}.csv").write_text(f"amount\n{text}\n")
+
+    query = query.format(f"read_files('{tmp_path}/in', format => 'csv', mode => 'FAILFAST')")
+    sql = where("day >= 10 AND amount > 0", header, query)
+    deliver(9, 1), deliver(10, 2)
+    lake.refresh(sql)
+    deliver(9, 3), deliver(10, 4), deliver(11, 5)
+    lake.refresh(sql)
+    lake.refresh(sql.replace("TABLE t", "TABLE at_once"))
+    assert lake.rows("t") == lake.rows("at_once") != []
+    deliver(9, "1,broken")
+    with nullcontext() if skips else pytest.raises(SourceError):
+        lake.refresh(sql)
+
+
+def test_a_file_s_own_value_counts_before_its_folder_s(lake, tmp_path):
+    sql = where(header="(day INT, amount INT)", query=f"SELECT * FROM read_files('{tmp_path}/in', format => 'csv')")
+    for day, text in [(1, "amount\n1"), (2, "amount,day\n2,2"), (0, "amount,day\n3,5")]:
+        (folder := tmp_path / f"in/day={day}").mkdir(parents=True)
+        (folder / "a.csv").write_text(text)
+        lake.refresh(sql)
+    assert lake.rows("t") == [(2, 2), (5, 3)]
 
 
 @pytest.mark.parametrize("option", ["", ", allowOverwrites => true"])

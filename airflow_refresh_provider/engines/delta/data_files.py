@@ -24,6 +24,8 @@ from airflow_refresh_provider.sql.fields import Field
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _MOST_FILE_BYTES, _LEAST_FILE_BYTES = 64 * 2**20, 3 * 2**20
+_LEAST_BYTES_OF_BATCHES = 2**18
+"""A batch that is replaced lies in one place, so smaller files spare more of its neighbours."""
 _COLUMNS_WITH_STATISTICS = 32
 
 
@@ -111,7 +113,8 @@ def file_bytes(pipeline: Pipeline, total_rows: int) -> int:
     """A view's files are small, since deleting one row means writing its file again, but there are only some hundreds."""
     if pipeline.kind == "streaming_table" and not (pipeline.cdc or pipeline.replaces):
         return _MOST_FILE_BYTES
-    return min(max(total_rows // 8, _LEAST_FILE_BYTES), _MOST_FILE_BYTES)
+    least = _LEAST_BYTES_OF_BATCHES if pipeline.replaces else _LEAST_FILE_BYTES
+    return min(max(total_rows // 8, least), _MOST_FILE_BYTES)
 
 
 def remove_actions(files: Iterable[DataFile], *, changes_data: bool) -> list[RemoveAction]:

@@ -117,7 +117,7 @@ class DeltaVersion:
         return list(map(DataFile.listed, self._listing().to_pylist()))
 
     def files_within(self, ranges: Mapping[str, tuple[int, int]]) -> list[DataFile]:
-        """Return the files that may have values in each column's range. Writers round all bounds but those of whole numbers."""
+        """Return the files that may have values in each column's range. Writers round all bounds but those of whole numbers and dates."""
 
         def misses(row: Mapping[str, Mapping[str, int] | None], column: str) -> bool:
             least, most = ((row.get(bound) or {}).get(column) for bound in ("min", "max"))

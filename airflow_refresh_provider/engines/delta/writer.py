@@ -31,7 +31,7 @@ from airflow_refresh_provider.sql.converting import converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
 
-_WHOLE_NUMBERS = ("TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT")
+_WITH_EXACT_BOUNDS = ("TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT", "DATE")
 
 
 class DeltaWriter:
@@ -204,7 +204,7 @@ class DeltaWriter:
         return self._in_files(rows, f"{kept} UNION ALL {write.sql}", count, total)
 
     def _files_that_may_hold(self, sql: str) -> list[DataFile]:
-        files, fields = self._current.files(), [it for it in self._stored_fields() if it.type in _WHOLE_NUMBERS]
+        files, fields = self._current.files(), [it for it in self._stored_fields() if it.type in _WITH_EXACT_BOUNDS]
         if not fields or len(files) == 1:
             return files
         bounds = (

@@ -24,6 +24,9 @@ from airflow_refresh_provider.model.checkouts import is_checked_out
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
 
+_FROM_FOLDERS = "TEXT"
+"""A spelling of VARCHAR that marks, in the ledger of a ``REPLACE WHERE``, a column that only folders have given."""
+
 
 @dataclass
 class FileSources(SourceKind):
@@ -59,7 +62,7 @@ class FileSources(SourceKind):
             listed.files.options.marker and listed not in self._readers
         ):  # Its list tells a re-delivery from a first one.
             self._readers.append(listed)
-        return listed.rows()
+        return listed.all_rows()
 
     def reader(self, source: Source) -> FileStream | ListedFiles:
         listed, pipeline = self._list(source), self.pipeline
@@ -103,6 +106,7 @@ class ListedFiles:
         """Whether a type that was inferred before still holds, so that a value that stays the same is read the same."""
         self._is_first_load = False
         self._loaded: tuple[Name, Types] | None = None
+        self._is_pruned, self._from_folders = False, frozenset[str]()
 
     def recognizes(self, position: str) -> bool:
         return False
@@ -145,14 +149,40 @@ class ListedFiles:
         return Change(kind, version, "has other files", Obstacle("is a set of files"), waiting=self.listing.waiting)
 
     def rows(self) -> Name:
-        # Once the last file has gone, only the columns that it had make an empty result possible.
-        self._loaded = self._loaded or self.load(
-            self._standing, {} if self._standing and not self.keeps_types else self._stored().types
-        )
+        """Name the rows that the pipeline's flow needs, which under ``REPLACE WHERE`` may be those of some files."""
+        if not self._loaded and self._pipeline and self._pipeline.main_flow.where:
+            self._load_matching(self._pipeline)
+        return self._loaded[0] if self._loaded else self.all_rows()
+
+    def all_rows(self) -> Name:
+        if self._is_pruned or not self._loaded:
+            # Once the last file has gone, only the columns that it had make an empty result possible.
+            known = {} if self._standing and not self.keeps_types else self._stored().types
+            self._loaded, self._is_pruned = self.load(self._standing, known), False
         return self._loaded[0]
+
+    def _load_matching(self, pipeline: Pipeline) -> None:
+        """Load only the files that may have matching rows, once an earlier refresh has learnt the columns of all."""
+        from airflow_refresh_provider.engines.files.parsers.rows import Loader
+        from airflow_refresh_provider.engines.files.pruning import urls_that_may_match
+
+        if not (self._standing and (types := self._stored().types)):
+            return
+        known = {name: type_ for name, type_ in types.items() if type_ != _FROM_FOLDERS}
+        unread = Loader(self._duck, self.files, self._standing, known)
+        by_file, from_folders = self._duck.view(unread.by_file()), unread.folder_columns
+        if (urls := urls_that_may_match(pipeline, self.source, self._duck, by_file, from_folders)) is not None:
+            # With no file at all, the folders' columns would be missing.
+            loaded = self.load(
+                [it for it in self._standing if self.files.url(it) in urls] or self._standing[-1:], known
+            )
+            if self._from_folders == from_folders:  # Else a file has such a column itself, and that value counts.
+                self._loaded, self._is_pruned = loaded, True
 
     def ledgers_to_store(self) -> dict[str, bytes]:
         types = self._loaded[1] if self._loaded else self._stored().types
+        if self._pipeline and self._pipeline.main_flow.where:
+            types = {name: _FROM_FOLDERS if name in self._from_folders else type_ for name, type_ in types.items()}
         if self._loaded:
             self.check_unchanged(self.entries)
         files = {entry.path: entry.identity for entry in self._standing}
@@ -176,7 +206,7 @@ class ListedFiles:
         if not rows.types:
             raise NoFilesYet(f"{self.files.name} has no files with columns yet. Add one, or give read_files a schema.")
         self.warnings += rows.warnings
-        self.rescued += rows.rescued
+        self.rescued, self._from_folders = self.rescued + rows.rescued, rows.from_folders
         return (rows.view,), rows.types
 
     def no_rows_like(self, view: Name) -> Name:

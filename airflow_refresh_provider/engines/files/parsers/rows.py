@@ -33,6 +33,8 @@ class FileRows(NamedTuple):
     """The types of the files' own columns, for a stream to remember. Empty if no column is known yet."""
     rescued: int
     warnings: list[str]
+    from_folders: frozenset[str] = frozenset()
+    """Those of ``types`` that only the names of folders give."""
 
 
 class _Columns(NamedTuple):
@@ -74,7 +76,16 @@ class Loader:
         duck.hidden_columns[view] = columns.hidden
         if isinstance(rows, TextRows):
             duck.spooled.add(view)
-        return FileRows(view, columns.types, rows.rescued, warnings)
+        return FileRows(view, columns.types, rows.rescued, warnings, self.folder_columns)
+
+    @property
+    def folder_columns(self) -> frozenset[str]:
+        """The columns that folders give, and that no file is known to have itself."""
+        return frozenset(it for it in self._partitions if _spelled(it, self._rows.types) not in self._rows.types)
+
+    def by_file(self) -> str:
+        """Return a query with a row for each file and its URL, without reading any. The files' own columns are NULL."""
+        return f"SELECT {self._columns().listed}, data.url AS {URL} FROM {self._row_for_each_file()} AS data"
 
     def leave_in_place(self) -> FileRows | None:
         """Describe Parquet files from their footers, for Spark to read. None if any value must be checked."""
@@ -82,8 +93,7 @@ class Loader:
         if not (entries and isinstance(rows, ParquetRows) and (footers := plain_footers(duck, self._files, entries))):
             return None
         rows.learn(footers.fields)
-        columns = self._columns()
-        by_file = f"SELECT {columns.listed}, data.url AS {URL} FROM {self._row_for_each_file()} AS data"
+        columns, by_file = self._columns(), self.by_file()
         shown = {field.name.lower(): field for field in duck.fields(by_file)}
         minds_others = self._options.rescued_column or self._options.evolution == "failOnNewColumns"
         for field in footers.fields:
@@ -93,7 +103,7 @@ class Loader:
         view = duck.lazy_view(f"SELECT * EXCLUDE ({URL}) FROM ({by_file}) LIMIT 0", lambda: f"FROM {self.load().view}")
         duck.hidden_columns[view] = columns.hidden
         duck.left_in_place[view] = InPlace(duck.view(by_file), footers.rows, sum(entry.size for entry in entries))
-        return FileRows(view, columns.types, 0, [])
+        return FileRows(view, columns.types, 0, [], self.folder_columns)
 
     def _row_for_each_file(self) -> str:
         """Return a subquery with a reader's columns and one row for each file, in which the files' own are NULL."""
