@@ -81,6 +81,15 @@ class OutOfStep(RefreshError):
         """Whether that recompute must do without state."""
 
 
+class NeedsOldRows(OutOfStep):
+    """A streaming table's totals don't give what its query now asks for. It starts over, unless that would lose rows."""
+
+    def __init__(self, why: str, *, may_be_vouched_for: bool = False) -> None:
+        super().__init__(why)
+        self.may_be_vouched_for = may_be_vouched_for
+        """Whether the totals would do if the user said that the query is to apply to new rows only."""
+
+
 class Cancelled(RefreshError):
     """The refresh was stopped before its commit."""
 

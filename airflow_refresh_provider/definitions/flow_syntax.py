@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from airflow_refresh_provider.definitions.clauses import read_column_name, refuse_if_at
-from airflow_refresh_provider.definitions.query import check_streamable, read_query
+from airflow_refresh_provider.definitions.query import read_query, streamable
 from airflow_refresh_provider.definitions.replace_syntax import read_replace_using, read_replace_where
 from airflow_refresh_provider.definitions.script import Script
 from airflow_refresh_provider.model.cdc import ACTION, CURRENT_VERSION, LAST_VERSION, Action, Cdc, Selection
@@ -63,7 +63,7 @@ def read_flow(
         fingerprint = digest(flow.query.fingerprint, fingerprint_of(cursor.tokens[first:]))
         flow = replace(flow, once=once, query=replace(flow.query, fingerprint=fingerprint))
     if not once and flow.kind not in ("snapshot", "replace_where"):
-        check_streamable(flow.query, cursor.dialect, start)
+        flow = replace(flow, query=streamable(flow.query, cursor.dialect, start, may_aggregate=flow.may_aggregate))
     written = script.as_written(cursor.tokens[0 if read_target else first].start, cursor.tokens[-1].end)
     return replace(flow, query=replace(flow.query, text=written))
 

@@ -61,6 +61,11 @@ def check_flows(pipeline: Pipeline) -> None:
 def _conflict(one: Flow, other: Flow) -> str | None:
     if (one.cdc is None) != (other.cdc is None):
         return "can't share it, since only one of them applies changes. Give them a table each"
+    if (one.kind == "totals") != (other.kind == "totals"):
+        return (
+            "can't share it, since only one aggregates a stream. Give them a table each, or put their rows together "
+            "with UNION ALL under one aggregate"
+        )
     is_a_backfill = any(flow.once and flow.kind == "append" for flow in (one, other))
     if one.kind != other.kind and not (one.cdc or is_a_backfill):
         return "can't share it, since one would replace the rows of the other. Give them a table each"

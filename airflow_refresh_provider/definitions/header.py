@@ -12,7 +12,7 @@ from airflow_refresh_provider.definitions import clauses
 from airflow_refresh_provider.definitions.flow_syntax import read_flow
 from airflow_refresh_provider.definitions.flows import with_flows
 from airflow_refresh_provider.definitions.properties import read_properties
-from airflow_refresh_provider.definitions.query import check_streamable, read_query
+from airflow_refresh_provider.definitions.query import read_query, streamable
 from airflow_refresh_provider.definitions.script import Script
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import (
@@ -94,7 +94,7 @@ class HeaderReader:
         start = cursor.peek().start
         query = read_query(cursor, self._naming)
         if may_have_flows:
-            check_streamable(query, cursor.dialect, start)
+            query = streamable(query, cursor.dialect, start)
         text = self._script.as_written(start, cursor.tokens[-1].end)
         return replace(pipeline, query=replace(query, text=text))
 

@@ -264,12 +264,6 @@ class _Assembler:
         self._unrun.check(pipeline)
         if not self._is_lakehouse:
             check_clock(pipeline, self._dialect)
-        for flow in pipeline.all_flows:
-            if any(reference.view and reference.stream for reference in flow.query.references):
-                from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
-
-                if obstacle := stream_obstacle(flow.query, self._dialect):
-                    raise InvalidValue(obstacle)
         self.project.pipelines[pipeline.name] = pipeline
         self.project.parents[pipeline.name] = {
             parent: name for name in pipeline.source_names if (parent := self._targets.get(self._identity(name)))
@@ -303,6 +297,10 @@ class _Assembler:
             query = _with_stamps_traced(query, self._views.inlined(query, files), self._dialect)
             if flow.once or not pipeline.follows_all_changes:
                 query = without_streams(query) if flow.once else mark_streams(query)
+                if any(reference.view and reference.stream for reference in query.references):
+                    from airflow_refresh_provider.incremental.appends.aggregates import checked_stream
+
+                    query = checked_stream(query, self._dialect, may_aggregate=flow.may_aggregate)
             return map_references(query, lambda reference: in_its_catalog(follow_every_file_change(reference)))
 
         resolved = map_queries(pipeline, resolve)

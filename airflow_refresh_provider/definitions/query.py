@@ -12,7 +12,7 @@ from airflow_refresh_provider.definitions.clauses import refusal
 from airflow_refresh_provider.definitions.file_sources import FORMATS, cloud_files_call, read_files_call
 from airflow_refresh_provider.definitions.streams import mark_streams
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.incremental.appends.analysis import stream_obstacle
+from airflow_refresh_provider.incremental.appends.aggregates import checked_stream
 from airflow_refresh_provider.model.cdc import CURRENT_VERSION, LAST_VERSION
 from airflow_refresh_provider.model.naming import Naming
 from airflow_refresh_provider.model.pipeline import Query, Reference
@@ -48,10 +48,13 @@ def read_query(cursor: Cursor, naming: Naming, version_function: str | None = No
     return _QueryReader(Cursor(cursor.text, cursor.dialect, tokens), naming, version_function).read()
 
 
-def check_streamable(query: Query, dialect: str, offset: int) -> None:
-    marked = mark_streams(query)
-    if any(reference.stream for reference in marked.references) and (obstacle := stream_obstacle(marked, dialect)):
-        raise SyntaxProblem(obstacle, offset)
+def streamable(query: Query, dialect: str, offset: int, *, may_aggregate: bool = True) -> Query:
+    """Return a streaming table's query with ``aggregates_stream`` set, or raise if it can't be computed batch by batch."""
+    try:
+        checked = checked_stream(mark_streams(query), dialect, may_aggregate=may_aggregate)
+    except InvalidValue as error:
+        raise SyntaxProblem(str(error), offset) from None
+    return replace(query, aggregates_stream=checked.aggregates_stream)
 
 
 def _without_data_clause(tokens: list[Token]) -> list[Token]:

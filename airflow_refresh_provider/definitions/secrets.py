@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from airflow_refresh_provider.definitions.flows import map_queries
 from airflow_refresh_provider.errors import InvalidValue, QueryError, RefreshError
-from airflow_refresh_provider.model.pipeline import Flow, Pipeline, Reference
+from airflow_refresh_provider.model.pipeline import Flow, Pipeline, Query, Reference
 from airflow_refresh_provider.sql.quoting import quote_string
 
 Form = Literal["literal", "text", "part"]
@@ -116,12 +116,17 @@ class Secrets:
                 return filled(piece)
             return replace(piece, source=replace(piece.source, location=filled(piece.source.location)))
 
+        def with_values(query: Query, _: Flow) -> Query:
+            found = STAND_IN.finditer("\n".join(piece for piece in query.pieces if isinstance(piece, str)))
+            secrets = {str(self._values[it[2] or it[4]]).strip("'"): it[0].strip("'") for it in found}
+            return replace(query, pieces=tuple(map(bound, query.pieces)), secrets=tuple(secrets.items()))
+
         def with_its_condition(flow: Flow) -> Flow:
             return replace(flow, where=flow.where and replace(flow.where, condition=filled(flow.where.condition)))
 
         pipeline = replace(pipeline, flows=tuple(map(with_its_condition, pipeline.flows)))
         return replace(
-            map_queries(pipeline, lambda query, _: replace(query, pieces=tuple(map(bound, query.pieces)))),
+            map_queries(pipeline, with_values),
             columns=tuple(replace(it, generated=it.generated and filled(it.generated)) for it in pipeline.columns),
             expectations=tuple(replace(it, condition=filled(it.condition)) for it in pipeline.expectations),
         )

@@ -17,9 +17,13 @@ RowsBySign = Sequence[tuple[int, str]]
 class Maintenance(StageContext):
     """Runs a view's stages in order, each after its inputs."""
 
+    def stages_of(self, result: Stage) -> Sequence[Stage]:
+        """Return the stages to run for a result."""
+        return result.below
+
     def build(self, result: Stage) -> dict[str, int]:
         """Make each state anew, and return the states' numbers of rows, by name."""
-        stored = {stage.name: stage for stage in result.below if stage.is_stored}.values()
+        stored = {stage.name: stage for stage in self.stages_of(result) if stage.is_stored}.values()
         return {it.name: self.states.create(it.name, it.sql_over(self.inputs_of(it)), it.keys) for it in stored}
 
     def advance(
@@ -28,7 +32,7 @@ class Maintenance(StageContext):
         """Bring each state up to date, and return the changes of the result."""
         self.rows_by_sign = cache(read)
         patched: dict[str, Changes | None] = {}
-        for stage in result.below:
+        for stage in self.stages_of(result):
             if stage.is_stored and stage.name in patched:  # Stages that give the same rows share a state.
                 self._changes[stage] = patched[stage.name]
                 continue

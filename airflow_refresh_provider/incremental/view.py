@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, cached_property
 
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
@@ -28,10 +28,16 @@ a recompute is quicker."""
 
 
 class View:
-    """``sql`` reads its sources under the names in ``sources``. Raises ``NotMaintainable``."""
+    """``sql`` reads its sources under the names in ``sources``, and only new rows of ``streams``. Raises ``NotMaintainable``."""
 
     def __init__(
-        self, bench: Workbench, sql: str, sources: Mapping[tuple[str, ...], Source], *, keeps_type_sizes: bool
+        self,
+        bench: Workbench,
+        sql: str,
+        sources: Mapping[tuple[str, ...], Source],
+        *,
+        keeps_type_sizes: bool,
+        streams: Collection[Source] = (),
     ) -> None:
         self._dialect, describe = bench.dialect, cache(bench.describe)
         self.fields = bench.describe(sql)
@@ -40,7 +46,9 @@ class View:
             if (source := sources.get(parts := tuple(part.name for part in node.parts))) is None:
                 return None
             name = quote_name(*parts, dialect=bench.dialect)
-            return Table(source, name, describe(f"SELECT * FROM {name} AS _source"), bench.dialect)
+            table = Table(source, name, describe(f"SELECT * FROM {name} AS _source"), bench.dialect)
+            table.is_stream = source in streams
+            return table
 
         try:
             tree = parse_to_rewrite(sql, bench.dialect)
@@ -62,7 +70,11 @@ class View:
         for stage in self.stages:
             if stage.rereads or any(map(stage.reads_whole, stage.inputs)):
                 _keep_foreign_tables_of(stage)
-        self.states = {stage.name for stage in self.stages if stage.is_stored}
+
+    @cached_property
+    def states(self) -> set[str]:
+        """The names of the states in its cache."""
+        return {stage.name for stage in self.stages if stage.is_stored}
 
     def as_written(self, rows: str) -> str:
         """Rows of the last stage, under the names that the query gives its columns."""

@@ -18,7 +18,7 @@ from airflow_refresh_provider.timing.pacing import Condition
 from airflow_refresh_provider.timing.schedules import OnUpdate, Schedule, TimeSchedule
 
 Kind = Literal["materialized_view", "streaming_table"]
-FlowKind = Literal["view", "append", "changes", "snapshot", "replace_using", "replace_where"]
+FlowKind = Literal["view", "append", "changes", "snapshot", "totals", "replace_using", "replace_where"]
 Policy = Literal["auto", "incremental", "incremental_strict", "full"]
 VariableValues = dict[str, str | int | float | bool]
 MovedSource = Literal["same", "new"]
@@ -62,6 +62,10 @@ class Query(Struct, frozen=True, omit_defaults=True):
     drift: Drift = Drift()
     version_function: str | None = None
     """``last_snapshot_version`` or ``current_snapshot_version``, if it calls one. Its pieces read a table of that name."""
+    aggregates_stream: bool = False
+    """Whether it has an aggregate, a GROUP BY or a DISTINCT over a stream."""
+    secrets: tuple[tuple[str, str], ...] = ()
+    """Only in a refresh: each secret's value in ``pieces``, with the stand-in that may be hashed in its place."""
 
     @property
     def references(self) -> list[Reference]:
@@ -106,7 +110,14 @@ class Flow(Struct, frozen=True, omit_defaults=True):
             return "snapshot" if self.cdc.from_snapshot else "changes"
         if self.using or self.where:
             return "replace_using" if self.using else "replace_where"
+        if self.query.aggregates_stream:
+            return "totals"
         return "view" if self.is_view else "append"
+
+    @property
+    def may_aggregate(self) -> bool:
+        """Whether its rows go to the table as they are. Events and deliveries must each come from one row of a stream."""
+        return not (self.cdc or self.using)
 
     @property
     def changes(self) -> Cdc:
@@ -225,6 +236,11 @@ class Pipeline(Struct, frozen=True, omit_defaults=True):
     def cdc(self) -> Cdc | None:
         """Its flows agree on all but the columns that each brings."""
         return self.flows[0].cdc if self.flows else None
+
+    @property
+    def has_durable_state(self) -> bool:
+        """Whether its rows are made from events or totals that it keeps, which its sources may be unable to give back."""
+        return self.flow_kind in ("changes", "snapshot", "totals")
 
     @property
     def row_expectations(self) -> list[Expectation]:

@@ -1,4 +1,4 @@
-"""How a view is maintained or what stands in the way, and what its next refresh will do."""
+"""How a view or a stream's aggregate is maintained or what stands in the way, and what its next refresh will do."""
 
 from __future__ import annotations
 
@@ -9,19 +9,23 @@ from airflow_refresh_provider.engines.abilities import AdvisesIndexes
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.protocols import Engine, Workspace
 from airflow_refresh_provider.errors import InvalidValue, RefreshError
+from airflow_refresh_provider.incremental.rules.partials import Partials
 from airflow_refresh_provider.incremental.rules.stage import Stage
 from airflow_refresh_provider.incremental.rules.table import Table
 from airflow_refresh_provider.incremental.view import View
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.preview.planned import previewing
+from airflow_refresh_provider.preview.rehearsal import planned_totals, survey_ahead
 from airflow_refresh_provider.refresh.decide import decide
 from airflow_refresh_provider.refresh.decide.views import reach_of
-from airflow_refresh_provider.refresh.findings import ViewFindings
+from airflow_refresh_provider.refresh.findings import Findings
 from airflow_refresh_provider.refresh.situation import Situation
 from airflow_refresh_provider.refresh.survey import survey_view
 
 
 def explain(pipeline: Pipeline, engine: Engine, cancellation: Cancellation) -> dict[str, Any]:
+    if pipeline.flow_kind == "totals":
+        return _explain_totals(pipeline, engine, cancellation)
     if pipeline.kind != "materialized_view":
         raise InvalidValue(f"{pipeline.name} is a streaming table, which takes in only what is new to it.")
     with previewing(pipeline, engine, cancellation) as attempt:
@@ -41,23 +45,47 @@ def explain(pipeline: Pipeline, engine: Engine, cancellation: Cancellation) -> d
         }
 
 
-def _next_refresh(situation: Situation, found: ViewFindings) -> dict[str, str]:
+def _explain_totals(pipeline: Pipeline, engine: Engine, cancellation: Cancellation) -> dict[str, Any]:
+    with previewing(pipeline, engine, cancellation) as attempt:
+        try:
+            findings = survey_ahead(attempt)
+            next_refresh, flows = _next_refresh(attempt.situation, findings), planned_totals(attempt, findings)
+        except RefreshError as error:
+            next_refresh, flows = {"method": "refused", "reason": str(error)}, []
+    lookup = {"incremental_for": "nothing", "obstacle": "a lookup is read as it stands when a batch arrives"}
+    return {
+        "name": pipeline.name,
+        "policy": "INCREMENTAL",
+        "next_refresh": next_refresh,
+        "sources": [
+            {"source": it.name}
+            | ({"incremental_for": "inserts", "obstacle": None} if it in pipeline.streams else lookup)
+            for it in pipeline.sources
+        ],
+        "stages": [line for flow in flows for line in _outline(flow.view.result)],
+        "missing_indexes": [],
+    }
+
+
+def _next_refresh(situation: Situation, found: Findings) -> dict[str, str]:
     try:
         decision = decide(situation, found)
     except RefreshError as error:
         return {"method": "refused", "reason": str(error)}
-    guessed = [source.name for source, change in found.changes.items() if change.is_guess]
+    guessed = [source.name for flow in found.flows for source, change in flow.changes.items() if change.is_guess]
     if guessed and decision.method != "recompute":
         return {"method": "unknown", "reason": f"only the refresh can tell whether {', '.join(guessed)} changed"}
     return {"method": decision.method, "reason": decision.why.text}
 
 
-def _outline(stage: Stage, depth: int = 0) -> Iterator[str]:
+def _outline(stage: Stage, depth: int = 0, *, may_store: bool = True) -> Iterator[str]:
     """From the result down to the sources, without the steps that only pass rows on."""
+    is_durable = isinstance(stage, Partials) and stage.is_durable
     if stage.title:
-        yield f"{'  ' * depth}{stage.title}{' (stored)' * stage.is_stored}"
+        note = " (kept for good)" if is_durable else " (stored)" * (stage.is_stored and may_store)
+        yield f"{'  ' * depth}{stage.title}{note}"
     for source in stage.inputs.values():
-        yield from _outline(source, depth + bool(stage.title))
+        yield from _outline(source, depth + bool(stage.title), may_store=may_store and not is_durable)
 
 
 def _missing_indexes(view: View, workspace: Workspace) -> list[str]:

@@ -11,7 +11,7 @@ from airflow_refresh_provider.engines.protocols import Engine
 from airflow_refresh_provider.errors import CannotBeTried, RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.preview.planned import PlannedAttempt, PlannedTable, previewing
-from airflow_refresh_provider.preview.rehearsal import rehearse
+from airflow_refresh_provider.preview.rehearsal import rehearse, survey_ahead
 from airflow_refresh_provider.preview.upgrade_steps import upgrade_steps
 from airflow_refresh_provider.refresh.decide import decide
 from airflow_refresh_provider.refresh.decision import Decision
@@ -19,7 +19,6 @@ from airflow_refresh_provider.refresh.findings import Findings, StreamingTableFi
 from airflow_refresh_provider.refresh.flows.kept_columns import KeptColumns
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.situation import Situation
-from airflow_refresh_provider.refresh.survey import survey
 from airflow_refresh_provider.sql.fields import Field
 
 Action = Literal["create", "rebuild", "follow", "continue", "keep", "orphan", "break"]
@@ -71,7 +70,7 @@ def _forecast(
     with previewing(pipeline, engine, cancellation) as real, real.situation.naming_the_cost():
         try:
             attempt = PlannedAttempt(real, {name: it.table for name, it in parents.items() if it.table})
-            found = _tried(attempt, findings := survey(attempt), parents)
+            found = _tried(attempt, findings := survey_ahead(attempt), parents)
             upstream = {step for parent in parents.values() for step in parent.upgrade_steps}
             return found._replace(upgrade_steps=upgrade_steps(attempt, findings, upstream, has_namesakes=has_namesakes))
         except CannotBeTried as error:
@@ -161,6 +160,10 @@ def _of_a_rewrite(situation: Situation, reason: str) -> tuple[Action, str]:
             "rebuild",
             f"it was a {checkpoint.kind.replace('_', ' ')}, and {rows} are replaced with what the sources hold now",
         )
+    if situation.why_old_rows:
+        return "rebuild", f"{reason}, so {rows} are replaced with what the sources hold now"
+    if situation.pipeline.flow_kind == "totals":
+        return "follow", f"{reason}, so its rows are made again from the totals that it keeps"
     if situation.pipeline.cdc:
         if situation.is_edited:
             return "follow", "someone else changed its target: deleted rows stay gone, and any other edit stops it"

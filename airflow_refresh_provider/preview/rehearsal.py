@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from airflow_refresh_provider.engines.abilities import ChecksColumns
 from airflow_refresh_provider.engines.protocols import Name
-from airflow_refresh_provider.errors import CannotBeTried, NoFilesYet, Redefined
+from airflow_refresh_provider.errors import CannotBeTried, NeedsOldRows, NoFilesYet, Redefined
 from airflow_refresh_provider.incremental.rules.stage import stand_in
 from airflow_refresh_provider.incremental.workbench import no_rows
 from airflow_refresh_provider.model.cdc import Action
 from airflow_refresh_provider.model.pipeline import Flow, Reference
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.decision import SourceChanges
-from airflow_refresh_provider.refresh.findings import Findings
+from airflow_refresh_provider.refresh.findings import Findings, StreamingTableFindings
 from airflow_refresh_provider.refresh.flows.event_shaping import (
     EventColumns,
     as_declared,
@@ -23,12 +25,42 @@ from airflow_refresh_provider.refresh.flows.event_shaping import (
 )
 from airflow_refresh_provider.refresh.flows.event_store import OTHER_SEQUENCE, EventStore
 from airflow_refresh_provider.refresh.flows.kept_columns import KeptColumns
+from airflow_refresh_provider.refresh.flows.kept_totals import states_of
 from airflow_refresh_provider.refresh.flows.replace_using import check_columns
+from airflow_refresh_provider.refresh.flows.totals_layout import PlannedFlow, lay_out, plan_flow
 from airflow_refresh_provider.refresh.flows.uniting import by_name, common_fields, judged_columns, with_nulls_for
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.shaping import RowRules, check_names, with_its_rules
+from airflow_refresh_provider.refresh.survey import survey
 from airflow_refresh_provider.refresh.table_expectations import try_table_expectations
 from airflow_refresh_provider.sql.fields import Field
+
+
+def survey_ahead(attempt: Attempt) -> Findings:
+    """Survey as the refresh's last attempt would. If its totals won't do, the attempt becomes one that starts over."""
+    findings = survey(attempt)
+    try:
+        for layout in lay_out(attempt, flows).values() if (flows := planned_totals(attempt, findings)) else ():
+            if layout.kept:
+                with suppress(CannotBeTried):
+                    states_of(attempt, layout.kept).read(layout.kept.state, layout.kept.types)  # Raises if it is lost.
+    except NeedsOldRows as setback:
+        attempt.situation = replace(attempt.situation, setback=setback)
+        return survey(attempt)
+    return findings
+
+
+def planned_totals(attempt: Attempt, findings: Findings) -> list[PlannedFlow]:
+    """Return the stages of the flows that aggregate a stream."""
+    if not isinstance(findings, StreamingTableFindings):
+        return []
+    return [
+        plan_flow(
+            attempt, it.flow, _rows_for(attempt, it.flow, it.changes), is_new=it.flow.name not in findings.positions
+        )
+        for it in findings.flows
+        if it.flow.kind == "totals" and not it.waits_for
+    ]
 
 
 def rehearse(attempt: Attempt, findings: Findings, method: Method | None) -> list[Field]:
@@ -36,7 +68,9 @@ def rehearse(attempt: Attempt, findings: Findings, method: Method | None) -> lis
     situation, fields = attempt.situation, _given_columns(attempt, findings)
     if attempt.pipeline.cdc:
         fields = _made_from_events(attempt, fields, has_work=method not in (None, "none"))
-    keeps_columns = attempt.pipeline.kind == "streaming_table" and not (attempt.pipeline.cdc or situation.starts_over)
+    keeps_columns = attempt.pipeline.kind == "streaming_table" and not (
+        attempt.pipeline.has_durable_state or situation.starts_over
+    )
     if keeps_columns:
         fields = _with_new(situation.target.fields(), fields)
     if attempt.pipeline.kind == "streaming_table":
@@ -79,7 +113,7 @@ def _with_new(stored: list[Field], given: list[Field]) -> list[Field]:
     return [*stored, *(field for field in given if field.name.lower() not in names)]
 
 
-def _query_of(attempt: Attempt, flow: Flow, changes: SourceChanges) -> str:
+def _rows_for(attempt: Attempt, flow: Flow, changes: SourceChanges) -> Callable[[Reference], Name]:
     sources = attempt.sources_of(flow)
 
     def rows(reference: Reference) -> Name:
@@ -87,7 +121,11 @@ def _query_of(attempt: Attempt, flow: Flow, changes: SourceChanges) -> str:
         change = changes.get(reference.source) if reference.stream and reference.source.files else None
         return change.new_rows() if change and callable(change.new_rows) else sources.all_rows(reference)
 
-    sql = sources.query(rows)
+    return rows
+
+
+def _query_of(attempt: Attempt, flow: Flow, changes: SourceChanges) -> str:
+    sql = attempt.sources_of(flow).query(_rows_for(attempt, flow, changes))
     if flow.kind != "snapshot":
         return sql
     given = attempt.given_version

@@ -53,6 +53,46 @@ class EventLayout(Struct, frozen=True):
         return self.shape.endswith("SCD TYPE 2")
 
 
+class KeptColumn(Struct, frozen=True):
+    """One column of a stream's totals, and what it means."""
+
+    name: str
+    """Its name in the state."""
+    type: str
+    function: str
+    """count, sum, min or max. A group's key or a distinct value is a "key", and such a value as text a "spelling"."""
+    reads: tuple[str, ...]
+    """The names of the sources' columns that it is computed from, in lower case."""
+    is_copy: bool
+    """Whether its values are those of the one column that it reads, as they came."""
+    expression: str
+    """A hash of how it is computed."""
+    constants: str
+    """A hash of the constants in that computation."""
+
+
+class KeptTotals(Struct, frozen=True):
+    """How the totals of one aggregate over a stream are stored, in a state that has one row for each group."""
+
+    state: str
+    """The state's name, which says nothing of the query and never changes."""
+    is_private: bool
+    """Whether it shows more than the target, and so lies with the states that are set aside."""
+    flow: str
+    definition: str
+    """A hash of the flow's query as it is written."""
+    streams: tuple[str, ...]
+    rows: str
+    """A hash of the filters, joins and unions between the streams and the aggregate."""
+    dialect: str
+    """Of the columns' types."""
+    columns: tuple[KeptColumn, ...]
+
+    @property
+    def types(self) -> dict[str, str]:
+        return {column.name: column.type for column in self.columns}
+
+
 class Provenance(Struct, frozen=True, omit_defaults=True):
     """What a streaming table's positions don't tell of whether its sources could give its rows back."""
 
@@ -92,6 +132,7 @@ class Checkpoint(Stored):
     flows: dict[str, Positions] = {}
     """The positions of each flow that has a name, and of those that are gone from the definition."""
     events: EventLayout | None = None
+    totals: tuple[KeptTotals, ...] = ()
     owner: Owner | None = None
     """None until a task has refreshed the target."""
     provenance: Provenance = Provenance()

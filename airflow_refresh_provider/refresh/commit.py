@@ -91,6 +91,7 @@ class Committer:
             positions=decision.positions.get("", {}),
             flows={flow: positions for flow, positions in decision.positions.items() if flow},
             events=work.events or (continued.events if continued else None),
+            totals=work.totals or (continued.totals if continued else ()),
             provenance=self._provenance,
             stored_as=continued.stored_as if continued else {},
             owner=situation.owner,

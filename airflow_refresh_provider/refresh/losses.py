@@ -33,7 +33,7 @@ def losses_of_starting_over(transaction: Transaction, situation: Situation) -> l
     if checkpoint.kind != "streaming_table":
         return []
     losses = [*checkpoint.provenance.losses.values(), *[_BY_HAND] * target.edited]
-    if checkpoint.rows:
+    if checkpoint.rows or checkpoint.totals:  # HAVING may hide all of its groups so far.
         losses += _losses_of_sources(transaction, situation)
     return list(dict.fromkeys(losses))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from airflow_refresh_provider.engines.protocols import Capabilities, Target
-from airflow_refresh_provider.errors import NeedsFullRefresh, OutOfStep, RefreshError, how_to_allow_loss
+from airflow_refresh_provider.errors import NeedsFullRefresh, NeedsOldRows, OutOfStep, RefreshError, how_to_allow_loss
 from airflow_refresh_provider.model.owner import Owner
 from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Pipeline
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint, Costs
@@ -40,7 +40,19 @@ class Situation:
     @property
     def starts_over(self) -> bool:
         """Whether nothing that the target holds will stay, not even a streaming table's history."""
-        return self.full or self.checkpoint is None or self.checkpoint.kind != self.pipeline.kind
+        is_another_kind = self.checkpoint is None or self.checkpoint.kind != self.pipeline.kind
+        return self.full or is_another_kind or self.why_old_rows is not None
+
+    @property
+    def why_old_rows(self) -> str | None:
+        """Why a streaming table that has or gets totals can go on only by reading all of its rows again."""
+        if isinstance(self.setback, NeedsOldRows):
+            return str(self.setback)
+        if self.checkpoint is None or self.checkpoint.kind != self.pipeline.kind:
+            return None
+        if bool(self.checkpoint.totals) == (self.pipeline.flow_kind == "totals"):
+            return None
+        return "it no longer aggregates its stream" if self.checkpoint.totals else "it now aggregates its stream"
 
     @property
     def continued(self) -> Checkpoint | None:
@@ -54,13 +66,13 @@ class Situation:
 
     @property
     def undoes_edits(self) -> bool:
-        """Whether a table of changes is made again from its events, whatever someone has done to its rows."""
-        return self.allow_loss and self.pipeline.cdc is not None
+        """Whether a table is made again from its events or totals, whatever someone has done to its rows."""
+        return self.allow_loss and self.pipeline.has_durable_state
 
     @property
     def is_corrected(self) -> bool:
         """Whether someone has mended or erased rows of a table that only appends, which goes on from where it was."""
-        only_appends = self.pipeline.kind == "streaming_table" and not self.pipeline.cdc
+        only_appends = self.pipeline.kind == "streaming_table" and not self.pipeline.has_durable_state
         was_a_stream = self.checkpoint is not None and self.checkpoint.kind == "streaming_table"
         return only_appends and was_a_stream and self.target.edited and self.target.corrected_rows is not None
 
@@ -88,6 +100,8 @@ class Situation:
         """Why the target's rows can't be built on, whatever the sources hold. Rows that were appended outlast some of this."""
         if self.full:
             return Why("request", "a full refresh was asked for")
+        if self.why_old_rows:
+            return Why("definition", self.why_old_rows)
         if self.is_edited:
             return Why("target", "someone else changed the target")
         if self.checkpoint is None:

@@ -234,7 +234,7 @@ def test_only_a_changed_query_changes_the_fingerprint():
             "WATER",
             "WATERMARK",
         ),
-        ("CREATE STREAMING TABLE s AS SELECT count(*) FROM STREAM t", "SELECT", "Use a materialized view"),
+        ("CREATE STREAMING TABLE s AS SELECT median(a) FROM STREAM t", "SELECT", "Use a materialized view"),
         ("CREATE STREAMING TABLE s AS SELECT * FROM a LEFT JOIN STREAM t", "SELECT", "optional side"),
         ("CREATE MATERIALISED VIEW v AS SELECT 1", "MATERIALISED", "Did you mean 'MATERIALIZED'"),
         ("CRAETE MATERIALIZED VIEW v AS SELECT 1", "MATERIALIZED", "looks like a definition"),

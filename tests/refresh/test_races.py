@@ -24,6 +24,8 @@ QUERY = (
     "SELECT a.id % 7 AS k, count(*) AS n, max(b.id) AS id FROM t AS a LEFT JOIN t AS b ON b.id = a.id + 1 GROUP BY 1"
 )
 VIEW = f"CREATE MATERIALIZED VIEW s REFRESH POLICY INCREMENTAL STRICT AS {QUERY}"
+AGGREGATE = "SELECT id % 7 AS k, count(*) AS n, sum(id) AS total, count(DISTINCT id % 50) AS kinds FROM {} GROUP BY 1"
+TOTALS = f"CREATE STREAMING TABLE s AS {AGGREGATE.format('STREAM t')}"
 KILLS_PER_RACER = 4
 
 
@@ -171,6 +173,43 @@ def test_flows_that_replace(request, tmp_path, engine, clause):
     home.refresh(f"CREATE STREAMING TABLE at_once FLOW REPLACE {clause}")
     assert home.rows("s") == home.rows("at_once")
     assert outcome.checkpoint.rows == len(home.rows("s"))
+
+
+@pytest.mark.slow
+def test_a_stream_s_totals_on_the_lakehouse(lake, tmp_path):
+    lake.write("t", id=[0])
+    lake.refresh(TOTALS)
+    patient = {"commit_properties": CommitProperties(max_commit_retries=1000)}
+
+    def write(ids, _):
+        lake.write("t", options=patient, id=ids)
+
+    storm(tmp_path, lake.environment, "databricks", write, lambda: lake.table("s").version(), TOTALS)
+    lake.refresh(TOTALS)
+    lake.refresh(f"CREATE MATERIALIZED VIEW plain REFRESH POLICY FULL AS {AGGREGATE.format('t')}")
+    assert lake.rows("s") == lake.rows("plain")
+
+
+@pytest.mark.slow
+def test_a_stream_s_totals_on_postgres(pg, tmp_path):
+    def write(ids, chance):
+        with pg.connect(autocommit=False) as writer:
+            writer.execute(f"INSERT INTO t SELECT unnest(ARRAY{ids})")
+            time.sleep(chance.uniform(0, 0.05))
+            if chance.random() < 0.2:
+                writer.rollback()
+
+    def commits():
+        seen.add(pg.sql("SELECT sum(n) FROM s")[0])
+        return 2 * len(seen)
+
+    seen = set()
+    pg.sql("CREATE TABLE t (id int)")
+    pg.track("t")
+    pg.refresh(TOTALS)
+    storm(tmp_path, pg.environment, "postgres", write, commits, TOTALS)
+    pg.refresh(TOTALS)
+    assert pg.rows("s") == pg.rows(f"({AGGREGATE.format('t')}) AS plain")
 
 
 def test_a_killed_refresh_s_scratch_folder_goes_and_a_running_one_s_stays(tmp_path, monkeypatch):

@@ -111,7 +111,7 @@ class FileLayout(NamedTuple):
 
 def file_bytes(pipeline: Pipeline, total_rows: int) -> int:
     """A view's files are small, since deleting one row means writing its file again, but there are only some hundreds."""
-    if pipeline.kind == "streaming_table" and not (pipeline.cdc or pipeline.replaces):
+    if pipeline.kind == "streaming_table" and not (pipeline.has_durable_state or pipeline.replaces):
         return _MOST_FILE_BYTES
     least = _LEAST_BYTES_OF_BATCHES if pipeline.replaces else _LEAST_FILE_BYTES
     return min(max(total_rows // 8, least), _MOST_FILE_BYTES)

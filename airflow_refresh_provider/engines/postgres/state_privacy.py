@@ -38,8 +38,8 @@ def hide_states(sources: SourcesInSnapshot, target: TargetTable) -> Hiding:
     is_one_missing = is_earlier_one_missing or any(
         it.kind == "table" and it.key not in sources.resolved for it in pipeline.sources
     )
-    # A source that the pipeline can't do without will be back. Any other is gone, but its events are kept.
-    has_lost_a_source = pipeline.cdc and is_one_missing and not sources.error
+    # A source that the pipeline can't do without will be back. Any other is gone, but its events or totals are kept.
+    has_lost_a_source = pipeline.has_durable_state and is_one_missing and not sources.error
     reads_a_function = any(source.kind == "unknown" for source in pipeline.sources)
     tables = _tables_behind(known)
     if has_lost_a_source or reads_a_function:  # Nobody can tell who may see those values.

@@ -61,7 +61,7 @@ class PostgresTarget(TargetTable):
 
     def misplaces_columns(self, sql: str) -> bool:
         """Whether the columns aren't in the query's order. PostgreSQL can't move one, and a new table would lose its grants."""
-        may_be_dropped = not self._pipeline.options.adopt and not self._pipeline.cdc
+        may_be_dropped = not self._pipeline.options.adopt and not self._pipeline.has_durable_state
         return may_be_dropped and self._own_fields() != self._database.fields(sql)
 
     def replace(self, write: Replace) -> Counts | None:
@@ -111,7 +111,7 @@ class PostgresTarget(TargetTable):
         found = self.describe()
         stored = json.loads(found.checkpoint) if found.checkpoint and not found.edited else {}
         # After a correction, a table that only appends takes its count from the rows that show.
-        is_counted = stored.get("kind") == "materialized_view" or stored.get("events")
+        is_counted = stored.get("kind") == "materialized_view" or stored.get("events") or stored.get("totals")
         if not is_counted or stored["rows"] != visible_rows:
             role = name(self._database.user)
             raise QueryError(
@@ -225,8 +225,8 @@ class PostgresTarget(TargetTable):
             replace_rows(self._exchange(attachments, fields), write.deleted_sql, write.sql, lookup)
 
     def note_sources(self, tables: Iterable[tuple[str, str]]) -> None:
-        """Note the tables whose values the states hold: today's sources, and for kept events earlier ones too."""
-        self.state_sources = sorted({*tables, *(self.state_sources if self._pipeline.cdc else ())})
+        """Note the tables whose values the states hold: today's sources, and for durable state earlier ones too."""
+        self.state_sources = sorted({*tables, *(self.state_sources if self._pipeline.has_durable_state else ())})
 
     def record(self, checkpoint: str) -> int:
         """Store the comments and the checkpoint. Returns the table's OID."""

@@ -146,15 +146,6 @@ def append_obstacle(pipeline: Pipeline, flow: Flow, changed: Collection[Source])
     return None
 
 
-def stream_obstacle(query: Query, dialect: str) -> str | None:
-    """Why the query can't feed a streaming table, with the remedy."""
-    try:
-        fixed_branches(*outline(query, dialect, lambda reference: reference.stream))
-    except NotBatchable as obstacle:
-        return refuse_stream(str(obstacle))
-    return None
-
-
 def refuse_stream(obstacle: str) -> str:
     return (
         f"A streaming table is computed batch by batch, which {obstacle} over the stream doesn't allow. "

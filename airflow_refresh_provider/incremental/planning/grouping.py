@@ -104,6 +104,9 @@ def over_groups(select: exp.Select, calls: Sequence[exp.Expr], inputs: Inputs) -
     if has_sets and not all(map(rows.reads_rows, keys)):
         raise NotMaintainable("a constant in grouping sets")
     key_columns = [column(rows.alias, f"c{place}") for place in range(len(keys))]
+    # A key such as current_date() is one value to a view, but a stream's earlier batches had others.
+    keeps_calls = inputs.only_gains_rows(rows.alias)
+    stored = [key for key in keys if rows.reads_rows(key) or (keeps_calls and key.find(exp.Func))]
     totals = Totals(inputs, rows.alias, [key.name for key in key_columns])
     if totals.takes(lowered):
         inputs.add(totals.stage(), rows.alias)
@@ -111,7 +114,7 @@ def over_groups(select: exp.Select, calls: Sequence[exp.Expr], inputs: Inputs) -
     elif source.is_ordered and not all(call.find(exp.Order) or ignores_order(call) for call in lowered):
         raise NotMaintainable("an aggregate that relies on a subquery's ORDER BY")
     else:
-        names = (_name_of(call) for call in lowered if not Totals.can_merge(call))
+        names = (_name_of(call) for call in lowered if not Totals.can_merge(call) and not call.find(exp.Distinct))
         outputs, construct = dict(enumerate(lowered)), f"{next(names, 'avg')}()"
 
     if totals.is_enough and not has_sets:
@@ -120,7 +123,7 @@ def over_groups(select: exp.Select, calls: Sequence[exp.Expr], inputs: Inputs) -
         grouped = select_from(rows.alias, [*key_columns, *outputs.values()], group=group if group.expressions else None)
         alias = inputs.add(Partitions(inputs.bench, grouped, inputs.read_by(grouped), unmixed, construct))
         places = {name: column(alias, f"c{len(keys) + place}") for place, name in enumerate(outputs)}
-    values = {key: column(alias, f"c{place}") for place, key in enumerate(keys) if rows.reads_rows(key)}
+    values = {key: column(alias, f"c{place}") for place, key in enumerate(keys) if key in stored}
     replacements = {**values, **dict(zip(calls, totals.values(places) or places.values(), strict=False))}
 
     def over_group(node: exp.Expr) -> exp.Expr:

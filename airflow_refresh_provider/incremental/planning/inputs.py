@@ -7,6 +7,7 @@ from itertools import count
 
 from sqlglot import exp
 
+from airflow_refresh_provider.incremental.rules.partials import Partials
 from airflow_refresh_provider.incremental.rules.stage import Stage, fill, slot, stand_in
 from airflow_refresh_provider.incremental.rules.table import Table
 from airflow_refresh_provider.incremental.workbench import Types, Workbench
@@ -51,6 +52,12 @@ class Inputs:
         alias = alias or self.new_alias()
         self.stages[alias], self.types[alias] = stage, stage.all_types
         return alias
+
+    def only_gains_rows(self, alias: str) -> bool:
+        """Whether an input has a stream's new rows, which nothing has added up yet."""
+        below = self.stages[alias].below
+        reads_a_stream = any(isinstance(it, Table) and it.is_stream for it in below)
+        return reads_a_stream and not any(isinstance(it, Partials) and it.is_durable for it in below)
 
     def read_by(self, query: exp.Expr) -> dict[str, Stage]:
         tables = sorted(query.find_all(exp.Table), key=lambda it: (len(it.alias), it.alias))

@@ -1,7 +1,8 @@
 """Taking aggregates apart into the counts, sums and extremes that ``Partials`` keeps, and putting them together again.
 
 Some need finer groups than the query's, which a second stage adds up: ``count(DISTINCT x)`` one for each ``x``, a sum
-of decimals one for each scale, since a scale never shrinks, and a key one for each of its spellings.
+of decimals one for each scale, since a scale never shrinks, and a key one for each of its spellings. The last two serve
+deletes, so a stream's totals do without them.
 """
 
 from __future__ import annotations
@@ -107,13 +108,17 @@ class Totals:
         return name
 
     def stage(self) -> Partials:
-        bench = self._inputs.bench
-        spellings = (bench.idioms.spelling(f"{self._alias}.{key}", self._types[key]) for key in self._keys)
-        finer = dict.fromkeys([*self._finer, *filter(None, spellings)])
+        bench, is_durable = self._inputs.bench, self._inputs.only_gains_rows(self._alias)
+        # A later stage computes with the columns that a DISTINCT aggregate reads, so their spellings always count.
+        spelled = self._keys[self._width :] if is_durable else self._keys
+        spellings = (bench.idioms.spelling(f"{self._alias}.{key}", self._types[key]) for key in spelled)
+        finer = dict.fromkeys([*([] if is_durable else self._finer), *filter(None, spellings)])
         groups = {key: f"{self._alias}.{key}" for key in self._keys} | {f"f{n}": sql for n, sql in enumerate(finer)}
         self.is_enough = len(groups) == self._width and not self._whole
         inputs = {self._alias: self._inputs.stages[self._alias]}
-        return Partials(bench, inputs, self._keys, groups, self._parts, self._reads)
+        stage = Partials(bench, inputs, self._keys, groups, self._parts, self._reads)
+        stage.is_durable = is_durable
+        return stage
 
     def rolled_up(self) -> dict[str | int, exp.Expr]:
         """The aggregates over the partials, once those are the input, that give the query's groups."""

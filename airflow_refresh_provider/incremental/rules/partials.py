@@ -43,6 +43,8 @@ class Partials(Stage):
     """``groups`` and ``parts`` are its columns, with their SQL. Its ``keys`` are groups that the input has by name."""
 
     is_stored = True
+    is_durable = False
+    """Whether it adds up a stream, whose earlier rows can't be read again."""
 
     def __init__(
         self,
@@ -53,36 +55,36 @@ class Partials(Stage):
         parts: Mapping[str, Part],
         reads: Collection[str],
     ) -> None:
-        [(self._alias, self._source)] = inputs.items()
-        self.keys, self._groups, self._parts, self._reads = keys, groups, parts, reads
+        [(self._alias, self.source)] = inputs.items()
+        self.keys, self.groups, self.parts, self._reads = keys, groups, parts, reads
         self._dialect = bench.dialect
-        super().__init__(inputs, dict(bench.describe(self.sql_over({self._alias: stand_in(self._source.all_types)}))))
+        super().__init__(inputs, dict(bench.describe(self.sql_over({self._alias: stand_in(self.source.all_types)}))))
         self._required = set(self.all_types)
-        if isinstance(self._source, Join) and not self._source.is_stored:
-            self._source.is_only_added_up = not self._may_regroup
+        if isinstance(self.source, Join) and not self.source.is_stored:
+            self.source.is_only_added_up = not self._may_regroup
         self.title = "add the changes to each group's totals" if len(parts) > 1 else "count the rows of each group"
 
     def needs_of(self, alias: str) -> tuple[Collection[str], str]:
         return self._reads, ""
 
     def sql_over(self, rows: Mapping[str, str], **more_groups: str) -> str:
-        groups = {**self._groups, **more_groups}
+        groups = {**self.groups, **more_groups}
         outputs = [f"{sql} AS {it}" for it, sql in groups.items()] + [
-            f"{part.sql} AS {it}" for it, part in self._parts.items()
+            f"{part.sql} AS {it}" for it, part in self.parts.items()
         ]
         return f"SELECT {', '.join(outputs)} FROM {rows[self._alias]} AS {self._alias}{_group_by(len(groups))}"
 
     @property
     def has_inexact_sums(self) -> bool:
-        sums = (self.types[column] for column, part in self._parts.items() if part.function == "sum")
+        sums = (self.types[column] for column, part in self.parts.items() if part.function == "sum")
         return not all(is_exact(parse_type(type_, self._dialect)) for type_ in sums)
 
     @property
     def _may_regroup(self) -> bool:
-        return self.has_inexact_sums or any(part.function in ("min", "max") for part in self._parts.values())
+        return self.has_inexact_sums or any(part.function in ("min", "max") for part in self.parts.values())
 
     def changes(self, run: StageContext) -> Changes | None:
-        if (changes := run.changes(self._source)) is None:
+        if (changes := run.changes(self.source)) is None:
             return None
         bench, types, keys = run.bench, self.types, {key: self.types[key] for key in self.keys}
         totals = f"SELECT * FROM {bench.keep(self.sql_over({self._alias: changes.table}, _sign='_sign'))}"
@@ -96,28 +98,33 @@ class Partials(Stage):
         # As after an upgrade that changes what a function gives.
         if (
             changes.deleted
-            and self._groups
+            and self.groups
             and bench.fetch(f"SELECT 1 FROM ({merged}) AS _new WHERE {ROWS} < 0 LIMIT 1")
         ):
             raise OutOfStep("some of the deleted rows weren't counted in the groups that they fall in now")
         parts = [signed(types, merged, 1), signed(types, old, -1)]
         if may_be_stale and bench.fetch(f"{merged} WHERE _is_stale LIMIT 1"):
             stale = with_keys_of(bench, keys, f"{merged} WHERE _is_stale")
-            again = self.sql_over({self._alias: f"(SELECT * FROM {run.rows(self._source)} AS _all WHERE {stale})"})
+            again = self.sql_over({self._alias: f"(SELECT * FROM {run.rows(self.source)} AS _all WHERE {stale})"})
             parts += [signed(types, f"{merged} WHERE {stale}", -1), signed(types, again, 1)]
         return net_changes(bench, types, *parts)
 
+    def added_up(self, *totals: str) -> str:
+        """Return a query for one row for each group, from queries for totals that may share groups."""
+        merged = self._merged(" UNION ALL ".join(signed(self.types, sql, 1) for sql in totals))
+        return f"SELECT {', '.join(self.types)} FROM ({merged}) AS _merged"
+
     def _merged(self, totals: str) -> str:
         """Each group's totals, from signed ones. Only a query without GROUP BY has a group of no rows."""
-        outputs = [f"CAST({_merge(it, part)} AS {self.types[it]}) AS {it}" for it, part in self._parts.items()]
+        outputs = [f"CAST({_merge(it, part)} AS {self.types[it]}) AS {it}" for it, part in self.parts.items()]
         is_stale = f"coalesce({' OR '.join(self._staleness()) or 'FALSE'}, FALSE) AS _is_stale"
-        having = f" HAVING sum(_totals._sign * _totals.{ROWS}) <> 0" * bool(self._groups)
-        return f"SELECT {', '.join([*self._groups, *outputs, is_stale])} FROM ({totals}) AS _totals{_group_by(len(self._groups))}{having}"
+        having = f" HAVING sum(_totals._sign * _totals.{ROWS}) <> 0" * bool(self.groups)
+        return f"SELECT {', '.join([*self.groups, *outputs, is_stale])} FROM ({totals}) AS _totals{_group_by(len(self.groups))}{having}"
 
     def _staleness(self) -> list[str]:
         """Conditions on a group's signed totals, under which merging them doesn't give its true ones."""
         conditions = []
-        for column, (function, _, count) in self._parts.items():
+        for column, (function, _, count) in self.parts.items():
             value, type_ = f"_totals.{column}", parse_type(self.types[column], self._dialect)
             had_deletes = f"bool_or(_sign < 0 AND _totals.{count} > 0)"
             if function in ("min", "max"):
@@ -131,7 +138,7 @@ class Partials(Stage):
 
     def lookups(self) -> Iterator[tuple[Stage, list[str]]]:
         if self._may_regroup:
-            yield self._source, list(self.keys)
+            yield self.source, list(self.keys)
 
 
 def _merge(column: str, part: Part) -> str:

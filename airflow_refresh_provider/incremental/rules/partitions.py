@@ -27,7 +27,7 @@ class Partitions(SelectStage):
         self, bench: Workbench, select: exp.Select, inputs: Mapping[str, Stage], keys: Sequence[str], construct: str
     ) -> None:
         super().__init__(bench, select, inputs)
-        self.keys, self._construct = keys, construct
+        self.keys, self.construct = keys, construct
         self.title = f"compute {construct} again{' for each changed key' * bool(keys)}"
         self._wanted: set[str] = set()
 
@@ -50,7 +50,7 @@ class Partitions(SelectStage):
         return difference(run.bench, self.types, self.sql_over(slices), old)
 
     def reads_whole(self, alias: str) -> str | None:
-        return None if self.keys else f"{self._construct} over all rows"
+        return None if self.keys else f"{self.construct} over all rows"
 
     def lookups(self) -> Iterator[tuple[Stage, list[str]]]:
         return ((stage, list(self.keys)) for stage in self.inputs.values())

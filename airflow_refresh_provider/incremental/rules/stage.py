@@ -155,6 +155,11 @@ class SelectStage(Stage):
         # A function may give several rows, so it counts even where its value is never read.
         self._required = {column for column, output in self.outputs.items() if _has_effects(output)}
 
+    @property
+    def clauses(self) -> exp.Select:
+        """The SELECT without its outputs."""
+        return self._body
+
     def text_of(self, node: exp.Expr) -> str:
         return written_back(node, self._dialect)
 

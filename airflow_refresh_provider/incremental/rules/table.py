@@ -19,6 +19,9 @@ from airflow_refresh_provider.stored import digest
 
 
 class Table(Stage):
+    is_stream = False
+    """Whether it has only the new rows of a streaming table's source."""
+
     def __init__(self, source: Source, rows: str, fields: list[Field], dialect: str) -> None:
         self.source, self.title, self.relation = source, f"read {source.name}", rows
         self.column_names = {f"c{place}": field.name for place, field in enumerate(fields, start=1)}

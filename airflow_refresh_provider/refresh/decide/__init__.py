@@ -8,6 +8,7 @@ from __future__ import annotations
 from airflow_refresh_provider.refresh.decide.refusals import check_target
 from airflow_refresh_provider.refresh.decide.replace_where import decide_replace_where
 from airflow_refresh_provider.refresh.decide.streams import decide_streams
+from airflow_refresh_provider.refresh.decide.totals import decide_totals
 from airflow_refresh_provider.refresh.decide.views import decide_view
 from airflow_refresh_provider.refresh.decision import Decision
 from airflow_refresh_provider.refresh.findings import Findings, ViewFindings
@@ -20,6 +21,8 @@ def decide(situation: Situation, findings: Findings) -> Decision:
     if isinstance(findings, ViewFindings):
         decide_for = decide_replace_where if findings.flow.where else decide_view
         return _with_waits(decide_for(situation, findings), findings)
+    if situation.pipeline.flow_kind == "totals":
+        return _with_waits(decide_totals(situation, findings), findings)
     return _with_waits(decide_streams(situation, findings), findings)
 
 

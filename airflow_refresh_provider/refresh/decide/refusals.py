@@ -8,6 +8,7 @@ from airflow_refresh_provider.errors import (
     FULL_REFRESH,
     InvalidValue,
     LossNotAllowed,
+    NeedsOldRows,
     Redefined,
     SourceError,
     StreamBroken,
@@ -35,9 +36,11 @@ def _check_starting_over(situation: Situation) -> None:
     pipeline, checkpoint = situation.pipeline, situation.checkpoint
     was_stream = checkpoint.kind == "streaming_table" if checkpoint else situation.target.was_stream
     drops_a_stream = was_stream and pipeline.kind != "streaming_table"
-    if not situation.full and not drops_a_stream:
+    if not situation.full and not drops_a_stream and not situation.why_old_rows:
         return
     what = "Making it a materialized view" if drops_a_stream else "A full refresh"
+    if situation.why_old_rows and not situation.full:
+        what = f"It needs its old rows, since {situation.why_old_rows}. Reading them again"
     rows = f"its {checkpoint.rows:,} rows" if checkpoint else "its rows"
     effect = f"{what} would replace {rows} with what its sources hold now, so nothing was changed."
     if pipeline.allows_reset is False:
@@ -48,15 +51,30 @@ def _check_starting_over(situation: Situation) -> None:
         raise LossNotAllowed(
             f"{pipeline.name} may hold what its sources can't give back: {'; '.join(losses)}. {effect} "
             f"To accept that loss, {how_to_allow_loss(pipeline.name)}."
-            + " To keep the rows, give the view another name."
-            * drops_a_stream
+            + " To keep the rows, give the view another name." * drops_a_stream
+            + (f" {_way_to_keep_totals(situation)}" if situation.why_old_rows and not situation.full else "")
         )
+
+
+def _way_to_keep_totals(situation: Situation) -> str:
+    remedy = "To keep the rows, undo the edit, or give the new query a table of its own."
+    if isinstance(situation.setback, NeedsOldRows) and situation.setback.may_be_vouched_for:
+        remedy += (
+            " To keep the totals and apply the query to new rows only, set the table property "
+            "'refresh.edited_values' to 'changes' for one refresh."
+        )
+    return remedy
 
 
 def _check_streaming_table(situation: Situation) -> None:
     pipeline = situation.pipeline
     if pipeline.replaces and not situation.can_patch:
         raise SourceError(f"{pipeline.name} can't replace some of its rows in this system. Use a materialized view.")
+    if pipeline.flow_kind == "totals" and not situation.can_patch:
+        raise InvalidValue(
+            f"{pipeline.name} aggregates a stream, and its system can't keep the totals for that. Only the lakehouse "
+            "and PostgreSQL can. Use a materialized view."
+        )
     if not situation.capabilities.appends or (pipeline.cdc and not situation.can_patch):
         what = f"{pipeline.streams[0].name} can't be streamed" if pipeline.streams else "Its flows can't run"
         raise SourceError(f"{what}: its system can't tell new rows apart safely. Use a materialized view.")
@@ -71,8 +89,14 @@ def _check_streaming_table(situation: Situation) -> None:
                 * bool(continued.events and pipeline.cdc)
                 + f"Or: {FULL_REFRESH.lower()}."
             )
-    has_events_to_start_from = pipeline.cdc and situation.checkpoint
-    if situation.is_edited and not situation.full and not has_events_to_start_from:
+    if situation.is_edited and continued and continued.totals and not situation.undoes_edits:
+        raise LossNotAllowed(
+            f"Someone else changed rows of {pipeline.name}, which are made from the totals that it keeps. Going on "
+            f"would undo that, so nothing was changed. To have the rows made from the totals again, "
+            f"{how_to_allow_loss(pipeline.name)}."
+        )
+    has_more_to_start_from = situation.why_old_rows or (pipeline.has_durable_state and situation.checkpoint)
+    if situation.is_edited and not situation.full and not has_more_to_start_from:
         if situation.checkpoint is None:
             raise StreamBroken(
                 f"The checkpoint of {pipeline.name} is gone or damaged, so nothing shows which rows it has read. "

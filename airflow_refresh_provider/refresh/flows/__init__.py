@@ -7,7 +7,7 @@ from collections.abc import Callable
 from airflow_refresh_provider.model.pipeline import FlowKind
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.decision import Decision
-from airflow_refresh_provider.refresh.flows import append, changes, replace_using, replace_where, snapshot, view
+from airflow_refresh_provider.refresh.flows import append, changes, replace_using, replace_where, snapshot, totals, view
 from airflow_refresh_provider.refresh.flows.work import Work
 
 _BY_KIND: dict[FlowKind, Callable[[Attempt, Decision], Work]] = {
@@ -17,6 +17,7 @@ _BY_KIND: dict[FlowKind, Callable[[Attempt, Decision], Work]] = {
     "snapshot": snapshot.carry_out,
     "replace_using": replace_using.carry_out,
     "replace_where": replace_where.carry_out,
+    "totals": totals.carry_out,
 }
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from airflow_refresh_provider.engines.protocols import Append, Patch, Replace, Write
 from airflow_refresh_provider.incremental.changes import Changes, by_place, difference
 from airflow_refresh_provider.incremental.workbench import Workbench
-from airflow_refresh_provider.refresh.checkpoint import EventLayout
+from airflow_refresh_provider.refresh.checkpoint import EventLayout, KeptTotals
 from airflow_refresh_provider.refresh.situation import Situation
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -25,6 +25,7 @@ class Work(NamedTuple):
     """What only the new rows showed, and made a recompute of an incremental refresh."""
     adds_events: bool = False
     """Whether a snapshot differs from the last one."""
+    totals: tuple[KeptTotals, ...] = ()
 
 
 def replacing(situation: Situation, sql: str, rows: int) -> Replace:
