@@ -52,6 +52,7 @@ def get_cli_commands() -> list[object]:
         metavar="NAME",
         help="Only this pipeline. +NAME adds those upstream, and NAME+ those downstream",
     )
+    yes = arg(("-y", "--yes"), action="store_true", help="Don't ask")
     days = arg(("--days",), type=float, default=7, help="How far back to look (default 7)")
 
     def limit(default: int) -> object:
@@ -108,8 +109,21 @@ def get_cli_commands() -> list[object]:
         _command(
             "targets.drop",
             "Remove a target with its checkpoint and state, after asking",
-            [target, conn_id, arg(("-y", "--yes"), action="store_true", help="Don't ask"), output],
+            [target, conn_id, yes, output],
             "shop.gold.best_sellers",
+        ),
+        _command(
+            "erase.erase",
+            "Erase the rows that match a condition, with their history and every copy that is kept, after asking",
+            [
+                *definitions,
+                arg(("--where",), required=True, metavar="CONDITION", help="Which rows, in the definitions' dialect"),
+                select,
+                arg(("--dry-run",), action="store_true", help="Count the rows, and change nothing"),
+                yes,
+            ],
+            'dags/sql --where "customer_id = 42" --dry-run',
+            'dags/sql --where "id = 42" --select +customer_history --yes',
         ),
         _command("operate.list_", "List pipelines and triggered DAGs", [output], "", "--output json"),
         _command(

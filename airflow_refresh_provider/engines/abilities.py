@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.protocols import Change, Name, Reader, Since, Transaction
+from airflow_refresh_provider.engines.protocols import Change, Name, Patch, Reader, Since, Transaction
 from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
@@ -67,6 +67,41 @@ class ReadsTarget(Protocol):
         """Return a query for the rows as the refresh found them.
 
         With ``looked_up_by``, some will be found by these columns and replaced, so none may be hidden.
+        """
+
+
+@runtime_checkable
+class Erases(ReadsTarget, Protocol):
+    """A writer that can take rows out of a streaming table for ``erase``."""
+
+    def commit_erasure(self, write: Patch | None, checkpoint: str) -> None:
+        """Commit as ``Writer.commit`` does, and drop the cache. Nothing was read, so no source hears of it.
+
+        Readers of the target must find ``Change.is_erasure`` for this commit.
+        """
+
+    def follow_erasure(self) -> None:
+        """Say that a view's sources have had rows erased. If its commit then only deletes, that is an erasure too."""
+
+
+class Purge(Protocol):
+    """Removes every copy of ours of the rows that a table had lost when the purge was prepared."""
+
+    def is_awaited_at(self, position: str) -> bool:
+        """Whether a stream at this position has yet to read something that ``run`` would remove."""
+
+    def run(self) -> list[str]:
+        """Return a sentence for each copy that had to stay. It may be killed at any point, and may run beside refreshes."""
+
+
+@runtime_checkable
+class Purges(Protocol):
+    """A keeper whose system holds copies of rows that a table no longer has, as in old versions or a log of changes."""
+
+    def prepare_purge(self, table: Source, *, is_target: bool) -> Purge | None:
+        """Note where a target or a source stands, so that its readers can catch up first. None if nothing is kept of it.
+
+        A mere source keeps its old versions, which are its owner's to remove.
         """
 
 

@@ -202,10 +202,10 @@ class RemoteFolder(Folder):
             return []
 
     def open(self, name: str) -> IO[bytes]:
-        return cast("IO[bytes]", self.filesystem.open(f"{self._path}/{name}", "rb"))
+        return cast("IO[bytes]", self._fresh().open(f"{self._path}/{name}", "rb"))
 
     def read(self, name: str) -> bytes:
-        return bytes(self.filesystem.cat_file(f"{self._path}/{name}"))
+        return bytes(self._fresh().cat_file(f"{self._path}/{name}"))
 
     def write(self, name: str, data: bytes) -> None:
         self.filesystem.pipe_file(f"{self._path}/{name}", data)

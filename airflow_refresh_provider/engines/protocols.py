@@ -122,6 +122,8 @@ class Change(NamedTuple):
     """What ``new_rows`` leaves out although it may bring rows, as a phrase that follows "passed over"."""
     waiting: str = ""
     """What is left for later because it isn't ready, as ``Version.waiting`` says it."""
+    is_erasure: bool = False
+    """Whether only ``erase`` has made it ``rewritten``. A stream goes on past that."""
 
 
 class Reader(Protocol):

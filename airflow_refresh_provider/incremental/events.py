@@ -159,6 +159,11 @@ class Events:
         outputs = (action if it == self._action else it for it in self.types)
         return self.arriving(f"SELECT {', '.join(outputs)} FROM ({sql}) AS _marked")
 
+    def as_rows(self, sql: str) -> str:
+        """Return each upsert with the values that the table showed after it."""
+        events = self._with_nulls_filled(sql) if self._filled else sql
+        return f"SELECT * FROM ({events}) AS _shown WHERE {self.does(Action.UPSERT)}"
+
     def _filled_after(self, sql: str, flag: str) -> str:
         """Write into each event that follows a flagged one the values that it takes from earlier events in place of NULL."""
         marked = self._along_each_key(sql, f"lag({flag}) OVER _w AS _follows")

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from airflow_refresh_provider.engines.abilities import Purge
 from airflow_refresh_provider.engines.delta.log import SIDE_FOLDER, DeltaLog
 from airflow_refresh_provider.engines.delta.places import private_folder
 from airflow_refresh_provider.engines.environment import Environment
@@ -73,6 +74,12 @@ class DeltaKeeper:
             folder.remove_all()
         except OSError as error:
             raise SourceError(f"Can't remove {folder.location}: {error}. Check the access to it.") from None
+
+    def prepare_purge(self, table: Source, *, is_target: bool) -> Purge | None:
+        from airflow_refresh_provider.engines.delta.purge import DeltaPurge  # Only this needs the extra.
+
+        is_ours = is_target and DeltaLog(table, self._environment).folder.names(SIDE_FOLDER)
+        return DeltaPurge(table, self._environment) if is_ours else None
 
     def close(self) -> None:
         """This keeper holds nothing open."""

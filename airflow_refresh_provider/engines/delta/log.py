@@ -18,6 +18,10 @@ WIDENED = "airflowRefreshWidened"
 """Marks a commit of ours that writes the same rows again, in wider types."""
 CHANGES = "airflowRefreshChanges"
 """In a commit of ours, names a file of the rows that it inserts and deletes."""
+ERASED = "airflowRefreshErased"
+"""Marks a commit in which ``erase`` takes rows away."""
+PURGED = "airflowRefreshPurged"
+"""Marks the commit that ``erase`` makes before it removes a table's old files."""
 _COMMIT_NAME = re.compile(r"\d{20}\.json")
 # These write the table's metadata again without touching its columns.
 _HARMLESS = re.compile(r"TBLPROPERTIES|CONSTRAINT|UPDATE (TABLE|FIELD) METADATA|FEATURE|PROTOCOL|CLUSTER BY|OPTIMIZE")
@@ -67,6 +71,10 @@ class DeltaLog:
         return max(
             (int(name[:20]) for name in self.folder.names("_delta_log") if _COMMIT_NAME.fullmatch(name)), default=None
         )
+
+    def has_reached(self, version: int) -> bool:
+        """Whether a version has been committed. Its own file doesn't tell, since ``erase`` may have removed it."""
+        return (latest := self.latest()) is not None and latest >= version
 
     def check_published(self, version: int) -> None:
         """Raises if a catalog may have commits after this one that the log lacks."""

@@ -109,8 +109,11 @@ def _commit(table: DeltaTable, log: DeltaLog, info: _Json, actions: list[_Json])
     """Commit the version after the one that ``table`` has, which it then moves to."""
     version = table.version() + 1
     lines = map(json.dumps, [{"commitInfo": {"timestamp": now_in_milliseconds(), **info}}, *actions])
+    lost_race = Conflict(f"Another writer committed to {log.name} first.")
+    if log.has_reached(version):
+        raise lost_race
     try:
         log.folder.create(f"_delta_log/{version:020}.json", "\n".join(lines).encode())
     except FileExistsError:
-        raise Conflict(f"Another writer committed to {log.name} first.") from None
+        raise lost_race from None
     table.load_as_version(version)

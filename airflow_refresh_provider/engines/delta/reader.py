@@ -13,7 +13,7 @@ from functools import cache, partial
 from airflow_refresh_provider.engines.abilities import lost_by
 from airflow_refresh_provider.engines.delta.computing import SIGN, ReadsDelta
 from airflow_refresh_provider.engines.delta.data_files import DataFile
-from airflow_refresh_provider.engines.delta.log import CHANGES, LogCommit
+from airflow_refresh_provider.engines.delta.log import CHANGES, ERASED, LogCommit
 from airflow_refresh_provider.engines.delta.table_changes import TableChanges, vacuumed
 from airflow_refresh_provider.engines.delta.version import DeltaVersion
 from airflow_refresh_provider.engines.environment import Environment
@@ -107,9 +107,11 @@ class DeltaReader:
             skipped += [str(commit.version) for commit in commits if str(commit.version) in since.skip]
             kept = self._as_they_bear_on_rows([it for it in commits if str(it.version) not in since.skip])
             kind, reason = _summarize(kept)
-            blocking = tuple(str(commit.version) for commit in kept if _rewrites(commit))
+            blocking = tuple(str(commit.version) for commit in kept if _rewrites(commit) and ERASED not in commit.info)
             change = Change(kind, position, reason, lambda: self._added_by(kept), tuple(skipped), blocking)
-            if kind == "rewritten":
+            if kind == "rewritten" and not blocking:
+                change = change._replace(reason="had rows erased", is_erasure=True)
+            elif kind == "rewritten":
                 change = change._replace(passed_over=_describe_rewrites(table.log.name, kept))
             if kind in ("appended", "rewritten") and not table.maps_columns:
                 change = change._replace(signed_rows=self._signed_rows(kept, reason))

@@ -144,7 +144,7 @@ class DeltaTarget(StoredTarget):
 
     def check_not_overtaken(self) -> None:
         """Raise ``Conflict`` if there is a commit that this refresh hasn't read or made."""
-        if self.log.identity(self._next_version) is not None:
+        if self.log.has_reached(self._next_version):
             raise self._lost_race() from None
 
     def _lost_race(self) -> Conflict:
@@ -175,7 +175,7 @@ class DeltaTarget(StoredTarget):
         try:
             yield
         except (DeltaError, ValueError, OSError) as error:
-            if self.log.identity(version) is not None:
+            if self.log.has_reached(version):
                 raise self._lost_race() from None
             properties = self.current.metadata.configuration if self.current else {}
             rules = " or ".join(f"'{key}' = '{it}'" for key, it in sorted(properties.items()) if _RULES.match(key))
@@ -204,6 +204,12 @@ class DeltaTarget(StoredTarget):
         if self.current:
             return self.current.table
         return DeltaTable(self.log.folder.location, storage_options=self._options)
+
+    def commit_erasure(self, rows: NewRows, total_rows: int, checkpoint: str) -> None:
+        """Commit, and stand as a refresh that has only opened the target, so that the sources are told of no reading."""
+        self.commit(rows, total_rows, checkpoint)
+        self.committed = None
+        self._open()
 
     def commit_columns(self, rows: NewRows) -> None:
         """Commit a change of columns under the last record, and go on from there. It must change no value."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 
 from airflow_refresh_provider.engines.abilities import SET_ASIDE
-from airflow_refresh_provider.engines.delta import guards
+from airflow_refresh_provider.engines.delta import guards, purge
 from airflow_refresh_provider.engines.delta.computing import SIGN, StreamsRows, WritesDelta, rows_without
 from airflow_refresh_provider.engines.delta.data_files import (
     DataFile,
@@ -16,7 +16,7 @@ from airflow_refresh_provider.engines.delta.data_files import (
     file_bytes,
     rows_added_by,
 )
-from airflow_refresh_provider.engines.delta.log import CHANGES, WIDENED
+from airflow_refresh_provider.engines.delta.log import CHANGES, ERASED, WIDENED
 from airflow_refresh_provider.engines.delta.side_files import CHANGES_FILE
 from airflow_refresh_provider.engines.delta.states import DeltaCache, DeltaDurableStates
 from airflow_refresh_provider.engines.delta.target import DeltaTarget, Mode, NewRows
@@ -25,13 +25,17 @@ from airflow_refresh_provider.engines.delta.version import DeltaVersion
 from airflow_refresh_provider.engines.delta.widening import may_widen
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
 from airflow_refresh_provider.engines.sources import LakehouseSources
-from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError
+from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError, RefreshError
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.converting import converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name
 
 _WITH_EXACT_BOUNDS = ("TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT", "DATE")
+
+
+def _as_erasure(rows: NewRows) -> NewRows:
+    return rows._replace(marks={**(rows.marks or {}), ERASED: "true"})
 
 
 class DeltaWriter:
@@ -41,6 +45,7 @@ class DeltaWriter:
         self._target, self._compute, self._sources, self._warnings = target, compute, sources, warnings
         self._pipeline, self._side_files = target.pipeline, target.side_files
         self._durable: dict[str, DeltaDurableStates] = {}
+        self._follows_erasure = False
         self.bench = compute.bench
         self.cache = DeltaCache(target, compute, target.side_files.cache, target.side_files.private)
 
@@ -76,6 +81,16 @@ class DeltaWriter:
         )
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
+        try:
+            self._commit(write, checkpoint)
+        except RefreshError:
+            if purge.has_overtaken(self._target):
+                with self._upkeep():
+                    purge.sweep_again(self._pipeline.target, self._target.environment)
+                self._target.check_not_overtaken()
+            raise
+
+    def _commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         target = self._target
         total = target.record.rows if target.record and not self._found.edited else target.count_rows()
         counts = None
@@ -87,6 +102,8 @@ class DeltaWriter:
         if write and counts:
             total = write.rows if isinstance(write, Replace) else total + counts.inserted - counts.deleted
             rows = self._rows_of(write, total)
+            if self._follows_erasure and not counts.inserted:
+                rows = _as_erasure(rows)
         else:  # An empty append commits the checkpoint alone.
             rows = NewRows("append", self._current.schema, target.stored_partitions)
         new_checkpoint = checkpoint(counts)
@@ -95,6 +112,18 @@ class DeltaWriter:
         table = target.commit(rows, total, new_checkpoint)
         with self._upkeep():
             keep_up(table, target, self._compute, appended=rows.mode == "append" and not rows.removed)
+
+    def follow_erasure(self) -> None:
+        self._follows_erasure = True
+
+    def commit_erasure(self, write: Patch | None, checkpoint: str) -> None:
+        target, total = self._target, self._target.count_rows()
+        rows = NewRows("append", self._current.schema, target.stored_partitions)
+        if write:
+            total += write.rows - write.deleted_rows
+            rows = self._rows_of(write._replace(sql=self._compute.storable(write.sql)), total)
+        self._side_files.cache.clear()
+        target.commit_erasure(_as_erasure(rows), total, checkpoint)
 
     def keep_up_without_commit(self) -> None:
         """Call this when a refresh has ended well. Files expire although no row changes."""

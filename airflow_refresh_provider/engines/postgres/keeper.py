@@ -10,6 +10,7 @@ from airflow_refresh_provider.engines.postgres import tracking
 from airflow_refresh_provider.engines.postgres.consumer import move_claims
 from airflow_refresh_provider.engines.postgres.database import Database, TooSlow
 from airflow_refresh_provider.engines.postgres.log import find_log
+from airflow_refresh_provider.engines.postgres.purge import PostgresPurge
 from airflow_refresh_provider.engines.postgres.relations import ResolvedSource, resolve
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, stored_checkpoints
 from airflow_refresh_provider.engines.protocols import Target
@@ -52,6 +53,10 @@ class PostgresKeeper:
             move_claims(self._database, table.sql, None)
             if (log := find_log(self._database)) and log.is_usable:
                 tracking.forget_untracked(self._database)
+
+    def prepare_purge(self, table: Source, *, is_target: bool) -> PostgresPurge | None:
+        found = self._resolve([table])[table.key]
+        return PostgresPurge(self._database, found) if isinstance(found, ResolvedSource) else None
 
     def close(self) -> None:
         self._database.close()

@@ -9,6 +9,7 @@ from functools import cache, partial
 from airflow_refresh_provider.engines.abilities import lost_by
 from airflow_refresh_provider.engines.postgres.advice import capture_obstacle, how_to_track
 from airflow_refresh_provider.engines.postgres.columns import read_table_columns
+from airflow_refresh_provider.engines.postgres.erasure_marks import are_erasures
 from airflow_refresh_provider.engines.postgres.position import LogPosition
 from airflow_refresh_provider.engines.postgres.relations import has_row_security, scan
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
@@ -85,6 +86,8 @@ class PostgresReader:
         if kind in ("appended", "altered") and before.inserts != now.inserts and unread.may_have_left():
             kind, reason = "rewritten", _LOST_PARTITION
         change = Change(kind, now.to_json(), reason, partial(self._load, unread))
+        if kind == "rewritten" and are_erasures(self._database, before, now) and not unread.may_have_left():
+            change = change._replace(reason="had rows erased", is_erasure=True)
         if kind in ("appended", "rewritten") and sources.pipeline.follows_all_changes:
             return change._replace(signed_rows=self._signed_rows(unread, reason))
         # The log counts updates and deletes, so its count stands for all of them so far.

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.engines.protocols import Target
-from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute
+from airflow_refresh_provider.engines.protocols import Name, Target
+from airflow_refresh_provider.engines.warehouses.adapters.base import Adapter
+from airflow_refresh_provider.engines.warehouses.compute import WarehouseCompute, staged_tables
 from airflow_refresh_provider.engines.warehouses.engine import kind_of_target
 from airflow_refresh_provider.engines.warehouses.listed_target import ListedTarget
 from airflow_refresh_provider.engines.warehouses.swapped_target import SwappedTarget
@@ -15,6 +16,22 @@ from airflow_refresh_provider.engines.warehouses.systems import open_adapter
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model import naming
 from airflow_refresh_provider.model.source import Source
+
+
+class _StagedRows:
+    """A killed refresh leaves its staged table. It can't be told from a running one's, so it is named and not dropped."""
+
+    def __init__(self, adapter: Adapter, target: Name) -> None:
+        self._adapter, self._target, self._earlier = adapter, target, staged_tables(adapter, target)
+
+    def is_awaited_at(self, position: str) -> bool:
+        return False
+
+    def run(self) -> list[str]:
+        left = (".".join(it) for it in staged_tables(self._adapter, self._target) if it in self._earlier)
+        return [
+            f"A refresh has staged rows in {it}. If none is running, drop that table. Then erase again." for it in left
+        ]
 
 
 class WarehouseKeeper:
@@ -49,6 +66,10 @@ class WarehouseKeeper:
                 "yourself, and run this again to remove its checkpoint."
             )
         opened.drop()
+
+    def prepare_purge(self, table: Source, *, is_target: bool) -> _StagedRows | None:
+        has_staged_tables = is_target and kind_of_target(self._adapter) is SwappedTarget
+        return _StagedRows(self._adapter, self.qualify(table).parts) if has_staged_tables else None
 
     def close(self) -> None:
         self._adapter.close()

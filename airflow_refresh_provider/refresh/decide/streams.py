@@ -85,7 +85,7 @@ def _check_streams(found: FlowFindings) -> None:
     strict = {it.source for it in found.flow.query.references if it.stream and not it.skip_change_commits}
     for source, change in found.changes.items():
         since = found.since[source]
-        if change.kind == "rewritten" and source in strict:
+        if change.kind == "rewritten" and source in strict and not change.is_erasure:
             raise StreamBroken(
                 f"{source.name} {change.reason}, and a streaming table only takes appended rows. {FULL_REFRESH}, "
                 "or pass over all such changes with STREAM(...) WITH (SKIPCHANGECOMMITS)."
@@ -125,6 +125,6 @@ def _with_skipped(situation: Situation, findings: StreamingTableFindings, decisi
 
 
 def _left_out(source: Source, change: Change) -> str:
-    if change.kind != "rewritten":
+    if change.kind != "rewritten" or change.is_erasure:
         return change.passed_over
     return f"{change.passed_over or f'the updates and deletes of {source.name}'}, as SKIPCHANGECOMMITS says"

@@ -13,6 +13,7 @@ from airflow_refresh_provider.incremental.workbench import no_rows, typed
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.checkpoint import EventLayout
 from airflow_refresh_provider.refresh.fitting import fit_to_columns, is_wider, misfit_of, widened_for
+from airflow_refresh_provider.refresh.flows.erased_keys import ErasedKeys
 from airflow_refresh_provider.refresh.flows.event_shaping import as_declared, events_of, order_clash
 from airflow_refresh_provider.refresh.flows.hand_edits import Reconciled, reconcile
 from airflow_refresh_provider.refresh.flows.kept_columns import KeptColumns, by_places
@@ -56,7 +57,8 @@ class EventStore:
         """Whether all rows must be made again from the events, and not only those of the keys that have new ones."""
         self._fields, self.events = fields, events_of(pipeline, self._bench, fields)
         self._aside = SetAside(attempt, columns, self.events)
-        self.arriving = self.events.arriving(batch) if batch else self._nothing(self.events.types)
+        self._erased = ErasedKeys(attempt, self.events)
+        self.arriving = self._erased.filter(self.events.arriving(batch)) if batch else self._nothing(self.events.types)
         self.events.check_complete(self.arriving)
 
     @property
@@ -115,6 +117,15 @@ class EventStore:
             return None
         self._states.patch(_EVENTS, events.types, events.keys, *changes.inserts_and_deletes(events.types))
         return patching_the_difference(self._bench, self._rows(now), self._rows(old))
+
+    def forget(self, keys: str) -> None:
+        """Remove all that is kept of a table's keys, which has the events' names for their columns."""
+        events = self.events
+        is_theirs = f"EXISTS (SELECT 1 FROM {keys} AS _keys WHERE {events.same_key('_keys', '_kept')})"
+        theirs = self._staged(f"SELECT * FROM ({self.kept()}) AS _kept WHERE {is_theirs}")
+        self._aside.forget(keys)
+        self._erased.add(theirs)
+        self._states.patch(_EVENTS, events.types, events.keys, None, theirs)
 
     def _staged(self, sql: str) -> str:
         return f"SELECT * FROM {self._bench.keep(sql)}"

@@ -64,6 +64,22 @@ class SetAside:
         for name in self._were_put_back:
             self._states.create(_state_of(name), no_rows([Field("c0", "INT")], self._attempt.compute.dialect), [])
 
+    def forget(self, keys: str) -> None:
+        """Remove the values of a table's keys, which has the events' names for their columns."""
+        events, bench = self._events, self._attempt.bench
+        identity = events.columns(it.name for it in self._identity)
+        same = " AND ".join(
+            f"_keys.{it} = {typed(f'_aside.c{identity.index(it)}', events.types[it])}" for it in events.keys
+        )
+        for name, fields in self._columns.set_aside.items():
+            try:
+                state = self._states.read(_state_of(name), by_places(fields))
+            except StateLost as error:
+                self._attempt.transaction.warnings.append(f"The column '{name}' that was set aside is unread. {error}")
+                continue
+            others = f"SELECT * FROM {state} AS _aside WHERE NOT EXISTS (SELECT 1 FROM {keys} AS _keys WHERE {same})"
+            self._states.create(_state_of(name), f"SELECT * FROM {bench.keep(others)}", [])
+
 
 def _state_of(column: str) -> str:
     return digest(column, length=12)

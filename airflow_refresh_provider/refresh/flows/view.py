@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from airflow_refresh_provider.engines.abilities import Erases
 from airflow_refresh_provider.engines.protocols import Obstacle, SignedRows
 from airflow_refresh_provider.errors import BrokenExpectation, HistoryLost, OutOfStep, QueryError
 from airflow_refresh_provider.incremental.appends.analysis import NotBatchable
@@ -20,6 +21,8 @@ from airflow_refresh_provider.sql.quoting import quote_name
 
 def carry_out(attempt: Attempt, decision: Decision) -> Work:
     [step], rules = decision.steps, RowRules.of_query(attempt.pipeline)
+    if _follows_erasure(decision) and isinstance(writer := attempt.transaction.writer, Erases):
+        writer.follow_erasure()
     match step.reads:
         case "all rows":
             return _build_cache(attempt, step, rules) if step.builds_cache else _recompute(attempt, step, rules)
@@ -28,6 +31,12 @@ def carry_out(attempt: Attempt, decision: Decision) -> Work:
         case "changed rows":
             return _maintain(attempt, step, rules)
     return Work()
+
+
+def _follows_erasure(decision: Decision) -> bool:
+    changes = [it for step in decision.steps for it in step.changes.values() if it.kind != "none"]
+    has_other_cause = decision.why.cause != "sources" or decision.expiry is not None
+    return bool(changes) and all(it.is_erasure for it in changes) and not has_other_cause
 
 
 def _recompute(attempt: Attempt, step: Step, rules: RowRules) -> Work:

@@ -39,6 +39,8 @@ CREATE TABLE airflow_refresh.all_captured (
 );
 -- Compressing the rows would double what they cost their writer.
 ALTER TABLE airflow_refresh.all_captured ALTER rows SET STORAGE EXTERNAL;
+-- The planner's samples would outlast the rows, even erased ones.
+ALTER TABLE airflow_refresh.all_captured ALTER rows SET STATISTICS 0;
 CREATE INDEX ON airflow_refresh.all_captured (relid, xid);
 CREATE INDEX all_captured_rewrites ON airflow_refresh.all_captured (relid, xid) WHERE sign IS NOT NULL;
 
