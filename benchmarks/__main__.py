@@ -19,6 +19,7 @@ SUITES = (
     "replacing",
     "files",
     "copies",
+    "publishing",
     "maintenance",
     "spark",
     "upkeep",

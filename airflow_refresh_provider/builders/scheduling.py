@@ -11,7 +11,7 @@ from airflow.timetables.base import Timetable
 from msgspec.structs import replace
 
 from airflow_refresh_provider import settings
-from airflow_refresh_provider.assets import dag_id_for
+from airflow_refresh_provider.assets import dag_id_for, source_uri
 from airflow_refresh_provider.definitions.checks import is_watched
 from airflow_refresh_provider.definitions.clauses import read_schedule, read_time_schedule
 from airflow_refresh_provider.engines.environment import Environment
@@ -134,6 +134,7 @@ def pipeline_watch_spec(blueprint: Blueprint, conn_id: str | None, prefix: str) 
         [Upstream(dag_id_for(it.name, prefix), it.has_watcher, it.key, bool(it.overseen)) for it in blueprint.upstream],
         overseen=_watched((source for it in blueprint.upstream for source in it.overseen), conn_id),
         target=pipeline.name,
+        published_as=source_uri(pipeline.target, conn_id) if pipeline.target.catalog else None,
         reads_clock=bool(pipeline.drift.grains),
         ready_when=options.ready_when.fingerprint if options.ready_when else None,
         awaited={f"ready_when:{key}": it for key, it in _watched(pipeline.awaited_sources, conn_id).items()},

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from airflow_refresh_provider import settings
-from airflow_refresh_provider.assets import source_asset
+from airflow_refresh_provider.assets import name_in, source_asset, source_uri
 from airflow_refresh_provider.definitions.cache import Cache
 from airflow_refresh_provider.errors import did_you_mean
 from airflow_refresh_provider.model.naming import named_source
@@ -25,6 +25,8 @@ class _Names(Struct):
 
     targets: list[str]
     sources: list[str]
+    published: dict[str, tuple[str, str]] = {}
+    """By a published view's name, the name and the connection of its table's asset."""
 
 
 def table_asset(name: str, conn_id: str | None = None) -> Asset:
@@ -34,6 +36,9 @@ def table_asset(name: str, conn_id: str | None = None) -> Asset:
     """
     source = Source("table", name.replace('"', "")) if conn_id else named_source(name, None)
     loaders = _known_names(conn_id).read_all(_Names)
+    for there, its_conn_id in filter(None, (loader.published.get(source.name) for loader in loaders)):
+        remedy = f"Write table_asset({there!r}, conn_id={its_conn_id!r})."
+        warnings.warn(f"{source.name} is published, so this asset never gets an event. {remedy}", stacklevel=2)
     targets = [target for loader in loaders for target in loader.targets]
     if source.name not in targets and not any(source.name in loader.sources for loader in loaders):
         by_table = {target.rpartition(".")[2].lower(): target for target in targets}
@@ -46,7 +51,13 @@ def table_asset(name: str, conn_id: str | None = None) -> Asset:
 def remember_names(loader: str, project: Project, conn_id: str | None) -> None:
     """Leave a loader's names for ``table_asset``, which is called in other files and may not ask a database."""
     sources = {name for pipeline in project.pipelines.values() for name in pipeline.source_names}
-    names, known = _Names(sorted({*project.pipelines, *project.broken}), sorted(sources)), _known_names(conn_id)
+    published = {
+        name: (name_in(source_uri(it.target, conn_id)), it.target.catalog.conn_id)
+        for name, it in project.pipelines.items()
+        if it.target.catalog
+    }
+    names = _Names(sorted({*project.pipelines, *project.broken}), sorted(sources), published)
+    known = _known_names(conn_id)
     if known.read(loader, _Names) != names:
         known.write(loader, names)
 

@@ -11,6 +11,7 @@ from airflow_refresh_provider.assets import name_in, source_uri
 from airflow_refresh_provider.definitions.parsed import Problem
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.protocols import Keeper
+from airflow_refresh_provider.engines.publishing.publication import Publication
 from airflow_refresh_provider.errors import RefreshError, did_you_mean
 from airflow_refresh_provider.model.naming import table
 from airflow_refresh_provider.model.source import Source
@@ -30,11 +31,15 @@ def find_orphans(project: Project, keeper: Keeper, conn_id: str | None) -> dict[
     candidates = [target for target in keeper.targets(list(qualified)) if target not in defined]
     if candidates:
         spoken_for = _written_elsewhere(project, conn_id)
+        spoken_for |= {source_uri(target, conn_id) for target in defined if target and target.catalog}
         spoken_for |= {source_uri(Source("table", name), conn_id) for name in project.broken}
         candidates = [
             target
             for target in candidates
-            if not uris_of(target, conn_id) & spoken_for and not _is_among(target, filter(None, defined), keeper)
+            if not uris_of(target, conn_id) & spoken_for
+            and not _is_among(target, filter(None, defined), keeper)
+            and not _is_the_lakehouses(target, conn_id, keeper)
+            and not (target.catalog and target.name.lower() in project.broken)
         ]
     return {
         orphan: [pipeline.name for pipeline in pipelines if orphan in map(qualified.get, pipeline.sources)]
@@ -45,7 +50,13 @@ def find_orphans(project: Project, keeper: Keeper, conn_id: str | None) -> dict[
 def _is_among(target: Source, others: Iterable[Source], keeper: Keeper) -> bool:
     """Whether a target is among the others under another spelling, as without a warehouse's default schema."""
     alike = [other for other in others if other.parts[-1] == target.parts[-1] and len(other.parts) != len(target.parts)]
+    alike = [other for other in alike if other.catalog == target.catalog]
     return any(keeper.inspect(other).checkpoint == keeper.inspect(target).checkpoint for other in alike)
+
+
+def _is_the_lakehouses(target: Source, conn_id: str | None, keeper: Keeper) -> bool:
+    """Whether a table on a connection is a published view's, of which only the lakehouse's definitions can tell."""
+    return conn_id is not None and Publication.in_checkpoint(keeper.inspect(target).checkpoint) is not None
 
 
 def orphan_warnings(project: Project, keeper: Keeper, conn_id: str | None) -> list[Problem]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.cli.definitions import load
@@ -14,10 +15,12 @@ from airflow_refresh_provider.cli.output import note, printable, say, show
 from airflow_refresh_provider.cli.twins import refuse_twins
 from airflow_refresh_provider.compat import metadata
 from airflow_refresh_provider.engines.protocols import Keeper, Target
+from airflow_refresh_provider.engines.publishing.home import published_tables
+from airflow_refresh_provider.engines.publishing.publication import Publication
 from airflow_refresh_provider.engines.registry import open_engine, open_keeper
-from airflow_refresh_provider.errors import InvalidValue, did_you_mean
-from airflow_refresh_provider.model.naming import Naming, named_source, table
-from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.errors import InvalidValue, RefreshError, did_you_mean
+from airflow_refresh_provider.model.naming import Naming, foreign_table, named_source, parts_of, spelling_of, table
+from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.preview.forecast import Forecast, forecast
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.runtime import connections
@@ -38,9 +41,9 @@ def plan(args: Namespace) -> bool:
         for orphan, readers in orphans.items():
             for reader in (reader for reader in readers if reader in found and found[reader].action != "break"):
                 found[reader] = Forecast("break", f"it reads {orphan.name}, which nothing would refresh any more")
-            if not selected and (standing := keeper.inspect(orphan)).exists:
-                left = f"no definition here refreshes it, and {_its_rows(standing)} stay"
-                found[orphan.name] = Forecast("orphan", f"{left}. See `airflow refresh rename` and `drop`")
+            if not selected and (left := _what_stays(orphan, keeper)):
+                why = f"no definition here refreshes it, and {left}. See `airflow refresh rename` and `drop`"
+                found[orphan.name] = Forecast("orphan", why)
     names = {error: name for name, error in project.broken.items()}
     rows = [_row(name, it) for name, it in found.items()]
     rows += [_row(names.get(it, it.place.file), Forecast("break", str(it))) for it in project.errors]
@@ -52,6 +55,17 @@ def plan(args: Namespace) -> bool:
         _say_upgrade_steps(steps)
         say(", ".join(f"{action}: {count}" for action, count in actions.items()) + ". Nothing was written.")
     return not actions["break"]
+
+
+def _what_stays(orphan: Source, keeper: Keeper) -> str | None:
+    """A published view may have outlived its table, or its connection."""
+    try:
+        standing = keeper.inspect(orphan)
+    except RefreshError as error:
+        return f"its table can't be looked at ({error})"
+    if standing.exists:
+        return f"{_its_rows(standing)} stay"
+    return "its caches stay" if orphan.catalog else None
 
 
 def _say_upgrade_steps(steps: dict[str, list[str]]) -> None:
@@ -66,8 +80,7 @@ def _row(name: str, found: Forecast) -> dict[str, str | None]:
 
 
 def rename(args: Namespace) -> None:
-    with open_keeper(connections.environment(args.conn_id)) as keeper:
-        target = _find_target(keeper, args.name, args.conn_id)
+    with _opened_target(args.name, args.conn_id) as (keeper, target):
         if not keeper.inspect(target).exists:
             raise InvalidValue(f"{target.name} no longer exists. `airflow refresh drop` removes what is left of it.")
         new = _new_name(keeper, target, args.new_name, args.conn_id)
@@ -83,8 +96,7 @@ def rename(args: Namespace) -> None:
 
 
 def drop(args: Namespace) -> bool:
-    with open_keeper(connections.environment(args.conn_id)) as keeper:
-        target = _find_target(keeper, args.name, args.conn_id)
+    with _opened_target(args.name, args.conn_id) as (keeper, target):
         found = keeper.inspect(target)
         _warn_of_writers(target, args.conn_id)
         what = f"{target.name} and {_its_rows(found)}".rstrip(",") if found.exists else f"what is left of {target.name}"
@@ -113,11 +125,31 @@ def _its_rows(target: Target) -> str:
     return "its rows, which someone else has changed," if rows is None else f"its {rows:,} row{'s' * (rows != 1)}"
 
 
+@contextmanager
+def _opened_target(name: str, conn_id: str | None) -> Iterator[tuple[Keeper, Source]]:
+    """Give a target with its keeper. A published view's is the lakehouse's, even if it is named on its connection."""
+    with open_keeper(connections.environment(conn_id)) as keeper:
+        target = _find_target(keeper, name, conn_id)
+        if not (conn_id and Publication.in_checkpoint(keeper.inspect(target).checkpoint)):
+            yield keeper, target
+            return
+        lakehouse = connections.environment(None)
+        for view in published_tables(lakehouse):
+            catalog = view.catalog if view.parts == target.parts else None
+            if catalog and catalog.conn_id == conn_id and lakehouse.spelled_once(catalog) == Catalog(conn_id):
+                with open_keeper(lakehouse) as its_keeper:
+                    yield its_keeper, view
+                return
+        yield keeper, target
+
+
 def _find_target(keeper: Keeper, name: str, conn_id: str | None) -> Source:
     """By its name, or by the end of it. A table that isn't ours is refused."""
     target = keeper.qualify(named_source(name, conn_id))
     known, given = keeper.targets([target]), len(split_name(name, "postgres" if conn_id else LAKEHOUSE_DIALECT))
-    matches = [it for it in known if it.parts[-given:] == target.parts[-given:]]
+    matches = [it for it in known if _folded_parts(it)[-given:] == target.parts[-given:]]
+    if any(not it.catalog for it in matches):  # A published view can also be named on its connection.
+        matches = [it for it in matches if not it.catalog or given < 3]
     if len(matches) > 1:
         raise InvalidValue(f"'{name}' could be {' or '.join(it.name for it in matches[:5])}. Give the full name.")
     if matches and not keeper.inspect(target).exists:
@@ -132,13 +164,23 @@ def _find_target(keeper: Keeper, name: str, conn_id: str | None) -> Source:
     return target
 
 
+def _folded_parts(target: Source) -> tuple[str, ...]:
+    return tuple(parts_of(target.name.lower())) if target.catalog else target.parts
+
+
 def _new_name(keeper: Keeper, target: Source, name: str, conn_id: str | None) -> Source:
     """What it leaves out, such as the schema, stays as it is."""
-    if conn_id is None:
-        new = Naming(catalog=target.parts[0], schema=target.parts[1]).parse(name)
+    if conn_id is None or target.catalog:
+        catalog, schema, _ = parts_of(target.name) if target.catalog else target.parts
+        written = split_name(name, "postgres" if conn_id else LAKEHOUSE_DIALECT)
+        new = Naming(catalog=catalog, schema=schema).source(written)
         if new.kind != "table":
             raise InvalidValue("A target can't be a path. Name it catalog.schema.table.")
-        return new
+        if target.catalog and new.parts[0] != catalog:
+            raise InvalidValue(
+                f"{target.name} is published, and can't leave its database. Give it a name in {catalog}."
+            )
+        return foreign_table(new, spelling_of(written), target.catalog) if target.catalog else new
     new = keeper.qualify(named_source(name, conn_id))
     return table([*target.parts[:-1], new.parts[-1]]) if len(split_name(name, "postgres")) == 1 else new
 

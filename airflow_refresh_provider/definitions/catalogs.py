@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from airflow_refresh_provider.definitions.parsed import ForeignCatalog, Problem
+from airflow_refresh_provider.definitions.parsed import ForeignCatalog, PlainView, Problem
 from airflow_refresh_provider.errors import InvalidValue
-from airflow_refresh_provider.model.naming import table
-from airflow_refresh_provider.model.pipeline import Reference
+from airflow_refresh_provider.model.naming import foreign_table
+from airflow_refresh_provider.model.pipeline import Pipeline, Reference
 from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.sql.cursor import Cursor
 
@@ -37,6 +37,7 @@ class ForeignCatalogs:
     def __init__(self, declared: Iterable[ForeignCatalog]) -> None:
         self.errors: list[Problem] = []
         self._by_name: dict[str, ForeignCatalog] = {}
+        self._published: dict[tuple[Catalog | None, tuple[str, ...]], Pipeline] = {}
         for it in declared:
             first = self._by_name.setdefault(it.name, it)
             if first.catalog and it.catalog != first.catalog:
@@ -51,11 +52,25 @@ class ForeignCatalogs:
     def resolved(self, reference: Reference) -> Reference:
         if (found := self.of(reference.source)) is None:
             return reference
-        if found.catalog is None:
+        return replace(reference, source=foreign_table(reference.source, reference.spelling, _sound(found, "reads")))
+
+    def published(self, item: Pipeline | PlainView, found: ForeignCatalog, spelling: Sequence[str]) -> Pipeline:
+        """Return a definition whose name is in a foreign catalog with its table there, or raise if it can't have one."""
+        if not isinstance(item, Pipeline) or item.kind != "materialized_view":
+            kind = "a streaming table" if isinstance(item, Pipeline) else "a plain view"
             raise InvalidValue(
-                f"It reads the foreign catalog {found.name}, which has an error. Mend it at {found.place}."
+                f"{item.target.name} is {kind}, and only a materialized view can be published in the foreign catalog "
+                f"{found.name}. Give it a name in another catalog, and publish a materialized view that reads it."
             )
-        parts = (*reference.source.parts, *reference.spelling)[-1:]
-        schema = reference.spelling[-2] if len(reference.spelling) > 1 else reference.source.parts[1]
-        source = replace(table([found.name, schema, *parts]), parts=(schema, *parts), catalog=found.catalog)
-        return replace(reference, source=source)
+        target = foreign_table(item.target, spelling, _sound(found, "is published in"))
+        if (first := self._published.setdefault((target.catalog, target.parts), item)) is not item:
+            raise InvalidValue(f"{target.name} is the same table as {first.name} at {first.place}. Keep one.")
+        return replace(item, target=target, files=(*item.files, found.place.file))
+
+
+def _sound(declared: ForeignCatalog, verb: str) -> Catalog:
+    if declared.catalog is None:
+        raise InvalidValue(
+            f"It {verb} the foreign catalog {declared.name}, which has an error. Mend it at {declared.place}."
+        )
+    return declared.catalog

@@ -74,6 +74,8 @@ class ParsedFile(Struct, omit_defaults=True):
     alterations: list[Alteration] = []
     flows: list[FlowInto] = []
     catalogs: list[ForeignCatalog] = []
+    spellings: dict[str, tuple[str, ...]] = {}
+    """By a target's name, its parts if capitals in backticks were folded. A foreign catalog may need them."""
     unrun: list[Unrun] = []
     variables: VariableValues = {}
     broken: dict[str, Problem] = {}

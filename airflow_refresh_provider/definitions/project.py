@@ -135,6 +135,7 @@ class _Assembler:
         self._targets: dict[str, str] = {}
         self._catalogs = ForeignCatalogs(catalog for file in files for catalog in file.catalogs)
         self.project.errors += self._catalogs.errors
+        self._spellings = {name: parts for file in files for name, parts in file.spellings.items()}
         self._unrun = UnrunStatements((statement for file in files for statement in file.unrun), dialect)
         for file in files:
             for flow in file.flows:
@@ -144,7 +145,7 @@ class _Assembler:
         self._namesakes = namesakes(self._declared, self._identity)
         for identity in self._in_order():
             try:
-                self._add(identity, self._declared[identity])
+                self._add(self._declared[identity])
             except InvalidValue as error:
                 self._fail(self._declared[identity].target.name, self._declared[identity].place, str(error))
         self.project.pipelines = with_rescue_where_named(self.project.pipelines, self.project.parents)
@@ -250,9 +251,9 @@ class _Assembler:
             else:
                 return [identity for identity in order if identity in graph and identity not in self._broken]
 
-    def _add(self, identity: str, item: Pipeline | PlainView) -> None:
+    def _add(self, item: Pipeline | PlainView) -> None:
         if foreign := self._catalogs.of(item.target):
-            raise InvalidValue(f"{foreign.name} is a foreign catalog, which is only read. Give it a name in another.")
+            item = self._catalogs.published(item, foreign, self._spellings.get(item.target.name, ()))
         if isinstance(item, PlainView):
             self._views.add(item)
             return
@@ -269,7 +270,7 @@ class _Assembler:
             parent: name for name in pipeline.source_names if (parent := self._targets.get(self._identity(name)))
         }
         self._add_possible_parents(pipeline)
-        self._targets[identity] = pipeline.name
+        self._targets[self._identity(pipeline.name)] = pipeline.name
 
     def _add_possible_parents(self, pipeline: Pipeline) -> None:
         parents = self.project.parents[pipeline.name]

@@ -36,7 +36,7 @@ from airflow_refresh_provider.definitions.session import Setting, read_settings
 from airflow_refresh_provider.definitions.text import Variables
 from airflow_refresh_provider.definitions.unrun import opening_of, read_unrun
 from airflow_refresh_provider.errors import InvalidValue, did_you_mean
-from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.model.naming import Naming, spelling_of
 from airflow_refresh_provider.model.pipeline import Clause, Kind
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.cursor import Cursor
@@ -193,9 +193,11 @@ class _FileReader:
         with cursor.blaming_next():
             if cursor.at("AS"):
                 raise cursor.expected("a name")
-            target = self._naming.source(read_name(cursor))
+            target = self._naming.source(written := read_name(cursor))
             if target.kind != "table":
                 raise InvalidValue("A target can't be a path. Name it catalog.schema.table.")
+        if self._naming.lakehouse and (spelling := spelling_of(written)):
+            self._parsed.spellings[target.name] = spelling
         self._target = target
         self._require_whole(cursor)
         return target

@@ -2,7 +2,7 @@
 
 - The sources are Delta tables, files and foreign tables. A new kind joins the list in ``Lakehouse._transaction``.
 - The compute is the worker's DuckDB or a Spark server. A new one joins ``_compute_for``.
-- The store is a Delta table. Another would be a ``Writer`` over the same compute, with ``SourceNotes``.
+- The store is a Delta table, or for a published view a table in PostgreSQL. Each is a ``Writer`` over either compute.
 
 The triggerer imports this module for the probe, with or without the extra. So the roles are imported where they are used.
 """
@@ -10,7 +10,7 @@ The triggerer imports this module for the probe, with or without the extra. So t
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -30,7 +30,11 @@ from airflow_refresh_provider.engines.protocols import (
     Target,
     Transaction,
     Workspace,
+    Writer,
 )
+from airflow_refresh_provider.engines.publishing.home import published_tables
+from airflow_refresh_provider.engines.publishing.keeper import PublishedKeeper
+from airflow_refresh_provider.engines.publishing.publication import database_of
 from airflow_refresh_provider.engines.sources import LakehouseSources
 from airflow_refresh_provider.errors import MissingExtra
 from airflow_refresh_provider.model.pipeline import Pipeline
@@ -41,6 +45,7 @@ if TYPE_CHECKING:
     from airflow_refresh_provider.engines.delta.computing import WritesDelta
     from airflow_refresh_provider.engines.delta.target import DeltaTarget
     from airflow_refresh_provider.engines.duckdb.duck import Duck
+    from airflow_refresh_provider.engines.publishing.target import PublishedTarget
     from airflow_refresh_provider.sql.char_columns import CharColumns
 
 log = logging.getLogger(__name__)
@@ -56,6 +61,8 @@ class _ChosenCompute(NamedTuple):
     delta: WritesDelta
     from_worker: Callable[[Name], Name] = lambda view: view
     """Gives the compute's name for the rows of a view in the worker's DuckDB."""
+    to_worker: Callable[[str], str] = lambda sql: sql
+    """Gives a query in the worker's DuckDB for the rows of one of the compute's."""
     is_remote: bool = False
 
 
@@ -89,12 +96,12 @@ class Lakehouse:
         from airflow_refresh_provider.engines.files.readers import FileSources
 
         environment, warnings = self._environment, list[str]()
+        if pipeline.target.catalog:  # Another system is refused before the sources begin to keep changes for it.
+            database_of(pipeline.target, environment)
         with open_duck(environment, cancellation) as duck, ExitStack() as stack:
             # These are opened before the target, so that of two refreshes, the later one sees later rows.
             foreign = ForeignSources(duck, environment, pipeline, stack, is_preview=is_preview)
-            target = DeltaTarget(pipeline, environment)
-            if not is_preview:
-                target.upgrade_caches()
+            target = self._open_target(pipeline, cancellation, warnings, stack, is_preview=is_preview)
             compute = _compute_for(target, duck, warnings, stack, is_preview=is_preview)
             files = FileSources(duck, environment, warnings, pipeline, target.side_files, compute.is_remote)
             chars = target.char_columns
@@ -107,11 +114,35 @@ class Lakehouse:
 
             sources = LakehouseSources([DeltaSources(compute.delta, environment, chars), files, foreign], from_worker)
             workspace = _RescuingWorkspace(compute.queries, sources.rows, files.rescued)
-            writer = DeltaWriter(target, compute.delta, sources, warnings)
+            writer: Writer
+            if isinstance(target, DeltaTarget):
+                writer = DeltaWriter(target, compute.delta, sources, warnings)
+            else:
+                from airflow_refresh_provider.engines.publishing.writer import PublishingWriter
+
+                writer = PublishingWriter(target, compute.delta, duck, compute.to_worker, sources, warnings)
             yield Transaction(workspace, sources.reader, writer, warnings, sources.dependencies)
             if not is_preview:
-                warnings += sources.after_refresh(has_committed=target.committed is not None)
-                writer.keep_up_without_commit()
+                warnings += sources.after_refresh(has_committed=bool(target.committed))
+                if isinstance(writer, DeltaWriter):
+                    writer.keep_up_without_commit()
+
+    def _open_target(
+        self, pipeline: Pipeline, cancellation: Cancellation, warnings: list[str], stack: ExitStack, *, is_preview: bool
+    ) -> DeltaTarget | PublishedTarget:
+        if pipeline.target.catalog:
+            from airflow_refresh_provider.engines.publishing.target import PublishedTarget
+
+            published = PublishedTarget(pipeline, self._environment, cancellation)
+            if not is_preview:
+                stack.enter_context(published.refreshing(warnings))
+            return published
+        from airflow_refresh_provider.engines.delta.target import DeltaTarget
+
+        target = DeltaTarget(pipeline, self._environment)
+        if not is_preview:
+            target.upgrade_caches()
+        return target
 
     @contextmanager
     def workspace(self, cancellation: Cancellation) -> Iterator[Workspace]:
@@ -128,7 +159,7 @@ class Lakehouse:
 
 
 def _compute_for(
-    target: DeltaTarget, duck: Duck, warnings: list[str], stack: ExitStack, *, is_preview: bool
+    target: DeltaTarget | PublishedTarget, duck: Duck, warnings: list[str], stack: ExitStack, *, is_preview: bool
 ) -> _ChosenCompute:
     if not (conn_id := target.pipeline.options.compute):
         return _on_the_worker(duck, target.char_columns, is_vouched=target.pipeline.options.unchecked_translation)
@@ -143,7 +174,7 @@ def _compute_for(
     folder = open_folder(target.environment.lakehouse, target.environment.stores)
     spark = SparkCompute(client, folder, staging, target.char_columns)
     transfer = Transfer(spark, duck, target.pipeline, warnings)
-    return _ChosenCompute(spark, SparkWriting(spark, duck), transfer.view_of, is_remote=True)
+    return _ChosenCompute(spark, SparkWriting(spark, duck), transfer.view_of, transfer.query_on_worker, is_remote=True)
 
 
 def _on_the_worker(duck: Duck, chars: CharColumns, *, is_vouched: bool = False) -> _ChosenCompute:
@@ -155,17 +186,30 @@ def _on_the_worker(duck: Duck, chars: CharColumns, *, is_vouched: bool = False) 
 
 
 class LakehouseKeeper(DeltaKeeper):
-    """A target's claims in foreign systems move and go with its folder."""
+    """Looks after Delta targets and published views. A target's claims in foreign systems move and go with it."""
+
+    def __init__(self, environment: Environment) -> None:
+        super().__init__(environment)
+        self._published = PublishedKeeper(environment)
+
+    def targets(self, near: Sequence[Source]) -> list[Source]:
+        return [*super().targets(near), *published_tables(self._environment)]
 
     def inspect(self, target: Source) -> Target:
         require_extra()
-        return super().inspect(target)
+        return self._published.inspect(target) if target.catalog else super().inspect(target)
 
     def rename(self, target: Source, new: Source) -> None:
+        if target.catalog:
+            self._published.rename(target, new)
+            return
         rename_claims(target, new, self._catalogs_of(target), self._environment)
         super().rename(target, new)
 
     def drop(self, target: Source) -> None:
+        if target.catalog:
+            self._published.drop(target)
+            return
         for warning in give_up_claims(target, self._catalogs_of(target), self._environment):
             log.warning("%s", warning)
         super().drop(target)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.checkouts import locate
-from airflow_refresh_provider.model.source import FileOptions, Source
+from airflow_refresh_provider.model.source import Catalog, FileOptions, Source
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
 from airflow_refresh_provider.sql.names import DEFAULT_SCHEMAS, LAKEHOUSE_DIALECT, Written, check_name, fold, split_name
 
@@ -29,6 +29,18 @@ def table_parts(source: Source, dialect: str) -> tuple[str, ...]:
 def table(parts: Sequence[str]) -> Source:
     # A dot inside a part must not read as a separator, or two tables would share a name.
     return Source("table", ".".join(f"`{part}`" if "." in part else part for part in parts), tuple(parts))
+
+
+def spelling_of(written: Written) -> tuple[str, ...]:
+    """Return a name's parts with the capitals that it has in backticks, which a foreign catalog needs. Empty if it has none."""
+    parts = tuple(part if quoted else part.lower() for part, quoted in written)
+    return parts if any(part != part.lower() for part in parts) else ()
+
+
+def foreign_table(name: Source, spelling: Sequence[str], catalog: Catalog) -> Source:
+    """Return the table that a lakehouse name means, where its first part is a foreign catalog."""
+    parts = (*name.parts[1 : max(3 - len(spelling), 1)], *spelling[-2:])
+    return replace(table([name.parts[0], *parts]), parts=parts, catalog=catalog)
 
 
 def parts_of(name: str) -> list[str]:

@@ -44,6 +44,7 @@ def select(environment: Environment, sql: str, *, limit: int, cancellation: Canc
 
 
 def peek(environment: Environment, table: Source, *, limit: int, cancellation: Cancellation) -> Sample:
+    environment = environment.behind(table.catalog) if table.catalog else environment
     with cancellation.timing(), open_engine(environment).workspace(cancellation) as workspace:
         name = quote_name(*workspace.rows(table), dialect=workspace.compute.dialect)
         return _first_rows(workspace.compute, f"SELECT * FROM {name}", limit)

@@ -7,7 +7,8 @@ from functools import partial
 from typing import get_args
 
 from airflow_refresh_provider import compat
-from airflow_refresh_provider.assets import TASK_ID, dag_asset_uri, dag_id_for
+from airflow_refresh_provider.assets import TASK_ID, dag_asset_uri, dag_id_for, source_uri
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.runtime import local_watchers
 from airflow_refresh_provider.runtime.polling import Subscription
 from airflow_refresh_provider.runtime.state import (
@@ -89,8 +90,12 @@ class AirflowDeployment:
             return None
         dag_id = dag_id_for(table.source.name)
         prefixed = (it for it in local_watchers.dag_ids() if it.endswith(dag_id))
+        spellings = table.source, Source("table", f"public.{table.source.name}")
+        assets = {source_uri(source, table.conn_id) for source in spellings}
         for candidate in dict.fromkeys([dag_id, *prefixed]):
             state = await self.load_state(candidate)
+            if state and state.spec.published_as in assets:
+                return state
             if (
                 state
                 and state.spec.target == table.source.name

@@ -7,11 +7,12 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from airflow_refresh_provider.assets import name_in, owner_in
 from airflow_refresh_provider.engines.registry import open_keeper
 from airflow_refresh_provider.model.naming import parts_of, table
+from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.runtime import connections
 
 _PATIENCE = 2
@@ -52,8 +53,15 @@ def _look(conn_id: str | None, uris: Collection[str]) -> _Look:
 def _ask(conn_id: str | None, look: _Look) -> None:
     try:
         # The watchers and the refreshes tell of a system that can't be reached.
-        with suppress(Exception), open_keeper(connections.environment(conn_id)) as keeper:
-            targets = {table(parts_of(name_in(uri))): uri for uri in look.uris}
-            look.missing = {targets[target] for target in keeper.missing(list(targets))}
+        with suppress(Exception):
+            environment = connections.environment(conn_id)
+            is_postgres = environment.connection is not None and environment.connection.conn_type == "postgres"
+            by_database: dict[str, dict[Source, str]] = defaultdict(dict)
+            for uri in look.uris:  # A view may be published in another database than its connection's own.
+                parts = parts_of(name_in(uri))
+                by_database[parts[0] if is_postgres and len(parts) == 3 else ""][table(parts)] = uri
+            for database, targets in sorted(by_database.items()):
+                with open_keeper(replace(environment, database=database)) as keeper:
+                    look.missing = look.missing | {targets[target] for target in keeper.missing(list(targets))}
     finally:
         look.ended.set()

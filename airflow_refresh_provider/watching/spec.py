@@ -44,6 +44,8 @@ class WatchSpec(Stored):
     """Sources of pipelines upstream. They start no run, but show the changes that a paused one is missing."""
     target: str | None = None
     """A SQL pipeline's table."""
+    published_as: str | None = None
+    """The asset of a published view's table, which pipelines on its connection know by another name."""
     dbt_project: str | None = None
     """The fingerprint of the dbt models that a hand-written DAG builds, which is watched as a pipeline's is."""
     reads_clock: bool = False

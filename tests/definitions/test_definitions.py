@@ -227,7 +227,6 @@ def test_only_a_changed_query_changes_the_fingerprint():
         (f"{CDC} APPLY AS TRUNCATE WHEN x SEQUENCE BY n STORED AS SCD TYPE 2", "APPLY AS", "is for SCD TYPE 1"),
         (f"{CDC} SEQUENCE BY n; CREATE FLOW g AS INSERT ONCE INTO t BY NAME SELECT 1", "CREATE", "can't share it"),
         (f"{CDC} SEQUENCE BY n; APPLY CHANGES INTO t FROM STREAM r KEYS (id) SEQUENCE BY n", "CREATE", "same name"),
-        (f"CREATE FOREIGN CATALOG c USING CONNECTION pg; {view(name='c.s.v')}", "CREATE MAT", "only read"),
         ("CREATE FOREIGN CATALOG c USING CONNECTION pg OPTIONS (host 'x')", "host", "only option is database"),
         (
             "CREATE STREAMING TABLE s AS SELECT * FROM STREAM t WATERMARK ts DELAY OF INTERVAL 1 HOUR",

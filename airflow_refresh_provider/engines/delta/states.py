@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Protocol
 
 from airflow_refresh_provider.engines.delta.computing import WritesDelta
 from airflow_refresh_provider.engines.delta.data_files import DataFile, ParquetFiles, check_row_count
-from airflow_refresh_provider.engines.delta.side_files import CACHE, DURABLE, FilesByState, StateFile
+from airflow_refresh_provider.engines.delta.side_files import CACHE, DURABLE, FilesByState, SideFiles, StateFile
 from airflow_refresh_provider.engines.delta.target import DeltaTarget
 from airflow_refresh_provider.engines.folders import Folder
 from airflow_refresh_provider.errors import FULL_REFRESH, OutOfStep, StateLost
@@ -17,10 +18,14 @@ from airflow_refresh_provider.sql.fields import Field
 _SMALL_FILE = 2**18
 
 
+class _HasSideFiles(Protocol):
+    side_files: SideFiles
+
+
 class _ParquetStates(ABC):
     kind: str
 
-    def __init__(self, target: DeltaTarget, compute: WritesDelta, files: FilesByState, folder: Folder) -> None:
+    def __init__(self, target: _HasSideFiles, compute: WritesDelta, files: FilesByState, folder: Folder) -> None:
         self._target, self._compute, self._files, self._folder = target, compute, files, folder
         self._checked: set[str] = set()
         self._views: dict[str, str] = {}
@@ -93,6 +98,7 @@ class DeltaDurableStates(_ParquetStates):
     """The durable states of one flow."""
 
     kind = DURABLE
+    _target: DeltaTarget
 
     def _lost(self, name: str) -> Exception:
         self._target.check_not_overtaken()

@@ -71,14 +71,18 @@ class NewRows(NamedTuple):
     """What the log tells our own readers of this commit."""
 
 
+def char_columns_of(pipeline: Pipeline) -> CharColumns:
+    declared = [it.name.lower() for it in pipeline.columns if not it.generated]
+    typed = {it.name.lower(): char_length(it.type, pipeline.dialect) for it in pipeline.columns if it.type}
+    # A key with blanks would be another key than the one in the events that are kept.
+    return CharColumns(declared, typed, pads=not pipeline.cdc)
+
+
 class DeltaTarget(StoredTarget):
     def __init__(self, pipeline: Pipeline, environment: Environment) -> None:
         super().__init__(pipeline.target, environment)
         self.pipeline, self._options = pipeline, storage_options(self.log, environment)
-        declared = [it.name.lower() for it in pipeline.columns if not it.generated]
-        typed = {it.name.lower(): char_length(it.type, pipeline.dialect) for it in pipeline.columns if it.type}
-        # A key with blanks would be another key than the one in the events that are kept.
-        self.char_columns = CharColumns(declared, typed, pads=not pipeline.cdc)
+        self.char_columns = char_columns_of(pipeline)
         self.declared_before = (self.record or NO_RECORD).declared
         private = private_folder(pipeline.target, environment)
         self.side_files = SideFiles(self.log.folder, private, self.record or NO_RECORD, self.last_id or 0)

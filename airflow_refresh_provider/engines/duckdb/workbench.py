@@ -19,7 +19,8 @@ class DuckIdioms:
         return f"CAST({column} AS VARCHAR)" if _HAS_SPELLINGS.search(type_) else None
 
     def spelled(self, column: str, type_: str) -> str:
-        return f"first({column})"
+        """Inside an array, a struct or a map, ``first`` would turn -0.0 into 0.0."""
+        return f"list({column})[1]" if type_.endswith(("]", ")")) else f"first({column})"
 
     def repeat(self, times: str) -> str:
         return f"unnest(range({times}))"

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.engines.delta.log import location_of
+from airflow_refresh_provider.engines.delta.places import private_path
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.registry import system_for
 from airflow_refresh_provider.errors import InvalidValue, RefreshError
@@ -27,7 +28,9 @@ def open_exporter(environment: Environment, catalog: Catalog) -> Exporter:
 
 def claimant(target: Source, catalog: Catalog, environment: Environment) -> str:
     """Name a target by its folder, so that a copy of the lakehouse never acknowledges changes for the original."""
-    return f"{without_connection(location_of(target, environment))} through {catalog.conn_id}"
+    is_published, root = target.catalog is not None, environment.lakehouse.rstrip("/")
+    folder = f"{root}/{private_path(target)}" if is_published else location_of(target, environment)
+    return f"{without_connection(folder)} through {catalog.conn_id}"
 
 
 def rename_claims(target: Source, new: Source, catalogs: Iterable[Catalog], environment: Environment) -> None:

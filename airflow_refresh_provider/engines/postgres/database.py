@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -19,6 +20,7 @@ from airflow_refresh_provider.sql.quoting import quote_name
 
 DIALECT = "postgres"
 _OLDEST_SERVER = 130_000
+_COPY_BLOCK = 2**17
 _IN_TRANSACTION = (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR)
 _DEFAULTS = {
     "application_name": "airflow-refresh",
@@ -189,6 +191,15 @@ class Database:
                     rows = bytearray()
         if rows:
             yield rows
+
+    def copy_in(self, table: str, csv: Path) -> None:
+        with (
+            self._running(),
+            csv.open("rb") as file,
+            self._connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv)".encode()) as copy,
+        ):
+            while block := file.read(_COPY_BLOCK):
+                copy.write(block)
 
     def value(self, sql: str, parameters: Sequence[object] | None = None) -> Any:
         rows = self.fetch(sql, parameters)

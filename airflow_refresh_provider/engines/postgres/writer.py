@@ -10,9 +10,29 @@ from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.state_privacy import hide_states
 from airflow_refresh_provider.engines.postgres.states import GuardedStates, PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
-from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Target, Write
+from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
 from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.source import Source
+
+
+def write_rows(compute: PostgresCompute, target: PostgresTarget, write: Write, warnings: list[str]) -> Counts | None:
+    """Carry out a write in the open transaction, and return how it changed the target. None if not at all."""
+    if isinstance(write, Append):
+        target.append(write)
+        return Counts(write.rows, 0)
+    if isinstance(write, Patch):
+        target.patch(write)
+        return Counts(write.rows, write.deleted_rows)
+    # These statements join results that have no statistics, where a nested loop could take for ever.
+    compute.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
+    compute.make_room_for_hashing()
+    counts = target.replace(write)
+    if counts and target.misplaces_columns(write.sql):
+        warnings.append(
+            f"The columns of {target.sql} keep their earlier order, which isn't the query's. "
+            "To put them in order, remove it with `airflow refresh drop`, and refresh."
+        )
+    return counts
 
 
 @dataclass
@@ -44,24 +64,9 @@ class PostgresWriter:
         return self.found
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
-        counts = None
-        if isinstance(write, Append):
-            self.target.append(write)
-            counts = Counts(write.rows, 0)
-        elif isinstance(write, Patch):
-            self.target.patch(write)
-            counts = Counts(write.rows, write.deleted_rows)
-        elif write:
+        if isinstance(write, Replace):
             self.cache.sweep_cache()
-            # These statements join results that have no statistics, where a nested loop could take for ever.
-            self.compute.fetch("SET LOCAL enable_nestloop = off; SET LOCAL jit = off")
-            self.compute.make_room_for_hashing()
-            counts = self.target.replace(write)
-            if counts and self.target.misplaces_columns(write.sql):
-                self.warnings.append(
-                    f"The columns of {self.target.sql} keep their earlier order, which isn't the query's. "
-                    "To put them in order, remove it with `airflow refresh drop`, and refresh."
-                )
+        counts = write_rows(self.compute, self.target, write, self.warnings) if write else None
         self.target.note_sources(source.head.parts for source in self.sources.resolved.values())
         if self.cache.created:
             self.warnings += hide_states(self.sources, self.target).warnings

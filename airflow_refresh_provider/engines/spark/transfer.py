@@ -1,4 +1,4 @@
-"""Giving Spark the rows of the sources that the worker reads.
+"""Giving Spark the rows of the sources that the worker reads, and the worker those that it publishes.
 
 Spark would read files by other rules, and has no way into a foreign system's snapshot.
 """
@@ -6,9 +6,13 @@ Spark would read files by other rules, and has no way into a foreign system's sn
 from __future__ import annotations
 
 from contextlib import suppress
+from urllib.parse import quote
 
+from airflow_refresh_provider.engines.delta.data_files import DataFile, ParquetFiles
+from airflow_refresh_provider.engines.delta.guards import in_duckdb_types
 from airflow_refresh_provider.engines.duckdb.duck import URL, Duck, InPlace
 from airflow_refresh_provider.engines.duckdb.duck import name as duck_name
+from airflow_refresh_provider.engines.duckdb.reading import DuckReading
 from airflow_refresh_provider.engines.duckdb.storable import stored_type
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.engines.spark.compute import SparkCompute, name
@@ -51,6 +55,13 @@ class Transfer:
         if hidden and self.reads_metadata:
             compute.with_metadata[on_spark] = [it.name for it in fields if it.name not in hidden]
         return (on_spark,)
+
+    def query_on_worker(self, sql: str) -> str:
+        """Return a DuckDB query for the rows of one of Spark's, which go through the staging folder."""
+        compute = self.compute
+        files = [DataFile(quote(path)) for path in compute.write(sql)]
+        fields = in_duckdb_types(compute.describe(sql), compute.dialect)
+        return f"FROM {DuckReading(self.duck).rows_of(ParquetFiles(compute.folder, files, fields))}"
 
     def _copied(self, view: str, fields: list[Field]) -> str:
         """Return Spark's query for a copy of a DuckDB view, which goes through the staging folder if there is one."""

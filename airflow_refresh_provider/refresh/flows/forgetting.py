@@ -71,6 +71,8 @@ def _deleting(attempt: Attempt, staged: str) -> Patch | None:
 
 _BY_KIND: dict[FlowKind, Callable[[Attempt, Condition, str], Forgotten]] = {
     "append": forget_rows,
+    "replace_using": forget_rows,
+    "replace_where": forget_rows,
     "changes": forget_keys,
     "snapshot": forget_keys,
 }
