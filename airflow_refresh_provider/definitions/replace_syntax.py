@@ -46,7 +46,8 @@ def read_replace_where(cursor: Cursor) -> ReplaceWhere:
     drift = drift_of(condition, cursor.dialect)
     if drift.volatile:
         raise SyntaxProblem(f"With {drift.volatile}, REPLACE WHERE would delete rows by chance. Take that out.", start)
-    return ReplaceWhere(text, drift.with_stamps_used())
+    columns = dict.fromkeys(column.parts[0].name for column in condition.find_all(exp.Column))
+    return ReplaceWhere(text, tuple(columns), drift.with_stamps_used())
 
 
 def _is_past_the_condition(cursor: Cursor) -> bool:

@@ -23,4 +23,5 @@ class ReplaceWhere(Struct, frozen=True):
     """``REPLACE WHERE condition``, which reads columns of the table."""
 
     condition: str
+    columns: tuple[str, ...]
     drift: Drift = Drift()

@@ -2,13 +2,21 @@
 
 import os
 import random
+import shutil
 import time
 from contextlib import nullcontext
 from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from airflow_refresh_provider.errors import BrokenExpectation, InvalidValue, LossNotAllowed, QueryError, SourceError
+from airflow_refresh_provider.errors import (
+    BrokenExpectation,
+    InvalidValue,
+    LossNotAllowed,
+    QueryError,
+    Redefined,
+    SourceError,
+)
 from tests.support.definitions import pipeline_of, project_of
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0 1").split()))
@@ -132,6 +140,18 @@ def test_new_and_wider_columns_leave_older_rows_as_they_are(home):
     assert home.rows("t") == [(1, 5, None), (2, 2**40, "a")]
     home.refresh(where("day >= 2", query="SELECT day FROM raw"))
     assert home.rows("t") == [(1, 5, None), (2, None, None)]
+
+
+def test_rows_are_not_replaced_by_a_column_that_the_stored_ones_lack(home):
+    home.add("raw", (2, "a", 1, 5))
+    home.refresh(where())
+    renamed = "SELECT day AS d, n, amount FROM "
+    for sql in (where("d >= 2", query=renamed + "raw"), using(query=renamed + "STREAM(raw)", keys="d")):
+        with pytest.raises(Redefined, match="'d', which its stored rows don't have"):
+            home.refresh(sql)
+    home.refresh(where(query="SELECT day, amount, day AS d FROM raw"))
+    home.refresh(where("d >= 2", query="SELECT day AS d, amount FROM raw"))
+    assert home.rows("t") == [(None, 5, 2)]
 
 
 def test_a_table_that_appended_goes_on_by_replacing(home):
@@ -264,6 +284,62 @@ def test_a_file_s_own_value_counts_before_its_folder_s(lake, tmp_path):
         (folder / "a.csv").write_text(text)
         lake.refresh(sql)
     assert lake.rows("t") == [(2, 2), (5, 3)]
+
+
+def deliver_to(file, text):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+    time.sleep(0.01)
+
+
+def test_a_file_outside_the_folders_may_have_the_column_itself(lake, tmp_path):
+    sql = where(header="(day INT, amount INT)", query=f"SELECT * FROM read_files('{tmp_path}/in', format => 'csv')")
+    for path, text in [("day=2/a.csv", "amount\n1"), ("late.csv", "amount,day\n2,3")]:
+        deliver_to(tmp_path / "in" / path, text)
+        lake.refresh(sql)
+    assert lake.rows("t") == [(2, 1), (3, 2)]
+
+
+@pytest.mark.parametrize(
+    ("sequence", "path", "header"),
+    [
+        ("CAST(sent AS INT)", "sent={}/{}.csv", ""),
+        ("CAST(sent AS INT)", "sent={}/{}.csv", "TBLPROPERTIES ('refresh.repeated_files' = 'same')"),
+        ("substr(_metadata.file_name, 1, 1)", "{}-{}.csv", ""),
+    ],
+)
+def test_a_later_delivery_is_read_whole_although_it_repeats_a_purged_one(lake, tmp_path, sequence, path, header):
+    sql = using(header, f"SELECT *, {sequence} AS n FROM STREAM read_files('{tmp_path}/in', format => 'csv')")
+    for sent, second in [(1, "1,2\n"), (2, "1,2\n1,3\n")]:
+        shutil.rmtree(tmp_path / "in", ignore_errors=True)
+        for name, rows in [("a", "1,1\n"), ("b", second)]:
+            deliver_to(tmp_path / "in" / path.format(sent, name), f"day,amount\n{rows}")
+        lake.refresh(sql)
+    assert lake.column("t", "amount") == [1, 2, 3]
+
+
+def test_a_file_that_grew_and_was_renamed_keeps_its_first_rows(lake, tmp_path):
+    files = f"read_files('{tmp_path}/in', format => 'csv')"
+    sql = using(query=f"SELECT *, _metadata.file_modification_time AS n FROM STREAM {files}")
+    deliver_to(first := tmp_path / "in/a.csv", "day,amount\n1,1\n")
+    lake.refresh(sql)
+    first.unlink(), deliver_to(tmp_path / "in/a_fixed.csv", "day,amount\n1,1\n1,2\n")
+    lake.refresh(sql)
+    assert lake.column("t", "amount") == [1, 2]
+
+
+@pytest.mark.parametrize(("answer", "sequences"), [("same", {None, 1}), ("new", {1})])
+def test_files_that_a_condition_replaced_are_streamed_on_the_user_s_word(lake, tmp_path, answer, sequences):
+    files = f"read_files('{tmp_path}/in', format => 'csv')"
+    deliver_to(tmp_path / "in/a.csv", "day,amount\n2,1\n")
+    lake.refresh(where(query=f"SELECT * FROM {files}"))
+    query = f"SELECT *, 1 AS n FROM STREAM {files}"
+    with pytest.raises(SourceError, match="may bring the same rows again"):
+        lake.refresh(using(query=query))
+    lake.refresh(using(f"TBLPROPERTIES ('refresh.moved_source' = '{answer}')", query))
+    deliver_to(tmp_path / "in/b.csv", "day,amount\n3,2\n")
+    lake.refresh(using(query=query))
+    assert (lake.column("t", "amount"), {n for *_, n in lake.rows("t")}) == ([1, 2], sequences)
 
 
 @pytest.mark.parametrize("option", ["", ", allowOverwrites => true"])

@@ -46,8 +46,9 @@ def _query_for_urls(pipeline: Pipeline, source: Source, by_file: str, known: set
     askable = [it for it in parts if all(column.name.lower() in outputs for column in it.find_all(exp.Column))]
     if not askable:
         return None
+    # A file in no such folder gives NULL, and may have the column itself.
     listed = ", ".join([URL, *(it.sql(dialect) for it in outputs.values())])
-    where = " AND ".join(f"({it.sql(dialect)})" for it in askable)
+    where = " AND ".join(f"({it.sql(dialect)}) IS NOT FALSE" for it in askable)
     return f"SELECT {URL} FROM (SELECT {listed} FROM {by_file} AS {files.alias_or_name}) AS _paths WHERE {where}"
 
 

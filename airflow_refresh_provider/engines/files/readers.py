@@ -102,7 +102,7 @@ class ListedFiles:
             listing = self.files.list()
         self.entries, self.unsettled = sorted(listing.settled.values()), listing.unsettled
         self.listing, self.rescued = listing, 0
-        self.keeps_types = False
+        self.keeps_types = bool(self._pipeline and self._pipeline.flow_kind == "snapshot")
         """Whether a type that was inferred before still holds, so that a value that stays the same is read the same."""
         self._is_first_load = False
         self._loaded: tuple[Name, Types] | None = None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from airflow_refresh_provider.engines.duckdb.duck import Duck
 from airflow_refresh_provider.engines.files.contents import Content, scan, whole_lines_of, without_compression
-from airflow_refresh_provider.engines.files.deliveries import takes_whole_files
+from airflow_refresh_provider.engines.files.deliveries import delivery_marks
 from airflow_refresh_provider.engines.files.ledger import LEDGER_ENDING, Intake, Ledger, ledger_name
 from airflow_refresh_provider.engines.files.listing import names_file
 from airflow_refresh_provider.engines.files.parsers.batches import BadFile
@@ -20,7 +20,15 @@ from airflow_refresh_provider.engines.files.recognition import Recognizer
 from airflow_refresh_provider.engines.files.unread import UnreadFiles
 from airflow_refresh_provider.engines.folders import FileInfo, is_remote
 from airflow_refresh_provider.engines.protocols import Change, Name, Since
-from airflow_refresh_provider.errors import Conflict, HistoryLost, NoFilesYet, RefreshError, SourceError, skip_remedy
+from airflow_refresh_provider.errors import (
+    Conflict,
+    HistoryLost,
+    NoFilesYet,
+    RefreshError,
+    SourceError,
+    moved_source_line,
+    skip_remedy,
+)
 from airflow_refresh_provider.model.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -54,6 +62,7 @@ class FileStream:
 
     def compare(self, since: Since) -> Change:
         listed, files, self._flow = self._listed, self._files, since.flow
+        since = self._after_whole_reads(since)
         self._ledger_name = ledger_name("ledger", since.flow + listed.source.portable_key)
         self._is_first_load = since.is_copy or not since.own
         self._leaves_out_all = since.is_copy or (self._is_first_load and not files.options.includes_existing)
@@ -76,6 +85,20 @@ class FileStream:
             more = f" and {len(passed_over) - 1:,} more" * (len(passed_over) > 1)
             change = change._replace(passed_over=f"the new version of {passed_over[0]}{more}, as allowOverwrites says")
         return change._replace(skipped=tuple(skipped), waiting=listed.listing.waiting)
+
+    def _after_whole_reads(self, since: Since) -> Since:
+        """Take the user's word on files that a table has read whole, which leaves no list of what was ingested."""
+        own, shared = (tuple(it for it in positions if LEDGER_ENDING in it) for positions in (since.own, since.shared))
+        if own or (own, shared) == (since.own, since.shared):
+            return since._replace(own=own, shared=shared)
+        if self._options.moved_source is None:
+            raise SourceError(
+                f"{self._pipeline.name} has read files whole, as under REPLACE WHERE, and now streams "
+                f"{self._files.name}, which may bring the same rows again. To pass over all files that are there at the "
+                f"next refresh, add the table property {moved_source_line('same')}. To read them all, add "
+                f"{moved_source_line('new')}."
+            )
+        return since._replace(own=own, shared=shared, is_copy=self._options.moved_source == "same")
 
     def _intakes(self, positions: Sequence[str]) -> list[Intake]:
         intakes = []
@@ -106,8 +129,8 @@ class FileStream:
                 has_hashed = True
         if not changed:
             return has_hashed and not here.checkout, []
-        is_whole = takes_whole_files(self._pipeline, self._listed.source, self._flow)
-        finder = UnreadFiles(files, here, elsewhere, self._options, self._has_rows, takes_whole_files=is_whole)
+        marks = delivery_marks(self._pipeline, self._listed.source, self._flow)
+        finder = UnreadFiles(files, here, elsewhere, self._options, self._has_rows, marks)
         paths_before = len(here.files), len(here.vacated)
         self._unread = finder.find(changed, self._listed.unsettled)
         # Each commit of a repository gives all of its files new times, which are no news.

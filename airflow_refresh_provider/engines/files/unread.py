@@ -24,6 +24,7 @@ from functools import cache
 from typing import NamedTuple
 
 from airflow_refresh_provider.engines.files.contents import Content, Prefix, Scan, scan, without_compression
+from airflow_refresh_provider.engines.files.deliveries import DeliveryMarks
 from airflow_refresh_provider.engines.files.ledger import Intake, Stamp
 from airflow_refresh_provider.engines.files.listing import FileSet
 from airflow_refresh_provider.engines.folders import FileInfo, is_remote, on_disk
@@ -72,7 +73,7 @@ class UnreadFiles:
 
     ``here`` is the ledger's part for the source's present folder, and ``elsewhere`` has the parts for earlier ones.
     ``has_rows`` tells whether so many bytes at the start of a file hold a record, and not only a header or ``[]``.
-    With ``takes_whole_files``, a file that has grown is read again from its start.
+    ``marks`` show where bytes that were read come as part of a later delivery, and so must be read again.
     """
 
     def __init__(
@@ -82,10 +83,9 @@ class UnreadFiles:
         elsewhere: Sequence[Intake],
         options: Options,
         has_rows: Callable[[FileInfo, Content], bool],
-        *,
-        takes_whole_files: bool = False,
+        marks: DeliveryMarks,
     ) -> None:
-        self._takes_whole_files = takes_whole_files
+        self._marks = marks
         self._files, self._here, self._options, self._has_rows = files, here, options, has_rows
         self._answer: MovedSource | None = options.moved_source or options.repeated_files
         self._entry, self._inode = cache(files.folder.entry), cache(_inode)
@@ -147,7 +147,7 @@ class UnreadFiles:
         prefix, length = match.prefix, self._scans[entry.path].whole.length
         if length == prefix.content.length:
             return None
-        if self._takes_whole_files and self._is_own(entry, match.read):
+        if self._marks.has_time and (self._marks.replaces or self._is_own(entry, match.read)):
             return entry
         return entry._replace(start=prefix.last_line if prefix.is_cut else prefix.content.length, lines=prefix.lines)
 
@@ -220,6 +220,8 @@ class UnreadFiles:
         """
         doubtful = []
         for match in matches:
+            if self._is_another_delivery(entry, match.read):
+                continue
             if self._is_own(entry, match.read):
                 if self._goes_on(entry, match) and _length(match) >= _length(sure):
                     sure = match
@@ -245,6 +247,13 @@ class UnreadFiles:
             f"read. If they are other rows, add {moved_source_line('new')} to ingest them all. For a feed that does this "
             "often, give the answer in 'refresh.repeated_files', which can stay."
         )
+
+    def _is_another_delivery(self, entry: FileInfo, read: _Read) -> bool:
+        """Whether a file's path gives its rows another sequence than those of a read, as ``sent=2`` or ``v2.csv`` does."""
+        if self._marks.tell_apart(_partition(entry.path), _partition(read.path)):
+            return True
+        has_another_name = self._marks.has_path and _name(entry.path) != _name(read.path)
+        return has_another_name and not (self._is_twin(entry, read) or self._is_renamed(entry, read))
 
     def _may_be_a_copy(self, entry: FileInfo, read: _Read) -> bool:
         """Whether equal bytes are worth a question.

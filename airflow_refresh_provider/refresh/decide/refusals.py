@@ -12,9 +12,11 @@ from airflow_refresh_provider.errors import (
     Redefined,
     SourceError,
     StreamBroken,
+    did_you_mean,
     how_to_allow_loss,
 )
-from airflow_refresh_provider.model.pipeline import RESET_ALLOWED
+from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Flow
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.refresh.situation import Situation
 
 
@@ -80,7 +82,8 @@ def _check_streaming_table(situation: Situation) -> None:
         raise SourceError(f"{what}: its system can't tell new rows apart safely. Use a materialized view.")
     if continued := situation.continued:
         was, now = (
-            f"applies changes by {it.shape}" if it else "appends rows" for it in (continued.events, pipeline.cdc)
+            f"applies changes by {it.shape}" if it else "appends or replaces rows"
+            for it in (continued.events, pipeline.cdc)
         )
         if was != now and not _has_only_renamed_keys(situation):
             raise Redefined(
@@ -89,6 +92,8 @@ def _check_streaming_table(situation: Situation) -> None:
                 * bool(continued.events and pipeline.cdc)
                 + f"Or: {FULL_REFRESH.lower()}."
             )
+        if pipeline.replaces and continued.rows and not situation.is_same_definition:
+            _check_replaceable(situation, continued)
     if situation.is_edited and continued and continued.totals and not situation.undoes_edits:
         raise LossNotAllowed(
             f"Someone else changed rows of {pipeline.name}, which are made from the totals that it keeps. Going on "
@@ -106,6 +111,23 @@ def _check_streaming_table(situation: Situation) -> None:
             f"Someone else changed {pipeline.name}, as by a restore or an overwrite, so its "
             f"checkpoint no longer holds. {FULL_REFRESH}."
         )
+
+
+def _check_replaceable(situation: Situation, checkpoint: Checkpoint) -> None:
+    """Stored rows would have NULL in a new key, or a new column of the condition, and stay beside their replacements."""
+    columns = [column for flow in situation.pipeline.all_flows for column in _replaces_by(flow)]
+    stored = [name.lower() for name in (*dict(situation.target.fields()), *checkpoint.stored_as)]
+    for column in (it for it in columns if it.lower() not in stored):
+        raise Redefined(
+            f"{situation.pipeline.name} now replaces rows by the column '{column}', which its stored rows don't have, so "
+            f"they would stay beside the new ones.{did_you_mean(column.lower(), stored)} If it was renamed, give it its "
+            "old name in the query. If it is new, add it to the query alone, and use it once the stored rows that may "
+            f"be replaced have their values. Or: {FULL_REFRESH.lower()}."
+        )
+
+
+def _replaces_by(flow: Flow) -> tuple[str, ...]:
+    return flow.using.keys if flow.using else flow.where.columns if flow.where else ()
 
 
 def _has_only_renamed_keys(situation: Situation) -> bool:

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from sqlglot import exp
-
 from airflow_refresh_provider.incremental.changes import by_place, net_changes, signed
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.decision import Decision
@@ -18,7 +16,6 @@ from airflow_refresh_provider.refresh.flows.append import fit_to_target, shaped_
 from airflow_refresh_provider.refresh.flows.target_rows import stored_rows
 from airflow_refresh_provider.refresh.flows.uniting import united
 from airflow_refresh_provider.refresh.flows.work import Work, patching_by, replacing
-from airflow_refresh_provider.sql.parsing import parse_sql
 
 
 def carry_out(attempt: Attempt, decision: Decision) -> Work:
@@ -35,10 +32,8 @@ def carry_out(attempt: Attempt, decision: Decision) -> Work:
         table = bench.keep(new)
         [(total,)] = bench.fetch(f"SELECT count(*) FROM {table}")
         return Work(replacing(situation, f"SELECT * FROM {table}", total), batch.violations)
-    columns = [column.name for column in parse_sql(str(written[-1]), pipeline.dialect).find_all(exp.Column)]
-    old = (
-        f"SELECT * FROM ({stored_rows(attempt, fields, columns)}) AS _old WHERE {' OR '.join(filter(None, conditions))}"
-    )
+    stored = stored_rows(attempt, fields, pipeline.main_flow.where.columns if pipeline.main_flow.where else ())
+    old = f"SELECT * FROM ({stored}) AS _old WHERE {' OR '.join(filter(None, conditions))}"
     types, (new, old) = by_place(fields, new, old)
     changes = net_changes(bench, types, signed(types, new, 1), signed(types, old, -1))
     return Work(patching_by(bench, changes, fields, widened), batch.violations)
