@@ -19,6 +19,7 @@ from airflow_refresh_provider.sql.cursor import Cursor
 from airflow_refresh_provider.sql.fingerprint import fingerprint_of
 from airflow_refresh_provider.sql.parsing import parse_sql
 from airflow_refresh_provider.sql.tokens import SyntaxProblem
+from airflow_refresh_provider.sql.version_query import other_column_read, version_column
 from airflow_refresh_provider.stored import digest
 
 CDC_VERBS = ("AUTO CDC", "APPLY CHANGES")
@@ -81,6 +82,8 @@ class _CdcReader:
         snapshot = cursor.group()
         version = read_query(cursor.group(), self._naming, LAST_VERSION) if cursor.accept("WITH VERSION") else None
         query = read_query(snapshot, self._naming, CURRENT_VERSION if version else None)
+        if version:
+            _check_version_column(version, query, cursor.dialect, snapshot.tokens[0].start)
         return Flow(name, query, place, cdc=replace(self._clauses(_FOR_BOTH), from_snapshot=True), version=version)
 
     def from_events(self, name: str, place: Place) -> Flow:
@@ -174,6 +177,22 @@ class _CdcReader:
 
     def _expression(self) -> Cursor:
         return _up_to(self._cursor, "an expression", *_FOR_EVENTS, *_FOR_BOTH, *_REFUSED)
+
+
+def _check_version_column(version: Query, snapshot: Query, dialect: str, start: int) -> None:
+    def tree_of(query: Query) -> exp.Expr:
+        return parse_sql(query.render(lambda _: "_source"), dialect)
+
+    for query in (it for it in (version, snapshot) if it.version_function):
+        name = version_column(tree_of(version), dialect)
+        if name is None and tree_of(version).is_star:  # Only its engine knows the name.
+            return
+        if other := other_column_read(tree_of(query), str(query.version_function), name or "version"):
+            raise SyntaxProblem(
+                f"{query.version_function}() has only the column that WITH VERSION gives, which isn't named '{other}'. "
+                f"Write AS {other} there, or read the function with SELECT *.",
+                start,
+            )
 
 
 def _column_names(cursor: Cursor) -> tuple[str, ...]:

@@ -38,6 +38,36 @@ def test_one_refresh_reads_each_new_version_in_order(home, version):
     assert (home.rows("t")[-2], len(home.rows("t"))) == ((1, "late", 0, 1), 5)
 
 
+def test_the_least_later_version_is_null_once_all_are_read_and_its_name_may_be_quoted(home):
+    name = "`N`" if home.is_lake else '"N"'
+    version = f"SELECT min(n) AS {name} FROM dumps WHERE n > coalesce((SELECT {name} FROM last_snapshot_version()), 0)"
+    sql = history(version, SNAPSHOT.replace("SELECT n", f"SELECT {name}"))
+    assert home.refresh(sql).reason == "WITH VERSION gives no version yet"
+    home.add("dumps", (1, "A", 1), (1, "B", 2))
+    home.refresh(sql)
+    assert home.rows("t") == [(1, "A", 1, 2), (1, "B", 2, None)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        history("SELECT max(n) FROM dumps"),
+        history(NEXT.replace("n FROM dumps", "n AS v FROM dumps"), SNAPSHOT.replace("SELECT n", "SELECT v")),
+    ],
+)
+def test_a_column_that_the_version_lacks_is_not_taken_from_the_outer_query(sql):
+    assert "isn't named 'n'" in project_of(sql).errors[0].message
+
+
+def test_a_file_s_text_stays_text_when_the_version_is_read_from_the_same_files(lake, tmp_path):
+    (file := tmp_path / "in" / "a.csv").parent.mkdir()
+    files = f"read_files('{file.parent}', format => 'csv')"
+    for rows in ("1,1.50,1\n2,none,1", "1,1.50,2"):
+        file.write_text(f"id,price,n\n{rows}\n")
+        lake.refresh(history(f"SELECT max(n) FROM {files}", f"SELECT id, price FROM {files}"))
+    assert lake.rows("t") == [(1, "1.50", 1, None), (2, "none", 1, 2)]
+
+
 def test_a_version_that_fails_keeps_the_earlier_ones_and_is_read_once_it_is_mended(home):
     home.add("dumps", (1, "A", 1), (1, "B", 2), (1, "twice", 2))
     with pytest.raises(SourceError, match="several rows"):

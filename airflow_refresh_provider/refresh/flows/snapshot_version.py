@@ -17,6 +17,7 @@ from airflow_refresh_provider.refresh.flows.event_store import OTHER_SEQUENCE, E
 from airflow_refresh_provider.refresh.flows.uniting import quoted
 from airflow_refresh_provider.refresh.shaping import bind
 from airflow_refresh_provider.sql.parsing import parse_sql
+from airflow_refresh_provider.sql.version_query import always_gives_a_row, version_column
 
 _KINDS_OF_VERSION = ("NULL", *(f"CAST(NULL AS {it})" for it in ("BIGINT", "DATE", "TIMESTAMP", "STRING")))
 
@@ -29,16 +30,22 @@ def ask_for_version(attempt: Attempt, query: Query) -> bool | None:
     if not attempt.can_read_rows or (is_first and attempt.is_preview):
         return None
     attempt.given_version = f"SELECT * FROM {compute.stage(sql)}"
-    if not (found := compute.fetch(f"{attempt.given_version} LIMIT 2")):
+    found = compute.fetch(f"{attempt.given_version} LIMIT 2")
+    may_end_in_null = query.version_function and always_gives_a_row(_tree_of(attempt, query))
+    if not found or (may_end_in_null and list(found[0]) == [None]):
         if is_first:
             raise NotReady("WITH VERSION gives no version yet")
         return False
     if len(found) != 1 or len(found[0]) != 1 or found[0][0] is None:
         raise SourceError(
             "WITH VERSION must give one row with one value, which isn't NULL, or else no row. Nothing was written. "
-            "An aggregate such as min() gives NULL for no rows, so write ORDER BY ... LIMIT 1 in its place."
+            "Pick one with IS NOT NULL and ORDER BY ... LIMIT 1."
         )
     return None if is_first else _is_later_than_last(attempt, f"({attempt.given_version})")
+
+
+def _tree_of(attempt: Attempt, query: Query) -> exp.Expr:
+    return parse_sql(query.render(lambda _: "_source"), attempt.pipeline.dialect)
 
 
 def _bound(attempt: Attempt, query: Query, last: str | None) -> str:
@@ -48,10 +55,8 @@ def _bound(attempt: Attempt, query: Query, last: str | None) -> str:
 
 def _last_version(attempt: Attempt, query: Query) -> str:
     """Return a query for what ``last_snapshot_version()`` gives, whose column is named as that of ``WITH VERSION``."""
-    compute, dialect = attempt.compute, attempt.pipeline.dialect
-    tree = parse_sql(query.render(lambda _: "_source"), dialect)
-    name = next(iter(tree.named_selects), "") if isinstance(tree, exp.Query) else ""
-    column = quoted(compute, [name.lower() if name.isidentifier() else "version"])
+    compute = attempt.compute
+    column = quoted(compute, [version_column(_tree_of(attempt, query), attempt.pipeline.dialect) or "version"])
     if not attempt.situation.starts_over:
         store = EventStore(attempt, None)
         return f"SELECT {store.events.sequence[0]} AS {column} FROM ({store.horizon()}) AS _last"
