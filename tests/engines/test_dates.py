@@ -153,6 +153,21 @@ def test_a_tracked_day_that_is_reloaded_has_changed_unless_in_one_transaction(pg
     assert (dates.changed(), dates.scanned) == ([], True)
 
 
+def test_a_tracked_table_that_is_truncated_and_reloaded_has_changed_unless_in_one_transaction(pg):
+    pg.sql("CREATE TABLE copy AS SELECT date '2027-03-01' + n AS d FROM generate_series(0, 1) AS n")
+    pg.sql("CREATE TABLE t AS TABLE copy")
+    pg.track("t")
+    (dates := in_pg(pg)).changed()
+    for transactions, changed in [
+        (["TRUNCATE t; INSERT INTO t TABLE copy"], []),
+        (["TRUNCATE t", "INSERT INTO t TABLE copy", "CREATE INDEX ON t (d); ANALYZE t"], ["01", "02"]),
+        (["VACUUM FULL t"], []),
+    ]:
+        for transaction in transactions:
+            pg.sql(transaction)
+        assert dates.changed() == changed
+
+
 def test_a_delta_partition_is_told_from_the_log_alone(lake):
     lake.write("t", options={"partition_by": ["d"]}, id=[1], d=MARCH[:1])
     (dates := in_lake(lake)).changed()

@@ -55,7 +55,22 @@ def count_dates(environment: Environment, source: Source, question: Question, ca
         tallies = dating.tallies_in(groups, question.calendar)
         extremes = f"SELECT min({column})::text, max({column})::text FROM {table.head.sql}"
         dating.check_has_dates(source, field, tallies, lambda: database.fetch(extremes)[0])
-        return Count(tallies, position)
+        if not (before and now and (refilled := _written_since_emptied(before, now))):
+            return Count(tallies, position)
+        groups = database.fetch(dating.totals_query(table.head.sql, text, "0", f"{recent} AND {refilled}"))
+        return Count(tallies, position, touched=dating.tallies_in(groups, question.calendar))
+
+
+def _written_since_emptied(before: LogPosition, now: LogPosition) -> str | None:
+    """Return the condition that a row came in a later transaction than a TRUNCATE, so that a run may have missed it.
+
+    A TRUNCATE gives a table a new file, and so its row in the catalog shows the transaction. None if there was none.
+    """
+    if not (emptied := [str(oid) for oid, file in now.files.items() if before.files.get(oid, file) != file]):
+        return None
+    return f"""EXISTS (
+        SELECT FROM pg_class AS emptied WHERE emptied.oid IN ({", ".join(emptied)})
+            AND emptied.oid = _rows.tableoid AND age(_rows.xmin) < age(emptied.xmin))"""
 
 
 def _claim(
