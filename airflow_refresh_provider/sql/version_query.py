@@ -13,7 +13,7 @@ def version_column(version: exp.Expr, dialect: str) -> str | None:
     first = next(iter(version.selects), None) if isinstance(version, exp.Query) else None
     if not isinstance(first, exp.Alias | exp.Column) or first.is_star:
         return None
-    return normalize_identifiers(first.copy(), dialect=dialect).alias_or_name
+    return str(normalize_identifiers(first.copy(), dialect=dialect).alias_or_name)
 
 
 def always_gives_a_row(version: exp.Expr) -> bool:

@@ -292,6 +292,13 @@ def deliver_to(file, text):
     time.sleep(0.01)
 
 
+def test_a_column_of_text_is_still_read_as_text_once_it_has_only_numbers(lake, tmp_path):
+    for rows in ("2,1.50\n2,none", "2,1.50"):
+        deliver_to(tmp_path / "in/a.csv", f"day,price\n{rows}")
+        lake.refresh(where(query=f"SELECT * FROM read_files('{tmp_path}/in', format => 'csv')"))
+    assert lake.rows("t") == [(2, "1.50")]
+
+
 def test_a_file_outside_the_folders_may_have_the_column_itself(lake, tmp_path):
     sql = where(header="(day INT, amount INT)", query=f"SELECT * FROM read_files('{tmp_path}/in', format => 'csv')")
     for path, text in [("day=2/a.csv", "amount\n1"), ("late.csv", "amount,day\n2,3")]:

@@ -157,18 +157,27 @@ class ListedFiles:
     def all_rows(self) -> Name:
         if self._is_pruned or not self._loaded:
             # Once the last file has gone, only the columns that it had make an empty result possible.
-            known = {} if self._standing and not self.keeps_types else self._stored().types
+            keeps_types = self.keeps_types or (self._is_replacing and not self._is_first_load)
+            known = {} if self._standing and not keeps_types else self._known_types()
             self._loaded, self._is_pruned = self.load(self._standing, known), False
         return self._loaded[0]
+
+    @property
+    def _is_replacing(self) -> bool:
+        return bool(self._pipeline and self._pipeline.main_flow.where)
+
+    def _known_types(self) -> Types:
+        """Return the types that an earlier refresh found. A column of folders is known only while no folder gives it."""
+        types = self._stored().types
+        return {name: type_ for name, type_ in types.items() if type_ != _FROM_FOLDERS or not self._standing}
 
     def _load_matching(self, pipeline: Pipeline) -> None:
         """Load only the files that may have matching rows, once an earlier refresh has learnt the columns of all."""
         from airflow_refresh_provider.engines.files.parsers.rows import Loader
         from airflow_refresh_provider.engines.files.pruning import urls_that_may_match
 
-        if not (self._standing and (types := self._stored().types)):
+        if not (self._standing and (known := self._known_types())):
             return
-        known = {name: type_ for name, type_ in types.items() if type_ != _FROM_FOLDERS}
         unread = Loader(self._duck, self.files, self._standing, known)
         by_file, from_folders = self._duck.view(unread.by_file()), unread.folder_columns
         if (urls := urls_that_may_match(pipeline, self.source, self._duck, by_file, from_folders)) is not None:
@@ -181,7 +190,7 @@ class ListedFiles:
 
     def ledgers_to_store(self) -> dict[str, bytes]:
         types = self._loaded[1] if self._loaded else self._stored().types
-        if self._pipeline and self._pipeline.main_flow.where:
+        if self._is_replacing:
             types = {name: _FROM_FOLDERS if name in self._from_folders else type_ for name, type_ in types.items()}
         if self._loaded:
             self.check_unchanged(self.entries)
