@@ -13,7 +13,7 @@ def version_column(version: exp.Expr, dialect: str) -> str | None:
     first = next(iter(version.selects), None) if isinstance(version, exp.Query) else None
     if not isinstance(first, exp.Alias | exp.Column) or first.is_star:
         return None
-    return str(normalize_identifiers(first.copy(), dialect=dialect).alias_or_name)
+    return normalize_identifiers(first.copy(), dialect=dialect).alias_or_name
 
 
 def always_gives_a_row(version: exp.Expr) -> bool:
@@ -32,5 +32,5 @@ def other_column_read(query: exp.Expr, function: str, name: str) -> str | None:
         if table.name.lower() == function and select and len(list(select.find_all(exp.Table))) == 1:
             for column in (it for output in select.expressions for it in output.find_all(exp.Column)):
                 if not column.table and not table.alias_column_names and column.name.lower() != name.lower():
-                    return column.name
+                    return str(column.name)
     return None

@@ -331,7 +331,7 @@ def test_a_snapshot_waits_for_its_version_to_rise(home, load):
     load()
     assert load().result == "no_change"
     home.add("people", (2, "B", 0))
-    assert home.refresh(snapshot()).reason == "its version is the one that was read last"
+    assert home.refresh(snapshot()).reason == "WITH VERSION gives no new version"
     load()
     assert home.rows("t") == [(1, "A", 0, 1, None), (2, "B", 0, 3, None)]
     home.delete("loads", "n = 3")
