@@ -44,8 +44,9 @@ class StreamView(View):
         *,
         keeps_type_sizes: bool,
         streams: Collection[Source],
+        secrets: Sequence[tuple[str, str]],
     ) -> None:
-        super().__init__(bench, sql, sources, keeps_type_sizes=keeps_type_sizes, streams=streams)
+        super().__init__(bench, sql, sources, keeps_type_sizes=keeps_type_sizes, streams=streams, secrets=secrets)
         self.totals = [it for it in self.stages if isinstance(it, Partials) and it.is_durable]
         for stage in self.stages:
             is_over_new_rows = streams_under(stage) and not any(it in stage.below for it in self.totals)
@@ -70,9 +71,9 @@ class StreamView(View):
         return {stage.name for stage in self.above if stage.is_stored}
 
     def shows_all_of(self, totals: Partials) -> bool:
-        """Whether the result has all groups of some totals, with each key and value as it is kept. Counts of rows aside."""
+        """Whether the result has all groups of some totals, with each key and value as it is kept."""
         shown = {_copied_from(self.result, column) for column in self.columns}
-        values = [*totals.groups, *(name for name, part in totals.parts.items() if part.function != "count")]
+        values = [*totals.groups, *(name for name, part in totals.parts.items() if not part.is_flag)]
         copies_all_rows = all(
             type(stage) is Join and len(stage.inputs) == 1 and not any(map(stage.clauses.args.get, ("where", "joins")))
             for stage in self.above

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, cached_property
 
 from sqlglot import exp
@@ -19,7 +19,7 @@ from airflow_refresh_provider.incremental.rules.table import Table
 from airflow_refresh_provider.incremental.workbench import Workbench
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.parsing import parse_to_rewrite
-from airflow_refresh_provider.sql.quoting import quote_name
+from airflow_refresh_provider.sql.quoting import quote_name, quote_string
 from airflow_refresh_provider.sql.trees import tables_when_expanded
 
 MOST_TABLES = 200
@@ -38,6 +38,7 @@ class View:
         *,
         keeps_type_sizes: bool,
         streams: Collection[Source] = (),
+        secrets: Sequence[tuple[str, str]] = (),
     ) -> None:
         self._dialect, describe = bench.dialect, cache(bench.describe)
         self.fields = bench.describe(sql)
@@ -67,7 +68,12 @@ class View:
             raise NotMaintainable("its columns would change their types")
         self.result.require(self.columns)
         self.stages = self.result.below
+        # A value with a quote or a backslash is written otherwise in a string.
+        spelt = [
+            (it, name) for value, name in secrets for it in (quote_string(value, bench.dialect)[1:-1], value) if it
+        ]
         for stage in self.stages:
+            stage.secrets = spelt
             if stage.rereads or any(map(stage.reads_whole, stage.inputs)):
                 _keep_foreign_tables_of(stage)
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from airflow_refresh_provider.engines.abilities import ChecksColumns
-from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.errors import CannotBeTried, NeedsOldRows, NoFilesYet, Redefined
 from airflow_refresh_provider.incremental.rules.stage import stand_in
 from airflow_refresh_provider.incremental.workbench import no_rows
 from airflow_refresh_provider.model.cdc import Action
-from airflow_refresh_provider.model.pipeline import Flow, Reference
+from airflow_refresh_provider.model.pipeline import Flow
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.decision import SourceChanges
-from airflow_refresh_provider.refresh.findings import Findings, StreamingTableFindings
+from airflow_refresh_provider.refresh.findings import Findings
 from airflow_refresh_provider.refresh.flows.event_shaping import (
     EventColumns,
     as_declared,
@@ -27,7 +26,7 @@ from airflow_refresh_provider.refresh.flows.event_store import OTHER_SEQUENCE, E
 from airflow_refresh_provider.refresh.flows.kept_columns import KeptColumns
 from airflow_refresh_provider.refresh.flows.kept_totals import states_of
 from airflow_refresh_provider.refresh.flows.replace_using import check_columns
-from airflow_refresh_provider.refresh.flows.totals_layout import PlannedFlow, lay_out, plan_flow
+from airflow_refresh_provider.refresh.flows.totals_layout import lay_out, planned_totals
 from airflow_refresh_provider.refresh.flows.uniting import by_name, common_fields, judged_columns, with_nulls_for
 from airflow_refresh_provider.refresh.outcome import Method
 from airflow_refresh_provider.refresh.shaping import RowRules, check_names, with_its_rules
@@ -48,19 +47,6 @@ def survey_ahead(attempt: Attempt) -> Findings:
         attempt.situation = replace(attempt.situation, setback=setback)
         return survey(attempt)
     return findings
-
-
-def planned_totals(attempt: Attempt, findings: Findings) -> list[PlannedFlow]:
-    """Return the stages of the flows that aggregate a stream."""
-    if not isinstance(findings, StreamingTableFindings):
-        return []
-    return [
-        plan_flow(
-            attempt, it.flow, _rows_for(attempt, it.flow, it.changes), is_new=it.flow.name not in findings.positions
-        )
-        for it in findings.flows
-        if it.flow.kind == "totals" and not it.waits_for
-    ]
 
 
 def rehearse(attempt: Attempt, findings: Findings, method: Method | None) -> list[Field]:
@@ -113,19 +99,9 @@ def _with_new(stored: list[Field], given: list[Field]) -> list[Field]:
     return [*stored, *(field for field in given if field.name.lower() not in names)]
 
 
-def _rows_for(attempt: Attempt, flow: Flow, changes: SourceChanges) -> Callable[[Reference], Name]:
-    sources = attempt.sources_of(flow)
-
-    def rows(reference: Reference) -> Name:
-        """A stream's old files are never read again, and may be many, or broken."""
-        change = changes.get(reference.source) if reference.stream and reference.source.files else None
-        return change.new_rows() if change and callable(change.new_rows) else sources.all_rows(reference)
-
-    return rows
-
-
 def _query_of(attempt: Attempt, flow: Flow, changes: SourceChanges) -> str:
-    sql = attempt.sources_of(flow).query(_rows_for(attempt, flow, changes))
+    sources = attempt.sources_of(flow)
+    sql = sources.query(partial(sources.rows_to_describe, changes))
     if flow.kind != "snapshot":
         return sql
     given = attempt.given_version

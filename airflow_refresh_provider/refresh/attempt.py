@@ -16,6 +16,7 @@ from airflow_refresh_provider.incremental.workbench import Workbench
 from airflow_refresh_provider.model.pipeline import Flow, Pipeline, Reference
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
+from airflow_refresh_provider.refresh.decision import SourceChanges
 from airflow_refresh_provider.refresh.findings import NO_STAGES
 from airflow_refresh_provider.refresh.journal import Journal
 from airflow_refresh_provider.refresh.losses import losses_of_starting_over
@@ -90,6 +91,11 @@ class FlowSources:
         rows = self.readers[source].rows() if source in self.readers else workspace.rows(source)
         return self.attempt.journal.reads(source, rows, are_new=False)
 
+    def rows_to_describe(self, changes: SourceChanges, reference: Reference) -> Name:
+        """Name rows that have a source's columns. A stream's old files are never read again, and may be many, or broken."""
+        change = changes.get(reference.source) if reference.stream and reference.source.files else None
+        return change.new_rows() if change and callable(change.new_rows) else self.all_rows(reference)
+
     def query(self, rows: Callable[[Reference], Name] | None = None) -> str:
         """Return the flow's query in the compute's dialect, over all rows of its sources unless others are given."""
         attempt = self.attempt
@@ -111,8 +117,8 @@ class FlowSources:
             sources[name := self.all_rows(reference)] = reference.source
             return name
 
-        sql = self.query(noted)
+        sql, keeps_sizes = self.query(noted), situation.capabilities.keeps_type_sizes
         try:
-            return View(self.attempt.bench, sql, sources, keeps_type_sizes=situation.capabilities.keeps_type_sizes)
+            return View(self.attempt.bench, sql, sources, keeps_type_sizes=keeps_sizes, secrets=self.flow.query.secrets)
         except NotMaintainable as construct:
             return Obstacle(str(construct))

@@ -69,6 +69,8 @@ class KeptColumn(Struct, frozen=True):
     """A hash of how it is computed."""
     constants: str
     """A hash of the constants in that computation."""
+    is_flag: bool = False
+    """``Part.is_flag``."""
 
 
 class KeptTotals(Struct, frozen=True):

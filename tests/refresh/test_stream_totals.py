@@ -22,6 +22,7 @@ from airflow_refresh_provider.errors import (
     StreamBroken,
 )
 from airflow_refresh_provider.incremental import meanings
+from airflow_refresh_provider.incremental.rules import stage
 from airflow_refresh_provider.preview.explanation import explain
 from airflow_refresh_provider.preview.forecast import forecast
 from airflow_refresh_provider.refresh.flows import totals_layout
@@ -140,7 +141,7 @@ def test_only_the_changed_groups_are_written_and_an_equal_result_wakes_nothing(s
 
 
 def test_an_edit_that_the_totals_can_answer_needs_no_old_rows(purged):
-    query = "SELECT k, avg(x) AS mean, u AS who, count(*) AS n FROM t WHERE x > 0 GROUP BY u, k HAVING sum(x) > 1"
+    query = "SELECT k, sum(x) * 2 AS twice, u AS who FROM t WHERE x > 0 GROUP BY u, k HAVING sum(x) > 1"
     assert planned(purged, table(query)).action == "follow"
     arrive(purged, ("a", 2, 3))
     assert purged.refresh(table(query)).result == "recomputed"
@@ -155,6 +156,8 @@ def test_an_edit_that_the_totals_can_answer_needs_no_old_rows(purged):
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 ("sum(x)", "max(x)", "its totals don't have a max computed from x"),
+                ("sum(x) AS total", "sum(x) AS total, count(*) AS n", "its totals don't have a count of rows"),
+                ("sum(x)", "avg(x)", "its totals don't have a count computed from x"),
                 ("sum(x)", "sum(x * 2)", "its totals don't have a sum computed from x"),
                 ("sum(x) AS total", "sum(x) AS total, count(DISTINCT x) AS xs", "groups or distinct values of x"),
                 (SUMS, "SELECT k, u, x AS total FROM t", "it no longer aggregates its stream"),
@@ -200,7 +203,7 @@ def test_on_the_user_s_word_an_edit_applies_to_new_rows_only(purged):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "query", ["SELECT k, sum(x) FROM t WHERE x > 0 GROUP BY k", "SELECT count(*) FROM t WHERE x > 0"]
+    "query", ["SELECT k, sum(x) FROM t WHERE x > 0 GROUP BY k", "SELECT sum(x) FROM t WHERE x > 0"]
 )
 def test_totals_that_an_edit_leaves_out_are_dropped_only_on_the_user_s_word(purged, query):
     query = query.replace(") FROM", ") AS n FROM")
@@ -528,6 +531,23 @@ def test_the_target_s_folder_has_no_value_that_the_target_doesn_t_show(lake, que
     assert "078-05" not in lake.text_in_files("s")
 
 
+def test_the_target_s_folder_has_no_count_that_the_target_doesn_t_show(lake):
+    def counts():
+        newest = max(lake.path("s").glob("_refresh/*.durable-*"))
+        return [(row["p0"], row["p1"]) for row in pq.read_table(newest).to_pylist()]
+
+    sums = "SELECT k, sum(x) AS total FROM t GROUP BY k"
+    lake.write("t", k=["a"] * 3, x=[2] * 3)
+    lake.refresh(table(sums.replace("total", "total, count(*) AS n")))
+    assert counts() == [(3, 1)]
+    lake.table("t").delete()
+    lake.write("t", k=["a"] * 2, x=[2] * 2)
+    with pytest.raises(LossNotAllowed, match="keeps a count of rows, which its query no longer needs"):
+        lake.refresh(table(sums))
+    lake.refresh(table(sums), allow_loss=True)
+    assert (counts(), lake.rows("s")) == ([(1, 1)], [("a", 10)])
+
+
 @pytest.mark.slow
 def test_totals_that_the_target_shows_go_on_from_a_copy_of_its_folder(lake):
     sql = table("SELECT k, sum(x) AS total, max(x) AS high FROM t GROUP BY k")
@@ -541,11 +561,21 @@ def test_totals_that_the_target_shows_go_on_from_a_copy_of_its_folder(lake):
 
 
 @pytest.mark.slow
-def test_no_quick_hash_of_a_secret_is_stored(lake, monkeypatch):
-    hashed, digest, variables = [], meanings.digest, {"hash_secret": "open sesame"}
-    for module in (meanings, totals_layout):
-        monkeypatch.setattr(module, "digest", lambda *values: hashed.append(values) or digest(*values))
-    sql = table("SELECT count(DISTINCT sha2(concat(k, :hash_secret), 256)) AS n FROM t WHERE k <> :hash_secret")
+@pytest.mark.parametrize(
+    "sql",
+    [
+        table("SELECT count(DISTINCT sha2(concat(k, :hash_secret), 256)) AS n FROM t WHERE k <> :hash_secret"),
+        table(
+            """SELECT count(DISTINCT k) AS n FROM t WHERE k NOT IN (WITH RECURSIVE r (v, n) AS
+            (SELECT :hash_secret, 1 UNION ALL SELECT v, n + 1 FROM r WHERE n < 2) SELECT v FROM r)"""
+        ),
+        "CREATE MATERIALIZED VIEW s REFRESH POLICY INCREMENTAL AS SELECT count(DISTINCT concat(k, :hash_secret)) AS n FROM t",
+    ],
+)
+def test_no_quick_hash_of_a_secret_is_stored(lake, monkeypatch, sql):
+    hashed, digest, variables = [], meanings.digest, {"hash_secret": "it's open sesame"}
+    for module in (meanings, totals_layout, stage):
+        monkeypatch.setattr(module, "digest", lambda *values, **more: hashed.append(values) or digest(*values, **more))
     parsed = pipeline_of(sql, **variables)
     for key in "aab":
         lake.write("t", k=[key])

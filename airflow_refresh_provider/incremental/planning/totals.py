@@ -34,6 +34,8 @@ class Totals:
         self._types, self._keys, self._width = inputs.types[alias], list(keys), len(keys)
         self._finer: list[str] = []
         self._parts = {ROWS: Part("count", "COUNT(*)")}
+        self._asked_for: set[str] = set()
+        """The parts whose values the query uses, unlike a count that only tells whether a sum has values."""
         self._reads = set(keys)
         self._whole: dict[str | int, exp.Expr] = {}
         self._result_and_sum_types: dict[exp.Expr, tuple[str, str]] = {}
@@ -69,6 +71,7 @@ class Totals:
             return None
         if isinstance(bare, exp.Count | exp.Min | exp.Max):
             name = self._part(call, type(bare), bare.this)
+            self._asked_for.add(name)
             return lambda places: places[name]
         result, total = self._result_and_sum_types[bare]
         value = bare.this if isinstance(bare, exp.Sum) else _summand_of(bare.this, result, total, self._dialect)
@@ -83,6 +86,7 @@ class Totals:
             self._finer.append(f"CASE WHEN {is_counted} THEN {scale} END" if is_counted else scale)
         if isinstance(bare, exp.Sum):
             return lambda places: places[name]
+        self._asked_for.add(count)
         return lambda places: _average_of(places[name].copy(), places[count].copy(), result, total, self._dialect)
 
     def _has_one_scale(self, value: exp.Expr) -> bool:
@@ -116,7 +120,11 @@ class Totals:
         groups = {key: f"{self._alias}.{key}" for key in self._keys} | {f"f{n}": sql for n, sql in enumerate(finer)}
         self.is_enough = len(groups) == self._width and not self._whole
         inputs = {self._alias: self._inputs.stages[self._alias]}
-        stage = Partials(bench, inputs, self._keys, groups, self._parts, self._reads)
+        parts = {
+            name: part._replace(is_flag=is_durable and part.function == "count" and name not in self._asked_for)
+            for name, part in self._parts.items()
+        }
+        stage = Partials(bench, inputs, self._keys, groups, parts, self._reads)
         stage.is_durable = is_durable
         return stage
 

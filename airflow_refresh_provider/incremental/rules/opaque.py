@@ -14,7 +14,6 @@ from airflow_refresh_provider.incremental.changes import Changes
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable, Stage, StageContext
 from airflow_refresh_provider.incremental.rules.table import Table
 from airflow_refresh_provider.sql.fields import Field
-from airflow_refresh_provider.stored import digest
 
 
 class Opaque(Stage):
@@ -35,7 +34,7 @@ class Opaque(Stage):
         sql = self.sql_over({})
         for table in self._tables:  # An engine may give its sources other names in each refresh.
             sql = sql.replace(table.relation, table.source.portable_key)
-        return digest(sql, self.types, length=12)
+        return self._name_for(sql)
 
     def changes(self, run: StageContext) -> Changes | None:
         raise NotMaintainable(self.construct)

@@ -32,6 +32,11 @@ class Part(NamedTuple):
     sql: str
     counted_by: str = ROWS
     """For a sum, the part that counts its values, so that it can become NULL again."""
+    is_flag: bool = False
+    """Whether a count stops at 1. A stream only gains rows, so it keeps no more of a count that its query doesn't ask for."""
+
+    def capped(self, sql: str) -> str:
+        return f"LEAST({sql}, 1)" if self.is_flag else sql
 
 
 def is_exact(type_: exp.DataType) -> bool:
@@ -70,7 +75,7 @@ class Partials(Stage):
     def sql_over(self, rows: Mapping[str, str], **more_groups: str) -> str:
         groups = {**self.groups, **more_groups}
         outputs = [f"{sql} AS {it}" for it, sql in groups.items()] + [
-            f"{part.sql} AS {it}" for it, part in self.parts.items()
+            f"{part.capped(part.sql)} AS {it}" for it, part in self.parts.items()
         ]
         return f"SELECT {', '.join(outputs)} FROM {rows[self._alias]} AS {self._alias}{_group_by(len(groups))}"
 
@@ -116,7 +121,9 @@ class Partials(Stage):
 
     def _merged(self, totals: str) -> str:
         """Each group's totals, from signed ones. Only a query without GROUP BY has a group of no rows."""
-        outputs = [f"CAST({_merge(it, part)} AS {self.types[it]}) AS {it}" for it, part in self.parts.items()]
+        outputs = [
+            f"CAST({part.capped(_merge(it, part))} AS {self.types[it]}) AS {it}" for it, part in self.parts.items()
+        ]
         is_stale = f"coalesce({' OR '.join(self._staleness()) or 'FALSE'}, FALSE) AS _is_stale"
         having = f" HAVING sum(_totals._sign * _totals.{ROWS}) <> 0" * bool(self.groups)
         return f"SELECT {', '.join([*self.groups, *outputs, is_stale])} FROM ({totals}) AS _totals{_group_by(len(self.groups))}{having}"
@@ -124,7 +131,7 @@ class Partials(Stage):
     def _staleness(self) -> list[str]:
         """Conditions on a group's signed totals, under which merging them doesn't give its true ones."""
         conditions = []
-        for column, (function, _, count) in self.parts.items():
+        for column, (function, _, count, _) in self.parts.items():
             value, type_ = f"_totals.{column}", parse_type(self.types[column], self._dialect)
             had_deletes = f"bool_or(_sign < 0 AND _totals.{count} > 0)"
             if function in ("min", "max"):

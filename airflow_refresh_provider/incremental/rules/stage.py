@@ -74,6 +74,8 @@ class Stage(ABC):
     """The columns by which stored rows are looked up."""
     is_ordered = False
     """Whether the user has sorted its rows, which a stage doesn't preserve."""
+    secrets: Sequence[tuple[str, str]] = ()
+    """The texts that its name must not be made from, each with what stands in for it."""
 
     def __init__(self, inputs: Mapping[str, Stage], types: Types) -> None:
         self.inputs = inputs
@@ -129,7 +131,13 @@ class Stage(ABC):
     @cached_property
     def name(self) -> str:
         """The name of the stage's state: a digest of its SQL, so that one state is never taken for another."""
-        return digest(self.sql_over({alias: stage.name for alias, stage in self.inputs.items()}), self.types, length=12)
+        return self._name_for(self.sql_over({alias: stage.name for alias, stage in self.inputs.items()}))
+
+    def _name_for(self, sql: str) -> str:
+        """Names are stored, and the digest is quick, so a reader could try guesses of a secret against one."""
+        for value, stand_in_for_it in self.secrets:
+            sql = sql.replace(value, stand_in_for_it)
+        return digest(sql, self.types, length=12)
 
     @cached_property
     def below(self) -> list[Stage]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,9 +15,11 @@ from airflow_refresh_provider.engines.protocols import Engine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.refresh.attempt import Attempt, situation_in
+from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.refresh.decide.refusals import check_target
 from airflow_refresh_provider.refresh.erasure.condition import Condition
 from airflow_refresh_provider.refresh.flows.forgetting import forget
+from airflow_refresh_provider.refresh.flows.totals_forgetting import ErasableTotals, Found
 
 _LOSS = {"(erased)": "rows were erased from it, which would come back from any source that still has them"}
 
@@ -28,6 +32,31 @@ class Erased(NamedTuple):
 
 def erase_from(pipeline: Pipeline, engine: Engine, condition: Condition, cancellation: Cancellation) -> Erased:
     """Raises ``Conflict`` if a refresh commits first."""
+    with _opened(pipeline, engine, cancellation) as (attempt, writer, checkpoint):
+        earlier_warnings = len(warnings := attempt.transaction.warnings)
+        write, changes_state, rows_of_totals = forget(attempt, condition, writer.stored_rows())
+        doubts = [] if pipeline.flow_kind == "totals" else warnings[earlier_warnings:]  # Those are of its sources.
+        if erased := rows_of_totals or (write.deleted_rows if write else 0):
+            provenance = replace(checkpoint.provenance, losses=checkpoint.provenance.losses | _LOSS)
+            checkpoint = replace(checkpoint, provenance=provenance)
+        if write:
+            rows = checkpoint.rows + write.rows - write.deleted_rows
+            checkpoint = replace(checkpoint, rows=rows, data_id=uuid.uuid4().hex)
+        if write or changes_state:
+            writer.commit_erasure(write, checkpoint.to_json())
+        return Erased(erased, doubts)
+
+
+def search_totals(pipeline: Pipeline, engine: Engine, condition: Condition, cancellation: Cancellation) -> Found:
+    """Search a table that aggregates a stream, whose totals may have values that its rows don't show. Nothing is written."""
+    with _opened(pipeline, engine, cancellation) as (attempt, writer, _):
+        return ErasableTotals(attempt, condition).search(writer.stored_rows())
+
+
+@contextmanager
+def _opened(
+    pipeline: Pipeline, engine: Engine, cancellation: Cancellation
+) -> Iterator[tuple[Attempt, Erases, Checkpoint]]:
     with cancellation.timing(), engine.transaction(pipeline, cancellation) as transaction:
         situation, writer = situation_in(transaction, pipeline, engine.capabilities), transaction.writer
         check_target(situation)
@@ -35,14 +64,4 @@ def erase_from(pipeline: Pipeline, engine: Engine, condition: Condition, cancell
             raise InvalidValue("Its system can't erase rows from a streaming table.")
         if (checkpoint := situation.continued) is None or situation.target.edited:
             raise InvalidValue("It isn't as a refresh of this definition left it. Refresh it first.")
-        condition.check(situation.target.fields())
-        earlier_warnings = len(transaction.warnings)
-        write, changes_state = forget(Attempt(situation, transaction), condition, writer.stored_rows())
-        doubts = transaction.warnings[earlier_warnings:]
-        if write:
-            provenance = replace(checkpoint.provenance, losses=checkpoint.provenance.losses | _LOSS)
-            rows = checkpoint.rows + write.rows - write.deleted_rows
-            checkpoint = replace(checkpoint, rows=rows, data_id=uuid.uuid4().hex, provenance=provenance)
-        if write or changes_state:
-            writer.commit_erasure(write, checkpoint.to_json())
-        return Erased(write.deleted_rows if write else 0, doubts)
+        yield Attempt(situation, transaction), writer, checkpoint

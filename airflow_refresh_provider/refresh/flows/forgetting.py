@@ -16,6 +16,7 @@ from airflow_refresh_provider.model.pipeline import FlowKind
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.erasure.condition import Condition
 from airflow_refresh_provider.refresh.flows.event_store import EventStore
+from airflow_refresh_provider.refresh.flows.totals_forgetting import ErasableTotals
 from airflow_refresh_provider.refresh.flows.uniting import quoted
 
 
@@ -23,10 +24,12 @@ class Forgotten(NamedTuple):
     write: Patch | None
     """None if no row of the target is to change."""
     changes_state: bool = False
+    rows_of_totals: int = 0
+    """How many rows a stream's totals have lost, which its target needn't show."""
 
 
 def forget(attempt: Attempt, condition: Condition, stored_rows: str) -> Forgotten:
-    """``stored_rows`` is a query for the target's rows, which have the condition's columns."""
+    """``stored_rows`` is a query for the target's rows. Raises ``LacksColumn``."""
     if (forget_in_kind := _BY_KIND.get(attempt.pipeline.flow_kind)) is None:
         raise InvalidValue("Its kind of flow can't forget single rows. Erase them from its sources, and rebuild it.")
     return forget_in_kind(attempt, condition, stored_rows)
@@ -34,11 +37,13 @@ def forget(attempt: Attempt, condition: Condition, stored_rows: str) -> Forgotte
 
 def forget_rows(attempt: Attempt, condition: Condition, stored_rows: str) -> Forgotten:
     """The target loses the rows that match. This is all that a flow without durable state needs."""
+    condition.check(attempt.situation.target.fields())
     return Forgotten(_deleting(attempt, condition.staged_matches(attempt, stored_rows)))
 
 
 def forget_keys(attempt: Attempt, condition: Condition, stored_rows: str) -> Forgotten:
     """A table of changes loses every version and event of each key for which any row or event matches."""
+    condition.check(attempt.situation.target.fields())
     store, bench, [flow, *_] = EventStore(attempt, None), attempt.bench, attempt.pipeline.flows
     if store.has_other_columns:
         raise InvalidValue("Its definition has other columns than its events. Refresh it first.")
@@ -64,6 +69,14 @@ def forget_keys(attempt: Attempt, condition: Condition, stored_rows: str) -> For
     return Forgotten(_deleting(attempt, bench.keep(rows)), changes_state=True)
 
 
+def forget_totals(attempt: Attempt, condition: Condition, stored_rows: str) -> Forgotten:
+    """A stream's totals lose the groups and the distinct values that match."""
+    totals = ErasableTotals(attempt, condition)
+    if not (deleted := totals.delete_matches()):
+        return Forgotten(None)
+    return Forgotten(totals.patch_of(stored_rows), changes_state=True, rows_of_totals=deleted)
+
+
 def _deleting(attempt: Attempt, staged: str) -> Patch | None:
     [(count,)] = attempt.bench.fetch(f"SELECT count(*) FROM {staged} AS _rows")
     return Patch(f"SELECT * FROM {staged} WHERE 1 = 0", 0, f"SELECT * FROM {staged}", count) if count else None
@@ -75,4 +88,5 @@ _BY_KIND: dict[FlowKind, Callable[[Attempt, Condition, str], Forgotten]] = {
     "replace_where": forget_rows,
     "changes": forget_keys,
     "snapshot": forget_keys,
+    "totals": forget_totals,
 }

@@ -37,7 +37,8 @@ class TotalsStore:
         wanted, kept, origins = self.layout
         if kept is None or (kept.is_private, kept.dialect) != (wanted.is_private, wanted.dialect):
             return False
-        are_in_place = all(it.name in origins and origins[it.name].name == it.name for it in wanted.columns)
+        places = {name: (old.name, old.is_flag) for name, old in origins.items()}
+        are_in_place = all(places.get(it.name) == (it.name, it.is_flag) for it in wanted.columns)
         return are_in_place and list(kept.types.items()) == list(wanted.types.items())
 
     def rows(self) -> str:

@@ -41,7 +41,7 @@ def carry_out(attempt: Attempt, decision: Decision) -> Work:
         if kept.state not in {it.state for it in totals}:
             erase_state(attempt, kept)
     if decision.method == "recompute":
-        return _rewritten(attempt, flows, runs)._replace(totals=totals)
+        return _rewritten(attempt, flows, stores)._replace(totals=totals)
     return _patched(attempt, flows, runs)._replace(totals=totals)
 
 
@@ -74,8 +74,12 @@ def _only_has_distinct_rows(flows: Sequence[PlannedFlow], stores: Mapping[Stage,
     return all(kept and set(kept.columns) <= set(origins.values()) for _, kept, origins in layouts)
 
 
+def _maintenance(attempt: Attempt, view: StreamView, stores: Mapping[Stage, TotalsStore]) -> StreamMaintenance:
+    return StreamMaintenance(attempt.bench, attempt.patcher.cache, view, lambda stage: stores[stage].rows())
+
+
 def _take_batch(attempt: Attempt, flow: PlannedFlow, stores: Mapping[Stage, TotalsStore]) -> StreamMaintenance:
-    run = StreamMaintenance(attempt.bench, attempt.patcher.cache, flow.view, lambda stage: stores[stage].rows())
+    run = _maintenance(attempt, flow.view, stores)
     for stage in flow.view.totals:
         store = stores[stage]
         if store.layout.kept is None:
@@ -89,12 +93,17 @@ def _take_batch(attempt: Attempt, flow: PlannedFlow, stores: Mapping[Stage, Tota
     return run
 
 
-def _rewritten(attempt: Attempt, flows: Sequence[PlannedFlow], runs: Sequence[StreamMaintenance]) -> Work:
+def rows_from_totals(attempt: Attempt, flows: Sequence[PlannedFlow], stores: Mapping[Stage, TotalsStore]) -> Shaped:
+    """Return all of the table's rows, and build its cache anew."""
     results = []
-    for (_, view, _), run in zip(flows, runs, strict=True):
-        run.build(view.result)
+    for view in (flow.view for flow in flows):
+        (run := _maintenance(attempt, view, stores)).build(view.result)
         results.append(view.as_written(run.rows(view.result)))
-    rows = _shaped(attempt, flows, results)
+    return _shaped(attempt, flows, results)
+
+
+def _rewritten(attempt: Attempt, flows: Sequence[PlannedFlow], stores: Mapping[Stage, TotalsStore]) -> Work:
+    rows = rows_from_totals(attempt, flows, stores)
     if stored := _rows_to_patch(attempt, flows, new := attempt.situation.target.as_stored(rows.sql)):
         return Work(patching_the_difference(attempt.bench, new, stored), rows.violations)
     return Work(replacing(attempt.situation, rows.sql, rows.total), rows.violations)

@@ -6,9 +6,9 @@ the same rows:
     Kept:  SELECT day, shop, sum(total) FROM STREAM orders WHERE paid GROUP BY day, shop
 
     Edit                               Result
-    avg(total), HAVING, other names    The sum and its count are there.
+    HAVING, other names                The sum is there.
     GROUP BY day                       The groups are merged, which drops what each shop had.
-    max(total), another WHERE          It needs the old rows.
+    count(*), another WHERE            It needs the old rows.
 
 A query that wasn't edited means what it did, although another release, another compute or a wider type in a source may
 give other SQL for it. There a column is also known by its function and by what it reads, if no other shares those.
@@ -18,6 +18,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from itertools import count, product
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ from airflow_refresh_provider.incremental.workbench import no_rows
 from airflow_refresh_provider.model.pipeline import RESET_ALLOWED, Flow, Reference
 from airflow_refresh_provider.refresh.attempt import Attempt
 from airflow_refresh_provider.refresh.checkpoint import KeptColumn, KeptTotals
+from airflow_refresh_provider.refresh.findings import Findings, StreamingTableFindings
 from airflow_refresh_provider.refresh.flows.uniting import by_name
 from airflow_refresh_provider.refresh.shaping import RowRules, with_its_rules
 from airflow_refresh_provider.refresh.situation import Situation
@@ -68,13 +70,32 @@ def plan_flow(attempt: Attempt, flow: Flow, rows: Callable[[Reference], Name], *
 
     sql, keeps_sizes = attempt.sources_of(flow).query(noted), attempt.situation.capabilities.keeps_type_sizes
     try:
-        view = StreamView(attempt.bench, sql, sources, keeps_type_sizes=keeps_sizes, streams=flow.query.streams)
+        view = StreamView(
+            attempt.bench,
+            sql,
+            sources,
+            keeps_type_sizes=keeps_sizes,
+            streams=flow.query.streams,
+            secrets=flow.query.secrets,
+        )
     except NotMaintainable as obstacle:
         raise InvalidValue(
             f"{attempt.pipeline.name} aggregates a stream, so its rows must come from totals that each batch adds to. "
             f"This is in the way: {obstacle}. Use a materialized view."
         ) from None
     return PlannedFlow(flow, view, is_new)
+
+
+def planned_totals(attempt: Attempt, findings: Findings) -> list[PlannedFlow]:
+    """Return the stages of the flows that aggregate a stream."""
+    if not isinstance(findings, StreamingTableFindings):
+        return []
+    flows = []
+    for found in findings.flows:
+        if found.flow.kind == "totals" and not found.waits_for:
+            rows = partial(attempt.sources_of(found.flow).rows_to_describe, found.changes)
+            flows.append(plan_flow(attempt, found.flow, rows, is_new=found.flow.name not in findings.positions))
+    return flows
 
 
 def lay_out(attempt: Attempt, flows: Sequence[PlannedFlow]) -> dict[Partials, Layout]:
@@ -105,7 +126,10 @@ def _described(attempt: Attempt, planned: PlannedFlow, stage: Partials) -> KeptT
         meaning = meanings.of_column(stage, name)
         function = stage.parts[name].function if name in stage.parts else "key" if name in stage.keys else "spelling"
         reads, constants = tuple(sorted(meaning.reads)), digest(sorted(meaning.constants))
-        columns.append(KeptColumn(name, type_, function, reads, meaning.is_copy, meaning.expression, constants))
+        is_flag = name in stage.parts and stage.parts[name].is_flag
+        columns.append(
+            KeptColumn(name, type_, function, reads, meaning.is_copy, meaning.expression, constants, is_flag)
+        )
     return KeptTotals(
         state="",
         is_private=not planned.view.shows_all_of(stage) or _rules_may_hide_values(attempt, planned),
@@ -171,7 +195,8 @@ def _origins(wanted: KeptTotals, kept: KeptTotals, likenesses: Sequence[_Likenes
             rivals, olds = ([it for it in side if likeness(it) == likeness(column)] for side in (new, left))
             if len(rivals) == len(olds) == 1:
                 origins[column.name] = olds[0]
-    return origins
+    flags = {it.name for it in wanted.columns if it.is_flag}
+    return {name: old for name, old in origins.items() if name in flags or not old.is_flag}
 
 
 def _without_origin(wanted: KeptTotals, origins: Mapping[str, KeptColumn]) -> list[KeptColumn]:
@@ -185,7 +210,7 @@ def _left_over(kept: KeptTotals, origins: Mapping[str, KeptColumn]) -> list[Kept
 
 def _check_what_is_dropped(situation: Situation, all_kept: Sequence[KeptTotals], layouts: Sequence[Layout]) -> None:
     """Totals that the query no longer needs are history too, and undoing the edit wouldn't bring them back."""
-    dropped = [_in_words(left) for it in layouts if it.kept and (left := _left_over(it.kept, it.origins))]
+    dropped = [_in_words(left) for it in layouts if (left := _dropped_by(it))]
     staying, pipeline = {it.wanted.state for it in layouts}, situation.pipeline
     dropped += [f"the totals of {', '.join(it.streams)}" for it in all_kept if it.state not in staying]
     is_forbidden = pipeline.allows_reset is False
@@ -197,9 +222,16 @@ def _check_what_is_dropped(situation: Situation, all_kept: Sequence[KeptTotals],
         )
 
 
+def _dropped_by(layout: Layout) -> list[KeptColumn]:
+    """Return the kept columns that go, and the counts that become flags."""
+    wanted, kept, origins = layout
+    counts = [old for it in wanted.columns if (old := origins.get(it.name)) and it.is_flag and not old.is_flag]
+    return [*_left_over(kept, origins), *counts] if kept else []
+
+
 def _in_words(columns: Sequence[KeptColumn]) -> str:
     """Name one of some columns. A count comes last, since it may only serve a sum."""
     column = min(columns, key=lambda it: it.function == "count")
     what = "groups or distinct values" if column.function == "key" else f"a {column.function}"
-    source = ", ".join(column.reads) or "a constant"
+    source = ", ".join(column.reads) or ("rows" if column.function == "count" else "a constant")
     return f"{what} of {source}" if column.is_copy or not column.reads else f"{what} computed from {source}"
