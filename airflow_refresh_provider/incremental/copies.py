@@ -29,7 +29,7 @@ def copied_from(stage: Stage, column: str, dialect: str, last: Collection[Stage]
         value = stage.outputs[column]
     elif isinstance(stage, Partials) and stage not in last:
         value = parse_to_rewrite(stage.groups.get(column) or stage.parts[column].sql, dialect)
-    if (found := value and _passed_on(value)) and found.table in stage.inputs:
+    if value and (found := _passed_on(value)) and found.table in stage.inputs:
         return copied_from(stage.inputs[found.table], found.name, dialect, last)
     return {(stage, column)}
 

@@ -15,10 +15,11 @@ from airflow_refresh_provider.incremental.rules.table import Table
 from airflow_refresh_provider.incremental.view import View
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.preview.planned import previewing
-from airflow_refresh_provider.preview.rehearsal import planned_totals, survey_ahead
+from airflow_refresh_provider.preview.rehearsal import survey_ahead
 from airflow_refresh_provider.refresh.decide import decide
 from airflow_refresh_provider.refresh.decide.views import reach_of
 from airflow_refresh_provider.refresh.findings import Findings
+from airflow_refresh_provider.refresh.flows.totals_layout import planned_totals
 from airflow_refresh_provider.refresh.situation import Situation
 from airflow_refresh_provider.refresh.survey import survey_view
 

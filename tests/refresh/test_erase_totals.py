@@ -129,7 +129,8 @@ def test_totals_that_can_t_be_judged_are_doubted_unless_they_are_anonymous(home,
     assert any(doubt in it for it in found.doubts) if doubt else found.doubts == []
     if "nullif" not in outputs:
         assert (found.matching, on_s(erase_from, tables).rows) == (None, 0)
-        assert found.note.startswith("Its totals aren't kept by customer_id, and stay.")
+        assert found.note.startswith("Its totals aren't kept by the condition's columns, so they stay.")
+        assert ("a max of total, which may come from one of the rows" in found.note) == ("most" in outputs)
 
 
 @pytest.mark.slow

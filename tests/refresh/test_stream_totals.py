@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 from datetime import datetime
+from decimal import Decimal
 
 import pyarrow.parquet as pq
 import pytest
@@ -413,7 +414,7 @@ def test_a_column_that_widens_in_postgres_widens_the_totals(pg):
 def test_an_average_of_decimals_is_exact_but_refused_on_spark(sources):
     query = "SELECT avg(CAST(x AS DECIMAL(10, 2))) AS mean, count(DISTINCT k) AS ks FROM t"
     if getattr(sources.system, "compute", None):
-        with pytest.raises(InvalidValue, match=r"in the way: avg\(\)"):
+        with pytest.raises(InvalidValue, match=r"in the way: avg\(\).*Write sum\(x\) / count\(x\)"):
             sources.refresh(table(query))
         return
     for value in (1, 1, 2):
@@ -502,6 +503,27 @@ def test_tumbling_windows_take_late_rows(lake):
         lake.write("t", at=[datetime(2027, 1, 1, hour, 30) for hour in hours])
         lake.refresh(sql)
     assert [(start.hour, count) for start, count in lake.rows("s")] == [(1, 2), (2, 2), (3, 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.spark
+def test_on_spark_a_window_is_refused_with_what_to_write(lake_on_spark):
+    lake = lake_on_spark
+    lake.write("t", at=[datetime(2027, 1, 1, 1, 30)], x=[Decimal("1.50")])
+    with pytest.raises(InvalidValue, match=r"window\(...\) on Spark. Group by date_trunc"):
+        lake.refresh(table("SELECT window.start AS start, count(*) AS n FROM t GROUP BY window(at, '1 hour')"))
+    sql = table("SELECT date_trunc('hour', at) AS start, sum(x) AS n FROM t GROUP BY 1")
+    lake.refresh(sql)
+    lake.write("t", at=[datetime(2027, 1, 1, 1, 40)], x=[Decimal("2.25")])
+    lake.refresh(sql)
+    assert lake.column("s", "n") == [Decimal("3.75")]
+
+
+@pytest.mark.slow
+def test_an_aggregate_that_is_translated_into_one_with_no_totals_is_named(lake):
+    lake.write("t", x=[1])
+    with pytest.raises(InvalidValue, match=r"in the way: (list|array_agg)\(\)"):
+        lake.refresh(table("SELECT array_agg(DISTINCT x) AS xs FROM t"))
 
 
 @pytest.mark.slow
@@ -615,6 +637,7 @@ def test_explain_shows_the_totals_and_the_next_refresh(purged):
     ("sql", "cause"),
     [
         (table("SELECT k, median(x) FROM t GROUP BY k"), "the aggregate median()"),
+        (table("SELECT count(*) FROM t GROUP BY session_window(at, '5 minutes')"), "session_window()"),
         (table("SELECT approx_count_distinct(x) FROM t"), "the aggregate approx_"),
         (table("SELECT k, sum(x) OVER (PARTITION BY k) FROM t"), "window function"),
         (table("SELECT DISTINCT rank() OVER (ORDER BY x) FROM t"), "window function"),

@@ -21,6 +21,7 @@ from airflow_refresh_provider.incremental.appends.analysis import (
     outline,
     refuse_stream,
 )
+from airflow_refresh_provider.incremental.planning.grouping import is_call_of
 from airflow_refresh_provider.model.pipeline import Query
 from airflow_refresh_provider.sql.trees import function_name, own_nodes, reads
 
@@ -103,6 +104,8 @@ def _take_grouping_away(query: exp.Expr) -> None:
     for call in calls:
         if not isinstance(call, _HAS_TOTALS) and not isinstance(call.this, exp.Distinct):
             raise NotBatchable(f"the aggregate {function_name(call)}()")
+    if any(is_call_of(node, "session_window") for node in own_nodes(query)):
+        raise NotBatchable("session_window()")
     later: tuple[str, ...] = ("distinct", "order", "limit", "offset")
     if calls or query.args.get("group") or query.args.get("having"):
         later = _AFTER_GROUPING

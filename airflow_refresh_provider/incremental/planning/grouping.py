@@ -33,6 +33,10 @@ def _name_of(call: exp.Expr) -> str:
     return next(map(function_name, call.find_all(exp.Func, bfs=False)))
 
 
+def is_call_of(node: exp.Expr, name: str) -> bool:
+    return isinstance(node, exp.Func) and function_name(node) == name
+
+
 def ignores_order(call: exp.Expr) -> bool:
     return bool(_IGNORES_ORDER.match(_name_of(call)))
 
@@ -114,7 +118,7 @@ def over_groups(select: exp.Select, calls: Sequence[exp.Expr], inputs: Inputs) -
     elif source.is_ordered and not all(call.find(exp.Order) or ignores_order(call) for call in lowered):
         raise NotMaintainable("an aggregate that relies on a subquery's ORDER BY")
     else:
-        names = (_name_of(call) for call in lowered if not Totals.can_merge(call) and not call.find(exp.Distinct))
+        names = (_name_of(call) for call in lowered if not Totals.can_merge(call) and not Totals.is_distinct(call))
         outputs, construct = dict(enumerate(lowered)), f"{next(names, 'avg')}()"
 
     if totals.is_enough and not has_sets:
@@ -148,6 +152,8 @@ def _group_clause(select: exp.Select, calls: Sequence[exp.Expr], rows: Projectio
         ]
         group = exp.Group(expressions=[it.copy() for it in plain])
     for key in grouping_keys(group):
+        if is_call_of(key, "session_window"):  # A row's session depends on the other rows, so it is no key.
+            raise NotMaintainable("session_window()")
         key.replace(rows.column_for(output_or_itself(select, key)))
     # PostgreSQL lets a primary key stand for its table's other columns, but a slice of the table has no such key.
     grouped = {found for key in rows.outputs for found in key.find_all(exp.Column)}

@@ -48,6 +48,11 @@ class Totals:
         bare = _bare(call)
         return type(bare) in _MERGEABLE and not bare.expressions and not isinstance(bare.this, exp.Distinct | exp.Order)
 
+    @staticmethod
+    def is_distinct(call: exp.Expr) -> bool:
+        """Whether an aggregate can be computed from the distinct values of its columns, taken in any order."""
+        return isinstance(_bare(call).args.get("this"), exp.Distinct)
+
     def takes(self, calls: Sequence[exp.Expr]) -> bool:
         """Whether all of these aggregates can be computed from partials."""
         for call in calls:
@@ -63,7 +68,7 @@ class Totals:
     def _take(self, place: int, call: exp.Expr) -> Callable[[Places], exp.Expr] | None:
         bare = _bare(call)
         is_grouping = isinstance(bare, exp.Func) and function_name(bare) in ("grouping", "grouping_id")
-        if is_grouping or isinstance(bare.args.get("this"), exp.Distinct):
+        if is_grouping or self.is_distinct(call):
             self._keys += sorted({it.name for it in call.find_all(exp.Column)} - set(self._keys))
             self._whole[place] = call
             return lambda places: places[place]

@@ -76,18 +76,21 @@ class ErasableTotals:
     def search(self, stored_rows: str) -> Found:
         attempt, condition = self._attempt, self._condition
         counts = [self._count(rows) for matcher in self._matchers for rows in matcher.matches()]
-        doubts = [doubt for matcher in self._matchers for doubt in matcher.doubts()]
+        doubts = list(dict.fromkeys(doubt for matcher in self._matchers for doubt in matcher.doubts()))
         if not any(counts) and not condition.lacks(attempt.bench.describe(stored_rows)):
             counts.append(self._count(f"SELECT * FROM {condition.staged_matches(attempt, stored_rows)} AS _matches"))
             if counts[-1]:
                 doubts.append("Its rows match by a column that is computed from its totals. Erase them by its keys.")
-        if counts:
-            return Found(max(counts), "", list(dict.fromkeys(doubts)))
-        kept = ", ".join(dict.fromkeys(words for matcher in self._matchers for words in matcher.kept_in_words))
-        note = f"Its totals aren't kept by {', '.join(condition.columns)}, and stay."
-        return Found(
-            None, f"{note} Beside sums and counts they have {kept}." if kept else note, list(dict.fromkeys(doubts))
+        return Found(sum(counts), "", doubts) if counts else Found(None, self._what_stays(), doubts)
+
+    def _what_stays(self) -> str:
+        values = [value for matcher in self._matchers for value in matcher.values]
+        keys, extremes = (
+            ", ".join(dict.fromkeys(it.in_words for it in values if it.is_key == is_key)) for is_key in (True, False)
         )
+        note = "Its totals aren't kept by the condition's columns, so they stay."
+        note += f" They are kept by {keys}." * bool(keys)
+        return note + f" They have {extremes}, which may come from one of the rows." * bool(extremes)
 
     def _count(self, sql: str) -> int:
         return int(self._attempt.bench.fetch(f"SELECT count(*) FROM ({sql}) AS _rows")[0][0])

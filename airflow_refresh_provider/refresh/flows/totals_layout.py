@@ -27,6 +27,7 @@ from msgspec.structs import replace
 from airflow_refresh_provider.engines.protocols import Name
 from airflow_refresh_provider.errors import InvalidValue, LossNotAllowed, NeedsOldRows, how_to_allow_loss
 from airflow_refresh_provider.incremental.meanings import Meanings
+from airflow_refresh_provider.incremental.planning.grouping import is_call_of
 from airflow_refresh_provider.incremental.rules.partials import Partials
 from airflow_refresh_provider.incremental.rules.stage import NotMaintainable
 from airflow_refresh_provider.incremental.stream_view import StreamView, streams_under
@@ -38,6 +39,8 @@ from airflow_refresh_provider.refresh.findings import Findings, StreamingTableFi
 from airflow_refresh_provider.refresh.flows.uniting import by_name
 from airflow_refresh_provider.refresh.shaping import RowRules, with_its_rules
 from airflow_refresh_provider.refresh.situation import Situation
+from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite
 from airflow_refresh_provider.stored import digest
 
 _Likeness = Callable[[KeptColumn], Hashable]
@@ -81,9 +84,20 @@ def plan_flow(attempt: Attempt, flow: Flow, rows: Callable[[Reference], Name], *
     except NotMaintainable as obstacle:
         raise InvalidValue(
             f"{attempt.pipeline.name} aggregates a stream, so its rows must come from totals that each batch adds to. "
-            f"This is in the way: {obstacle}. Use a materialized view."
+            f"This is in the way: {_with_remedy(str(obstacle), sql, attempt.compute.dialect)}."
         ) from None
     return PlannedFlow(flow, view, is_new)
+
+
+def _with_remedy(obstacle: str, sql: str, dialect: str) -> str:
+    """Spark adds the column ``window`` by itself, so the stages know it only as a name that they can't find."""
+    if dialect in SPARK_DIALECTS and any(is_call_of(it, "window") for it in parse_to_rewrite(sql, dialect).walk()):
+        return "window(...) on Spark. Group by date_trunc(...), refresh it without 'refresh.compute', or use a materialized view"
+    if obstacle == "avg()":
+        return (
+            "avg() of that type, which would be rounded otherwise. Write sum(x) / count(x), or use a materialized view"
+        )
+    return f"{obstacle}. Use a materialized view"
 
 
 def planned_totals(attempt: Attempt, findings: Findings) -> list[PlannedFlow]:

@@ -26,10 +26,10 @@ from airflow_refresh_provider.refresh.flows.uniting import quoted
 from airflow_refresh_provider.refresh.shaping import RowRules
 from airflow_refresh_provider.sql.converting import family_of
 
-_EXTREMES = ("min", "max")
+_IDENTIFIER_TYPES = ("uuid", "inet", "citext", "bytea", "blob", "binary")
 
 
-class _Value(NamedTuple):
+class KeptValue(NamedTuple):
     """A column of the totals that holds values of single rows: a key, a minimum or a maximum."""
 
     kept: KeptColumn
@@ -60,42 +60,28 @@ class TotalsMatcher:
             for name, column in zip(_names_in_target(attempt, flow), view.columns, strict=True)
         }
         self._only_has_keys = all(part.is_flag for part in stage.parts.values())
-        self._values = []
+        self.values = []
         for kept in store.layout.wanted.columns:
-            if kept.function in ("key", *_EXTREMES) and kept.reads:
+            if kept.function in ("key", "min", "max") and kept.reads:
                 shown_as = tuple(name for name, ends in shown.items() if (stage, kept.name) in ends)
                 place = f"{store.layout.wanted.state}_{kept.name}"
-                self._values.append(_Value(kept, place, shown_as, *_origin(stage, kept.name, dialect)))
+                self.values.append(KeptValue(kept, place, shown_as, *_origin(stage, kept.name, dialect)))
         self._keys = [self._keys_named(column) for column in condition.columns]
 
-    @property
-    def is_judged(self) -> bool:
-        """Whether each of the condition's columns is a key."""
-        return all(self._keys)
-
-    @property
-    def kept_in_words(self) -> list[str]:
-        return [it.in_words for it in self._values]
-
-    def _keys_named(self, column: str) -> list[tuple[str, _Value]]:
+    def _keys_named(self, column: str) -> dict[KeptValue, str]:
         """Return the keys that a column of the condition means, each with that name as it is spelt there.
 
         Where two sources have a column of that name, as ``id``, only the table's own name tells which is meant.
         """
-        keys = [it for it in self._values if it.is_key]
-        own = [(name, it) for it in keys for name in (*it.shown_as, it.place) if name.lower() == column]
-        copies = [(it.copies, it) for it in keys if it.copies.lower() == column]
-        meant = {it.sources for _, it in own if it.copies.lower() == column or not it.copies}
-        if not own and len(sources := {it.sources for _, it in copies}) == 1:
-            meant = sources
-        return list(
-            {it.place: (name, it) for name, it in [*copies, *own] if it.sources in meant or (name, it) in own}.values()
-        )
+        keys = [it for it in self.values if it.is_key]
+        own = {it: name for it in keys for name in (*it.shown_as, it.place) if name.lower() == column}
+        copies = {it: it.copies for it in keys if it.copies.lower() == column}
+        return copies | own if len({it.sources for it in (*own, *copies)}) == 1 else own
 
     def matches(self) -> Iterator[str]:
         """Yield queries for the rows of the totals that match. Each reads them as they are by then."""
-        for keys in product(*self._keys):
-            yield self._matching({name: key.kept.name for name, key in keys})
+        for keys in product(*(it.items() for it in self._keys)):
+            yield self._matching({name: key.kept.name for key, name in keys})
 
     def _matching(self, columns: dict[str, str]) -> str:
         """``columns`` has the column of the totals for each of the condition's."""
@@ -110,15 +96,12 @@ class TotalsMatcher:
 
     def doubts(self) -> Iterator[str]:
         """Yield a sentence for each column that may have values of the rows to erase, once those that match are gone."""
-        judged = [key for keys in self._keys for _, key in keys] if self.is_judged else []
+        judged = {key for keys in self._keys for key in keys} if all(self._keys) else set()
         # A key under a CASE is NULL for some of a person's rows, which therefore stay.
-        takes_all_rows = self.is_judged and all(
-            any(it.kept.is_copy or it.shown_as for _, it in keys) for keys in self._keys
-        )
-        for value in self._values:
-            if value in judged or (
-                takes_all_rows and not (value.is_key and value.copies.lower() in self._condition.columns)
-            ):
+        takes_all_rows = all(any(it.kept.is_copy or it.shown_as for it in keys) for keys in self._keys)
+        for value in self.values:
+            is_a_namesake = value.is_key and value.copies.lower() in self._condition.columns
+            if value in judged or (takes_all_rows and not is_a_namesake):
                 continue
             if value.is_key and self._may_tell_of_a_person(value):
                 name = (*value.shown_as, value.place)[0]
@@ -126,32 +109,28 @@ class TotalsMatcher:
                     f"Its totals have {value.in_words}, which the condition can't judge. If the person has one, erase "
                     f"it by the column {name}, with --select. If not, leave this table out with --select."
                 )
-            elif not value.is_key and self._may_be_hers(value):
+            elif not value.is_key and self._may_be_the_person_s(value):
                 yield (
                     f"Its totals have {value.in_words}, which may be the person's and can't be taken back. Erase those "
                     "groups by their keys, or remove that aggregate and apply with --allow-loss."
                 )
 
-    def _may_tell_of_a_person(self, key: _Value) -> bool:
+    def _may_tell_of_a_person(self, key: KeptValue) -> bool:
         """Groups such as days or shops are taken for anonymous, but not distinct values, which are kept one by one."""
         is_distinct_value = self._only_has_keys or not key.shown_as
         return self._is_in_condition(key) or (is_distinct_value and self._family(key) in ("text", "a number"))
 
-    def _may_be_hers(self, extreme: _Value) -> bool:
+    def _may_be_the_person_s(self, extreme: KeptValue) -> bool:
         if [extreme.copies.lower()] == self._condition.columns:
             return bool(self._attempt.bench.fetch(f"{self._matching({extreme.copies: extreme.kept.name})} LIMIT 1"))
         return self._is_in_condition(extreme) or self._family(extreme) not in ("a number", "a time")
 
-    def _is_in_condition(self, value: _Value) -> bool:
+    def _is_in_condition(self, value: KeptValue) -> bool:
         return any(name.lower() in self._condition.columns for name in (*value.kept.reads, *value.shown_as))
 
-    def _family(self, value: _Value) -> str:
-        type_ = value.kept.type
-        return (
-            "text"
-            if type_.lower() in ("uuid", "inet", "bytea", "blob", "binary")
-            else family_of(type_, self._attempt.compute.dialect)
-        )
+    def _family(self, value: KeptValue) -> str:
+        is_an_identifier = value.kept.type.lower() in _IDENTIFIER_TYPES
+        return "text" if is_an_identifier else family_of(value.kept.type, self._attempt.compute.dialect)
 
 
 def _origin(stage: Partials, column: str, dialect: str) -> tuple[str, frozenset[Source]]:
