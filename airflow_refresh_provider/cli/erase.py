@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.cli.definitions import load
-from airflow_refresh_provider.cli.output import note, printable, show
-from airflow_refresh_provider.cli.targets import _agrees
+from airflow_refresh_provider.cli.output import agrees, note, printable, show
 from airflow_refresh_provider.cli.twins import refuse_twins
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.refresh.erasure.condition import Condition
@@ -33,7 +32,7 @@ def erase(args: Namespace) -> bool:
     erasure = Erasure(project, selected, condition, connections.environment(args.conn_id), timeout_of)
     findings = erasure.preview()
     if not args.dry_run:
-        if not (args.yes or _agrees(_question(findings))):
+        if not (args.yes or agrees(_question(findings))):
             note("Nothing was erased. To erase without being asked, pass --yes.")
             return False
         findings = erasure.run()

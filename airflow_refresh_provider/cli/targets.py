@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from contextlib import contextmanager, suppress
 from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.cli.definitions import load
 from airflow_refresh_provider.cli.orphans import find_orphans, uris_of
-from airflow_refresh_provider.cli.output import note, printable, say, show
+from airflow_refresh_provider.cli.output import agrees, note, printable, say, show
 from airflow_refresh_provider.cli.twins import refuse_twins
 from airflow_refresh_provider.compat import metadata
 from airflow_refresh_provider.engines.protocols import Keeper, Target
@@ -100,19 +99,12 @@ def drop(args: Namespace) -> bool:
         found = keeper.inspect(target)
         _warn_of_writers(target, args.conn_id)
         what = f"{target.name} and {_its_rows(found)}".rstrip(",") if found.exists else f"what is left of {target.name}"
-        if not (args.yes or _agrees(f"Drop {what}? This can't be undone.")):
+        if not (args.yes or agrees(f"Drop {what}? This can't be undone.")):
             note("Nothing was dropped. To drop it without being asked, pass --yes.")
             return False
         keeper.drop(target)
     show({"name": target.name, "dropped": True, "rows": _rows_in(found)}, args.output)
     return True
-
-
-def _agrees(question: str) -> bool:
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    with suppress(KeyboardInterrupt):
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
-    return False
 
 
 def _rows_in(target: Target) -> int | None:

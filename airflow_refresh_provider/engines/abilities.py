@@ -80,6 +80,11 @@ class Erases(ReadsTarget, Protocol):
         Readers of the target must find ``Change.is_erasure`` for this commit.
         """
 
+
+@runtime_checkable
+class FollowsErasure(Protocol):
+    """A writer that lets the streams of a view go on past the rows that were erased above it."""
+
     def follow_erasure(self) -> None:
         """Say that a view's sources have had rows erased. If its commit then only deletes, that is an erasure too."""
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
+from airflow_refresh_provider.engines.abilities import Purge
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.delta.keeper import DeltaKeeper
 from airflow_refresh_provider.engines.delta.probe import DeltaProbe
@@ -137,10 +138,12 @@ class Lakehouse:
             if not is_preview:
                 stack.enter_context(published.refreshing(warnings))
             return published
+        from airflow_refresh_provider.engines.delta.purge import beside_erasure
         from airflow_refresh_provider.engines.delta.target import DeltaTarget
 
         target = DeltaTarget(pipeline, self._environment)
         if not is_preview:
+            stack.enter_context(beside_erasure(target))
             target.upgrade_caches()
         return target
 
@@ -213,6 +216,15 @@ class LakehouseKeeper(DeltaKeeper):
         for warning in give_up_claims(target, self._catalogs_of(target), self._environment):
             log.warning("%s", warning)
         super().drop(target)
+
+    def prepare_purge(self, table: Source, *, is_target: bool) -> Purge | None:
+        """A published view's table is for its database's own keeper to purge."""
+        if not table.catalog:
+            return super().prepare_purge(table, is_target=is_target)
+        database_of(table, self._environment)
+        from airflow_refresh_provider.engines.publishing.purge import HomePurge  # Only this needs PostgreSQL's extra.
+
+        return HomePurge(table, self._environment)
 
     def _catalogs_of(self, target: Source) -> list[Catalog]:
         record = self._open(target).record

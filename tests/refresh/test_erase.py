@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -10,11 +11,16 @@ from unittest.mock import ANY
 
 import pytest
 
+from airflow_refresh_provider.engines.delta import version
 from airflow_refresh_provider.engines.delta.purge import DeltaPurge
 from airflow_refresh_provider.engines.delta.target import DeltaTarget
 from airflow_refresh_provider.engines.folders import Folder
-from airflow_refresh_provider.engines.registry import open_engine
+from airflow_refresh_provider.engines.postgres.receiver import Receiver
+from airflow_refresh_provider.engines.postgres.target import PostgresTarget
+from airflow_refresh_provider.engines.publishing.home import Home as PublishedHome
+from airflow_refresh_provider.engines.registry import open_engine, open_keeper
 from airflow_refresh_provider.errors import InvalidValue, LossNotAllowed, StreamBroken
+from airflow_refresh_provider.refresh import run as run_module
 from airflow_refresh_provider.refresh.erasure.condition import Condition
 from airflow_refresh_provider.refresh.erasure.series import Erasure
 from airflow_refresh_provider.refresh.run import refresh
@@ -74,15 +80,16 @@ def ours(home, *marks):
     return [it for it in traces(home.system, *marks or (HER, SECRET)) if "default/feed" not in it]
 
 
-def test_a_chain_from_postgres_through_a_history_to_a_view_keeps_no_trace(lake, pg):
+def test_a_chain_from_postgres_through_a_history_to_a_published_view_keeps_no_trace(lake, pg):
     pg.sql("CREATE TABLE customers (id bigint PRIMARY KEY, city text)")
     pg.track("customers")
     tables = Tables(
         lake.connect(shop=pg.environment.connection),
         """CREATE FOREIGN CATALOG prod USING CONNECTION shop;
         CREATE MATERIALIZED VIEW copy PARTITIONED BY (city) AS SELECT * FROM prod.public.customers;
-        CREATE STREAMING TABLE people FLOW AUTO CDC FROM SNAPSHOT (SELECT * FROM copy) KEYS (id) STORED AS SCD TYPE 2;""",
-        CITIES.replace(" AS SELECT", " REFRESH POLICY INCREMENTAL AS SELECT"),
+        CREATE STREAMING TABLE people FLOW AUTO CDC FROM SNAPSHOT (SELECT * FROM copy) KEYS (id) STORED AS SCD TYPE 2;
+        CREATE MATERIALIZED VIEW prod.public.cities REFRESH POLICY INCREMENTAL AS
+            SELECT city, count(*) AS n, max(id) AS last FROM people GROUP BY city;""",
     )
     for change in (
         f"INSERT INTO customers VALUES (1, 'Oslo'), ({HER}, 'SECRET')",
@@ -90,17 +97,23 @@ def test_a_chain_from_postgres_through_a_history_to_a_view_keeps_no_trace(lake, 
     ):
         pg.sql(change)
         tables.refresh()
-    others = {name: [row for row in lake.rows(name) if HER not in row] for name in ("copy", "people", "cities")}
+    pg.sql("ANALYZE cities")
+
+    def rows():
+        return [lake.rows("copy"), lake.rows("people"), pg.rows("cities")]
+
+    others = [[row for row in table if HER not in row] for table in rows()]
     pg.sql(f"DELETE FROM customers WHERE {WHERE}")
-    assert traces(pg, SECRET) == ["airflow_refresh.all_captured"]
+    assert traces(pg, SECRET)[1:] == ["airflow_refresh.all_captured", "cities"]
+    assert any("_published" in path for path in traces(lake, SECRET))
     assert len(traces(lake, HER, SECRET)) > 10
 
     assert tables.erase() == {}
     assert (traces(lake, HER, SECRET), traces(pg, HER, SECRET), tables.findings["people"].erased) == ([], [], 2)
-    assert {name: lake.rows(name) for name in others} == others
+    assert rows() == others
     pg.sql("UPDATE customers SET city = 'Rome'")
     assert [it.result for it in tables.refresh()][::2] == ["incremental", "incremental"]
-    assert lake.column("people", "city") == ["Oslo", "Oslo2", "Rome"]
+    assert lake.column("people", "city") == pg.column("cities", "city") == ["Oslo", "Oslo2", "Rome"]
 
 
 @pytest.mark.slow
@@ -186,7 +199,7 @@ def test_a_table_that_cant_be_judged_is_listed_and_no_message_has_the_condition(
     tables = fed(home, BRONZE, lacking, retyped)
     home.delete("feed", WHERE)
     problems = tables.erase()
-    assert problems.pop("lacking") == "It can't be judged. It has no column id."
+    assert problems.pop("lacking").startswith("It can't be judged. It has no column id. Erase it by one that it has")
     assert "id is date" in problems["retyped"].lower()
     assert str(HER) not in problems.pop("retyped")
     assert (problems, len(home.rows("lacking")), ours(home)) == ({}, 4, [])
@@ -209,8 +222,9 @@ def test_a_preview_counts_and_writes_nothing(lake):
     found = tables.erasure("city = 'SECRET 1'").preview()
     assert [(it.role, it.matching) for it in found] == [("source", 1), ("streaming table", 1), ("streaming table", 2)]
     assert sorted(lake.root.rglob("*")) == before
-    with pytest.raises(InvalidValue, match="No table here has all of the condition's columns: idd"):
-        tables.erasure("idd = 1").preview()
+    with pytest.raises(InvalidValue, match="No table here has all of the condition's columns") as refusal:
+        tables.erasure("city = secret").preview()
+    assert "secret" not in str(refusal.value)
 
 
 @pytest.mark.slow
@@ -461,3 +475,204 @@ def test_a_warehouses_views_are_refreshed_and_searched(request):
     assert list(tables.erase("id = 42")) == ["t", "v"]
     system.delete("t", 42)
     assert (tables.erase("id = 42"), system.ids("v")) == ({}, [1])
+
+
+BI = "CREATE FOREIGN CATALOG bi USING CONNECTION pg;"
+PUBLISHED = (
+    f"{BI} CREATE MATERIALIZED VIEW bi.public.v REFRESH POLICY INCREMENTAL AS SELECT DISTINCT id, city FROM bronze;"
+)
+
+
+@pytest.fixture
+def publishing(lake, pg):
+    return Home(lake.connect(pg=pg.environment.connection))
+
+
+def killed_before_its_commit(tables, name):
+    def die(*arguments, **options):
+        raise Killed
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PostgresTarget, "record", die)
+        patch.setattr(PublishedHome, "discard", lambda *_: None)
+        with pytest.raises(Killed):
+            tables.refresh(name)
+
+
+@pytest.mark.slow
+def test_a_published_view_loses_the_files_of_a_killed_refresh_though_it_commits_nothing(publishing, pg, tmp_path):
+    (landing := tmp_path / "in").mkdir()
+    (landing / "a.csv").write_text("id,city\n1,Oslo\n")
+    query = f"SELECT count(DISTINCT city) AS n, max(id) AS id FROM read_files('{landing}', format => 'csv')"
+    tables = Tables(publishing.system, f"{BI} CREATE MATERIALIZED VIEW bi.public.v AS {query}")
+    killed_before_its_commit(tables, "v")
+    assert "airflow refresh drop" in tables.erase()["v"]
+    with open_keeper(tables.environment) as keeper:
+        keeper.drop(tables.project.find("v").target)
+    assert tables.erase() == {}
+    tables.refresh()
+    (landing / "b.csv").write_text(f"id,city\n{HER},SECRET\n")
+    killed_before_its_commit(tables, "v")
+    (landing / "b.csv").unlink()
+    assert (tables.refresh()[0].method, bool(ours(publishing))) == ("none", True)
+    assert (tables.erase(), ours(publishing)) == ({}, [])
+    (landing / "c.csv").write_text("id,city\n2,Bern\n")
+    assert ("caches are gone" in tables.refresh()[0].reason, pg.rows("v")) == (False, [(2, 2)])
+
+
+@pytest.mark.slow
+def test_a_refresh_whose_files_a_purge_takes_doesnt_publish_but_starts_again(publishing, pg, monkeypatch):
+    tables, commit = fed(publishing, BRONZE, PUBLISHED), Receiver.commit
+
+    def after_a_purge(*arguments, **options):
+        monkeypatch.setattr(Receiver, "commit", commit)
+        with open_keeper(tables.environment) as keeper:
+            assert keeper.prepare_purge(tables.project.find("v").target, is_target=True).run() == []
+        return commit(*arguments, **options)
+
+    monkeypatch.setattr(Receiver, "commit", after_a_purge)
+    for id_ in (2, 3):
+        publishing.add("feed", (id_, "Bern", 1, "put", 6))
+        assert tables.refresh()[1].method == "incremental"
+    assert pg.column("v", "id") == [1, 1, 2, 3, HER, HER]
+
+
+@pytest.mark.slow
+def test_the_readers_of_a_tracked_published_view_lose_the_rows_or_are_named(publishing, pg):
+    fed(publishing, BRONZE, PUBLISHED)
+    pg.track("v")
+    below = "CREATE STREAMING TABLE back AS SELECT * FROM STREAM(bi.public.v) WITH (SKIPCHANGECOMMITS);"
+    tables = Tables(publishing.system, BRONZE, PUBLISHED, below)
+    inside = Tables(pg, "CREATE MATERIALIZED VIEW inside REFRESH POLICY INCREMENTAL AS SELECT DISTINCT * FROM v")
+    for id_ in (2, HER):
+        publishing.add("feed", (id_, "SECRET 3" if id_ == HER else "Bern", 1, "put", 6))
+        tables.refresh()
+        inside.refresh()
+    publishing.delete("feed", WHERE)
+    assert tables.erase() == {
+        "inside": "It still has 3 such rows. It has read bi.public.v. Erase from its definitions too, with --conn-id pg."
+    }
+    assert (inside.erase(), tables.erase(), ours(publishing), traces(pg, HER, SECRET)) == ({}, {}, [], [])
+    assert publishing.rows("back") == pg.rows("inside") == [(1, "Oslo"), (1, "Rome"), (2, "Bern")]
+
+
+@pytest.mark.slow
+def test_a_published_view_is_searched_by_the_names_and_fields_that_its_query_gives(publishing, pg):
+    bronze = BRONZE.replace("*", "id AS customerId, named_struct('city', city) AS address")
+    tables = fed(publishing, bronze, f"{BI} CREATE MATERIALIZED VIEW bi.public.v AS SELECT * FROM bronze")
+    assert [it.matching for it in tables.erasure(f"customerid = {HER}").preview()] == [None, 2, 2]
+    assert tables.erase("address.city LIKE 'SECRET%'") == {}
+    assert (ours(publishing), traces(pg, HER, SECRET), len(pg.rows("v"))) == ([], [], 2)
+    assert tables.findings["v"].note.startswith("It isn't searched")
+
+
+@pytest.mark.slow
+def test_another_loaders_published_view_that_cant_be_reached_is_named_and_holds_up_no_purge(publishing):
+    fed(publishing, BRONZE, PUBLISHED)
+    publishing.delete("feed", WHERE)
+    assert "isn't among these definitions" in Tables(publishing.system, BRONZE).erase()["v"]
+    problems = Tables(Lake(publishing.system.root), BRONZE).erase()
+    assert (list(problems), "can't be opened" in problems["v"]) == (["v"], True)
+
+
+@pytest.mark.slow
+def test_tables_that_replace_lose_the_rows_in_and_outside_their_windows_and_go_on(home):
+    using = (
+        "CREATE STREAMING TABLE latest FLOW REPLACE USING (op) SEQUENCE BY size BY NAME SELECT * FROM STREAM(bronze);"
+    )
+    where = "CREATE STREAMING TABLE recent FLOW REPLACE WHERE seq > {} BY NAME SELECT * FROM bronze;"
+    fed(home, BRONZE, using, where.format(0), events=[*EVENTS, (2, "Bern", 2, "put", 5)])
+    (tables := Tables(home.system, BRONZE, using, where.format(3))).refresh()
+    home.delete("feed", WHERE)
+    assert (tables.erase(), ours(home)) == ({}, [])
+    assert [tables.findings[it].erased for it in ("latest", "recent")] == [2, 1]
+    home.add("feed", (3, "Late", 1, "put", 6), (4, "Kyiv", 2, "put", 7))
+    tables.refresh()
+    assert home.system.column("latest", "city") == ["Bern", "Kyiv"]
+    assert home.system.column("recent", "city") == ["Bern", "Kyiv", "Late", "Oslo", "Rome"]
+
+
+@pytest.mark.slow
+def test_totals_that_lack_the_column_are_only_noted(home):
+    tables = fed(
+        home, BRONZE, "CREATE STREAMING TABLE sums AS SELECT op, count(*) AS n FROM STREAM(bronze) GROUP BY op"
+    )
+    home.delete("feed", WHERE)
+    assert (tables.erase(), ours(home), home.rows("sums")) == ({}, [], [("put", 4)])
+    assert tables.findings["sums"].note == "It has no column id. Its totals go on counting the rows."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["city = 'SECRET 1'", "city IN ('SECRET 1    ')"])
+def test_a_char_matches_with_and_without_its_blanks(lake, where):
+    bronze = "CREATE STREAMING TABLE bronze (id BIGINT, city CHAR(12), size BIGINT, op STRING, seq BIGINT) AS"
+    tables = fed(home := Home(lake), f"{bronze} {BRONZE.partition(' AS ')[2]}", SILVER, PEOPLE, events=EVENTS[:3])
+    home.delete("feed", WHERE)
+    assert (tables.erase(where), ours(home), len(lake.rows("silver"))) == ({}, [], 2)
+
+
+@pytest.mark.slow
+def test_a_table_that_is_emptied_loses_its_samples_and_goes_on(pg):
+    view = 'CREATE MATERIALIZED VIEW v REFRESH POLICY INCREMENTAL AS SELECT DISTINCT city COLLATE "C" FROM bronze;'
+    tables = fed(home := Home(pg), BRONZE, SILVER, PEOPLE, view, events=EVENTS[1::2])
+    pg.sql("ANALYZE bronze, silver, people, v; CREATE VIEW shown AS SELECT city FROM silver")
+    home.delete("feed", WHERE)
+    [(name, problem)] = tables.erase().items()
+    with pg.server.connect(pg.name) as admin:
+        admin.execute(problem.partition("have a superuser run: ")[2])
+    assert (name, ours(home), tables.erase()) == ("silver", [], {})
+    home.add("feed", (2, "Bern", 1, "put", 6))
+    assert [(it.method, it.rows_inserted) for it in tables.refresh()] == [("incremental", 1)] * 4
+
+
+@pytest.mark.slow
+def test_no_reader_of_the_targets_folder_can_test_a_guess_of_an_erased_key_and_a_copy_goes_on(lake):
+    tables = fed(home := Home(lake), PEOPLE.replace("bronze", "feed"))
+    tables.erase()
+    assert not re.search("[0-9a-f]{32}", lake.text_in_files("people"))
+    shutil.rmtree(lake.private_path("people"))
+    home.add("feed", (2, "Bern", 1, "put", 5))
+    assert tables.refresh()[0].rows_inserted == 1
+    home.add("feed", EVENTS[1])
+    with pytest.raises(LossNotAllowed, match="may have been erased"):
+        tables.refresh()
+    assert ours(home) == []
+    tables.refresh(allow_loss=True)
+    assert (list(tables.erase()), ours(home), len(lake.rows("people"))) == (["feed"], [], 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", ["as it opens", "once it has opened"])
+def test_a_refresh_whose_log_is_cut_tries_again(lake, monkeypatch, when):
+    view = "CREATE MATERIALIZED VIEW v AS SELECT * FROM bronze"
+    tables, load = fed(home := Home(lake), BRONZE, view), version.DeltaTable
+    home.delete("feed", WHERE)
+
+    def cut_meanwhile(*arguments, **options):
+        monkeypatch.setattr(version, "DeltaTable", load)
+        table = load(*arguments, **options)
+        assert tables.erase() == {}
+        if when == "as it opens":
+            table.transaction_version("")  # This fails as a load does that has listed the commits that are now gone.
+        return table
+
+    monkeypatch.setattr(version, "DeltaTable", cut_meanwhile)
+    tables.refresh("v")
+    assert (ours(home), lake.column("v", "city")) == ([], ["Oslo", "Rome"])
+
+
+@pytest.mark.slow
+def test_a_refresh_whose_sources_files_are_purged_tries_again(lake, monkeypatch):
+    tables, carry_out = fed(home := Home(lake), BRONZE, PEOPLE), run_module.carry_out
+    home.add("feed", (HER, "SECRET 3", 2, "put", 5), (2, "Bern", 1, "put", 6))
+    tables.refresh("bronze")
+    home.delete("feed", WHERE)
+
+    def after_an_erasure(*arguments):
+        monkeypatch.setattr(run_module, "carry_out", carry_out)
+        assert tables.erase() == {}
+        return carry_out(*arguments)
+
+    monkeypatch.setattr(run_module, "carry_out", after_an_erasure)
+    tables.refresh("people")
+    assert (ours(home), lake.column("people", "city")) == ([], ["Bern", "Oslo", "Rome"])

@@ -16,7 +16,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -24,7 +24,7 @@ from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import DeltaError
 from msgspec.structs import replace
 
-from airflow_refresh_provider.engines.delta.log import CHANGES, PURGED, SIDE_FOLDER, LogCommit
+from airflow_refresh_provider.engines.delta.log import CHANGES, PURGED, SIDE_FOLDER, DeltaLog, LogCommit
 from airflow_refresh_provider.engines.delta.places import private_folder
 from airflow_refresh_provider.engines.delta.side_files import APP_ID, STREAM_APP_ID, Record, SideFiles
 from airflow_refresh_provider.engines.delta.stored_target import StoredTarget
@@ -32,7 +32,7 @@ from airflow_refresh_provider.engines.delta.target import NO_HOOKS, DeltaTarget
 from airflow_refresh_provider.engines.delta.version import DeltaVersion
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import Folder, is_remote
-from airflow_refresh_provider.errors import Conflict, QueryError
+from airflow_refresh_provider.errors import Conflict, QueryError, RefreshError, SourceError
 from airflow_refresh_provider.model.source import Source
 
 _LOG = "_delta_log"
@@ -78,16 +78,31 @@ class DeltaPurge:
         return []
 
 
-def has_overtaken(target: DeltaTarget) -> bool:
-    """Whether a purge has passed since a refresh opened its target."""
-    if target.current is None:
-        return False
-    version = target.current.table.version()
-    commits = target.log.commits(version, target.log.latest() or version)
+@contextmanager
+def beside_erasure(target: DeltaTarget) -> Iterator[None]:
+    """Surround a refresh, so that it starts again if a purge has taken files that it was reading.
+
+    ``erase`` refreshes a table before it purges that table's sources, so such a refresh has always been overtaken.
+    """
+    try:
+        yield
+    except (RefreshError, OSError, DeltaError) as error:
+        if target.committed is None and target.current:
+            if _has_overtaken(target.log, target.current.table.version()):
+                with suppress(RefreshError, OSError):  # Upkeep, or the next erasure, does the same work.
+                    _sweep_again(target.pipeline.target, target.environment)
+            if isinstance(error, QueryError | SourceError | OSError | DeltaError):
+                target.check_not_overtaken()
+        raise
+
+
+def _has_overtaken(log: DeltaLog, version: int) -> bool:
+    """Whether a purge has passed since a version."""
+    commits = log.commits(version, log.latest() or version)
     return commits is None or any(PURGED in commit.info for commit in commits)
 
 
-def sweep_again(target: Source, environment: Environment) -> None:
+def _sweep_again(target: Source, environment: Environment) -> None:
     """Remove what a refresh has written after a purge overtook it, since it may have read erased rows."""
     stored = StoredTarget(target, environment)
     _sweep(target, stored, min(_log_files(stored.log.folder).values()) - 1, {})
@@ -128,7 +143,7 @@ def _named_by(commits: Sequence[LogCommit]) -> Iterator[str]:
 def _fence(stored: StoredTarget, current: DeltaVersion, record: Record, side: SideFiles, marks: dict[str, str]) -> None:
     """It has a record of its own, since others' edits are looked for in the commits after the last record's."""
     table, version = current.table, current.table.version() + 1
-    app_ids = [it for it in (APP_ID, STREAM_APP_ID) if table.transaction_version(it) == stored.last_id]
+    app_ids = [it for it in (APP_ID, STREAM_APP_ID) if current.transaction_version(it) == stored.last_id]
     side.folder.write(side.new_path(".json"), replace(record, version=version).pack())
     properties = CommitProperties(marks, 0, [Transaction(app_id, side.id) for app_id in app_ids])
     try:

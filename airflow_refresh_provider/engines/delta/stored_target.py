@@ -30,7 +30,7 @@ class StoredTarget:
             self.current: DeltaVersion | None = DeltaVersion(self._source, self.environment)
         except SourceMissing:
             self.current = None
-        self.last_id = self.current.table.transaction_version(APP_ID) if self.current else None
+        self.last_id = self.current.transaction_version(APP_ID) if self.current else None
         self.record, self.is_outdated = self.read_record(self.last_id) if self.last_id else (None, False)
 
     def read_record(self, id_: int) -> tuple[Record | None, bool]:
@@ -55,7 +55,7 @@ class StoredTarget:
             return Target(exists=bool(names) and SIDE_FOLDER not in names)
         if record is None:
             ours = self.last_id is not None
-            was_stream = ours and current.table.transaction_version(STREAM_APP_ID) == self.last_id
+            was_stream = ours and current.transaction_version(STREAM_APP_ID) == self.last_id
             return Target(True, ours, edited=True, was_stream=was_stream)
         latest = current.table.version()
         commits = self.log.commits(record.version, latest)

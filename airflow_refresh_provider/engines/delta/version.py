@@ -18,7 +18,7 @@ from airflow_refresh_provider.engines.delta.declared import RAW_TYPE, TRIMMED_CH
 from airflow_refresh_provider.engines.delta.log import DeltaLog
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.folders import is_remote
-from airflow_refresh_provider.errors import SourceError
+from airflow_refresh_provider.errors import Conflict, SourceError
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.char_columns import char_length
 from airflow_refresh_provider.sql.fields import Field
@@ -44,7 +44,7 @@ class DeltaVersion:
                 "set [refresh] lakehouse to another."
             )
         try:
-            self.table = DeltaTable(self.log.folder.location, storage_options=self._options)
+            self.table = self._load()
         except TableNotFoundError:
             raise self.log.missing() from None
         except (DeltaError, OSError) as error:
@@ -65,6 +65,24 @@ class DeltaVersion:
             )
         self.maps_columns = self.metadata.configuration.get("delta.columnMapping.mode", "none").lower() != "none"
         self.allows_vectors = "deletionVectors" in self._features
+
+    def _load(self) -> DeltaTable:
+        """Try again for as long as the log loses files, since ``erase`` or a cleanup may remove a commit that was just listed."""
+        seen = set[str]()
+        while True:
+            try:
+                return DeltaTable(self.log.folder.location, storage_options=self._options)
+            except (DeltaError, OSError):
+                before, seen = seen, set(self.log.folder.names("_delta_log"))
+                if not seen or (before and before <= seen):
+                    raise
+
+    def transaction_version(self, app_id: str) -> int | None:
+        """Unlike the list of files, this is read from the log anew."""
+        try:
+            return self.table.transaction_version(app_id)
+        except (DeltaError, OSError) as error:
+            raise Conflict(f"The log of {self.log.name} changed as it was read: {error}") from None
 
     @cached_property
     def schema(self) -> pa.Schema:

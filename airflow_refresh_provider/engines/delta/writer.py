@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 
 from airflow_refresh_provider.engines.abilities import SET_ASIDE
-from airflow_refresh_provider.engines.delta import guards, purge
+from airflow_refresh_provider.engines.delta import guards
 from airflow_refresh_provider.engines.delta.computing import SIGN, StreamsRows, WritesDelta, rows_without
 from airflow_refresh_provider.engines.delta.data_files import (
     DataFile,
@@ -25,7 +25,7 @@ from airflow_refresh_provider.engines.delta.version import DeltaVersion
 from airflow_refresh_provider.engines.delta.widening import may_widen
 from airflow_refresh_provider.engines.protocols import Append, Counts, MakeCheckpoint, Patch, Replace, Target, Write
 from airflow_refresh_provider.engines.sources import LakehouseSources
-from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError, RefreshError
+from airflow_refresh_provider.errors import InvalidValue, OutOfStep, QueryError
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.sql.converting import converted, is_changed_by
 from airflow_refresh_provider.sql.fields import Field
@@ -81,16 +81,6 @@ class DeltaWriter:
         )
 
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
-        try:
-            self._commit(write, checkpoint)
-        except RefreshError:
-            if purge.has_overtaken(self._target):
-                with self._upkeep():
-                    purge.sweep_again(self._pipeline.target, self._target.environment)
-                self._target.check_not_overtaken()
-            raise
-
-    def _commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         target = self._target
         total = target.record.rows if target.record and not self._found.edited else target.count_rows()
         counts = None

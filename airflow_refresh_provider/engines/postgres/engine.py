@@ -12,7 +12,6 @@ from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.postgres.advice import AdvisingWorkspace
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute, connect
 from airflow_refresh_provider.engines.postgres.consumer import Consumer
-from airflow_refresh_provider.engines.postgres.erasing import ErasingWriter
 from airflow_refresh_provider.engines.postgres.exchange import check_rules
 from airflow_refresh_provider.engines.postgres.log import open_log
 from airflow_refresh_provider.engines.postgres.preview import (
@@ -30,6 +29,7 @@ from airflow_refresh_provider.engines.postgres.state_privacy import hide_states
 from airflow_refresh_provider.engines.postgres.states import PostgresStates
 from airflow_refresh_provider.engines.postgres.target import PostgresTarget
 from airflow_refresh_provider.engines.postgres.workbench import workbench
+from airflow_refresh_provider.engines.postgres.writer import PostgresWriter
 from airflow_refresh_provider.engines.protocols import Capabilities, Dependencies, Transaction, Workspace
 from airflow_refresh_provider.model.pipeline import Pipeline
 
@@ -61,7 +61,7 @@ class Postgres:
             yield Transaction(
                 Workspace(compute, sources.rows),
                 partial(PostgresReader, sources),
-                ErasingWriter(compute, target, found, sources, states, warnings, workbench(compute)),
+                PostgresWriter(compute, target, found, sources, states, warnings, workbench(compute)),
                 warnings,
                 sources.dependencies,
             )

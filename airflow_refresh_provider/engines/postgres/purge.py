@@ -11,6 +11,7 @@ from airflow_refresh_provider.engines.postgres.attachments import Attachments
 from airflow_refresh_provider.engines.postgres.database import Database
 from airflow_refresh_provider.engines.postgres.log import HOW_TO_UPGRADE, find_log
 from airflow_refresh_provider.engines.postgres.relations import SCHEMA, CatalogRelation, ResolvedSource
+from airflow_refresh_provider.engines.postgres.samples import sample_again
 from airflow_refresh_provider.engines.postgres.target_table import TargetTable, is_ours
 from airflow_refresh_provider.model import naming
 
@@ -40,19 +41,21 @@ class PostgresPurge:
         attachments = Attachments.of(database, head.sql)
         if attachments.has_row_security and not attachments.lets_all_rows_through():
             return [f"Its row security may hide rows from {database.user}. Erase as a role that sees them all."]
-        if is_ours(database, head.oid):
-            self._sample_again(TargetTable(database, naming.table(head.parts)))
-        if not (log := find_log(database)):
+        return [*(self._sample_again() if is_ours(database, head.oid) else ()), *self._purge_log()]
+
+    def _purge_log(self) -> list[str]:
+        if not (log := find_log(self._database)):
             return []
         if not log.is_usable:
             return [f"The trigger log may hold copies of its rows. {HOW_TO_UPGRADE}, and erase again."]
         return [left for table in self._source.tables if (left := self._drop_copies(table))]
 
-    def _sample_again(self, target: TargetTable) -> None:
-        """The planner's statistics hold sample values."""
+    def _sample_again(self) -> list[str]:
+        target = TargetTable(self._database, naming.table(self._source.head.parts))
         with self._database.transaction():
             self._database.wait_for_lock(target.sql)
-            self._database.fetch(f"ANALYZE {', '.join([target.sql, *map(target.states.sql, target.states.names())])}")
+            tables = [target.sql, *map(target.states.sql, target.states.names())]
+            return [left for table in tables if (left := sample_again(self._database, table))]
 
     def _drop_copies(self, table: CatalogRelation) -> str | None:
         database, arguments = self._database, {"table": table.oid, "snapshot": self._snapshot}

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from airflow_refresh_provider.engines.postgres.attachments import Attachments
 from airflow_refresh_provider.engines.postgres.compute import PostgresCompute
+from airflow_refresh_provider.engines.postgres.database import name
+from airflow_refresh_provider.engines.postgres.erasure_marks import start_erasure
+from airflow_refresh_provider.engines.postgres.exchange import Exchange
+from airflow_refresh_provider.engines.postgres.patching import replace_rows
 from airflow_refresh_provider.engines.postgres.snapshot import SourcesInSnapshot
 from airflow_refresh_provider.engines.postgres.state_privacy import hide_states
 from airflow_refresh_provider.engines.postgres.states import GuardedStates, PostgresStates
@@ -15,8 +20,23 @@ from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.source import Source
 
 
-def write_rows(compute: PostgresCompute, target: PostgresTarget, write: Write, warnings: list[str]) -> Counts | None:
+def write_rows(
+    compute: PostgresCompute,
+    target: PostgresTarget,
+    write: Write,
+    warnings: list[str],
+    *,
+    follows_erasure: bool = False,
+) -> Counts | None:
     """Carry out a write in the open transaction, and return how it changed the target. None if not at all."""
+    mark = start_erasure(compute.database, target.sql) if follows_erasure else None
+    counts = _write(compute, target, write, warnings)
+    if mark and counts and not counts.inserted:
+        mark()
+    return counts
+
+
+def _write(compute: PostgresCompute, target: PostgresTarget, write: Write, warnings: list[str]) -> Counts | None:
     if isinstance(write, Append):
         target.append(write)
         return Counts(write.rows, 0)
@@ -45,6 +65,7 @@ class PostgresWriter:
     warnings: list[str]
     bench: Workbench
     _wanted: Collection[Source] | None = None
+    _follows_erasure: bool = False
 
     def durable(self, flow: str) -> States:
         return GuardedStates(self.cache, flow, self.sources.pipeline.name)
@@ -54,6 +75,9 @@ class PostgresWriter:
 
     def follow_only(self, sources: Collection[Source]) -> None:
         self._wanted = sources
+
+    def follow_erasure(self) -> None:
+        self._follows_erasure = True
 
     def stored_rows(self, looked_up_by: Sequence[str] | None = None) -> str:
         if looked_up_by is not None:
@@ -66,7 +90,9 @@ class PostgresWriter:
     def commit(self, write: Write | None, checkpoint: MakeCheckpoint) -> None:
         if isinstance(write, Replace):
             self.cache.sweep_cache()
-        counts = write_rows(self.compute, self.target, write, self.warnings) if write else None
+        counts = None
+        if write:
+            counts = write_rows(self.compute, self.target, write, self.warnings, follows_erasure=self._follows_erasure)
         self.target.note_sources(source.head.parts for source in self.sources.resolved.values())
         if self.cache.created:
             self.warnings += hide_states(self.sources, self.target).warnings
@@ -74,3 +100,18 @@ class PostgresWriter:
         self.sources.move_claims(self._wanted)
         self.compute.fetch("COMMIT")
         self.warnings += self.sources.trim_log(target_oid)
+
+    def commit_erasure(self, write: Patch | None, checkpoint: str) -> None:
+        """The rows have the columns that users added too. ``PostgresTarget.patch`` would take those for the query's."""
+        database, table = self.compute.database, self.target.sql
+        if write:
+            exchange = Exchange(database, table, [name(field.name) for field in database.fields(write.deleted_sql)])
+            mark = start_erasure(database, table)
+            with Attachments.of(database, table).expecting(gain=write.rows - write.deleted_rows):
+                replace_rows(exchange, write.deleted_sql, write.sql if write.rows else None, [])
+            mark()
+        self.cache.sweep_cache()
+        if self.cache.created:
+            hide_states(self.sources, self.target)
+        self.target.store(checkpoint)
+        self.compute.fetch("COMMIT")

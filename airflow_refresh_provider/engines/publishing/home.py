@@ -12,6 +12,7 @@ from airflow_refresh_provider.engines.delta.side_files import STAGING, Record, i
 from airflow_refresh_provider.engines.environment import Environment
 from airflow_refresh_provider.engines.exports.catalogs import give_up_claims, rename_claims
 from airflow_refresh_provider.engines.folders import open_folder
+from airflow_refresh_provider.errors import Conflict
 from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.stored import Data
 
@@ -29,6 +30,10 @@ def published_tables(environment: Environment) -> list[Source]:
         with suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
             tables.append(msgspec.json.decode(root.read(f"{path}{_ADDRESS}"), type=Source))
     return tables
+
+
+def _needed_by(record: Record, id_: int) -> set[str]:
+    return record.private_file_names | {f"{SIDE_FOLDER}/{name}" for name in (f"{id_}.json", *record.side_file_names)}
 
 
 class Home:
@@ -53,10 +58,19 @@ class Home:
 
     def sweep(self, id_: int) -> None:
         """Remove the files from before a commit that it doesn't need. No refresh that began before it can still commit."""
-        if (record := self.record(id_)) is None:  # A later commit has swept it, and may need any of its files.
-            return
-        needed = record.private_file_names | {f"{SIDE_FOLDER}/{name}" for name in record.side_file_names}
-        self._remove([path for path, its_id in self._ids().items() if its_id < id_ and path not in needed])
+        if record := self.record(id_):  # Else a later commit has swept it, and may need any of its files.
+            needed = _needed_by(record, id_)
+            self._remove([path for path, its_id in self._ids().items() if its_id < id_ and path not in needed])
+
+    def commits_files(self) -> set[str]:
+        """Return the files and staging folders of all refreshes, whether those have committed or not."""
+        return set(self._ids())
+
+    def remove_unneeded(self, paths: set[str], id_: int) -> None:
+        """Remove those of some files that a commit doesn't need. Raises ``Conflict`` if its record is gone."""
+        if (record := self.record(id_)) is None:
+            raise Conflict(f"The record of the last refresh of {self._target.name} is gone. Refresh it first.")
+        self._remove(sorted(paths - _needed_by(record, id_)))
 
     def discard(self, id_: int) -> None:
         """Remove the files of a refresh that hasn't committed."""

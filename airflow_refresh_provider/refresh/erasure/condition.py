@@ -12,10 +12,12 @@ from typing import Any
 
 from sqlglot import exp
 
+from airflow_refresh_provider.engines.abilities import KeepsCharColumns
 from airflow_refresh_provider.engines.protocols import Compute, Workspace
 from airflow_refresh_provider.errors import Cancelled, Conflict, InvalidValue, QueryError
 from airflow_refresh_provider.model.source import Source
 from airflow_refresh_provider.refresh.attempt import Attempt
+from airflow_refresh_provider.sql.char_columns import CharColumns
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.parsing import parse_sql
 from airflow_refresh_provider.sql.quoting import quote_name
@@ -25,6 +27,10 @@ _EXAMPLE = 'such as "customer_id = 42"'
 
 class LacksColumn(InvalidValue):
     """A table lacks a column that the condition reads."""
+
+
+class ConditionFails(QueryError):
+    """An engine can't compute the condition over a table's columns."""
 
 
 class Condition:
@@ -51,8 +57,17 @@ class Condition:
     def staged_matches(self, attempt: Attempt, sql: str) -> str:
         """Stage a query's rows that match, and return what to write in FROM for them."""
         with self._unquoted(fields := attempt.compute.describe(sql)):
-            matches = attempt.compute.translate(self._text, self._dialect, {"": fields})
+            matches = attempt.compute.translate(self._blind_to_blanks(attempt, fields), self._dialect, {"": fields})
             return attempt.bench.keep(f"SELECT * FROM ({sql}) AS _rows WHERE {matches}")
+
+    def _blind_to_blanks(self, attempt: Attempt, fields: list[Field]) -> str:
+        """Return the text in which the target's CHAR(n) columns compare as such. No query runs that would tell the compute of them."""
+        if not isinstance(compute := attempt.compute, KeepsCharColumns):
+            return self._text
+        [view] = attempt.transaction.workspace.rows(attempt.pipeline.target)
+        stored = CharColumns(typed=compute.char_columns.by_table.get(view, {}))
+        stored.trimmed_in_result.update(compute.char_columns.trimmed.get(view, {}))
+        return stored.edited(self._text, self._dialect, compute.describe, {"": fields})
 
     def count(self, workspace: Workspace, table: Source, keys: Sequence[str] = ()) -> int:
         """Count a table's rows that match. With ``keys``, count all rows of each key for which one does."""
@@ -100,7 +115,7 @@ class Condition:
             raise
         except Exception:
             types = ", ".join(f"{it.name} is {it.type}" for it in fields if it.name.lower() in self.columns)
-            raise QueryError(
+            raise ConditionFails(
                 f"The condition fails on it, where {types}. Check its functions and types: a value in quotes fits both "
                 "text and numbers. The engine's own error would quote the condition, so it isn't shown."
             ) from None

@@ -17,6 +17,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, TypeVar
 
+from msgspec.structs import replace
+
 from airflow_refresh_provider.definitions.project import Project
 from airflow_refresh_provider.engines.abilities import Purge, Purges
 from airflow_refresh_provider.engines.cancellation import Cancellation
@@ -27,7 +29,7 @@ from airflow_refresh_provider.errors import Conflict, InvalidValue, RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
-from airflow_refresh_provider.refresh.erasure.condition import Condition, LacksColumn
+from airflow_refresh_provider.refresh.erasure.condition import Condition, ConditionFails, LacksColumn
 from airflow_refresh_provider.refresh.erasure.table import erase_from
 from airflow_refresh_provider.refresh.outcome import Outcome
 from airflow_refresh_provider.refresh.run import refresh
@@ -95,13 +97,14 @@ class Erasure:
                 self._search(name, must_be_gone=name not in self._pipelines)
             self._note_other_readers(self._checkpoints())
         if all(self._findings[name].note for name in self._tables):
-            columns = ", ".join(self._condition.columns)
-            raise InvalidValue(f"No table here has all of the condition's columns: {columns}. Check their names.")
+            raise InvalidValue(  # It names none, since a value without its quotes looks like a column.
+                "No table here has all of the condition's columns. Check their names, and that text is in single quotes."
+            )
         return list(self._findings.values())
 
     def run(self) -> list[Finding]:
         with self._beginning():
-            purges = {name: self._prepare_purge(name) for name in self._sources}
+            purges = {name: self._prepare_purges(name) for name in self._sources}
             caught_up, by_key = set[str](), dict[str, Condition]()
             built = [name for name in self._pipelines if self._is_built(name)]
             self._catch_up_above_streams(built)
@@ -109,13 +112,13 @@ class Erasure:
                 if name in built:
                     self._refresh(name, caught_up)
                     self._forget(name, by_key)
-                purges[name] = self._prepare_purge(name)
+                purges[name] = self._prepare_purges(name)
             checkpoints = self._checkpoints()
             streams = {
                 name: it for name, it in checkpoints.items() if name not in caught_up and _needs_every_commit(it)
             }
-            for name, purge in purges.items():
-                if purge:
+            for name, its_purges in purges.items():
+                for purge in its_purges:
                     self._purge(name, purge, streams)
             for name in self._tables:
                 self._search(name, must_be_gone=True)
@@ -161,7 +164,7 @@ class Erasure:
 
     def _is_built(self, name: str) -> bool:
         with self._reporting(name, "It can't be opened"):
-            return self._keeper(self._tables[name].catalog).inspect(self._tables[name]).ours
+            return self._keeper(None).inspect(self._tables[name]).ours
         return False
 
     def _catch_up_above_streams(self, built: list[str]) -> None:
@@ -182,7 +185,7 @@ class Erasure:
             waits_for_files = outcome.expiry is not None and outcome.expiry.cause == outcome.reason
             if outcome.is_unready or waits_for_files:
                 raise RefreshError(f"Erase again when it no longer waits: {outcome.reason}.")
-            caught_up.add(self._keeper(pipeline.target.catalog).qualify(pipeline.target).name)
+            caught_up.add(self._keeper(None).qualify(pipeline.target).name)
 
     def _forget(self, name: str, by_key: dict[str, Condition]) -> None:
         pipeline, finding = self._pipelines[name], self._findings[name]
@@ -192,17 +195,19 @@ class Erasure:
             with suppress(RefreshError), self._workspace(pipeline.target) as workspace:  # The search reports that.
                 if condition := self._condition.for_other_versions(workspace, pipeline.target, keys):
                     by_key[name] = condition
-        with self._reporting(name, "It can't be judged"):
+        with self._reporting(name, "It can't be judged"), suppress(LacksColumn):  # The search reports that.
             erase = partial(erase_from, pipeline, open_engine(self._environment), self._condition)
             finding.erased, doubts = _until_first(lambda: erase(Cancellation(self._timeout_of(pipeline))))
             finding.problems += doubts
 
-    def _prepare_purge(self, name: str) -> Purge | None:
-        table = self._tables[name]
-        with self._reporting(name, "Its copies weren't purged"):
-            if table.kind == "table" and isinstance(keeper := self._keeper(table.catalog), Purges):
-                return keeper.prepare_purge(table, is_target=name in self._pipelines)
-        return None
+    def _prepare_purges(self, name: str) -> list[Purge]:
+        """A published view has copies in two systems: its table's, and the one that computes it."""
+        table, is_target, purges = self._tables[name], name in self._pipelines, []
+        for catalog in (table.catalog, None) if is_target and table.catalog else (table.catalog,):
+            with self._reporting(name, "Its copies weren't purged"):
+                if table.kind == "table" and isinstance(keeper := self._keeper(catalog), Purges):
+                    purges.append(keeper.prepare_purge(table, is_target=is_target))
+        return [purge for purge in purges if purge]
 
     def _purge(self, name: str, purge: Purge, streams: dict[str, Checkpoint]) -> None:
         """A stream that is behind would lose other people's rows with the old versions, so those stay for it."""
@@ -223,17 +228,40 @@ class Erasure:
                 if stored := keeper.inspect(target).checkpoint:
                     checkpoints[target.name] = Checkpoint.from_json(stored)
             except RefreshError as error:
-                self._unopened[target.name] = error
+                if not target.catalog:
+                    self._unopened[target.name] = error
+                elif target.name not in self._findings:  # A published view is no stream, so no copy need stay for it.
+                    problem = f"It may have read these tables, and can't be opened. {error}"
+                    self._findings[target.name] = Finding(target.name, "reader", problems=[problem])
         return checkpoints
 
     def _note_other_readers(self, checkpoints: dict[str, Checkpoint]) -> None:
         targets = (pipeline.target for pipeline in self._pipelines.values())
-        ours = {self._keeper(it.catalog).qualify(it).name for it in targets}
+        ours = {self._keeper(None).qualify(it).name for it in targets}
         for name in sorted(checkpoints.keys() - ours):
-            keys = [key for _, key in _positions(checkpoints[name])]
-            if read := sorted(it for it in ours if any(f".{it}".endswith(f".{key}") for key in keys)):
+            if read := sorted(it for it in ours if _has_read(checkpoints[name], it)):
                 problem = f"It has read {read[0]}, and isn't among these definitions. Give its path too, or drop it."
                 self._findings[name] = Finding(name, "reader", problems=[problem])
+        for name, pipeline in self._pipelines.items():
+            if catalog := pipeline.target.catalog:
+                with self._reporting(name, "Its readers can't be listed"):
+                    self._note_readers_in(catalog, pipeline.target)
+
+    def _note_readers_in(self, catalog: Catalog, published: Source) -> None:
+        """The pipelines in a published view's database take a run of their own. Only rows that are found there fail this one."""
+        keeper = self._keeper(catalog)
+        own_name = keeper.qualify(published).name
+        for reader in keeper.targets([]):
+            stored = keeper.inspect(reader).checkpoint
+            if stored and _has_read(Checkpoint.from_json(stored), own_name):
+                remedy = (
+                    f"It has read {published.name}. Erase from its definitions too, with --conn-id {catalog.conn_id}."
+                )
+                finding = self._findings[f"{catalog}.{reader.name}"] = Finding(reader.name, "reader", note=remedy)
+                with suppress(LacksColumn), self._workspace(replace(reader, catalog=catalog)) as workspace:
+                    finding.matching = self._condition.count(workspace, reader)
+                if finding.matching:
+                    finding.problems.append(f"It still has {_rows(finding.matching)}. {remedy}")
 
     def _search(self, name: str, *, must_be_gone: bool) -> None:
         table, finding, pipeline = self._tables[name], self._findings[name], self._pipelines.get(name)
@@ -248,10 +276,17 @@ class Erasure:
                     finding.matching = self._condition.count(workspace, table, keys)
             except SourceMissing:
                 finding.note = "It doesn't exist."
+            except ConditionFails:
+                if not (pipeline and table.catalog):
+                    raise
+                # As with a struct, which is JSON there. A view has only what its sources give, and those are searched.
+                finding.note = "It isn't searched, since its database can't compute the condition."
             except LacksColumn as error:
                 finding.note = str(error)
-                if is_judged:
-                    raise
+                if pipeline and pipeline.flow_kind == "totals":
+                    finding.note += " Its totals go on counting the rows."
+                elif is_judged:
+                    raise LacksColumn(f"{error} Erase it by one that it has, or leave it out with --select.") from None
         if finding.matching and (must_be_gone or (finding.role == "streaming table" and not is_judged)):
             finding.problems.append(f"It still has {_rows(finding.matching)}. {self._remedy_for(finding)}")
 
@@ -301,6 +336,10 @@ def _needs_every_commit(checkpoint: Checkpoint) -> bool:
 
 def _positions(checkpoint: Checkpoint) -> dict[tuple[str, str], str]:
     return {(flow, key): it for flow, own in checkpoint.positions_by_flow.items() for key, it in own.items()}
+
+
+def _has_read(checkpoint: Checkpoint, table: str) -> bool:
+    return any(f".{table}".endswith(f".{key}") for _, key in _positions(checkpoint))
 
 
 def _rows(count: int) -> str:

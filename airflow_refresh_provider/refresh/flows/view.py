@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_refresh_provider.engines.abilities import Erases
+from airflow_refresh_provider.engines.abilities import FollowsErasure
 from airflow_refresh_provider.engines.protocols import Obstacle, SignedRows
 from airflow_refresh_provider.errors import BrokenExpectation, HistoryLost, OutOfStep, QueryError
 from airflow_refresh_provider.incremental.appends.analysis import NotBatchable
@@ -21,7 +21,7 @@ from airflow_refresh_provider.sql.quoting import quote_name
 
 def carry_out(attempt: Attempt, decision: Decision) -> Work:
     [step], rules = decision.steps, RowRules.of_query(attempt.pipeline)
-    if _follows_erasure(decision) and isinstance(writer := attempt.transaction.writer, Erases):
+    if _follows_erasure(decision) and isinstance(writer := attempt.transaction.writer, FollowsErasure):
         writer.follow_erasure()
     match step.reads:
         case "all rows":
