@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
 from msgspec import Struct
 
 from airflow_refresh_provider.model.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 RAW_TYPE = "__CHAR_VARCHAR_TYPE_STRING"
 """The key under which Spark notes that a column of text is a CHAR(n) or a VARCHAR(n)."""
@@ -38,6 +41,8 @@ def tags_in(metadata: Mapping[str, object]) -> list[str]:
 
 def with_attachments(field: pa.Field, stored: pa.Field) -> pa.Field:
     """Return a column with the comment, tags and NOT NULL of the stored one of its name, and so for the fields in it."""
+    import pyarrow as pa  # The triggerer and the commands import this module, with or without the extra.
+
     type_, old = field.type, stored.type
     if pa.types.is_struct(type_) and pa.types.is_struct(old):
         known = {it.name: it for it in old}
