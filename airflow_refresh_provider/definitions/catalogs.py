@@ -54,13 +54,20 @@ class ForeignCatalogs:
             return reference
         return replace(reference, source=foreign_table(reference.source, reference.spelling, _sound(found, "reads")))
 
-    def published(self, item: Pipeline | PlainView, found: ForeignCatalog, spelling: Sequence[str]) -> Pipeline:
+    def published(
+        self, item: Pipeline | PlainView, found: ForeignCatalog, spelling: Sequence[str], privacy: str | None
+    ) -> Pipeline:
         """Return a definition whose name is in a foreign catalog with its table there, or raise if it can't have one."""
         if not isinstance(item, Pipeline) or item.kind != "materialized_view":
             kind = "a streaming table" if isinstance(item, Pipeline) else "a plain view"
             raise InvalidValue(
                 f"{item.target.name} is {kind}, and only a materialized view can be published in the foreign catalog "
                 f"{found.name}. Give it a name in another catalog, and publish a materialized view that reads it."
+            )
+        if privacy:
+            raise InvalidValue(
+                f"{item.target.name} is published as an ordinary table, which its schema's readers may see. "
+                f"Remove {privacy}, or give it a name in another catalog than {found.name}."
             )
         target = foreign_table(item.target, spelling, _sound(found, "is published in"))
         if (first := self._published.setdefault((target.catalog, target.parts), item)) is not item:

@@ -76,6 +76,8 @@ class ParsedFile(Struct, omit_defaults=True):
     catalogs: list[ForeignCatalog] = []
     spellings: dict[str, tuple[str, ...]] = {}
     """By a target's name, its parts if capitals in backticks were folded. A foreign catalog may need them."""
+    privacies: dict[str, str] = {}
+    """By a pipeline's or a view's name, its word for privacy, such as PRIVATE. Those are never published."""
     unrun: list[Unrun] = []
     variables: VariableValues = {}
     broken: dict[str, Problem] = {}

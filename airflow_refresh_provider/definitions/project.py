@@ -136,6 +136,7 @@ class _Assembler:
         self._catalogs = ForeignCatalogs(catalog for file in files for catalog in file.catalogs)
         self.project.errors += self._catalogs.errors
         self._spellings = {name: parts for file in files for name, parts in file.spellings.items()}
+        self._privacies = {name: word for file in files for name, word in file.privacies.items()}
         self._unrun = UnrunStatements((statement for file in files for statement in file.unrun), dialect)
         for file in files:
             for flow in file.flows:
@@ -252,8 +253,10 @@ class _Assembler:
                 return [identity for identity in order if identity in graph and identity not in self._broken]
 
     def _add(self, item: Pipeline | PlainView) -> None:
-        if foreign := self._catalogs.of(item.target):
-            item = self._catalogs.published(item, foreign, self._spellings.get(item.target.name, ()))
+        name = item.target.name
+        is_temporary_view = isinstance(item, PlainView) and name in self._privacies
+        if (foreign := self._catalogs.of(item.target)) and not is_temporary_view:
+            item = self._catalogs.published(item, foreign, self._spellings.get(name, ()), self._privacies.get(name))
         if isinstance(item, PlainView):
             self._views.add(item)
             return

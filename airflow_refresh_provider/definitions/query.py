@@ -14,7 +14,7 @@ from airflow_refresh_provider.definitions.streams import mark_streams
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.incremental.appends.aggregates import checked_stream
 from airflow_refresh_provider.model.cdc import CURRENT_VERSION, LAST_VERSION
-from airflow_refresh_provider.model.naming import Naming
+from airflow_refresh_provider.model.naming import Naming, spelling_of
 from airflow_refresh_provider.model.pipeline import Query, Reference
 from airflow_refresh_provider.model.source import FileOptions, Source
 from airflow_refresh_provider.sql.cursor import Cursor
@@ -192,13 +192,8 @@ class _QueryReader:
         alias = ""
         if source.kind == "table" and not table.alias:
             alias = quote_name(self._naming.fold(written)[-1], dialect=self._naming.dialect)
-        reference = Reference(source, alias, start in self._streams, first=first)
-        if (
-            self._naming.lakehouse
-            and source.kind == "table"
-            and any(quoted and it != it.lower() for it, quoted in written)
-        ):
-            reference = replace(reference, spelling=tuple(it if quoted else it.lower() for it, quoted in written))
+        spelling = spelling_of(written) if self._naming.lakehouse and source.kind == "table" else ()
+        reference = Reference(source, alias, start in self._streams, first=first, spelling=spelling)
         return start, cursor.previous.end, reference
 
     def _table(self, written: list[tuple[str, bool]]) -> Source:

@@ -228,6 +228,8 @@ class _FileReader:
                 raise SyntaxProblem(f"{cause}. Remove {privacy}, or make it a TEMPORARY VIEW.", cursor.tokens[0].start)
         else:
             self._ignore(cursor)
+        if privacy and self._target:
+            self._parsed.privacies[self._target.name] = privacy
 
     def _create_flow(self, cursor: Cursor) -> None:
         self._blame_the_flow_s_target(cursor)
