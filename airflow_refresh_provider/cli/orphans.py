@@ -49,9 +49,22 @@ def find_orphans(project: Project, keeper: Keeper, conn_id: str | None) -> dict[
 
 def _is_among(target: Source, others: Iterable[Source], keeper: Keeper) -> bool:
     """Whether a target is among the others under another spelling, as without a warehouse's default schema."""
+    if target.catalog:
+        return any(
+            _is_reached_otherwise(target, it, keeper) for it in others if it.catalog and it.parts == target.parts
+        )
     alike = [other for other in others if other.parts[-1] == target.parts[-1] and len(other.parts) != len(target.parts)]
-    alike = [other for other in alike if other.catalog == target.catalog]
+    alike = [other for other in alike if not other.catalog]
     return any(keeper.inspect(other).checkpoint == keeper.inspect(target).checkpoint for other in alike)
+
+
+def _is_reached_otherwise(published: Source, other: Source, keeper: Keeper) -> bool:
+    """Whether two published tables are one, as when their catalog has gone over to a pooler's connection."""
+    try:
+        checkpoint = keeper.inspect(other).checkpoint
+        return checkpoint is not None and checkpoint == keeper.inspect(published).checkpoint
+    except RefreshError:
+        return False
 
 
 def _is_the_lakehouses(target: Source, conn_id: str | None, keeper: Keeper) -> bool:

@@ -50,10 +50,10 @@ class Rewrite(NamedTuple):
 class WritesDelta(ReadsDelta, Protocol):
     bench: Workbench
 
-    def stored_field(self, field: Field) -> Field:
-        """Return a column in a type that Delta has, or raise ``QueryError``."""
+    def stored_field(self, field: Field, *, in_delta: bool = True) -> Field:
+        """Return a column in a type that Delta has, or raise ``QueryError``. Another store also gets intervals and times."""
 
-    def storable(self, sql: str) -> str:
+    def storable(self, sql: str, *, in_delta: bool = True) -> str:
         """Return a query with each column as ``stored_field`` gives it."""
 
     def schema_of(self, sql: str) -> pa.Schema: ...

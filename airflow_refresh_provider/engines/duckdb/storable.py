@@ -22,10 +22,11 @@ _STORED_AS = {
     '"NULL"': "VARCHAR",
 }
 _TYPE_WORD = r'(?<![\w"])({})(?=$|[\[,)])'
+_NOT_IN_DELTA = re.compile(_TYPE_WORD.format("INTERVAL|TIME|TIME WITH TIME ZONE|BIT|VARIANT"))
 
 
-def stored_type(field: Field) -> str:
-    if unfit := re.search(_TYPE_WORD.format("INTERVAL|TIME|TIME WITH TIME ZONE|BIT|VARIANT"), field.type):
+def stored_type(field: Field, *, in_delta: bool = True) -> str:
+    if in_delta and (unfit := _NOT_IN_DELTA.search(field.type)):
         raise QueryError(
             f"Delta has no {unfit[1]} type for the column '{field.name}'. Cast it to a string or a number."
         )

@@ -46,11 +46,12 @@ class DuckWriting(DuckReading):
         super().__init__(duck)
         self.bench = workbench(duck, compute)
 
-    def stored_field(self, field: Field) -> Field:
-        return field._replace(type=stored_type(field))
+    def stored_field(self, field: Field, *, in_delta: bool = True) -> Field:
+        return field._replace(type=stored_type(field, in_delta=in_delta))
 
-    def storable(self, sql: str) -> str:
-        columns = (f"CAST({name(it.name)} AS {stored_type(it)}) AS {name(it.name)}" for it in self._duck.fields(sql))
+    def storable(self, sql: str, *, in_delta: bool = True) -> str:
+        fields = (self.stored_field(it, in_delta=in_delta) for it in self._duck.fields(sql))
+        columns = (f"CAST({name(it.name)} AS {it.type}) AS {name(it.name)}" for it in fields)
         return f"SELECT {', '.join(columns)} FROM ({sql})"
 
     def schema_of(self, sql: str) -> pa.Schema:

@@ -26,6 +26,8 @@ class Publication(msgspec.Struct, frozen=True):
     dialect: str
     columns: list[Field]
     """The same columns in PostgreSQL's types."""
+    lakehouse: str
+    """A hash of the location of the lakehouse that published it."""
 
     @classmethod
     def in_checkpoint(cls, checkpoint: str | None) -> Publication | None:

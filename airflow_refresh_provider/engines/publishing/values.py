@@ -14,13 +14,15 @@ from airflow_refresh_provider.sql.spark.types import Type
 
 _LONGEST_NAME = 63
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+_READ_BACK_AS = {"smallint": "SMALLINT", **dict.fromkeys(("jsonb", "time", "timetz", "interval"), "VARCHAR")}
+_INTERVAL_PARTS = ("year", "month", "day", "hour", "minute")
 
 
 class PublishedColumn:
     """A column of a published view. ``field`` has DuckDB's type, and ``char_length`` is the n of a CHAR(n)."""
 
     def __init__(self, field: Field, char_length: int = 0) -> None:
-        self.name, self._type = field.name, types.from_duckdb(field.type)
+        self.name, self._type = field.name, types.of_result(field.type, "duckdb")
         if len(field.name.encode()) > _LONGEST_NAME:
             raise InvalidValue(
                 f"PostgreSQL would cut the column name '{field.name}' off at {_LONGEST_NAME} bytes. Give it a shorter alias."
@@ -37,8 +39,8 @@ class PublishedColumn:
     @property
     def as_read_back(self) -> Field:
         """The column as a lakehouse query finds it in the table, in DuckDB's type."""
-        by_type = {"jsonb": "VARCHAR", "smallint": "SMALLINT", "smallint[]": "SMALLINT[]"}
-        return Field(self.name, by_type.get(self.type, self._type.sql))
+        element, brackets, _ = self.type.partition("[]")
+        return Field(self.name, _READ_BACK_AS[element] + brackets if element in _READ_BACK_AS else self._type.sql)
 
     def text(self) -> str:
         """Return DuckDB's expression for the text that PostgreSQL reads as the column's value."""
@@ -59,6 +61,9 @@ class PublishedColumn:
             return f"CASE WHEN contains({value}, chr(0)) THEN error({refusal}) ELSE {value} END"
         if type_ == types.BINARY:
             return rf"'\x' || hex({value})"
+        if type_.kind == "interval":  # In ISO 8601, which reads the same under every IntervalStyle.
+            parts = ", ".join(f"{part}({value})" for part in _INTERVAL_PARTS)
+            return f"printf('P%dY%dM%dDT%dH%dM%.6fS', {parts}, microsecond({value}) / 1e6)"
         if type_.is_floating:
             odd = f"WHEN isnan({value}) THEN 'NaN' WHEN {value} > 0 THEN 'Infinity' WHEN {value} < 0 THEN '-Infinity'"
             return f"CASE WHEN isfinite({value}) THEN CAST({value} AS VARCHAR) {odd} END"
@@ -93,7 +98,9 @@ class PublishedColumn:
 def _is_publishable(type_: Type) -> bool:
     if type_.kind == "map" and type_.parts[0].is_nested:  # JSON's keys are text.
         return False
-    return all(map(_is_publishable, type_.parts)) if type_.is_nested else not type_.is_foreign
+    if type_.is_nested:
+        return all(map(_is_publishable, type_.parts))
+    return type_.kind in ("time", "timetz") or not (type_.is_foreign or type_ == types.VARIANT)
 
 
 def _postgres_type(type_: Type) -> str:

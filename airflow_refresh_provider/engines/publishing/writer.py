@@ -55,7 +55,7 @@ class PublishingWriter:
         target, doubt = self._target, None
         if target.table.found.checkpoint and not target.record:
             doubt = "its caches are gone" if target.publication else "it was computed in PostgreSQL until now"
-        return target.table.found._replace(fields=self._stored_fields, as_stored=self._compute.storable, doubt=doubt)
+        return target.table.found._replace(fields=self._stored_fields, as_stored=self._as_stored, doubt=doubt)
 
     def _stored_fields(self) -> list[Field]:
         if (last := self._target.publication) is None:
@@ -65,7 +65,8 @@ class PublishingWriter:
     def stored_columns(self, fields: list[Field], *, is_append: bool) -> list[Field]:
         """Return the columns as the pipelines below will read them from the table."""
         self._target.table.check_rules()
-        read_back = (it.as_read_back for it in self._columns(list(map(self._compute.stored_field, fields))))
+        stored = [self._compute.stored_field(it, in_delta=False) for it in fields]
+        read_back = (it.as_read_back for it in self._columns(stored))
         return [it._replace(type=type_in(self._compute.dialect, it.type, "duckdb")) for it in read_back]
 
     def _columns(self, fields: list[Field]) -> list[PublishedColumn]:
@@ -109,7 +110,7 @@ class PublishingWriter:
             return write_csv(self._duck, self._to_worker(sql), self._columns(fields))
 
         target, deleted = self._target, csv(write.deleted_sql) if isinstance(write, Patch) else None
-        publication = Publication(self._side_files.id, fields, self._compute.dialect, columns)
+        publication = Publication(self._side_files.id, fields, self._compute.dialect, columns, target.lakehouse)
         self._warnings += target.table.commit(
             Delivery(write, columns, csv(write.sql), deleted) if write else None,
             lambda counts: publication.added_to(self._recorded(checkpoint(counts))),
@@ -128,5 +129,8 @@ class PublishingWriter:
 
     def _storable(self, write: Write) -> Write:
         if isinstance(write, Patch):
-            write = write._replace(deleted_sql=self._compute.storable(write.deleted_sql))
-        return write._replace(sql=self._compute.storable(write.sql))
+            write = write._replace(deleted_sql=self._as_stored(write.deleted_sql))
+        return write._replace(sql=self._as_stored(write.sql))
+
+    def _as_stored(self, sql: str) -> str:
+        return self._compute.storable(sql, in_delta=False)

@@ -28,6 +28,15 @@ _GROUP_BYTES, _FEW_GROUPS = 4 * 2**20, 100
 _GROUP = Field("_refresh_group", "BIGINT")
 
 
+def _way_to_worker(type_: str) -> tuple[str, str]:
+    """Return templates for a value as Spark writes it, and as DuckDB gets it back. They don't share intervals in Parquet."""
+    if type_.startswith(("INTERVAL YEAR", "INTERVAL MONTH")):
+        return "CAST(months_between(DATE '1970-01-01' + {}, DATE '1970-01-01') AS INT)", "to_months({})"
+    if type_.startswith("INTERVAL"):
+        return "unix_micros(timestamp_micros(0) + {})", "to_microseconds({})"
+    return ("CAST({} AS STRING)", "CAST({} AS TIME)") if type_.startswith("TIME(") else ("{}", "{}")
+
+
 class Transfer:
     def __init__(self, compute: SparkCompute, duck: Duck, pipeline: Pipeline, warnings: list[str]) -> None:
         self.compute, self.duck, self.warnings = compute, duck, warnings
@@ -58,10 +67,14 @@ class Transfer:
 
     def query_on_worker(self, sql: str) -> str:
         """Return a DuckDB query for the rows of one of Spark's, which go through the staging folder."""
-        compute = self.compute
+        compute, fields = self.compute, self.compute.describe(sql)
+        ways = [(it.name, _way_to_worker(it.type)) for it in fields]
+        sent = ", ".join(f"{there.format(name(it))} AS {name(it)}" for it, (there, _) in ways)
+        sql = f"SELECT {sent} FROM ({sql}) AS _sent"
         files = [DataFile(quote(path)) for path in compute.write(sql)]
-        fields = in_duckdb_types(compute.describe(sql), compute.dialect)
-        return f"FROM {DuckReading(self.duck).rows_of(ParquetFiles(compute.folder, files, fields))}"
+        parquet = ParquetFiles(compute.folder, files, in_duckdb_types(compute.describe(sql), compute.dialect))
+        received = ", ".join(f"{here.format(duck_name(it))} AS {duck_name(it)}" for it, (_, here) in ways)
+        return f"SELECT {received} FROM {DuckReading(self.duck).rows_of(parquet)}"
 
     def _copied(self, view: str, fields: list[Field]) -> str:
         """Return Spark's query for a copy of a DuckDB view, which goes through the staging folder if there is one."""

@@ -37,6 +37,7 @@ from airflow_refresh_provider.sql.fields import Field
 _FILE_NAME = "_refresh_file"
 _STAGED_WHOLE = re.compile(r"SELECT \* FROM (\w+)( WHERE 1 = 1)?")
 _UNSTORABLE = re.compile(r"(?:^|[<,:] ?)(INTERVAL|TIME(?=\()|UDT|GEOMETRY|GEOGRAPHY)")
+_CAN_BE_HANDED_OVER = re.compile(r"INTERVAL [A-Z ]+|TIME\(\d\)")
 
 
 class SparkWriting(SparkReading):
@@ -46,22 +47,21 @@ class SparkWriting(SparkReading):
         super().__init__(spark, duck)
         self.bench = Workbench(DIALECT, SparkIdioms(), spark.describe, spark.fetch, spark.stage)
 
-    def stored_field(self, field: Field) -> Field:
-        if unfit := _UNSTORABLE.search(field.type):
-            raise QueryError(
-                f"Delta has no {unfit[1]} type for the column '{field.name}'. Cast it to a string or a number."
-            )
+    def stored_field(self, field: Field, *, in_delta: bool = True) -> Field:
+        if (unfit := _UNSTORABLE.search(field.type)) and (in_delta or not _CAN_BE_HANDED_OVER.fullmatch(field.type)):
+            cause = f"Delta has no {unfit[1]} type for" if in_delta else f"Spark can't hand over the {unfit[1]} in"
+            raise QueryError(f"{cause} the column '{field.name}'. Cast it to a string or a number.")
         return field._replace(type=re.sub(r"\b(VOID|VARIANT)(?=$|[,>])", "STRING", field.type))
 
-    def storable(self, sql: str) -> str:
+    def storable(self, sql: str, *, in_delta: bool = True) -> str:
         fields = self._spark.describe(sql)
-        if list(map(self.stored_field, fields)) == fields:
+        if [self.stored_field(it, in_delta=in_delta) for it in fields] == fields:
             return sql
 
         def value(field: Field) -> str:
             if field.type == "VARIANT":
                 return f"to_json({name(field.name)})"
-            return f"CAST({name(field.name)} AS {self.stored_field(field).type})"
+            return f"CAST({name(field.name)} AS {self.stored_field(field, in_delta=in_delta).type})"
 
         return f"SELECT {', '.join(f'{value(it)} AS {name(it.name)}' for it in fields)} FROM ({sql}) AS _result"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -183,18 +183,23 @@ _PLAIN = {
 }
 
 
-def from_tree(tree: exp.Expr) -> Type:
+_WITH_TIMES_OF_DAY = {**_PLAIN, _D.TIME: Type("time"), _D.TIMETZ: Type("timetz")}
+"""No query is translated with these, but an engine's own result may have them."""
+_INTERVAL_UNITS_IN_DDL = re.compile(r"(?<=INTERVAL)( [A-Z]+)+(?=$|[,>])")
+
+
+def from_tree(tree: exp.Expr, plain: Mapping[exp.DType, Type] = _PLAIN) -> Type:
     if tree.this == _D.DECIMAL:
         precision, scale, *_ = [*(int(size.name) for size in tree.expressions or [exp.Literal.number(10)]), 0]
         if not 0 <= scale <= precision <= MOST_DIGITS:
             raise Invalid(f"DECIMAL({precision},{scale}) is no type. Write at most {MOST_DIGITS} digits.")
         return decimal(precision, scale)
     if tree.this == _D.STRUCT and all(isinstance(field, exp.ColumnDef) for field in tree.expressions):
-        return struct((field.name, from_tree(field.args["kind"])) for field in tree.expressions)
+        return struct((field.name, from_tree(field.args["kind"], plain)) for field in tree.expressions)
     if (tree.this, len(tree.expressions)) in ((_D.ARRAY, 1), (_D.MAP, 2)):
-        return Type(tree.this.name.lower(), parts=tuple(map(from_tree, tree.expressions)))
-    if isinstance(tree.this, _D) and tree.this in _PLAIN:
-        return _PLAIN[tree.this]
+        return Type(tree.this.name.lower(), parts=tuple(from_tree(it, plain) for it in tree.expressions))
+    if isinstance(tree.this, _D) and tree.this in plain:
+        return plain[tree.this]
     raise Unchecked(f"the type {tree.sql()}")
 
 
@@ -219,11 +224,21 @@ def from_ddl(text: str) -> Type:
     raise Invalid(f"'{text}' is no type or schema. Write one such as 'ARRAY<INT>' or 'id BIGINT, name STRING'.")
 
 
+@cache
+def of_result(text: str, dialect: str) -> Type:
+    """Return the type of a column that DuckDB or Spark has computed, which may hold intervals and times of day."""
+    try:
+        tree = parse_sql(_INTERVAL_UNITS_IN_DDL.sub("", text), dialect, into=exp.DataType)
+        return from_tree(tree, _WITH_TIMES_OF_DAY)
+    except (InvalidValue, Invalid, Unchecked):
+        return from_duckdb(text) if dialect == "duckdb" else from_ddl(text)
+
+
 def type_in(dialect: str, type_: str, written_in: str) -> str:
     """One of DuckDB's types as Spark's, or the other way."""
     if dialect == written_in:
         return type_
-    return from_duckdb(type_).ddl if written_in == "duckdb" else from_ddl(type_).sql
+    return from_duckdb(type_).ddl if written_in == "duckdb" else of_result(type_, "databricks").sql
 
 
 def declared_in(schema: str | None) -> dict[tuple[str, ...], Type]:

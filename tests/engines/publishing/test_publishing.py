@@ -2,11 +2,13 @@
 
 import os
 import shutil
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from airflow_refresh_provider.assets import source_uri
+from airflow_refresh_provider.cli.orphans import find_orphans
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.postgres.receiver import Receiver
 from airflow_refresh_provider.engines.publishing.home import Home
@@ -18,6 +20,8 @@ from airflow_refresh_provider.preview.forecast import forecast
 from airflow_refresh_provider.refresh.reading import peek
 from airflow_refresh_provider.refresh.run import refresh
 from tests.support.definitions import pipeline_of, project_of
+from tests.support.lake import Lake
+from tests.support.warehouse import Warehouse
 
 CATALOG = "CREATE FOREIGN CATALOG bi USING CONNECTION pg;"
 TOTALS = "SELECT city, sum(n) AS total FROM t GROUP BY city"
@@ -198,6 +202,42 @@ def test_lost_caches_and_a_renamed_catalog_cost_one_recompute(lake, pg):
     assert pg.rows("v") == [("A", 4), ("B", 5)]
 
 
+def test_another_lakehouse_s_table_is_left_alone_unless_that_has_moved_here(lake, pg, tmp_path):
+    lake.refresh(view())
+    laptop = Lake(tmp_path / "laptop").connect(pg=pg.environment.connection)
+    laptop.write("t", city=["Test"], n=[0])
+    with pytest.raises(InvalidValue, match="published from another lakehouse"):
+        laptop.refresh(view())
+    assert (pg.rows("v"), os.listdir(laptop.root)) == ([("A", 3), ("B", 5)], ["main"])
+    moved = Lake(lake.root.rename(tmp_path / "moved")).connect(pg=pg.environment.connection)
+    assert moved.refresh(view()).result == "no_change"
+    laptop.refresh(view(header="TBLPROPERTIES ('refresh.adopt' = 'true')"))
+    laptop.refresh(view())
+    assert pg.rows("v") == [("Test", 0)]
+
+
+@pytest.mark.slow
+def test_the_table_that_an_edited_catalog_leaves_behind_is_an_orphan(lake, pg):
+    def orphans(sql):
+        with open_keeper(lake.environment) as keeper:
+            return list(find_orphans(project_of(sql), keeper, None))
+
+    with closing(Warehouse(pg.server)) as new:
+        lake.connect(pooled=pg.environment.connection, new=new.environment.connection).refresh(view())
+        pooled, moved = (view().replace("CONNECTION pg", f"CONNECTION {it}") for it in ("pooled", "new"))
+        assert (orphans(pooled), lake.refresh(pooled).warnings) == ([], [])
+        next((lake.root / "_refresh_private").rglob("[0-9]*.json")).unlink()
+        assert lake.refresh(view()).warnings == []
+        for sql in (moved, view(), moved):
+            [warning] = lake.refresh(sql).warnings
+        [orphan] = orphans(moved)
+        assert f"`airflow refresh drop {orphan.name}`" in warning
+        with open_keeper(lake.environment) as keeper:
+            keeper.drop(orphan)
+        assert (pg.sql("SELECT to_regclass('v')"), new.rows("v")) == ([(None,)], [("A", 3), ("B", 5)])
+        assert (orphans(moved), lake.refresh(moved).method) == ([], "none")
+
+
 def test_a_pipeline_moves_from_postgres_to_the_lakehouse_and_leaves_nothing_there(lake, pg):
     pg.sql("CREATE TABLE t AS SELECT 'Z' AS city, 1 AS n")
     pg.track("t")
@@ -222,6 +262,14 @@ def test_pipelines_below_it_are_planned_and_follow_its_changes(lake, pg):
         assert (below.method, pg.refresh(in_postgres).method) == (method, method)
     assert (lake.rows("below"), pg.rows("w")) == ([(5, '{"N": 1}'), (5, '{"N": 4}')], [(5,), (5,)])
     assert [(it.action, it.method) for it in forecast(project, engine, 60).values()] == [("keep", "none")] * 2
+
+
+def test_a_temporary_view_may_have_its_name_in_the_catalog(lake, pg):
+    helper = (
+        "USE CATALOG bi; USE SCHEMA public; CREATE TEMPORARY VIEW large AS SELECT * FROM main.default.t WHERE n > 2;"
+    )
+    lake.refresh(helper + view("SELECT * FROM large", "v"))
+    assert pg.rows("v") == [("B", 5)]
 
 
 def test_it_is_explained_and_shown(lake):
@@ -277,6 +325,8 @@ def test_any_other_system_is_refused_by_name(lake, pg):
     [
         ("CREATE STREAMING TABLE bi.public.s AS SELECT * FROM STREAM t", "bi.public.s is a streaming table, and only"),
         ("CREATE VIEW bi.public.s AS SELECT 1", "bi.public.s is a plain view, and only"),
+        (view().replace("MATERIALIZED", "PRIVATE MATERIALIZED"), "readers may see. Remove PRIVATE"),
+        (view().replace("MATERIALIZED VIEW", "TEMPORARY LIVE TABLE"), "readers may see. Remove TEMPORARY"),
         (view() + view().replace(" bi", " twin"), "is the same table as"),
         (view("SELECT * FROM bi.public.v"), "Dependency cycle"),
     ],

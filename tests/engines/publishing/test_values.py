@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from datetime import date, datetime, timezone
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +14,7 @@ import pytest
 from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.preview.forecast import forecast
+from airflow_refresh_provider.refresh.run import refresh
 from tests.support.definitions import project_of
 from tests.support.lake import Lake
 
@@ -121,6 +122,37 @@ def test_a_lone_column_and_dates_that_python_lacks(lake, pg):
     lake.refresh(VIEW + "SELECT * FROM u")
     since_1970 = "SELECT d - DATE '1970-01-01', extract(epoch FROM at) / 86400 FROM v ORDER BY 1"
     assert pg.sql(since_1970) == [(it, it) for it in days]
+
+
+@pytest.mark.parametrize("policy", ["INCREMENTAL STRICT", "FULL"])
+def test_intervals_arrive_and_leave_again(either, pg, policy):
+    pg.sql(f"ALTER ROLE {pg.name} SET IntervalStyle = 'sql_standard'")
+    start, spans = datetime(2027, 1, 1), [timedelta(days=-4000, microseconds=7), timedelta(microseconds=-1), None]
+    query = "SELECT id, ended - began AS took, INTERVAL '-1-2' YEAR TO MONTH AS months FROM t"
+    sql = VIEW.replace("INCREMENTAL", policy) + query
+    for id_ in (1, 2):
+        either.write("t", id=[id_] * 3, began=[start] * 3, ended=[it and start + it for it in spans])
+        either.refresh(sql)
+    either.table("t").delete("id = 1")
+    assert either.refresh(sql).rows_deleted == 3
+    assert [type_ for _, type_ in types_in(pg)] == ["bigint", "interval", "interval"]
+    ends = "SELECT TIMESTAMP '2027-01-01' + took, TIMESTAMP '2027-01-01' + months FROM v ORDER BY took"
+    assert pg.sql(ends) == [(it and start + it, datetime(2025, 11, 1)) for it in spans]
+
+
+def test_times_of_day_and_nested_intervals(lake, pg):
+    lake.write("t", id=[1])
+    query = """SELECT TIME '23:59:59.000001' AS plain, TIMETZ '01:02:03+05:30' AS zoned, [TIME '01:00', NULL] AS many,
+        [INTERVAL '-1 month 2 days'] AS spans, {'at': TIME '01:00', 'for': INTERVAL '90 seconds'} AS inner_ FROM t"""
+    project, engine = project_of(VIEW + query, dialect="duckdb", lakehouse=True), open_engine(lake.environment)
+    assert [it.action for it in forecast(project, engine, 60).values()] == ["create"]
+    refresh(project.pipelines["bi.public.v"], engine)
+    expected = ["time without time zone", "time with time zone", "time without time zone[]", "interval[]", "jsonb"]
+    assert [type_ for _, type_ in types_in(pg)] == expected
+    texts = "plain::text, zoned::text, many::text, spans::text, inner_ ->> 'at', (inner_ ->> 'for')::interval::text"
+    assert pg.sql(f"SELECT {texts} FROM v") == [
+        ("23:59:59.000001", "01:02:03+05:30", "{01:00:00,NULL}", '{"-1 mons +2 days"}', "01:00:00", "00:01:30")
+    ]
 
 
 def test_declared_columns_keep_their_types_and_comments(lake, pg):
