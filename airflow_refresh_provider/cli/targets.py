@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from airflow_refresh_provider import compat, settings
 from airflow_refresh_provider.cli.definitions import load
+from airflow_refresh_provider.cli.namesakes import ambiguity, find_by_store, has_store, name_in_plan
 from airflow_refresh_provider.cli.orphans import find_orphans, uris_of
 from airflow_refresh_provider.cli.output import agrees, note, printable, say, show
 from airflow_refresh_provider.cli.twins import refuse_twins
@@ -42,7 +43,7 @@ def plan(args: Namespace) -> bool:
                 found[reader] = Forecast("break", f"it reads {orphan.name}, which nothing would refresh any more")
             if not selected and (left := _what_stays(orphan, keeper)):
                 why = f"no definition here refreshes it, and {left}. See `airflow refresh rename` and `drop`"
-                found[orphan.name] = Forecast("orphan", why)
+                found[name_in_plan(orphan, project)] = Forecast("orphan", why)
     names = {error: name for name, error in project.broken.items()}
     rows = [_row(name, it) for name, it in found.items()]
     rows += [_row(names.get(it, it.place.file), Forecast("break", str(it))) for it in project.errors]
@@ -137,13 +138,13 @@ def _opened_target(name: str, conn_id: str | None) -> Iterator[tuple[Keeper, Sou
 
 def _find_target(keeper: Keeper, name: str, conn_id: str | None) -> Source:
     """By its name, or by the end of it. A table that isn't ours is refused."""
+    if conn_id is None and has_store(name):
+        return find_by_store(name, keeper.targets([]))
     target = keeper.qualify(named_source(name, conn_id))
     known, given = keeper.targets([target]), len(split_name(name, "postgres" if conn_id else LAKEHOUSE_DIALECT))
     matches = [it for it in known if _folded_parts(it)[-given:] == target.parts[-given:]]
-    if any(not it.catalog for it in matches):  # A published view can also be named on its connection.
-        matches = [it for it in matches if not it.catalog or given < 3]
     if len(matches) > 1:
-        raise InvalidValue(f"'{name}' could be {' or '.join(it.name for it in matches[:5])}. Give the full name.")
+        raise ambiguity(name, matches)
     if matches and not keeper.inspect(target).exists:
         [target] = matches
     found = keeper.inspect(target)

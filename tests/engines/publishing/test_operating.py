@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 from dataclasses import replace
 from types import SimpleNamespace
@@ -28,18 +29,28 @@ pytestmark = pytest.mark.slow
 VIEW = "CREATE FOREIGN CATALOG bi USING CONNECTION pg; CREATE MATERIALIZED VIEW bi.sales.{} AS SELECT * FROM t"
 
 
-def test_a_rename_from_its_plan_to_the_drop(lake, pg, tmp_path):
-    def command(*arguments, sql=None):
+@pytest.fixture
+def command(lake, pg, tmp_path):
+    def run(*arguments, sql=None):
         if sql:
             (tmp_path / "a.sql").write_text(sql)
         environ = {"AIRFLOW__REFRESH__LAKEHOUSE": str(lake.root), "AIRFLOW_CONN_PG": pg.server.url(pg.name)}
         full = [*REFRESH_COMMAND, *arguments]
         return subprocess.run(full, cwd=tmp_path, env=os.environ | environ, capture_output=True, text=True, check=False)
 
-    def plan(sql, *options):
+    return run
+
+
+@pytest.fixture
+def plan(command):
+    def actions(sql, *options):
         planned = json.loads(command("plan", ".", "-o", "json", *options, sql=sql).stdout)
         return {row["name"]: row["action"] for row in planned}
 
+    return actions
+
+
+def test_a_rename_from_its_plan_to_the_drop(lake, pg, command, plan):
     lake.write("t", id=[1])
     assert command("apply", ".", sql=VIEW.format("old")).returncode == 0
     assert plan(VIEW.format("old").replace(" bi", " other")) == {"other.sales.old": "rebuild"}
@@ -54,6 +65,22 @@ def test_a_rename_from_its_plan_to_the_drop(lake, pg, tmp_path):
     assert command("drop", "sales.last", "--conn-id", "pg", "--yes").returncode == 0
     assert pg.sql("SELECT 1 FROM pg_tables WHERE schemaname = 'sales'") == []
     assert [it for it in (lake.root / "_refresh_private").rglob("*") if it.is_file()] == []
+
+
+def test_a_delta_table_and_a_published_view_of_one_name_are_told_apart(lake, pg, command, plan):
+    published, in_delta = VIEW.format("v"), VIEW.format("v").partition(";")[2]
+    lake.connect(pg=pg.environment.connection).write("t", id=[1])
+    lake.refresh(published)
+    lake.refresh(in_delta)
+    assert plan(published.replace("*", "typo")) == {"bi.sales.v": "break", "delta:bi.sales.v": "orphan"}
+    assert plan(in_delta) == {"bi.sales.v": "keep", "pg:bi.sales.v": "orphan"}
+    assert "could be delta:bi.sales.v or pg:bi.sales.v" in command("drop", "bi.sales.v", "--yes").stderr
+    assert command("drop", "pg:bi.sales.v", "--yes").returncode == 0
+    assert (pg.sql("SELECT to_regclass('sales.v')"), lake.rows("bi.sales.v")) == ([(None,)], [(1,)])
+    shutil.rmtree(lake.path("bi.sales.v") / "_delta_log")
+    lake.write("bi.sales.v", by_hand=[2])
+    assert "No table that a pipeline made" in command("drop", "delta:bi.sales.v", "--yes").stderr
+    assert lake.rows("bi.sales.v") == [(2,)]
 
 
 def test_its_task_writes_the_asset_of_the_table(tmp_path):
