@@ -72,6 +72,10 @@ class Conflict(RefreshError):
     """Another writer changed the target first. Nothing was written, so the refresh can start over."""
 
 
+class OutOfMemory(RefreshError):
+    """The compute ran out of memory. It is no ``QueryError``, since a more frugal attempt may well succeed."""
+
+
 class OutOfStep(RefreshError):
     """A view's stored rows can't be brought up to date from changes. Nothing was written, and a recompute will do."""
 

@@ -1,15 +1,19 @@
-"""The two performance modes: where a refresh queues, and how many cores the embedded engine takes."""
+"""The two performance modes: where a refresh queues, and how much of its worker the embedded engine takes."""
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from airflow.task.priority_strategy import PriorityWeightStrategy
 
-from airflow_refresh_provider import settings
+from airflow_refresh_provider import compat, settings
 
 _AUTOMATIC = ("scheduled__", "asset_triggered__", "backfill__")
+_SLOTS = {
+    "LocalExecutor": ("core", "parallelism"),
+    "Celery": ("celery", "worker_concurrency"),
+    "EdgeExecutor": ("edge", "worker_concurrency"),
+}
 
 
 def _mode(optimized: bool) -> str:
@@ -27,9 +31,20 @@ def task_arguments(optimized: bool) -> dict[str, Any]:
     return {name: value for name, value in chosen.items() if value} | priority
 
 
-def threads(optimized: bool) -> int | None:
-    """None is every core."""
-    return settings.number(f"{_mode(optimized)}_threads") or (None if optimized else max((os.cpu_count() or 2) // 2, 1))
+def cores(optimized: bool) -> dict[str, Any]:
+    """Return the fields of an ``Environment`` that say how many threads the embedded engine takes."""
+    return {
+        "threads": settings.number(f"{_mode(optimized)}_threads") or None,
+        "share_of_cores": 1 if optimized else 0.5,
+    }
+
+
+def slots() -> int:
+    """Return how many tasks may run beside each other on this worker. Other executors give each task a container."""
+    configuration = compat.configuration()
+    executors = str(configuration.get("core", "executor", fallback=""))
+    found = (configuration.get(*key, fallback="") for executor, key in _SLOTS.items() if executor in executors)
+    return max((int(it) for it in found if str(it).isdecimal()), default=1) or 1
 
 
 class ManualFirst(PriorityWeightStrategy):

@@ -20,7 +20,10 @@ SETTINGS = {
     "upstream_wait": ("10 minutes", "The longest that a triggered pipeline waits for pipelines upstream of it."),
     "file_settle_time": ("2", "How long a local file must stay untouched before it counts as whole."),
     "exact_check_interval": ("5 minutes", "Time between scans of an untracked PostgreSQL table that looks quiet."),
-    "memory_limit": ("400MB", "DuckDB's memory for one refresh. Beyond it, work spills to the temporary folder."),
+    "memory_limit": (
+        "",
+        "DuckDB's memory for one refresh, such as 2GB. Empty takes a share of the worker's.",
+    ),
     "retention": (
         "7 days",
         "The least time that a lakehouse target keeps replaced files for readers of older versions.",

@@ -16,6 +16,7 @@ SUITES = (
     "probes",
     "dates",
     "streams",
+    "memory",
     "replacing",
     "files",
     "copies",

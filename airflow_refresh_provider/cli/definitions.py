@@ -172,9 +172,13 @@ def apply(args: Namespace) -> bool:
         note(f"{problem.place}: error: {problem.message}")
     refuse_twins(project, args.conn_id)
     selected = project.select(args.select or ()) or project.pipelines.keys()
-    engine = open_engine(connections.environment(args.conn_id))
+    engines = {mode: open_engine(connections.environment(args.conn_id, optimized=mode)) for mode in (False, True)}
     allowed = allowed_to_lose(project, selected, args.allow_loss, args.conn_id, full=args.full)
-    results = refresh_in_order(project, selected, lambda it: _apply(it, engine, args.full, it.name in allowed))
+    results = refresh_in_order(
+        project,
+        selected,
+        lambda it: _apply(it, engines[it.options.performance_optimized], args.full, it.name in allowed),
+    )
     rows = [
         _failure(name, connections.describe_error(result))
         if isinstance(result, Exception)

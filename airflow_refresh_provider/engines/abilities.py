@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
-from airflow_refresh_provider.engines.protocols import Change, Name, Patch, Reader, Since, Transaction
+from airflow_refresh_provider.engines.protocols import Change, Engine, Name, Patch, Reader, Since, Transaction
 from airflow_refresh_provider.incremental.workbench import States, Workbench
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Source
@@ -29,6 +29,13 @@ class Previews(Protocol):
         A source that doesn't exist yet is an error only once it is asked for. One that would have to be scanned may be
         taken for unchanged, with ``Change.is_guess``.
         """
+
+
+@runtime_checkable
+class Economizes(Protocol):
+    """An engine that has a slower way to work, which a refresh tries once after ``OutOfMemory``."""
+
+    def frugal(self) -> Engine: ...
 
 
 @runtime_checkable

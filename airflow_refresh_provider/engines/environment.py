@@ -48,7 +48,13 @@ class Environment:
     connection: Connection | None = None
     stores: Stores | None = None
     threads: int | None = None
-    memory_limit: str = "400MB"
+    share_of_cores: float = 1
+    """What the embedded engine takes where ``threads`` is None."""
+    memory_limit: str = ""
+    slots: int = 1
+    """How many tasks the worker may run at once."""
+    is_frugal: bool = False
+    """Whether an earlier attempt has run out of memory."""
     file_settle_time: float = 2
     exact_check_interval: float = 300
     retention: float = 7 * 86_400

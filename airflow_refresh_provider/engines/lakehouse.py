@@ -12,7 +12,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -78,6 +78,9 @@ class Lakehouse:
     def __init__(self, environment: Environment) -> None:
         require_extra()
         self._environment = environment
+
+    def frugal(self) -> Lakehouse:
+        return Lakehouse(replace(self._environment, is_frugal=True))
 
     def transaction(self, pipeline: Pipeline, cancellation: Cancellation) -> AbstractContextManager[Transaction]:
         return self._transaction(pipeline, cancellation, is_preview=False)

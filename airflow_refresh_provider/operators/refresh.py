@@ -167,7 +167,7 @@ class BaseRefreshOperator(BaseOperator):
 
         self._cancellation = Cancellation(series.timeout_of(pipeline))
         hurried = pipeline.options.performance_optimized or performance.is_manual(context["run_id"])
-        engine = open_engine(connections.environment(self.conn_id, threads=performance.threads(hurried)))
+        engine = open_engine(connections.environment(self.conn_id, optimized=hurried))
         secrets, full = self._secrets, self._is_full(context)
         journal = Journal(lambda line: self.log.info("%s", secrets.hidden_in(line)))
         self._findings[pipeline.name].sizes = journal.sizes

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from airflow_refresh_provider.engines.abilities import KeepsChanges, RescuesData
+from airflow_refresh_provider.engines.abilities import Economizes, KeepsChanges, RescuesData
 from airflow_refresh_provider.engines.cancellation import Cancellation
 from airflow_refresh_provider.engines.protocols import Engine, Replace
-from airflow_refresh_provider.errors import Conflict, NoFilesYet, NotReady, OutOfStep
+from airflow_refresh_provider.errors import Conflict, NoFilesYet, NotReady, OutOfMemory, OutOfStep
 from airflow_refresh_provider.model.owner import Owner
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.refresh.attempt import Attempt, situation_in
@@ -68,6 +68,7 @@ def _refresh_once(
 ) -> Outcome:
     # By the checkpoint that an attempt began from. If another refresh has committed since, that may have been the cause.
     setbacks: dict[str | None, OutOfStep] = {}
+    cause: Exception
     for tries in range(_ATTEMPTS):
         try:
             with engine.transaction(pipeline, cancellation) as transaction:
@@ -87,9 +88,14 @@ def _refresh_once(
             return Outcome("no_change", str(wait), found.checkpoint, expiry=expiry)
         except OutOfStep as error:
             cancellation.check()
-            cause: Exception = error
+            cause = error
             setbacks[found.target.checkpoint] = error
             journal.say(f"Starting again, to recompute: {error}.")
+        except OutOfMemory as error:
+            if not isinstance(engine, Economizes):
+                raise
+            cause, engine = error, engine.frugal()
+            journal.say("Starting again on one thread, since memory ran out.")
         except Conflict as conflict:
             cause = conflict
             journal.say(f"Starting again: {conflict}")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from airflow_refresh_provider import compat, settings
+from airflow_refresh_provider import compat, performance, settings
 from airflow_refresh_provider.engines.environment import Connection, Environment
 from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceError, did_you_mean
 from airflow_refresh_provider.model.urls import AZURE, azure_host, connection_in, path_in_store
@@ -31,13 +31,14 @@ _OPTIONS = (
 )
 
 
-def environment(conn_id: str | None, *, threads: int | None = None, known: Connections | None = None) -> Environment:
+def environment(conn_id: str | None, *, optimized: bool = False, known: Connections | None = None) -> Environment:
     known = known or Connections()
     return Environment(
         lakehouse=settings.lakehouse(),
         connection=known.get(conn_id) if conn_id else None,
         stores=known,
-        threads=threads,
+        **performance.cores(optimized),
+        slots=performance.slots(),
         memory_limit=settings.text("memory_limit"),
         file_settle_time=settings.seconds("file_settle_time"),
         exact_check_interval=settings.seconds("exact_check_interval"),

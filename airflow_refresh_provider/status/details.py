@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from datetime import datetime
 from typing import Any
 
@@ -36,7 +37,7 @@ def require_pipeline(status: Status) -> Published:
 
 
 def sample(definition: Published, limit: int) -> Sample:
-    environment = connections.environment(definition.conn_id, threads=1)
+    environment = dataclasses.replace(connections.environment(definition.conn_id), threads=1)
     return peek(environment, definition.pipeline.target, limit=limit, cancellation=Cancellation(_PEEK_TIMEOUT))
 
 

@@ -16,9 +16,10 @@ import duckdb
 import pyarrow as pa
 
 from airflow_refresh_provider.engines.cancellation import Cancellation
+from airflow_refresh_provider.engines.duckdb import allowance
 from airflow_refresh_provider.engines.duckdb.scratch import scratch_folder
 from airflow_refresh_provider.engines.environment import Environment
-from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.errors import OutOfMemory, QueryError
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.quoting import quote_name, quote_string
 from airflow_refresh_provider.sql.spark.values import PYTHON_FUNCTIONS, PYTHON_NAME, PythonFunction
@@ -29,6 +30,7 @@ METADATA = "_metadata"
 URL = "_refresh_url"
 _BATCH_ROWS = 2048
 """A batch has few rows, since a row may be large."""
+_LIMIT_AND_CORES = "SELECT parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
 _VIEW = re.compile(r"_refresh_\d+")
 _NOISE = re.compile(r"\s*LINE \d+:.*|\n+At:\n.*|Python exception occurred while executing the UDF: \w+: ", re.DOTALL)
 _NOT_FROM_FILES = (
@@ -62,8 +64,10 @@ class InPlace(NamedTuple):
 
 
 class Duck:
-    def __init__(self, started: Future[duckdb.DuckDBPyConnection], scratch: Path, cancellation: Cancellation) -> None:
-        self.scratch = scratch
+    def __init__(
+        self, started: Future[duckdb.DuckDBPyConnection], scratch: Path, cancellation: Cancellation, *, is_frugal: bool
+    ) -> None:
+        self.scratch, self._is_frugal = scratch, is_frugal
         self.cancellation = cancellation
         self.hidden_columns: dict[str, set[str]] = {}
         """By view over files, the columns that ``*`` must leave out."""
@@ -96,7 +100,8 @@ class Duck:
         try:
             yield
         except duckdb.OutOfMemoryException as error:
-            raise QueryError(
+            # After the frugal attempt, a refresh treats it as any failed query, and may find another way.
+            raise (QueryError if self._is_frugal else OutOfMemory)(
                 f"{str(error).splitlines()[0]} Raise [refresh] memory_limit, or run it on Spark with the property 'refresh.compute'."
             ) from None
         except duckdb.Error as error:
@@ -204,22 +209,23 @@ def open_duck(environment: Environment, cancellation: Cancellation) -> Iterator[
         started = starter.submit(_connect, environment, scratch)
         try:
             with cancellation.interrupting(lambda: started.result().interrupt()):
-                yield Duck(started, scratch, cancellation)
+                yield Duck(started, scratch, cancellation, is_frugal=environment.is_frugal)
         finally:
             started.result().close()
 
 
 def _connect(environment: Environment, scratch: Path) -> duckdb.DuckDBPyConnection:
     config: dict[str, Any] = {
-        "memory_limit": environment.memory_limit,
+        "memory_limit": allowance.memory_limit(environment),
         "temp_directory": f"{scratch}/spill",
         "autoinstall_known_extensions": False,
         "preserve_insertion_order": False,
         "python_enable_replacements": False,
     }
-    if environment.threads:
-        config["threads"] = environment.threads
     connection = duckdb.connect(config=config)
+    # DuckDB has read the limit's unit, and counted the cores that a container may use.
+    [(limit, cores)] = connection.execute(_LIMIT_AND_CORES).fetchall()
+    connection.execute(f"SET threads = {allowance.threads(environment, limit, cores)}")
     connection.execute("SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false; SET enable_progress_bar = false")
     # It would answer max() from a file's statistics, which can_have_nan has set to NaN.
     connection.execute("SET disabled_optimizers = 'statistics_propagation'")

@@ -32,8 +32,9 @@ from airflow_refresh_provider.errors import OutOfStep
 from airflow_refresh_provider.sql.fields import Field
 
 _LARGE_BYTES, _SAMPLED_ROWS = 32 * 2**20, 1000
-_GROUP_BYTES = 24 * 2**20
-_STATE_SIZES = f"ROW_GROUP_SIZE 65536, FILE_SIZE_BYTES {2 * 2**20}"
+_GROUP_BYTES = f"ROW_GROUP_SIZE_BYTES {24 * 2**20}"
+"""Each thread holds a whole row group as it writes, so a number of rows alone would let wide rows fill the memory."""
+_STATE_SIZES = f"ROW_GROUP_SIZE 65536, {_GROUP_BYTES}, FILE_SIZE_BYTES {2 * 2**20}"
 _CHANGED_BY_PARQUET = re.compile(r"\b(U?HUGEINT|INTERVAL|BIT|BIGNUM|VARINT|UNION|TIME WITH TIME ZONE)\b")
 _SIMPLE = re.compile(r"\w*INT(EGER)?|DATE|TIMESTAMP.*|VARCHAR|DECIMAL\(\d+,\d+\)")
 _NARROWING_COLUMNS, _WORTH_NARROWING = 3, 2**16
@@ -115,7 +116,7 @@ class DuckWriting(DuckReading):
     def write_data(self, sql: str, folder: Folder, layout: FileLayout) -> list[AddAction]:
         if layout.partition_by:
             return list(self._write_partitions(sql, folder, layout))
-        added, sizes = [], f"ROW_GROUP_SIZE_BYTES {_GROUP_BYTES}, FILE_SIZE_BYTES {layout.file_bytes}"
+        added, sizes = [], f"{_GROUP_BYTES}, FILE_SIZE_BYTES {layout.file_bytes}"
         for file in sorted(self._duck.to_parquet(sql, sizes).iterdir()):
             self._duck.cancellation.check()
             folder.write(path := f"part-{uuid.uuid4()}.snappy.parquet", file.read_bytes())
@@ -144,7 +145,7 @@ class DuckWriting(DuckReading):
         return written
 
     def write_one_file(self, sql: str, folder: Folder, path: str) -> bool:
-        folder.write(path, self._duck.to_parquet(sql).read_bytes())
+        folder.write(path, self._duck.to_parquet(sql, _GROUP_BYTES).read_bytes())
         return True
 
 
