@@ -50,7 +50,7 @@ class DuckCompute:
     def size(self, rows: Name) -> Size | None:
         """Count a view's rows without a scan: they are a whole Delta table, or Parquet files with footers, or loaded already."""
         [view], duck = rows, self._duck
-        if duck.is_pending(view):
+        if duck.is_pending(view) and view not in duck.row_counts:
             return None
         count = duck.row_counts[view]() if view in duck.row_counts else duck.fetch(f"SELECT count(*) FROM {view}")[0][0]
         return None if count is None else Size(count)

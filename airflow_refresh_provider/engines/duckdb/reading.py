@@ -67,11 +67,15 @@ class DuckReading:
         duck, fields = self._duck, self.fields_of(table)
         if table.maps_columns or is_remote(table.log.location) or (table.allows_vectors and not has_places(fields)):
             return duck.register(_Scans(table.table))
-        files = table.parquet(table.files(), fields)
+        # Naming all files takes time, and a refresh from changes may only ask for the columns.
+        return duck.lazy_view(no_rows(fields, DIALECT), lambda: self._query_for_all(table))
+
+    def _query_for_all(self, table: DeltaVersion) -> str:
+        files = table.parquet(table.files(), self.fields_of(table))
         if not (masked := table.masked_rows(table.table.version()) if table.allows_vectors else {}):
-            return duck.view(self._query(files))
+            return self._query(files)
         gone = pa.concat_tables(_places(files.location_of(DataFile(path)), rows) for path, rows in masked.items())
-        return duck.view(rows_elsewhere(self._query(files, with_places=True), duck.register(gone)))
+        return rows_elsewhere(self._query(files, with_places=True), self._duck.register(gone))
 
     def rows_of(self, files: ParquetFiles) -> str:
         if not is_remote(files.folder.location):  # A download tells by itself.
