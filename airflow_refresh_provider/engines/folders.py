@@ -8,7 +8,7 @@ import re
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any, NamedTuple, cast
 
@@ -149,30 +149,36 @@ class Folder:
         os.makedirs(os.path.dirname(other.location), exist_ok=True)
         os.rename(self.location, other.location)
 
-    def walk(self, skip: re.Pattern[str], prefix: str = "") -> Iterator[FileInfo]:
-        """Yield the files below this folder, or below a ``prefix`` such as ``a/b/``, but for names that match ``skip``.
+    def walk(self, skip: re.Pattern[str], prefixes: Sequence[str] = ("",)) -> Iterator[FileInfo]:
+        """Yield the files whose paths start with one of some prefixes, such as ``a/b/`` or ``a/2027``, but for names that match ``skip``.
 
         Raises ``FileNotFoundError`` if there is no folder. A prefix that doesn't exist only has no files.
         """
-        folders, visited = [prefix], set()
-        for folder in folders:
+        os.stat(self.location or "/")
+        starts, visited = [_cut_at_last_folder(prefix) for prefix in prefixes], set()
+        for folder, start_of_name in starts:
             try:
                 status = os.stat(f"{self.location}/{folder}")
                 if (status.st_dev, status.st_ino) in visited:
                     continue
                 entries = list(os.scandir(f"{self.location}/{folder}"))
-            except FileNotFoundError:
+            except (FileNotFoundError, NotADirectoryError):
                 if folder:
                     continue
                 raise
             visited.add((status.st_dev, status.st_ino))
             for entry in entries:
-                if skip.search(entry.name):
+                if skip.search(entry.name) or not entry.name.startswith(on_disk(start_of_name)):
                     continue
                 if entry.is_dir():
-                    folders.append(f"{folder}{entry.name}/")
+                    starts.append((f"{folder}{entry.name}/", ""))
                 elif file := self.entry(folder + entry.name):
                     yield file
+
+
+def _cut_at_last_folder(prefix: str) -> tuple[str, str]:
+    folder, slash, start_of_name = prefix.rpartition("/")
+    return folder + slash, start_of_name
 
 
 class RemoteFolder(Folder):
@@ -238,15 +244,20 @@ class RemoteFolder(Folder):
         self.remove_all("_delta_log")
         self.remove_all()
 
-    def walk(self, skip: re.Pattern[str], prefix: str = "") -> Iterator[FileInfo]:
-        found = self._fresh().find(f"{self._path}/{prefix}".rstrip("/"), detail=True)
+    def walk(self, skip: re.Pattern[str], prefixes: Sequence[str] = ("",)) -> Iterator[FileInfo]:
+        for prefix in prefixes:
+            yield from self._walk_below(skip, *_cut_at_last_folder(prefix))
+
+    def _walk_below(self, skip: re.Pattern[str], folder: str, start_of_name: str) -> Iterator[FileInfo]:
+        narrowing = {"prefix": start_of_name} if start_of_name else {}
+        found = self._fresh().find(f"{self._path}/{folder}".rstrip("/"), detail=True, **narrowing)
         # An empty prefix is an empty folder, and a missing bucket an error. Only Azure's client lists both alike.
         if not found and "abfs" in self.filesystem.protocol:
             with suppress(PermissionError):
                 self.filesystem.info(self._path.partition("/")[0])
         for path, info in found.items():
             name = path[len(self._path) + 1 :]
-            parts = name.removeprefix(prefix).split("/")
+            parts = name.removeprefix(folder).split("/")
             if info["type"] == "file" and all(part and not skip.search(part) for part in parts):
                 yield self._entry(name, info)
 

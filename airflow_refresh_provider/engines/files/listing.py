@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -25,6 +25,10 @@ _MOST_LOOSE_STARS = 6
 _LOOSE_STAR = re.compile(r"\*\*+|\*(?=(?:[^/*,{]|\{[^{}*]*\})+\*)")
 """A star that may end in many places. Each one multiplies the ways that matching has to try."""
 _WILDCARD = re.compile(r"[*?]|\[[^\]/]+\]|\{[^}]*,[^}]*\}")
+_ANY_DEPTH = re.compile(r"\*\*|\{[^}]*[/{]|/\.{0,2}/")
+"""From here on, a pattern's slashes don't tell how deep a path lies."""
+_MOST_FOLDERS_APART = 20
+"""On an object store each folder costs a request, and one request lists a thousand objects."""
 _UNLIKE_BASH = re.compile(
     r"(?P<any_folders>\*\*/)|(?P<any_path>\*\*)|(?P<set>\[[^\]/]+\])|\{(?P<choices>[^{}/*?\[]*,[^{}/*?\[]*)\}|[\\()|$.]"
 )
@@ -91,6 +95,10 @@ def _respell(found: re.Match[str]) -> str:
     return _escaped(found[0])
 
 
+def _plain_start(pattern: str) -> str:
+    return re.split(r"[*?\[{]", pattern)[0]
+
+
 def _escaped(text: str) -> str:
     return re.sub(r"\W", r"\\\g<0>", text)
 
@@ -125,6 +133,7 @@ class FileSet:
         # An object appears whole, so there is nothing to wait for.
         self.settle_time = 0 if is_remote(source.location) else environment.file_settle_time
         self._location, pattern = split_pattern(source.location)
+        self._levels = _ANY_DEPTH.split(pattern)[0].split("/")
         self._pattern = _matcher(pattern, after="/**") if pattern else None
         self._glob = _matcher(self.options.glob, before="**/") if self.options.glob else None
         self._ignored, self._single = _ignored(pattern, self.options.glob or "", self.options.marker or ""), ""
@@ -180,7 +189,23 @@ class FileSet:
             if single := above.entry(name):
                 self.root, self.folder, self._single = parent, above, single.path
                 return [single]
-        return self.folder.walk(self._ignored)
+        # A marker in any folder above a file vouches for it.
+        return self.folder.walk(self._ignored, [""] if self.options.marker else self._prefixes("", self._levels))
+
+    def _prefixes(self, folder: str, levels: Sequence[str]) -> Sequence[str]:
+        """Return texts with one of which each matching path starts. ``levels`` are the pattern's parts below ``folder``.
+
+        For ``d1*/*.csv`` that is ``d1``. For ``*/orders/*.csv`` it is ``eu/orders/`` and ``us/orders/``, if those are the folders.
+        """
+        first, *below = levels
+        if below and first == _plain_start(first):
+            return self._prefixes(f"{folder}{first}/", below)
+        if any(map(_plain_start, below)):
+            matches = _matcher(first)
+            names = [name for name in self.folder.names(folder) if matches(name) and not self._ignored.search(name)]
+            if not is_remote(self._location) or 0 < len(names) <= _MOST_FOLDERS_APART:
+                return [prefix for name in names for prefix in self._prefixes(f"{folder}{name}/", below)]
+        return [folder + _plain_start(first)]
 
     def content_version(self, entries: Iterable[FileInfo]) -> str:
         """Return a version made of the files' contents, which unlike their times are the same in each checkout."""

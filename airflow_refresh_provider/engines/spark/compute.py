@@ -114,7 +114,7 @@ class SparkCompute:
             elif partition_by:
                 rows = rows.repartition(*partition_by)
             rows.write.partitionBy(*partition_by).parquet(for_spark(f"{self.folder.location}/{subfolder}"))
-        files = sorted(file.path for file in self.folder.walk(_NOT_DATA, f"{subfolder}/"))
+        files = sorted(file.path for file in self.folder.walk(_NOT_DATA, [f"{subfolder}/"]))
         if not files and self.fetch(f"SELECT 1 FROM ({sql}) AS _rows LIMIT 1"):
             raise SourceError(
                 f"What '{self._client.conn_id}' wrote to {self.folder.location} can't be seen from this worker. "
