@@ -17,6 +17,7 @@ SUITES = (
     "dates",
     "streams",
     "memory",
+    "proportion",
     "replacing",
     "files",
     "copies",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.source import Catalog
@@ -38,6 +38,20 @@ class Stores(Protocol):
 
     def delta_options(self, url: str) -> dict[str, str]:
         """The ``storage_options`` that deltalake needs for this URL."""
+
+
+class EventQueue(NamedTuple):
+    """An SQS queue that gets a bucket's notifications, and boto3's client for it."""
+
+    client: Any
+    url: str
+
+
+@runtime_checkable
+class HasFileEvents(Protocol):
+    """``Stores`` that know the queues of file events."""
+
+    def event_queue(self, url: str) -> EventQueue | None: ...
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from airflow_refresh_provider import compat, performance, settings
-from airflow_refresh_provider.engines.environment import Connection, Environment
+from airflow_refresh_provider.engines.environment import Connection, Environment, EventQueue
 from airflow_refresh_provider.errors import InvalidValue, RefreshError, SourceError, did_you_mean
 from airflow_refresh_provider.model.urls import AZURE, azure_host, connection_in, path_in_store
 from airflow_refresh_provider.runtime import stores
@@ -27,6 +27,7 @@ _OPTIONS = (
     "version_queries",
     "wake_compute",
     "urls",
+    "file_events",
     "delta_storage_options",
 )
 
@@ -164,6 +165,11 @@ class Connections:
 
     def delta_options(self, url: str) -> dict[str, str]:
         return stores.delta_options(url, self._connection_for(url), self.filesystem(url)[0])
+
+    def event_queue(self, url: str) -> EventQueue | None:
+        connection = self._connection_for(url)
+        queue = connection.extra.get(f"{OUR_PREFIX}file_events") if connection else None
+        return stores.event_queue(url, connection, str(queue)) if connection and queue else None
 
     def _connection_for(self, url: str) -> Connection | None:
         conn_id = _conn_id_for(url)

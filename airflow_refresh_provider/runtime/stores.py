@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from airflow_refresh_provider.engines.environment import Connection
+from airflow_refresh_provider.engines.environment import Connection, EventQueue
 from airflow_refresh_provider.errors import SourceError
 from airflow_refresh_provider.model.urls import AZURE, GCS, S3, azure_host
 
@@ -80,6 +80,16 @@ def _s3_options(connection: Connection) -> dict[str, Any]:
         "aws_secret_access_key": keys.secret_key,
         "aws_session_token": keys.token,
     }
+
+
+def event_queue(url: str, connection: Connection, queue: str) -> EventQueue:
+    if urlsplit(url).scheme not in S3:
+        raise SourceError(
+            f"The option file_events of '{connection.conn_id}' is for S3, and {url} isn't there. Remove it."
+        )
+    from airflow.providers.amazon.aws.hooks.sqs import SqsHook
+
+    return EventQueue(SqsHook(aws_conn_id=connection.conn_id).get_conn(), queue)
 
 
 def _gcs_options(connection: Connection) -> dict[str, Any]:

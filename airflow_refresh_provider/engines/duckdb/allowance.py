@@ -68,4 +68,4 @@ def _limits_of_groups() -> Iterator[Memory]:
 def _cached_files(statistics: Path) -> int:
     """A group's use counts the files that the kernel has cached for it, and would drop."""
     counts = dict(line.split() for line in statistics.read_text().splitlines())
-    return sum(int(counts.get(f"total_{it}") or counts.get(it, 0)) for it in ("active_file", "inactive_file"))
+    return sum(int(counts.get(f"total_{it}") or counts.get(it, "0")) for it in ("active_file", "inactive_file"))

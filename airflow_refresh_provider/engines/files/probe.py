@@ -13,11 +13,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from airflow_refresh_provider.engines.environment import Environment
+from airflow_refresh_provider.engines.environment import Environment, HasFileEvents
+from airflow_refresh_provider.engines.files.events import FileEvents
 from airflow_refresh_provider.engines.files.listing import FileSet, Listing, fingerprint
 from airflow_refresh_provider.engines.folders import FileInfo, is_remote
 from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.source import Source
+from airflow_refresh_provider.model.urls import path_in_store
 from airflow_refresh_provider.stored import digest
 from airflow_refresh_provider.watching.readings import MEMBERS, MOST_ARRIVALS, SIZED, Arrival, Fault, Reading, Version
 
@@ -30,8 +32,8 @@ _END_BYTES = 256
 
 
 class _Arrivals:
-    def __init__(self, files: FileSet) -> None:
-        self._files = files
+    def __init__(self, files: FileSet, events: FileEvents | None) -> None:
+        self._files, self._events = files, events
         self._known: dict[str, FileInfo] = {}
         self._arrived: dict[str, float] = {}
         self._restless_since: dict[str, float] = {}
@@ -40,7 +42,15 @@ class _Arrivals:
         self._minds_sizes = not files.options.overwrites and not is_remote(files.root)
         self._version: Version | None = None
 
-    def read(self) -> Version:
+    def read(self, *, exact: bool) -> Version:
+        if self._events and not self._events.is_worth_listing() and self._version and not exact:
+            return self._version
+        version = self._listed()
+        if self._events:
+            self._events.note_listing()
+        return version
+
+    def _listed(self) -> Version:
         options, known, now = self._files.options, self._known, time.time()
         current = self._current(listing := self._files.list(), now)
         if self._version and current == known:
@@ -117,13 +127,18 @@ class FileProbe:
         for source in sources:
             try:
                 if source.key not in self._followed:
-                    self._followed[source.key] = _Arrivals(FileSet(source, self._environment))
-                readings[source.key] = self._followed[source.key].read()
+                    self._followed[source.key] = self._follow(source)
+                readings[source.key] = self._followed[source.key].read(exact=exact)
             except RefreshError as error:
                 readings[source.key] = Fault(str(error))
         usual = _REMOTE_INTERVAL if any(is_remote(source.location) for source in sources) else 1
         self.interval = max(usual, min((time.monotonic() - started) / _LISTING_SHARE, 300))
         return readings
+
+    def _follow(self, source: Source) -> _Arrivals:
+        files, stores = FileSet(source, self._environment), self._environment.stores
+        queue = stores.event_queue(files.root) if isinstance(stores, HasFileEvents) and is_remote(files.root) else None
+        return _Arrivals(files, queue and FileEvents(queue, path_in_store(files.root).rstrip("/")))
 
     def close(self) -> None:
         self._followed.clear()
