@@ -2,10 +2,11 @@
 
 A grouped sum gets one new row, from a Delta table of 2 files and from one of 2,000: the median CPU time of nine refreshes.
 A folder of 100,000 objects on moto is polled every 30 seconds for a simulated idle hour, with file events. Without them each poll
-is a listing, so that figure is 120 times the requests of one.
+is a listing, so that figure is 120 times the requests of one. A listing that takes over 3 seconds is polled more seldom than that.
 """
 
 import json
+import logging
 import statistics
 import time
 from types import SimpleNamespace
@@ -57,6 +58,7 @@ def one_new_row(folder):
 
 
 def idle_hour():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
     endpoint, requests, clock = "http://{}:{}".format(*server.get_host_and_port()), [], [time.time()]
     keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy", "region_name": "us-east-1"}

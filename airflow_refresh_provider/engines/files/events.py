@@ -37,7 +37,7 @@ class FileEvents:
     def is_worth_listing(self) -> bool:
         """Whether the folder may have changed. That holds until ``note_listing`` is called."""
         now = time.time()
-        if now - self._asked_at > KEPT_FOR / 2:  # Another triggerer may have deleted messages meanwhile.
+        if now - self._asked_at > 0.8 * KEPT_FOR:  # Another triggerer may have deleted messages meanwhile.
             self._listed_at = None
         self._asked_at = now
         try:
