@@ -199,7 +199,7 @@ def test_a_table_that_cant_be_judged_is_listed_and_no_message_has_the_condition(
     tables = fed(home, BRONZE, lacking, retyped)
     home.delete("feed", WHERE)
     problems = tables.erase()
-    assert problems.pop("lacking").startswith("It can't be judged. It has no column id. Erase it by one that it has")
+    assert problems.pop("lacking").startswith("It can't be judged. It lacks a column of the condition. Erase it by one")
     assert "id is date" in problems["retyped"].lower()
     assert str(HER) not in problems.pop("retyped")
     assert (problems, len(home.rows("lacking")), ours(home)) == ({}, 4, [])
@@ -541,7 +541,7 @@ def test_a_refresh_whose_files_a_purge_takes_doesnt_publish_but_starts_again(pub
 def test_the_readers_of_a_tracked_published_view_lose_the_rows_or_are_named(publishing, pg):
     fed(publishing, BRONZE, PUBLISHED)
     pg.track("v")
-    below = "CREATE STREAMING TABLE back AS SELECT * FROM STREAM(bi.public.v) WITH (SKIPCHANGECOMMITS);"
+    below = "CREATE STREAMING TABLE back AS SELECT * FROM STREAM(bi.public.v);"
     tables = Tables(publishing.system, BRONZE, PUBLISHED, below)
     inside = Tables(pg, "CREATE MATERIALIZED VIEW inside REFRESH POLICY INCREMENTAL AS SELECT DISTINCT * FROM v")
     for id_ in (2, HER):
@@ -599,7 +599,9 @@ def test_totals_that_lack_the_column_are_only_noted(home):
     )
     home.delete("feed", WHERE)
     assert (tables.erase(), ours(home), home.rows("sums")) == ({}, [], [("put", 4)])
-    assert tables.findings["sums"].note == "It has no column id. Its totals go on counting the rows."
+    assert tables.findings["sums"].note == (
+        "Its totals aren't kept by the condition's columns, so they stay. They are kept by values of op."
+    )
 
 
 @pytest.mark.slow

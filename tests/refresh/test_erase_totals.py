@@ -127,6 +127,7 @@ def test_totals_that_can_t_be_judged_are_doubted_unless_they_are_anonymous(home,
     tables = purged(home, f"AS SELECT {outputs} {FROM} WHERE d <> 2{groups}")
     found = on_s(search_totals, tables)
     assert any(doubt in it for it in found.doubts) if doubt else found.doubts == []
+    assert tables.erasure(WHERE).preview()[-1].problems == found.doubts
     if "nullif" not in outputs:
         assert (found.matching, on_s(erase_from, tables).rows) == (None, 0)
         assert found.note.startswith("Its totals aren't kept by the condition's columns, so they stay.")

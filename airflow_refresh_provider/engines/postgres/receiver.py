@@ -36,6 +36,7 @@ class Delivery(NamedTuple):
     fields: list[Field]
     rows: Path
     deleted_rows: Path | None
+    follows_erasure: bool
 
 
 class Receiver:
@@ -112,7 +113,8 @@ class Receiver:
         database.fetch("SET LOCAL jit = off")
         if isinstance(write, Patch) and delivery.deleted_rows:
             write = write._replace(deleted_sql=staged(delivery.deleted_rows))
-        return write_rows(compute, target, write._replace(sql=staged(delivery.rows)), warnings)
+        write = write._replace(sql=staged(delivery.rows))
+        return write_rows(compute, target, write, warnings, follows_erasure=delivery.follows_erasure)
 
 
 def _facts(target: Target) -> Target:

@@ -41,6 +41,7 @@ class PublishingWriter:
         self._copy = ResultCopy(target, compute)
         self.cache = DeltaCache(target, compute, self._side_files.cache, self._side_files.private)
         self.bench = compute.bench
+        self._follows_erasure = False
 
     def durable(self, flow: str) -> NoReturn:
         raise NotImplementedError("Only a view is published, and a view has no durable state.")
@@ -50,6 +51,9 @@ class PublishingWriter:
 
     def follow_only(self, sources: Collection[Source]) -> None:
         self._sources.follow_only(sources)
+
+    def follow_erasure(self) -> None:
+        self._follows_erasure = True
 
     def inspect(self) -> Target:
         target, doubt = self._target, None
@@ -112,7 +116,7 @@ class PublishingWriter:
         target, deleted = self._target, csv(write.deleted_sql) if isinstance(write, Patch) else None
         publication = Publication(self._side_files.id, fields, self._compute.dialect, columns, target.lakehouse)
         self._warnings += target.table.commit(
-            Delivery(write, columns, csv(write.sql), deleted) if write else None,
+            Delivery(write, columns, csv(write.sql), deleted, self._follows_erasure) if write else None,
             lambda counts: publication.added_to(self._recorded(checkpoint(counts))),
             is_first=target.publication is None,
         )

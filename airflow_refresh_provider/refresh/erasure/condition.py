@@ -45,14 +45,12 @@ class Condition:
         if not self.columns or tree.find(exp.Query, exp.AggFunc, exp.Window):
             raise InvalidValue(f"--where must judge a row by its own columns, with no subquery. Give one {_EXAMPLE}.")
 
-    def lacks(self, fields: Iterable[Field]) -> list[str]:
-        """Return the condition's columns that aren't among these."""
-        names = {field.name.lower() for field in fields}
-        return [column for column in self.columns if column not in names]
+    def can_judge(self, fields: Iterable[Field]) -> bool:
+        return set(self.columns) <= {field.name.lower() for field in fields}
 
     def check(self, fields: Iterable[Field]) -> None:
-        if lacking := self.lacks(fields):
-            raise LacksColumn(f"It has no column {', '.join(lacking)}.")
+        if not self.can_judge(fields):  # The error names none, since a value without its quotes looks like a column.
+            raise LacksColumn("It lacks a column of the condition.")
 
     def staged_matches(self, attempt: Attempt, sql: str) -> str:
         """Stage a query's rows that match, and return what to write in FROM for them."""

@@ -30,7 +30,7 @@ from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.model.source import Catalog, Source
 from airflow_refresh_provider.refresh.checkpoint import Checkpoint
 from airflow_refresh_provider.refresh.erasure.condition import Condition, ConditionFails, LacksColumn
-from airflow_refresh_provider.refresh.erasure.table import erase_from
+from airflow_refresh_provider.refresh.erasure.table import erase_from, search_totals
 from airflow_refresh_provider.refresh.outcome import Outcome
 from airflow_refresh_provider.refresh.run import refresh
 
@@ -97,7 +97,7 @@ class Erasure:
                 self._search(name, must_be_gone=name not in self._pipelines)
             self._note_other_readers(self._checkpoints())
         if all(self._findings[name].note for name in self._tables):
-            raise InvalidValue(  # It names none, since a value without its quotes looks like a column.
+            raise InvalidValue(
                 "No table here has all of the condition's columns. Check their names, and that text is in single quotes."
             )
         return list(self._findings.values())
@@ -271,9 +271,12 @@ class Erasure:
         is_judged = pipeline is not None and _is_a_stream(pipeline) and name in self._selected
         with self._reporting(name, "It can't be judged"):
             try:
-                with self._workspace(table) as workspace:
-                    keys = _keys_of_history(pipeline) if pipeline and is_judged else ()
-                    finding.matching = self._condition.count(workspace, table, keys)
+                if pipeline and pipeline.flow_kind == "totals" and self._is_built(name):
+                    self._search_totals(pipeline, finding, is_judged=is_judged)
+                else:
+                    with self._workspace(table) as workspace:
+                        keys = _keys_of_history(pipeline) if pipeline and is_judged else ()
+                        finding.matching = self._condition.count(workspace, table, keys)
             except SourceMissing:
                 finding.note = "It doesn't exist."
             except ConditionFails:
@@ -283,12 +286,17 @@ class Erasure:
                 finding.note = "It isn't searched, since its database can't compute the condition."
             except LacksColumn as error:
                 finding.note = str(error)
-                if pipeline and pipeline.flow_kind == "totals":
-                    finding.note += " Its totals go on counting the rows."
-                elif is_judged:
+                if is_judged:
                     raise LacksColumn(f"{error} Erase it by one that it has, or leave it out with --select.") from None
         if finding.matching and (must_be_gone or (finding.role == "streaming table" and not is_judged)):
             finding.problems.append(f"It still has {_rows(finding.matching)}. {self._remedy_for(finding)}")
+
+    def _search_totals(self, pipeline: Pipeline, finding: Finding, *, is_judged: bool) -> None:
+        cancellation = Cancellation(self._timeout_of(pipeline))
+        found = search_totals(pipeline, open_engine(self._environment), self._condition, cancellation)
+        finding.matching, finding.note = found.matching, found.note
+        if is_judged:
+            finding.problems += found.doubts
 
     def _remedy_for(self, finding: Finding) -> str:
         if finding.name in self._project.pipelines and finding.name not in self._selected:

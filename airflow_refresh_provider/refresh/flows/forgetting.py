@@ -57,7 +57,7 @@ def forget_keys(attempt: Attempt, condition: Condition, stored_rows: str) -> For
         events.with_their_names(kept, events.keys),
     ]
     outputs = ", ".join(f"{typed(name, events.types[it])} AS {it}" for it, name in key.items())
-    matches = (condition.staged_matches(attempt, it) for it in candidates if not condition.lacks(bench.describe(it)))
+    matches = (condition.staged_matches(attempt, it) for it in candidates if condition.can_judge(bench.describe(it)))
     all_keys = " UNION ALL ".join(f"SELECT {outputs} FROM {it} AS _matches" for it in matches)
     keys = bench.keep(f"SELECT DISTINCT * FROM ({all_keys}) AS _keys")
     if not bench.fetch(f"SELECT 1 FROM {keys} AS _keys LIMIT 1"):

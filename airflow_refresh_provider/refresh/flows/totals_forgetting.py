@@ -77,7 +77,7 @@ class ErasableTotals:
         attempt, condition = self._attempt, self._condition
         counts = [self._count(rows) for matcher in self._matchers for rows in matcher.matches()]
         doubts = list(dict.fromkeys(doubt for matcher in self._matchers for doubt in matcher.doubts()))
-        if not any(counts) and not condition.lacks(attempt.bench.describe(stored_rows)):
+        if not any(counts) and condition.can_judge(attempt.bench.describe(stored_rows)):
             counts.append(self._count(f"SELECT * FROM {condition.staged_matches(attempt, stored_rows)} AS _matches"))
             if counts[-1]:
                 doubts.append("Its rows match by a column that is computed from its totals. Erase them by its keys.")
