@@ -1,5 +1,8 @@
-"""First loads that need much memory, at the default `memory_limit`, each in a process of its own. The process is told that
-its worker has 32 slots and 2 GB, which nothing enforces, so the figure is its peak resident memory."""
+"""First loads that need much memory.
+
+Each runs at the default `memory_limit`, in a process of its own. The process is told that its worker has 32 slots and
+2 GB, which nothing enforces, so the figure is its peak resident memory.
+"""
 
 import multiprocessing
 import resource

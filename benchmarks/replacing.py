@@ -1,5 +1,9 @@
-"""One day of 2,000 rows is sent again with other amounts, to a table of 100 days and to one of 1,000. The source still has
-all days. Each figure is the median of seven refreshes, in CPU time of the worker and of the database."""
+"""Replacing a day.
+
+One day of 2,000 rows is sent again with other amounts, to a table of 100 days and to one of 1,000. The source still has
+all days. Each figure is the median of seven refreshes, in CPU time of the worker and of the database. A folder's day is
+cast to a date, or stays text, which the condition must then parse in each stored row.
+"""
 
 import statistics
 import time
@@ -19,8 +23,8 @@ DELIVERY = f"""SELECT DATE '{LAST_DAY}' - CAST(ago AS int) AS day, {{delivery}} 
     CAST((i * 13 + ago + {{delivery}}) % 9973 / 100.0 AS decimal(10, 2)) AS amount
     FROM generate_series({{first}}, {{last}}) AS days (ago), generate_series(1, {ROWS_A_DAY}) AS numbers (i) ORDER BY 1"""
 USING = "CREATE STREAMING TABLE t FLOW REPLACE USING (day) SEQUENCE BY delivery BY NAME SELECT * FROM STREAM raw"
-WHERE = f"""CREATE STREAMING TABLE t FLOW REPLACE WHERE day > DATE '{LAST_DAY - timedelta(7)}' BY NAME SELECT * FROM {{0}};
-    CREATE FLOW history AS INSERT ONCE INTO t BY NAME SELECT * FROM {{0}}"""
+WHERE = f"""CREATE STREAMING TABLE t FLOW REPLACE WHERE day > DATE '{LAST_DAY - timedelta(7)}' BY NAME {{0}};
+    CREATE FLOW history AS INSERT ONCE INTO t BY NAME {{0}}"""
 
 
 def at_both_sizes(what, homes, definition, deliver, server_cpu=lambda: 0):
@@ -55,15 +59,18 @@ def on_the_lakehouse(folder):
         lake.root.mkdir(exist_ok=True)
         duckdb.connect().sql(f"COPY ({sql}) TO '{lake.root}/in' (FORMAT csv, PARTITION_BY day, OVERWRITE_OR_IGNORE)")
 
+    def files(lake):
+        return f"read_files('{lake.root}/in', format => 'csv')"
+
+    def dated_files(lake):
+        return f"SELECT CAST(day AS DATE) AS day, delivery, product, amount FROM {files(lake)}"
+
     for place, (what, definition, deliver) in enumerate(
         [
             ("`REPLACE USING`", lambda _: USING, append),
-            ("`REPLACE WHERE` over a Delta table", lambda _: WHERE.format("raw"), overwrite),
-            (
-                "`REPLACE WHERE` over CSV files",
-                lambda it: WHERE.format(f"read_files('{it.root}/in', format => 'csv')"),
-                as_files,
-            ),
+            ("`REPLACE WHERE` over a Delta table", lambda _: WHERE.format("SELECT * FROM raw"), overwrite),
+            ("`REPLACE WHERE` over CSV files", lambda it: WHERE.format(dated_files(it)), as_files),
+            ("the same with the day as text", lambda it: WHERE.format(f"SELECT * FROM {files(it)}"), as_files),
         ]
     ):
         lakes = [Lake(folder / f"{place}-{size}") for size in SIZES]
@@ -89,7 +96,7 @@ def on_postgres(server):
 
     for what, definition, deliver in [
         ("`REPLACE USING`", lambda _: USING, append),
-        ("`REPLACE WHERE`", lambda _: WHERE.format("raw"), overwrite),
+        ("`REPLACE WHERE`", lambda _: WHERE.format("SELECT * FROM raw"), overwrite),
     ]:
         databases = [Warehouse(server) for _ in SIZES]
         yield from at_both_sizes(f"PostgreSQL: {what}", databases, definition, deliver, server_cpu)
