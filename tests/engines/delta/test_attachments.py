@@ -120,9 +120,9 @@ def test_a_walk_below_a_prefix_skips_only_the_names_below_it(request, tmp_path, 
     folder, hidden = open_folder(environment.lakehouse, environment.stores), re.compile("^_")
     for name in ("_staging/1/day=1/a", "_staging/1/_SUCCESS", "_staging/10/b", "c"):
         folder.write(name, b"x")
-    assert [file.path for file in folder.walk(hidden, "_staging/1/")] == ["_staging/1/day=1/a"]
+    assert [file.path for file in folder.walk(hidden, ["_staging/1/"])] == ["_staging/1/day=1/a"]
     assert [file.path for file in folder.walk(hidden)] == ["c"]
-    assert not list(folder.walk(hidden, "_staging/2/"))
+    assert not list(folder.walk(hidden, ["_staging/2/"]))
 
 
 def attached(lake):

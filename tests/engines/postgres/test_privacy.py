@@ -80,7 +80,7 @@ def dump_as(pg, role):
     return subprocess.check_output([program("pg_dump"), address], text=True)
 
 
-EVERYWHERE = {"people", "a state", "all_captured", "changed_rows", "captured", "pg_stats"}
+EVERYWHERE = {"people", "a state", "all_captured", "changed_rows", "captured"}
 
 
 @pytest.mark.parametrize("grantee", ["the role", "its group", "PUBLIC"])
@@ -95,7 +95,8 @@ def test_a_role_with_every_default_privilege_finds_no_value_of_the_source(pg, la
         for system, sql in [*((pg, sql) for sql in PIPELINES), (lake, FOREIGN)]:
             assert all("Rebuilding" in it or "sequence" in it for it in system.refresh(sql, **options).warnings)
         add_person(pg)
-        assert (showing_the_mark(pg, analyst), showing_the_mark(pg, backup)) == (set(), EVERYWHERE)
+        assert (showing_the_mark(pg, analyst), showing_the_mark(pg, backup) - {"pg_stats"}) == (set(), EVERYWHERE)
+    assert "pg_stats" in showing_the_mark(pg, backup)  # A state is sampled once it has a few rows.
     assert dump_as(pg, backup).count(MARK) > 10
 
 
