@@ -36,7 +36,7 @@ def storm(tmp_path, environment, dialect, write, commits, sql=STREAM):
     def race(seed):
         chance = random.Random(seed)
         for kills in count():
-            if kills >= KILLS_PER_RACER and commits() > 8:
+            if done.is_set() or (kills >= KILLS_PER_RACER and commits() > 8):
                 return
             with subprocess.Popen(
                 [sys.executable, "-m", "tests.support.refresher", arguments], stdout=subprocess.PIPE
@@ -133,7 +133,7 @@ def test_a_view_under_updates_and_deletes_on_postgres(pg, tmp_path):
                 writer.rollback()
 
     def commits():
-        seen.add(pg.sql("SELECT checkpoint FROM _airflow_refresh")[0])
+        seen.add(pg.sql("SELECT checkpoint FROM _airflow_refresh WHERE target = 's'")[0])
         return 2 * len(seen)
 
     seen = set()
