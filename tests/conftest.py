@@ -1,5 +1,6 @@
 import os
 import socket
+import sys
 import tempfile
 from contextlib import nullcontext
 
@@ -24,6 +25,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def lake(tmp_path):
+    if sys.version_info < (3, 11):
+        pytest.skip("The lakehouse needs Python 3.11")
     from tests.support.lake import Lake
 
     return Lake(tmp_path / "lakehouse")

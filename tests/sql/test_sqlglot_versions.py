@@ -1,6 +1,5 @@
 """Syntax that sqlglot's versions read differently. ``make test-oldest-sqlglot`` runs these on the oldest."""
 
-import duckdb
 import pytest
 from sqlglot import exp
 
@@ -118,7 +117,7 @@ def test_rare_syntax_keeps_its_meaning_or_is_refused(dialect, written, meant):
 )
 def test_duckdb_s_own_sql_over_files_keeps_its_values_or_is_refused(value):
     query = f"SELECT *, {value} FROM files"
-    connection = duckdb.connect()
+    connection = pytest.importorskip("duckdb").connect()  # Python 3.10 is tested without the lakehouse.
     translator = Translator("duckdb", lambda table: [], hidden={"files": ["_metadata"]})
     connection.execute("CREATE TABLE files AS SELECT 1 AS k, 'path' AS _metadata")
     [(k, _, expected)] = connection.execute(query).fetchall()

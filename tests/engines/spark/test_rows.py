@@ -13,7 +13,7 @@ from deltalake.table import TableOptimizer
 from airflow_refresh_provider.engines.delta import upkeep
 from airflow_refresh_provider.engines.duckdb.reading import DuckReading
 from airflow_refresh_provider.engines.files.parsers.parquet_rows import ParquetRows
-from airflow_refresh_provider.errors import QueryError
+from airflow_refresh_provider.errors import QueryError, SourceError
 
 pytestmark = [pytest.mark.slow, pytest.mark.spark]
 IS_REAL = os.environ.get("SPARK_SERVER") == "spark"
@@ -140,13 +140,16 @@ def test_a_file_s_metadata_never_becomes_a_key(lake, put, tmp_path, rest):
 
 
 @pytest.mark.skipif(not IS_REAL, reason="Sail knows one calendar")
-@pytest.mark.parametrize(("where", "day"), [(None, date(1500, 1, 10)), ("spark", date(1500, 1, 1))])
-def test_only_spark_corrects_the_calendar_of_spark_2(lake, tmp_path, where, day):
+def test_only_spark_corrects_the_calendar_of_spark_2(lake, tmp_path):
     julian_new_year = pa.table({"day": [date(1500, 1, 10)]}, metadata={"org.apache.spark.version": "2.4.8"})
     pq.write_table(julian_new_year, tmp_path / "old.parquet")
-    lake.compute = where
-    lake.refresh(f"CREATE MATERIALIZED VIEW v AS SELECT day FROM read_files('{tmp_path}/old.parquet')")
-    assert lake.rows("v") == [(day,)]
+    view = f"CREATE MATERIALIZED VIEW v AS SELECT day FROM read_files('{tmp_path}/old.parquet')"
+    lake.compute = None
+    with pytest.raises(SourceError, match="Run the pipeline on Spark"):
+        lake.refresh(view)
+    lake.compute = "spark"
+    lake.refresh(view)
+    assert lake.rows("v") == [(date(1500, 1, 1),)]
 
 
 def test_a_geometry_is_binary(lake, on_both, tmp_path):
