@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
@@ -294,10 +294,20 @@ def on_thread(executor: Executor, call: Callable[[], T]) -> asyncio.Future[T]:
     """
     from asgiref.sync import sync_to_async
 
-    work = asyncio.ensure_future(sync_to_async(call, thread_sensitive=False, executor=cast(Any, executor))())
-    # If nobody waits any more, asyncio logs an error that wasn't looked at, with any secret in it.
-    work.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return asyncio.shield(work)
+    work = _start_unlogged(sync_to_async(call, thread_sensitive=False, executor=cast(Any, executor))())
+
+    async def outcome() -> T:
+        await asyncio.wait([work])  # From Python 3.14, asyncio.shield would log the error of work that was given up.
+        return work.result()
+
+    return _start_unlogged(outcome())
+
+
+def _start_unlogged(work: Awaitable[T]) -> asyncio.Future[T]:
+    """If nobody waits any more, asyncio logs an error that wasn't looked at, with any secret in it."""
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
 
 
 def cli() -> Any:
