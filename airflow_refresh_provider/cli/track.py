@@ -57,7 +57,7 @@ def track(args: Namespace) -> None:
             if log:
                 tracking.forget_untracked(database)
                 source_keys = {target: _source_keys(it) for target, it in stored_checkpoints(database).items()}
-                for warning in warnings + hide_all_states(database, source_keys):
+                for warning in warnings + hide_all_states(database, source_keys, note):
                     note(f"warning: {warning}")
                 if args.remove:
                     tracking.uninstall_if_unused(database)

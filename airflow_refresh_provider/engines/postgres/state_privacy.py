@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -49,7 +49,9 @@ def hide_states(sources: SourcesInSnapshot, target: TargetTable, states: set[str
     return _hide(sources.database, target, states, tables, may_open=bool(target.state_sources) and not is_one_missing)
 
 
-def hide_all_states(database: Database, source_keys: Mapping[Source, Iterable[str]]) -> list[str]:
+def hide_all_states(
+    database: Database, source_keys: Mapping[Source, Iterable[str]], announce: Callable[[str], None]
+) -> list[str]:
     """Hide these targets' states for ``track``, which knows their sources only by key. Returns warnings."""
     spellings = (naming.table(parts[start:]) for parts in database.fetch(_NAMES) for start in range(3))
     by_key, warnings = {source.key: source for source in spellings}, []
@@ -61,7 +63,9 @@ def hide_all_states(database: Database, source_keys: Mapping[Source, Iterable[st
             tables = _tables_behind(_resolve(database, [by_key[key] for key in keys if key in by_key]))
             # A running refresh is waited for only if its states show too much.
             if _needed(database, table, states, tables, may_open=False):
-                database.wait_for_lock(table.sql)
+                if not database.try_lock(table.sql):
+                    announce(f"Waiting for the running refresh of {table.sql}, to take back grants on its states.")
+                    database.wait_for_lock(table.sql)
                 warnings += _hide(database, table, table.states.names(), tables, may_open=False).warnings
     return warnings
 

@@ -108,7 +108,7 @@ def run_track(pg, monkeypatch):
     track(Namespace(tables=["hr.people"], conn_id="db", database="", output="table", **flags))
 
 
-def test_track_waits_for_a_running_refresh_only_to_hide_its_states(filled, monkeypatch):
+def test_track_waits_for_a_running_refresh_only_to_hide_its_states(filled, monkeypatch, capsys):
     analyst, tracking = new_role(filled, "analyst"), threading.Thread(target=run_track, args=(filled, monkeypatch))
     with Database(filled.environment) as refreshing, refreshing.transaction():
         refreshing.wait_for_lock('"public"."counted"')
@@ -117,6 +117,7 @@ def test_track_waits_for_a_running_refresh_only_to_hide_its_states(filled, monke
         assert showing_the_mark(filled, analyst) == {"a state"}
         tracking.start()
         until(lambda: filled.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"), "track to wait")
+        assert capsys.readouterr().err.count('Waiting for the running refresh of "public"."counted"') == 1
     tracking.join()
     assert showing_the_mark(filled, analyst) == set()
 
