@@ -228,8 +228,8 @@ class RemoteFolder(Folder):
         self.filesystem.pipe_file(f"{self._path}/{name}", data)
 
     def create(self, name: str, data: bytes) -> None:
-        with self.filesystem.open(f"{self._path}/{name}", "xb") as file:
-            file.write(data)
+        # Before s3fs 2025.7, open(..., "xb") silently replaces a small object.
+        self.filesystem.pipe_file(f"{self._path}/{name}", data, mode="create")
 
     def copy(self, name: str, to: str) -> None:
         """Have the store copy a file, so that its bytes don't pass through here."""

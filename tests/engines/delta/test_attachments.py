@@ -18,9 +18,10 @@ from airflow_refresh_provider.engines.delta.data_files import DataFile
 from airflow_refresh_provider.engines.duckdb.writing import DuckWriting
 from airflow_refresh_provider.engines.folders import open_folder
 from airflow_refresh_provider.errors import RefreshError
+from tests.support.cloud_systems import LakehouseOnAzure, LakehouseOnGCS, marked
 from tests.support.definitions import project_of
 from tests.support.lake import Lake, deletion_vector_file
-from tests.support.systems import LakehouseOnS3
+from tests.support.systems import Lakehouse, LakehouseOnS3
 
 VIEW = "CREATE MATERIALIZED VIEW v {} AS SELECT {} FROM t"
 BY_CITY = VIEW.format("PARTITIONED BY (city)", "*")
@@ -103,9 +104,9 @@ def test_partition_values_are_spelt_as_in_the_log(lake, value):
     assert DataFile.listed(listed).partition == logged["partitionValues"]
 
 
-@pytest.mark.parametrize("store", ["folder", "s3"])
-def test_a_commit_of_our_own_never_replaces_another_writer_s(request, tmp_path, store):
-    environment = LakehouseOnS3(request).environment if store == "s3" else Lake(tmp_path).environment
+@pytest.mark.parametrize("system", [Lakehouse, LakehouseOnS3, *marked(LakehouseOnGCS, LakehouseOnAzure)])
+def test_a_commit_of_our_own_never_replaces_another_writer_s(request, system):
+    environment = system(request).environment
     folder = open_folder(environment.lakehouse, environment.stores)
     folder.create("_delta_log/1.json", b"first")
     with pytest.raises(FileExistsError):

@@ -96,7 +96,10 @@ class GCS(WebServer):
     def upload(self, request, bucket):
         _, about, content, _ = request.body.split(request.body.partition(b"\n")[0])
         name = json.loads(about.split(b"\n\n", 1)[1])["name"]
-        return self.store(bucket, name, content.split(b"\n\n", 1)[1].removesuffix(b"\n"))
+        with self.lock:
+            if request.query.get("ifGenerationMatch") == "0" and name in self.buckets[bucket]:
+                return Reply(412, {"error": {"code": 412, "message": "Precondition Failed"}})
+            return self.store(bucket, name, content.split(b"\n\n", 1)[1].removesuffix(b"\n"))
 
     def copy(self, _, bucket, key, new):
         return {"done": True, "resource": self.store(bucket, new, self.buckets[bucket][key][0])}
