@@ -95,3 +95,5 @@ class Client:
                 self._session.client.set_retry_policies([])
                 self._session.client.release_session()
             self._session.client.close()
+            # The garbage collector would close it again. In pyspark 4.1 that can deadlock the session then in use.
+            self._session.client.close = lambda: None

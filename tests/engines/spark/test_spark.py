@@ -1,7 +1,9 @@
 """Lakehouse pipelines whose queries run on Spark, beyond the contract of every engine."""
 
+import gc
 import json
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timezone
@@ -184,6 +186,17 @@ def test_a_table_of_many_partitions(lake):
     lake.write("t", options={"partition_by": ["day"]}, id=list(range(1000)), day=list(range(1000)))
     lake.refresh("CREATE MATERIALIZED VIEW v REFRESH POLICY FULL AS SELECT count(*) AS n, sum(id - day) AS off FROM t")
     assert lake.rows("v") == [(1000, 0)]
+
+
+def test_the_garbage_collector_has_no_session_to_close(lake, monkeypatch):
+    lake.write("t", id=[1])
+    lake.refresh(VIEW)
+    gc.collect()
+    closed, client = [], sys.modules["pyspark.sql.connect.client.core"].SparkConnectClient
+    monkeypatch.setattr(client, "close", lambda it, close=client.close: (closed.append(id(it)), close(it)))
+    lake.refresh(VIEW, full=True)
+    gc.collect()
+    assert len(closed) == 1
 
 
 def test_a_query_goes_as_it_is_written(lake):
