@@ -50,11 +50,17 @@ class RowRules(NamedTuple):
 
 
 def bind(
-    compute: Compute, query: Query, dialect: str, rows: Callable[[Reference], Name], version: str | None = None
+    compute: Compute,
+    query: Query,
+    dialect: str,
+    rows: Callable[[Reference], Name],
+    version: str | None = None,
+    *,
+    is_bare_null: bool = False,
 ) -> str:
     """Return the query in the compute's dialect, reading these rows in place of its sources.
 
-    ``version`` is a query for what its ``version_function`` gives.
+    ``version`` is a query for what its ``version_function`` gives, and ``is_bare_null`` says that this has no type.
     """
 
     def relation(reference: Reference) -> str:
@@ -64,7 +70,9 @@ def bind(
 
     if not (query.version_function and version):
         return compute.translate(query.render(relation), dialect)
-    sql = compute.translate(query.render(relation), dialect, {query.version_function: compute.describe(version)})
+    # DuckDB 1.5 describes a bare NULL as an INTEGER.
+    columns = [it._replace(type="") if is_bare_null else it for it in compute.describe(version)]
+    sql = compute.translate(query.render(relation), dialect, {query.version_function: columns})
     return f"WITH {query.version_function} AS ({version}) SELECT * FROM ({sql}) AS _versioned"
 
 

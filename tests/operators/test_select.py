@@ -1,9 +1,9 @@
 """``RefreshOperator(select=...)``, executed in this process. Only Airflow's record of runs is a stand-in."""
 
-from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
+from airflow.sdk.execution_time.context import OutletEventAccessors
 
 from airflow_refresh_provider import compat
 from airflow_refresh_provider.assets import name_in
@@ -39,7 +39,7 @@ class Runs:
             "dag": task.dag,
             "dag_run": SimpleNamespace(**run, data_interval_start=None, data_interval_end=None),
             "ti": SimpleNamespace(**instance),
-            "outlet_events": defaultdict(SimpleNamespace),
+            "outlet_events": OutletEventAccessors(),
         }
         report = task.execute(context)
         self.succeeded.add(run["run_id"])

@@ -58,7 +58,8 @@ class MemoryView:
     def _store(self):
         for source, rows in self.rows.items():
             table = keep_rows(self.bench, TYPES, rows.elements())
-            self.bench.fetch(f"CREATE OR REPLACE TEMP VIEW {source.name} AS FROM {table}")
+            # In DuckDB 1.5, only a query has rows to fetch.
+            self.bench.fetch(f"CREATE OR REPLACE TEMP VIEW {source.name} AS FROM {table}; SELECT 1")
 
     def recomputed(self):
         return Counter(self.bench.fetch(self.query))

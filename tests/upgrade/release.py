@@ -82,15 +82,18 @@ def _fields_of(connection):
     return connection and {field.name: getattr(connection, field.name) for field in fields(connection)}
 
 
+def unpack(commit, folder, *further_paths):
+    pytest.importorskip("sqlglot", minversion="30.41", reason="The releases need a newer sqlglot")
+    command = ["git", "archive", commit, "airflow_refresh_provider", *further_paths]
+    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"{commit} isn't in this clone's history")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+
+
 class Release:
     def __init__(self, commit, folder):
-        pytest.importorskip("sqlglot", minversion="30.41", reason="The releases need a newer sqlglot")
-        archive = subprocess.run(
-            ["git", "archive", commit, "airflow_refresh_provider"], cwd=Path(__file__).parents[2], capture_output=True
-        )
-        if archive.returncode:
-            pytest.skip(f"{commit} isn't in this clone's history")
-        subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+        unpack(commit, folder)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._process = subprocess.Popen(
             [sys.executable, "-c", _SERVERS[commit]], cwd=folder, env={**os.environ, "PYTHONPATH": str(folder)}, **pipes

@@ -48,9 +48,9 @@ def _tree_of(attempt: Attempt, query: Query) -> exp.Expr:
     return parse_sql(query.render(lambda _: "_source"), attempt.pipeline.dialect)
 
 
-def _bound(attempt: Attempt, query: Query, last: str | None) -> str:
-    rows = attempt.transaction.workspace.rows
-    return bind(attempt.compute, query, attempt.pipeline.dialect, lambda reference: rows(reference.source), last)
+def _bound(attempt: Attempt, query: Query, last: str | None, *, is_bare_null: bool = False) -> str:
+    rows, dialect = attempt.transaction.workspace.rows, attempt.pipeline.dialect
+    return bind(attempt.compute, query, dialect, lambda it: rows(it.source), last, is_bare_null=is_bare_null)
 
 
 def _last_version(attempt: Attempt, query: Query) -> str:
@@ -65,7 +65,7 @@ def _last_version(attempt: Attempt, query: Query) -> str:
     for null in _KINDS_OF_VERSION:
         trial = f"SELECT {compute.translate(null, 'databricks', {'': []})} AS {column}"
         try:
-            given, *_ = compute.describe(_bound(attempt, query, trial))
+            given, *_ = compute.describe(_bound(attempt, query, trial, is_bare_null=null == "NULL"))
         except QueryError as error:
             errors.append(error)
         else:

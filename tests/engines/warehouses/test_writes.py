@@ -6,7 +6,6 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -19,6 +18,7 @@ from airflow_refresh_provider.engines.warehouses.systems import open_adapter
 from airflow_refresh_provider.errors import QueryError, RefreshError
 from tests.support.cloud_systems import BigQuery, Databricks, MySQL, Snowflake, SparkThroughADriver, Trino, marked
 from tests.support.systems import DuckDB, MariaDB, Postgres, PostgresThroughADriver, SQLite
+from tests.upgrade.release import RELEASE_0_2, unpack
 
 VIEW = "CREATE MATERIALIZED VIEW v AS SELECT id FROM t"
 WITH_FOREIGN_KEYS = [SQLite, DuckDB, PostgresThroughADriver, MariaDB, *marked(MySQL)]
@@ -537,11 +537,7 @@ refresh(pipeline_of(sql, dialect=dialect, lakehouse=False), open_engine(environm
 
 def refresh_as_released(system, sql, tmp_path):
     (folder := tmp_path / "release").mkdir()
-    paths = ["airflow_refresh_provider", "tests/__init__.py", "tests/support"]
-    archive = subprocess.run(["git", "archive", "31cddc2", *paths], cwd=Path(__file__).parents[3], capture_output=True)
-    if archive.returncode:
-        pytest.skip("31cddc2 isn't in this clone's history")
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    unpack(RELEASE_0_2, folder, "tests/__init__.py", "tests/support")
     subprocess.run([sys.executable, "-c", _RELEASED_REFRESH, sql, system.dialect], cwd=folder, check=True)
 
 
