@@ -40,7 +40,7 @@ test-spark: $(VENV)/.dev .venv-spark
 test-oldest-sqlglot: $(VENV)/.dev .venv-sqlglot-$(OLDEST_SQLGLOT)
 	PYTHONPATH=$(CURDIR)/.venv-sqlglot-$(OLDEST_SQLGLOT) $(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS) \
 		tests/definitions/test_definitions.py tests/sql/test_dialects.py tests/sql/test_sqlglot_versions.py tests/sql/spark \
-		tests/incremental/test_maintenance.py
+		tests/sql/test_clock.py tests/incremental/test_maintenance.py
 
 test-full:
 	$(MAKE) test

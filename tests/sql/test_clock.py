@@ -4,10 +4,16 @@ from datetime import datetime
 
 import pytest
 
+from airflow_refresh_provider.sql.repairs.refusals import misreads
 from airflow_refresh_provider.timing.grains import INSTANT, Expiry, Grain, expiry_of
 from tests.support.definitions import pipeline_of, project_of
 
 DAY, PARIS = Grain("day"), "Europe/Paris"
+
+
+def if_understood(grain):
+    """An older sqlglot leaves these calls unread, which costs runs but misses no change."""
+    return INSTANT if misreads("DATE_TRUNC('DAY', a, 'UTC')", "postgres") else grain
 
 
 def grains_of(query, dialect="databricks", columns="", before=""):
@@ -73,9 +79,9 @@ def test_any_other_use_of_the_instant_changes_all_the_time(query):
         ("databricks", "year(current_date() + 1)", DAY),
         ("databricks", "to_date(from_utc_timestamp(now(), 'Europe/Paris'))", Grain("day", PARIS)),
         ("postgres", "(now() AT TIME ZONE 'Europe/Paris')::date", Grain("day", PARIS)),
-        ("postgres", "date_trunc('day', now(), 'Europe/Paris')", Grain("day", PARIS)),
-        ("postgres", "date_trunc('day', now(), 'Europe/Paris')::date", Grain("day", PARIS)),
-        ("postgres", "extract(year FROM date_trunc('day', now(), 'Europe/Paris'))", Grain("day", PARIS)),
+        ("postgres", "date_trunc('day', now(), 'Europe/Paris')", if_understood(Grain("day", PARIS))),
+        ("postgres", "date_trunc('day', now(), 'Europe/Paris')::date", if_understood(Grain("day", PARIS))),
+        ("postgres", "extract(year FROM date_trunc('day', now(), 'Europe/Paris'))", if_understood(Grain("day", PARIS))),
         ("postgres", "extract(year FROM date_trunc('month', now()) AT TIME ZONE 'Asia/Tokyo')", Grain("month")),
         ("postgres", "(now() AT TIME ZONE '+02')::date", INSTANT),
         ("postgres", "(localtimestamp AT TIME ZONE 'Europe/Paris')::date", INSTANT),
@@ -97,9 +103,9 @@ def test_any_other_use_of_the_instant_changes_all_the_time(query):
         ("snowflake", "sysdate()::date", Grain("day", "UTC")),
         ("snowflake", "dateadd(day, -7, current_timestamp())::date", DAY),
         ("bigquery", "date(timestamp_sub(current_timestamp(), INTERVAL 7 HOUR))", Grain("hour")),
-        ("sqlite", "date('now', '-7 days', 'start of month')", DAY),
+        ("sqlite", "date('now', '-7 days', 'start of month')", if_understood(DAY)),
         ("bigquery", "current_date('Europe/Paris')", Grain("day", PARIS)),
-        ("sqlite", "date('now')", Grain("day", "UTC")),
+        ("sqlite", "date('now')", if_understood(Grain("day", "UTC"))),
         ("sqlite", "date('now', 'localtime')", INSTANT),
         ("mysql", "date(now())", DAY),
         ("mysql", "utc_timestamp", INSTANT),

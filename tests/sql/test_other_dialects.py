@@ -50,7 +50,7 @@ def view(query, header="", name="v"):
     ("sql", "construct"),
     [
         (view(SAMPLED), "TABLESAMPLE"),
-        (view("SELECT strftime(at, '%j') AS d FROM t"), "strftime()"),
+        (view("SELECT strftime(`at`, '%j') AS d FROM t"), "strftime()"),
         (view("SELECT date_format(at, 'YYYY') AS d FROM t"), "date_format() with YYYY"),
         (view("SELECT at FROM t", "(CONSTRAINT c EXPECT (epoch(at) > 0))"), "epoch()"),
         (view("SELECT at FROM t", "(at TIMESTAMP, e DOUBLE GENERATED ALWAYS AS (epoch(at)))"), "epoch()"),
@@ -75,11 +75,11 @@ def test_the_sql_command_refuses_it_too(lake):
 
 def test_the_user_s_word_lets_it_run_and_leaves_checked_queries_alone(lake):
     lake.write("t", at=[NOON])
-    lake.refresh(view("SELECT strftime(at, '%j') AS d FROM t", VOUCHED))
+    lake.refresh(view("SELECT strftime(`at`, '%j') AS d FROM t", VOUCHED))
     lake.refresh(view(SAMPLED.partition(" TABLESAMPLE")[0], VOUCHED, "w"))
     assert (lake.rows("v"), lake.rows("w")) == ([("001",)], [(21,)])
     with pytest.raises(QueryError, match="uses strftime"):
-        lake.refresh(view("SELECT strftime(at, '%j') AS d FROM t"))
+        lake.refresh(view("SELECT strftime(`at`, '%j') AS d FROM t"))
 
 
 def test_databricks_sql_on_postgres_has_spark_s_values_and_postgres_names(pg):

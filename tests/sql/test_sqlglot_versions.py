@@ -129,6 +129,15 @@ def test_duckdb_s_own_sql_over_files_keeps_its_values_or_is_refused(value):
         assert connection.execute(rewritten).fetchall() == [(k, expected)]
 
 
+def test_the_zone_of_date_trunc_is_never_dropped():
+    query = "SELECT date_trunc('day', date_trunc('hour', coalesce(a, (ARRAY[b, c])[1])), 'Europe/Paris') FROM t"
+    tree = parse_sql(query, "postgres")
+    assert "Europe/Paris" in tree.sql("postgres")
+    assert "HOUR" in [it.text("unit") for it in tree.find_all(exp.TimestampTrunc)]
+    with pytest.raises(QueryError, match="isn't known to keep the meaning"):
+        Translator("duckdb", lambda table: []).translate("SELECT date_trunc('day', now(), 'UTC')", "postgres")
+
+
 def test_mysql_s_other_dashes_are_left_alone():
     arrow, number = parse_sql("SELECT a->>'$.b', 1e-5 -- c", "mysql").expressions
     assert (arrow.key, number.name) == ("jsonextractscalar", "1e-5")

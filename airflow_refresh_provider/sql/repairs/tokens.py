@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from itertools import pairwise
 
-from sqlglot import Dialect, TokenType
+from sqlglot import Dialect, TokenType, exp
 from sqlglot.tokenizer_core import Token
 
 from airflow_refresh_provider.sql.repairs.intervals import guard_intervals
@@ -24,13 +24,16 @@ _WRITTEN_IN_CAPITALS = {"duckdb": ("ARG_MAX_NULL", "ARG_MIN_NULL"), "postgres": 
 _SPARK_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5}|0010[0-9a-fA-F]{4})|([01][0-7]{2})|(.))", re.S)
 _SPARK_ESCAPED = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 _JSON_OPERATORS = (TokenType.ARROW, TokenType.DARROW, TokenType.HASH_ARROW, TokenType.DHASH_ARROW)
-_ENDS_A_VALUE = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.NUMBER, TokenType.STRING, TokenType.END)
+_CLOSINGS = (TokenType.R_PAREN, TokenType.R_BRACKET)
+_ENDS_A_VALUE = (*_CLOSINGS, TokenType.NUMBER, TokenType.STRING, TokenType.END)
 
 
 def repaired_tokens(text: str, dialect: str) -> list[Token]:
     tokens = _tokenize(text, dialect)
     _disguise_calls(tokens, dialect)
     guard_intervals(tokens, dialect, WHOLE)
+    if dialect == "postgres" and misreads("DATE_TRUNC('DAY', a, 'UTC')", dialect):
+        _keep_zones_of_date_trunc(tokens)
     if dialect in SPARK:
         for token in tokens:
             if token.token_type == TokenType.STRING and "\\" in (written := text[token.start + 1 : token.end]):
@@ -92,6 +95,18 @@ def _disguise_calls(tokens: list[Token], dialect: str) -> None:
             token.text = name
         elif (name, dialect) == ("DATE_PART", "postgres") and misreads("DATE_PART('day', a)", dialect):
             token.text = DATE_PART
+
+
+def _keep_zones_of_date_trunc(tokens: list[Token]) -> None:
+    """An older sqlglot drops the zone of ``date_trunc('day', a, 'UTC')``, unless it takes that for an unknown call."""
+    calls: list[list[str]] = []  # For each open parenthesis, the word before it and its commas.
+    for before, token in pairwise([Token(TokenType.VAR, ""), *tokens]):
+        if token.token_type in (TokenType.L_PAREN, TokenType.L_BRACKET):
+            calls.append([before.text.upper()])
+        elif calls and token.token_type == TokenType.COMMA:
+            calls[-1].append(",")
+        elif calls and token.token_type in _CLOSINGS and calls.pop() == ["DATE_TRUNC", ",", ","]:
+            token.comments = [exp.SQLGLOT_ANONYMOUS]
 
 
 def _spark_string(written: str) -> str:
