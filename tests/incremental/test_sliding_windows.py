@@ -17,6 +17,7 @@ from airflow_refresh_provider.engines.registry import open_engine
 from airflow_refresh_provider.errors import InvalidValue
 from airflow_refresh_provider.preview.explanation import explain
 from airflow_refresh_provider.preview.forecast import forecast
+from airflow_refresh_provider.refresh import costs
 from airflow_refresh_provider.refresh.reading import select
 from airflow_refresh_provider.refresh.run import refresh
 from tests.support.change_feeds import Home
@@ -238,7 +239,8 @@ def test_the_example_of_databricks_is_maintained_as_it_is_written(lake, monkeypa
     assert lake.bag("catalog.schema.regular_metrics") == Counter([(staying, 2), (arriving, 1)])
 
 
-def test_time_alone_moves_the_window_either_way_and_explain_foretells_it(windows):
+def test_time_alone_moves_the_window_either_way_and_explain_foretells_it(windows, monkeypatch):
+    monkeypatch.setattr(costs, "_QUICK_SECONDS", float("inf"))  # On real Spark, a recompute would prove quicker.
     windows.insert("a", (1, 5, -50), (1, 7, -10), (2, 1, None))
     windows.check(LAST_HOUR, policy="AUTO")
     for minutes, result, reason in [
