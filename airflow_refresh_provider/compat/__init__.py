@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from functools import cache
 from hashlib import sha256
@@ -20,6 +21,8 @@ from airflow_refresh_provider.errors import RefreshError
 T = TypeVar("T")
 NEWEST_TESTED = (3, 4)
 """The newest minor version of Airflow in the test matrix."""
+_SHORTEST_DEFERRAL = 5
+"""Seconds, in which even a busy scheduler goes round its loop."""
 
 
 def _minor_version() -> tuple[int, ...]:
@@ -215,6 +218,18 @@ def count_tasks(dag_id: str, task_id: str, run_id: str | None, *states: str) -> 
 def starts_dated_runs() -> bool:
     """Before Airflow 3.3 a task can't give a run its ``run_after``, from which the data interval comes."""
     return _minor_version() >= (3, 3)
+
+
+@asynccontextmanager
+async def deferred_wait() -> AsyncIterator[None]:
+    """Make a deferred task's wait last a few seconds at least.
+
+    Before Airflow 3.4 the scheduler fails a task that resumes before the executor has reported its deferral.
+    """
+    earliest = time.monotonic() + _SHORTEST_DEFERRAL
+    yield
+    if _minor_version() < (3, 4):
+        await asyncio.sleep(earliest - time.monotonic())
 
 
 def has_dag_overview_slot() -> bool:

@@ -33,8 +33,7 @@ class _ChangeSensor(BaseSensorOperator):
             return tracker.everything()
         if not self.deferrable:
             return super().execute(context)
-        # Quicker, and Airflow can fail a task that resumes before the executor has reported its deferral.
-        if changes := tracker.look(0):
+        if changes := tracker.look(0):  # Quicker than deferring.
             return changes
         if tracker.wait.spec.dispatch or tracker.incomplete:
             self._defer_until_needed(tracker, time.time() + self.timeout)

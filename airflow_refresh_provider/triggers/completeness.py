@@ -111,6 +111,11 @@ class LoadTrigger(BaseTrigger):
         return f"{__name__}.{type(self).__name__}", {"load": self.load}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        async with compat.deferred_wait():
+            await self._wait()
+        yield TriggerEvent("look again")
+
+    async def _wait(self) -> None:
         found, tells_fault_at = IncompleteLoad.from_json(self.load), inf
         with Subscription(found.sources) as sources:
             await sources.poll_now()
@@ -121,4 +126,3 @@ class LoadTrigger(BaseTrigger):
                 if (left := min(found.time_left(readings), tells_fault_at - now)) <= 0:
                     break
                 await sources.changed(None if left == inf else left)
-        yield TriggerEvent("look again")

@@ -161,6 +161,7 @@ class DispatchTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         wait = Wait.from_json(self.wait)
-        if wait.spec.dispatch:
-            await OwnDispatch(wait, wait.spec.dispatch).wait_until_needed()
+        async with compat.deferred_wait():
+            if wait.spec.dispatch:
+                await OwnDispatch(wait, wait.spec.dispatch).wait_until_needed()
         yield TriggerEvent("look again")

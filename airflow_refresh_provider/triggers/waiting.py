@@ -75,4 +75,6 @@ class ChangeTrigger(BaseTrigger):
         return f"{__name__}.{type(self).__name__}", {"wait": self.wait}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        yield TriggerEvent(msgspec.json.encode(await wait_for_change(Wait.from_json(self.wait))).decode())
+        async with compat.deferred_wait():
+            detection = await wait_for_change(Wait.from_json(self.wait))
+        yield TriggerEvent(msgspec.json.encode(detection).decode())

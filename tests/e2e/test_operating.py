@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import chromium, sign_in
 from tests.support.servers import until
+from tests.support.versions import AIRFLOW
 from tests.support.warehouse import Warehouse
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -225,10 +226,8 @@ def test_advise_and_savings(airflow, command):
     )
     advice = advised["legacy"]
     assert (advice["runs"], advice["runs_that_skipped"], advice["date_templates"]) == (1, 1, ["ds"])
-    assert (
-        advice["suggestion"]
-        == "schedule=schedule_on('legacy', TableUpdate(['sales.orders'], conn_id='ops', date_column='day'), run_for_each='day')"
-    )
+    line = "schedule=schedule_on('legacy', TableUpdate(['sales.orders'], conn_id='ops', date_column='day'), run_for_each='day')"
+    assert advice["suggestion"] == (line if AIRFLOW >= (3, 3) else None)
     saved = {row["name"]: row for row in command("savings", "--cron", "*/2 * * * * ?", "--days", "1")["pipelines"]}
     assert (saved["o.s.by_hand"]["no_change_runs"], saved["o.s.by_hand"]["rows_spared"]) == (1, 1)
     assert saved["o.s.quiet"]["estimated_runs_avoided"] > 3
