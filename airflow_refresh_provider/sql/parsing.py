@@ -74,7 +74,8 @@ def tree_of(tokens: list[Token], text: str, dialect: str) -> exp.Expr:
 def parse_to_translate(sql: str, dialect: str) -> exp.Expr:
     """A tree with sqlglot's own nodes for the calls that it knows, to be written in another dialect."""
     refuse_misread_syntax(sql, dialect)
-    return tree_of(tokens_of(sql, dialect), sql, dialect)
+    tokens = tokens_of(sql, dialect)
+    return tree_of(_unmistakable(tokens) if dialect == "postgres" else tokens, sql, dialect)
 
 
 def keep_calls(tokens: list[Token], but: Collection[str] = ()) -> None:
@@ -115,12 +116,11 @@ def _unmistakable(tokens: list[Token]) -> list[Token]:
     return result
 
 
-def parse_to_rewrite(sql: str, dialect: str, *, keeps_calls: bool = True) -> exp.Expr:
-    """Return a tree to write back in its own dialect. With ``keeps_calls``, sqlglot recognizes only aggregates."""
+def parse_to_rewrite(sql: str, dialect: str) -> exp.Expr:
+    """Return a tree to write back in its own dialect. In it, sqlglot recognizes no calls but aggregates."""
     refuse_misread_syntax(sql, dialect)
     tokens = list(keeping_spelling(tokens_of(sql, dialect), sql, dialect))
-    if keeps_calls:
-        keep_calls(tokens, but=_AGGREGATES)
+    keep_calls(tokens, but=_AGGREGATES)
     tree = tree_of(_unmistakable(tokens) if dialect == "postgres" else tokens, sql, dialect)
     for node in tree.walk():
         node.comments = None

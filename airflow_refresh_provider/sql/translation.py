@@ -13,7 +13,7 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 from airflow_refresh_provider.errors import QueryError, did_you_mean
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
-from airflow_refresh_provider.sql.parsing import parse_to_rewrite, parse_to_translate
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite, parse_to_translate, written_back
 from airflow_refresh_provider.sql.plain.postgres_names import unnamed_columns
 from airflow_refresh_provider.sql.plain.queries import PlainCore
 from airflow_refresh_provider.sql.spark import functions
@@ -113,9 +113,9 @@ class Translator:
         return _without_hints(tree).sql(self.runs_in, comments=False, unsupported_level=ErrorLevel.RAISE)
 
     def _with_columns_hidden(self, sql: str) -> str:
-        try:  # The names of stored states are made from this text, with sqlglot's spelling of calls.
-            _hide_from_stars(tree := parse_to_rewrite(sql, self.runs_in, keeps_calls=False), self.hidden)
-            return tree.sql(self.runs_in)
+        try:
+            _hide_from_stars(tree := parse_to_rewrite(sql, self.runs_in), self.hidden)
+            return written_back(tree, self.runs_in)
         except SqlglotError as error:
             raise QueryError(f"The query can't be rewritten to read files: {error}. Rewrite that part.") from None
 

@@ -54,7 +54,7 @@ def with_todays_checkpoint(target: Target, pipeline: Pipeline, runs_in: str) -> 
 
         data["stored_as"] = first_columns(pipeline, target.fields())
         target = target._replace(is_outdated=True)
-    if is_still_a_stream and (pipeline.dialect, runs_in) == ("postgres", "duckdb"):
+    if is_still_a_stream and runs_in == "duckdb" and pipeline.dialect in ("postgres", "duckdb"):
         from airflow_refresh_provider.upgrade.first_columns import columns_named_by_duckdb
 
         data["stored_as"] = columns_named_by_duckdb(pipeline, target.fields())

@@ -5,6 +5,7 @@ In the lakehouse it named a column with no alias after its text, and computed do
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 
@@ -15,7 +16,7 @@ from airflow_refresh_provider.errors import RefreshError
 from airflow_refresh_provider.model.pipeline import Pipeline
 from airflow_refresh_provider.sql.fields import Field
 from airflow_refresh_provider.sql.lexicon import SPARK_DIALECTS
-from airflow_refresh_provider.sql.parsing import parse_to_translate
+from airflow_refresh_provider.sql.parsing import parse_to_rewrite, parse_to_translate
 from airflow_refresh_provider.sql.plain.postgres_names import unnamed_columns
 from airflow_refresh_provider.sql.spark import syntax
 from airflow_refresh_provider.sql.spark.column_names import column_name
@@ -41,13 +42,26 @@ def first_columns(pipeline: Pipeline, stored: list[Field]) -> dict[str, Field]:
 
 
 def columns_named_by_duckdb(pipeline: Pipeline, stored: list[Field]) -> dict[str, Field]:
-    """Return ``Checkpoint.stored_as`` for a stream in PostgreSQL's SQL, whose columns both releases let DuckDB name."""
+    """Return ``Checkpoint.stored_as`` for a stream in PostgreSQL's or DuckDB's SQL.
+
+    Both releases let DuckDB name its columns, after sqlglot had written the query in its own spelling.
+    """
     old_names: dict[str, str] = {}
     for flow in pipeline.all_flows:
         with suppress(SqlglotError, RefreshError):
-            tree = parse_to_translate(sql := flow.query.render(lambda _: "t"), "postgres")
-            old_names |= {name: _duckdb_s_name(item) for item, name in unnamed_columns(tree, sql)}
+            tree = parse_to_translate(sql := flow.query.render(lambda _: "t"), pipeline.dialect)
+            named = unnamed_columns(tree, sql) if pipeline.dialect == "postgres" else _named_as_written(tree, sql)
+            old_names |= {name: _duckdb_s_name(item) for item, name in named}
     return {name: Field(old, "") for name, old in old_names.items() if old in dict(stored) and name not in dict(stored)}
+
+
+def _named_as_written(tree: exp.Expr, sql: str) -> Iterator[tuple[exp.Expr, str]]:
+    """Yield each computed column of a query in DuckDB's SQL that has no alias, with the name that it gets today."""
+    as_written = parse_to_rewrite(sql, "duckdb")
+    for select, written in zip(*(it.find_all(exp.Select, bfs=False) for it in (tree, as_written)), strict=False):
+        for item, written_item in zip(select.selects, written.selects, strict=False):
+            if not isinstance(written_item, _HAD_ITS_OWN_NAME):
+                yield item, _duckdb_s_name(written_item)
 
 
 def _computed_columns(sql: str, dialect: str, stored: list[str]) -> dict[str, str]:

@@ -332,6 +332,8 @@ def translated(sql, written_in, runs_in):
         ("postgres", "snowflake", "SELECT extract(hour FROM tz) FROM t", "a timestamp with a zone in"),
         ("duckdb", "sqlite", "SELECT (SELECT max(a) FROM t GROUP BY s)", "a subquery that may give several rows"),
         ("postgres", "duckdb", "SELECT round(sum(a) / count(*), 2) AS r FROM t", "neither side is cast to a double"),
+        ("postgres", "duckdb", "SELECT to_char(ts, 'SSSS') AS x FROM t", "TO_CHAR(ts, 'SSSS')"),
+        ("postgres", "duckdb", "SELECT ts + interval '1' d FROM t", "INTERVAL '1'"),
         ("mysql", "duckdb", "SELECT * FROM t JOIN t AS u USING (a)", "* after a join with USING"),
         ("snowflake", "duckdb", "SELECT a / 3 FROM t", "a / 3"),
         ("snowflake", "postgres", "SELECT max(s) FROM t", "max() of text"),

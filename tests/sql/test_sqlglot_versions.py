@@ -95,6 +95,7 @@ def test_a_query_is_written_back_as_it_was(dialect, query):
         ("postgres", 'a::"char"', 'CAST(a AS "char")'),
         ("postgres", "U&'it''s'", "U&'it''s'"),
         ("postgres", "a IS NOT NULL IS TRUE", "a IS NOT NULL IS TRUE"),
+        ("postgres", "a NOTNULL IS TRUE", "a IS NOT NULL IS TRUE"),
         ("postgres", "a = NOT b IS NULL", "a = (NOT b IS NULL)"),
         ("duckdb", "a ~ 'x'", "REGEXP_MATCHES(a, 'x')"),
         ("duckdb", "a <=> b", "LIST_COSINE_DISTANCE(a, b)"),
@@ -113,7 +114,16 @@ def test_rare_syntax_keeps_its_meaning_or_is_refused(dialect, written, meant):
 
 @pytest.mark.parametrize(
     "value",
-    ["INTERVAL '1 day 02:00'", "INTERVAL '1.5 days'", "[-(SELECT 1), 2]", r"e'\\n'", "[1.0, 2.0] <=> [2.0, 1.0]"],
+    [
+        "INTERVAL '1 day 02:00'",
+        "INTERVAL '1.5 days'",
+        "[-(SELECT 1), 2]",
+        r"e'\\n'",
+        "[1.0, 2.0] <=> [2.0, 1.0]",
+        "20 / mod(7, 4)",
+        "regexp_replace('abc', '[a-z]', 'x', 'g'::text)",
+        "TIMESTAMP '2027-01-10' - date_add(TIMESTAMP '2027-01-01', INTERVAL 2 DAY)",
+    ],
 )
 def test_duckdb_s_own_sql_over_files_keeps_its_values_or_is_refused(value):
     query = f"SELECT *, {value} FROM files"
@@ -127,6 +137,18 @@ def test_duckdb_s_own_sql_over_files_keeps_its_values_or_is_refused(value):
     else:
         rewritten = translator.translate(query, "duckdb")
         assert connection.execute(rewritten).fetchall() == [(k, expected)]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("2 * mod(a, 4)", "2 * (a % 4)"),
+        ("b / mod(a, 4) % mod(c, 3)", "b / (a % 4) % (c % 3)"),
+        ("b + mod(a, 4) * 2", "b + a % 4 * 2"),
+    ],
+)
+def test_a_call_of_mod_keeps_its_grouping(written, meant):
+    assert parse_sql(written, "postgres").sql("postgres") == meant
 
 
 def test_the_zone_of_date_trunc_is_never_dropped():

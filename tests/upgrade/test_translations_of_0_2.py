@@ -50,6 +50,18 @@ def test_a_stream_in_postgres_sql_keeps_the_names_that_duckdb_gave_its_columns(r
     assert lake.rows("s") == [("a", 2, "1")] * 3
 
 
+def test_a_stream_of_files_in_duckdb_s_sql_keeps_the_names_of_its_columns(release, lake, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    sql = f"""CREATE STREAMING TABLE s AS SELECT len(name), mod(id, 2), substr(name, 2), upper(name), id + 1
+        FROM STREAM read_files('{folder}', format => 'csv')"""
+    (folder / "1.csv").write_text("id,name\n1,ab\n")
+    assert release.refresh(lake, sql, dialect="duckdb") == "appended"
+    for id_ in (3, 5):
+        (folder / f"{id_}.csv").write_text(f"id,name\n{id_},ab\n")
+        run(lake, "duckdb", sql)
+    assert lake.rows("s") == [(2, 1, "b", "AB", id_ + 1) for id_ in (1, 3, 5)]
+
+
 def test_one_that_compared_a_char_as_plain_text_is_recomputed_once(release, lake):
     write(lake, AB)
     assert release.refresh(lake, sql := view("SELECT count(*) AS n FROM t WHERE c = 'ab'")) == "recomputed"

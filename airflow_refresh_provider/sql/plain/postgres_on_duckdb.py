@@ -57,7 +57,7 @@ _CALLS: dict[type[exp.Expr], tuple[dict[str, Kind], Kind]] = {
 """The calls that mean the same in both, with the kinds of their arguments and of their results."""
 _ASCII_UPPER = f"translate({{0}}, '{ascii_lowercase}', '{ascii_uppercase}')"
 _ASCII_LOWER = f"translate({{0}}, '{ascii_uppercase}', '{ascii_lowercase}')"
-_PLAIN_FORMAT = re.compile(r"(%[YmdHMS]|[-/:. ])+")
+_PLAIN_FORMAT = re.compile(r"(%[YmdHM]|%S(?!%S)|[-/:. ])+")  # SSSS is the seconds since midnight.
 _PLAIN_PATTERN = re.compile(r"(?!.*(\[[:.=]|\(\?))(\\[d.+()$-]|[^\\])*")
 _ONE_CLASS = re.compile(r"(\[\^?[-\w .,+]+]|\\[dD]|[\w ,-])\+?")
 """Patterns whose first match is also their longest. PostgreSQL takes the longest."""

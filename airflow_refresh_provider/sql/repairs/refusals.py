@@ -27,7 +27,7 @@ class _Syntax(NamedTuple):
 
 _CHAINED_TESTS = [
     _Syntax(
-        r"\bIS (NOT )?(NULL|TRUE|FALSE|UNKNOWN|DISTINCT FROM [\w.']+) ?(IS\b|[=<>!])|(?<!-)[=<>] ?NOT\b",
+        r"\b(NOTNULL|IS (NOT )?(NULL|TRUE|FALSE|UNKNOWN|DISTINCT FROM [\w.']+)) ?(IS\b|[=<>!])|(?<!-)[=<>] ?NOT\b",
         "a IS DISTINCT FROM b IS NULL",
         "(a IS DISTINCT FROM b) IS NULL",
     )
