@@ -147,7 +147,7 @@ class Cluster(LocalAirflow):
 
     def holds(self, name, ids, timeout=120):
         def is_fresh():
-            return (self.lake.path(name) / "_delta_log").exists() and self.lake.column(name, "id") == ids
+            return any(self.lake.path(name).glob("_delta_log/*.json")) and self.lake.column(name, "id") == ids
 
         self.wait_for(f"{name} to hold {ids}", is_fresh, timeout)
 
