@@ -20,6 +20,9 @@ from airflow_refresh_provider.triggers.waiting import ChangeTrigger, Detection
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+_WORTH_DEFERRING = 10
+"""Seconds. A shorter wait stays in the worker, since Airflow before 3.4 can fail a task that resumes so soon."""
+
 
 class _ChangeSensor(BaseSensorOperator):
     def __init__(self, *, trigger: DataTrigger, deferrable: bool, **kwargs: Any) -> None:
@@ -31,7 +34,7 @@ class _ChangeSensor(BaseSensorOperator):
         tracker = Tracker(self._trigger, context)
         if tracker.redoes_past_work:  # One that is cleared after it timed out waits again.
             return tracker.everything()
-        if not self.deferrable:
+        if not self.deferrable or self.timeout < _WORTH_DEFERRING:
             return super().execute(context)
         if changes := tracker.look(0):  # Quicker than deferring.
             return changes

@@ -139,7 +139,7 @@ def test_gates_let_backfills_and_cleared_runs_do_their_work(airflow):
     body = """
 with make('gates', QuartzTimetable('0 0 0 1 1 ? 2020-2025')):
     TableChangedOperator(task_id='changed', tables='u.s.gated') >> EmptyOperator(task_id='a')
-    TableUpdateSensor(task_id='sensor', tables='u.s.gated', timeout=6, soft_fail=True) >> EmptyOperator(task_id='b')
+    TableUpdateSensor(task_id='sensor', tables='u.s.gated', timeout=1, soft_fail=True) >> EmptyOperator(task_id='b')
     refresh = RefreshOperator(task_id='refresh', sql='CREATE MATERIALIZED VIEW u.s.behind_gate AS SELECT * FROM u.s.gated')
     refresh >> HasNewRowsOperator(task_id='rows') >> EmptyOperator(task_id='c')
 """
