@@ -46,7 +46,7 @@ with make("sensing"):
 with make("file_sensing"):
     FileArrivalSensor(task_id="wait", url=HOME / "drop", deferrable=False) >> work()
 with make("impatient"):
-    FileArrivalSensor(task_id="soft", url=HOME / "empty", timeout=2, soft_fail=True)
+    FileArrivalSensor(task_id="soft", url=HOME / "empty", timeout=10, soft_fail=True)
     FileArrivalSensor(task_id="hard", url=HOME / "empty", timeout=2, deferrable=False)
 """
 CONDITIONS = """
