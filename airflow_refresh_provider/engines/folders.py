@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import os
 import re
 import shutil
@@ -228,7 +229,9 @@ class RemoteFolder(Folder):
         self.filesystem.pipe_file(f"{self._path}/{name}", data)
 
     def create(self, name: str, data: bytes) -> None:
-        # Before s3fs 2025.7, open(..., "xb") silently replaces a small object.
+        # An s3fs without this mode would silently replace the object, and so would open(..., "xb") before 2025.7.
+        if "s3" in self.filesystem.protocol and "mode" not in inspect.signature(self.filesystem.pipe_file).parameters:
+            raise SourceError("This s3fs could overwrite another writer's commit. Install s3fs 2024.12 or later.")
         self.filesystem.pipe_file(f"{self._path}/{name}", data, mode="create")
 
     def copy(self, name: str, to: str) -> None:

@@ -115,6 +115,14 @@ def test_a_commit_of_our_own_never_replaces_another_writer_s(request, system):
     assert (folder.names("_delta_log"), folder.read("copy")) == (["1.json"], b"first")
 
 
+def test_an_s3fs_that_would_replace_a_commit_is_refused(request, monkeypatch):
+    environment = LakehouseOnS3(request).environment
+    folder = open_folder(environment.lakehouse, environment.stores)
+    monkeypatch.setattr(folder.filesystem, "pipe_file", lambda path, data, **ignored: None)
+    with pytest.raises(RefreshError, match=r"Install s3fs 2024\.12"):
+        folder.create("_delta_log/1.json", b"first")
+
+
 @pytest.mark.parametrize("store", ["folder", "s3"])
 def test_a_walk_below_a_prefix_skips_only_the_names_below_it(request, tmp_path, store):
     environment = LakehouseOnS3(request).environment if store == "s3" else Lake(tmp_path).environment
