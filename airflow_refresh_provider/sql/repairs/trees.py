@@ -32,8 +32,9 @@ def repaired_tree(tree: exp.Expr, dialect: str) -> exp.Expr:
             _bind_before_unions(node)
         elif isinstance(node, exp.Array) and dialect == "duckdb":
             _keep_brackets(node)
-    for remainder in list(holder.find_all(exp.Mod)):
-        _keep_together(remainder)
+    if misreads("2 * MOD(a, 4)", "postgres", "2 * (a % 4)"):
+        for remainder in list(holder.find_all(exp.Mod)):
+            _keep_together(remainder)
     for union in [it for it in holder.find_all(exp.Union) if not _continues(it.parent, it)]:
         _balance(union)
     if dialect in _WRITTEN_BACK and misreads("a = b IS NULL", dialect, "(a = b) IS NULL"):
@@ -76,8 +77,7 @@ def _bind_as_a_product(remainder: exp.Mod) -> None:
 
 def _keep_together(remainder: exp.Mod) -> None:
     """An older sqlglot writes ``2 * mod(a, 4)`` as ``2 * a % 4``."""
-    is_a_later_factor = isinstance(remainder.parent, (*_PRODUCTS, exp.Mod)) and remainder.arg_key == "expression"
-    if is_a_later_factor and misreads("2 * MOD(a, 4)", "postgres", "2 * (a % 4)"):
+    if isinstance(remainder.parent, (*_PRODUCTS, exp.Mod)) and remainder.arg_key == "expression":
         remainder.replace(parentheses := exp.Paren())
         parentheses.set("this", remainder)
 
